@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The hooks that the rest of the kernel calls. */
+#ifndef _LINUX_FLEXSC_H
+#define _LINUX_FLEXSC_H
+
+#include <linux/sched.h>
+
+#ifdef CONFIG_FLEXSC
+
+void flexsc_unregister(long exit_code);
+void flexsc_worker_sleeping(struct flexsc_worker *worker);
+
+static inline void flexsc_fork(struct task_struct *child)
+{
+	child->flexsc = NULL;
+	child->flexsc_worker = NULL;
+}
+
+static inline void flexsc_exit(long exit_code)
+{
+	if (unlikely(current->flexsc))
+		flexsc_unregister(exit_code);
+}
+
+static inline void flexsc_sleeping(struct task_struct *task)
+{
+	if (task->flexsc_worker)
+		flexsc_worker_sleeping(task->flexsc_worker);
+}
+
+#else
+
+static inline void flexsc_fork(struct task_struct *child) { }
+static inline void flexsc_exit(long exit_code) { }
+static inline void flexsc_sleeping(struct task_struct *task) { }
+
+#endif
+#endif /* _LINUX_FLEXSC_H */

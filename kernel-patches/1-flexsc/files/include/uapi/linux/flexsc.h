@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * FlexSC: exception-less system calls.
+ *
+ * flexsc_register() maps four things for the calling thread, the "owner": a
+ * control block, a submission ring, a completion ring and the syscall pages.
+ * The rings hold entry indices. Heads and tails count up without wrapping at
+ * the ring's size, which is a power of two.
+ */
+#ifndef _UAPI_LINUX_FLEXSC_H
+#define _UAPI_LINUX_FLEXSC_H
+
+#include <linux/types.h>
+
+/* Far above upstream's numbers, so that other kernels answer ENOSYS. */
+#define FLEXSC_NR_REGISTER	1000
+#define FLEXSC_NR_WAIT		1001
+
+#define FLEXSC_ENTRIES_PER_PAGE	64
+#define FLEXSC_MAX_PAGES	1024
+#define FLEXSC_MAX_SPIN_US	10000
+#define FLEXSC_MAX_ARGS		6
+
+/* flexsc_entry.status */
+#define FLEXSC_STATUS_FREE	0	/* set by the owner */
+#define FLEXSC_STATUS_SUBMITTED	1	/* set by the owner */
+#define FLEXSC_STATUS_BUSY	2	/* the kernel has its own copy */
+#define FLEXSC_STATUS_DONE	3	/* result and outcome are valid */
+#define FLEXSC_STATUS_CANCEL	4	/* busy, and being cancelled */
+
+/* flexsc_entry.flags: report SIGPIPE and SIGXFSZ without raising them. */
+#define FLEXSC_ENTRY_KEEP_SIGNAL	(1U << 0)
+
+/*
+ * flexsc_entry.outcome. A call that was not executed has had no effect, and
+ * its result says why:
+ *
+ * -ENOSYS	it cannot be posted; make it by trapping
+ * -EAGAIN	it may wait, and there is no syscall thread to spare
+ * -EINVAL	the entry is malformed
+ * -EINTR	it was cancelled before it began
+ */
+#define FLEXSC_OUTCOME_NOT_EXECUTED	(1U << 0)
+#define FLEXSC_OUTCOME_CANCELLED	(1U << 1)
+/* Cancelled at a point where SA_RESTART would restart the trapping call. */
+#define FLEXSC_OUTCOME_RESTARTABLE	(1U << 2)
+#define FLEXSC_OUTCOME_SIGPIPE		(1U << 3)
+#define FLEXSC_OUTCOME_SIGXFSZ		(1U << 4)
+
+/* One call, in one cache line. */
+struct flexsc_entry {
+	__u32	nr;
+	__u8	nargs;		/* later arguments are taken as zero */
+	__u8	status;
+	__u8	flags;
+	__u8	outcome;
+	__u64	args[FLEXSC_MAX_ARGS];
+	__s64	result;		/* or a negative error number */
+};
+
+/* In the submission ring: cancel this entry's call, if it is in flight. */
+#define FLEXSC_SQ_CANCEL	(1U << 31)
+
+/* flexsc_control.flags: nobody reads the ring until flexsc_wait(). */
+#define FLEXSC_NEED_WAKEUP	(1U << 0)
+
+/* At the start of the mapping. Each cache line has one writer. */
+struct flexsc_control {
+	__u32	sq_tail;	/* written by the owner */
+	__u32	pad0[15];
+	__u32	cq_head;	/* written by the owner */
+	__u32	pad1[15];
+	__u32	sq_head;	/* written by the kernel */
+	__u32	cq_tail;	/* written by the kernel */
+	__u32	pad2[14];
+	__u32	flags;		/* written by the kernel */
+	__u32	pad3[15];
+};
+
+/* flexsc_params.flags: run socket calls on syscall threads too. */
+#define FLEXSC_REGISTER_NO_PARKING	(1U << 0)
+
+struct flexsc_params {
+	__u32	flags;
+	__u32	pages;
+	/* How long the first core polls for work before it sleeps. */
+	__u32	spin_us;
+	/* With no cores, calls run on the owner's core while it waits. */
+	__u32	nr_cores;
+	/* Points to nr_cores __u32 CPU numbers, the most preferred first. */
+	__aligned_u64	cores;
+
+	/* Filled in by the kernel. Offsets are from map_addr. */
+	__aligned_u64	map_addr;
+	__u32	map_size;
+	__u32	sq_offset;
+	__u32	sq_size;
+	__u32	cq_offset;
+	__u32	cq_size;
+	__u32	entries_offset;
+
+	__aligned_u64	reserved;	/* must be zero */
+};
+
+/* flexsc_wait() flag: wake the owner whose thread ID is the next argument. */
+#define FLEXSC_WAIT_WAKE	(1U << 0)
+
+#endif /* _UAPI_LINUX_FLEXSC_H */

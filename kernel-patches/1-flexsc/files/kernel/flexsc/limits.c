@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Who may use FlexSC, and how much of it one process may have.
+ */
+#include <linux/capability.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/sysctl.h>
+
+#include "internal.h"
+
+enum {
+	FLEXSC_FOR_ALL,
+	FLEXSC_FOR_ADMIN,
+	FLEXSC_FOR_NONE,
+};
+
+static int flexsc_disabled __read_mostly = FLEXSC_FOR_ALL;
+static int flexsc_max_pages __read_mostly = 4096;
+static int flexsc_max_threads __read_mostly = 4096;
+
+LIST_HEAD(flexsc_owners);
+DEFINE_MUTEX(flexsc_owners_lock);
+
+int flexsc_may_register(void)
+{
+	switch (READ_ONCE(flexsc_disabled)) {
+	case FLEXSC_FOR_ALL:
+		return 0;
+	case FLEXSC_FOR_ADMIN:
+		return capable(CAP_SYS_ADMIN) ? 0 : -EPERM;
+	default:
+		return -EPERM;
+	}
+}
+
+static struct flexsc_account *flexsc_get_account(void)
+{
+	struct flexsc_account *account;
+	struct flexsc_ctx *ctx;
+
+	lockdep_assert_held(&flexsc_owners_lock);
+	list_for_each_entry(ctx, &flexsc_owners, link) {
+		if (same_thread_group(ctx->owner, current)) {
+			refcount_inc(&ctx->account->refs);
+			return ctx->account;
+		}
+	}
+
+	account = kzalloc(sizeof(*account), GFP_KERNEL_ACCOUNT);
+	if (account)
+		refcount_set(&account->refs, 1);
+	return account;
+}
+
+static unsigned int flexsc_nr_pages(const struct flexsc_ctx *ctx)
+{
+	return ctx->nr_entries / FLEXSC_ENTRIES_PER_PAGE;
+}
+
+/* Also lists the owner, which is how its process's next one finds the account. */
+int flexsc_charge_pages(struct flexsc_ctx *ctx)
+{
+	guard(mutex)(&flexsc_owners_lock);
+	ctx->account = flexsc_get_account();
+	if (!ctx->account)
+		return -ENOMEM;
+	if (ctx->account->pages + flexsc_nr_pages(ctx) > READ_ONCE(flexsc_max_pages))
+		return -EDQUOT;
+
+	ctx->account->pages += flexsc_nr_pages(ctx);
+	list_add_tail(&ctx->link, &flexsc_owners);
+	return 0;
+}
+
+void flexsc_uncharge_pages(struct flexsc_ctx *ctx)
+{
+	guard(mutex)(&flexsc_owners_lock);
+	ctx->account->pages -= flexsc_nr_pages(ctx);
+	list_del(&ctx->link);
+}
+
+bool flexsc_charge_thread(struct flexsc_ctx *ctx)
+{
+	if (atomic_inc_return(&ctx->account->threads) <= READ_ONCE(flexsc_max_threads))
+		return true;
+	flexsc_uncharge_thread(ctx);
+	return false;
+}
+
+void flexsc_uncharge_thread(struct flexsc_ctx *ctx)
+{
+	atomic_dec(&ctx->account->threads);
+}
+
+#define FLEXSC_SYSCTL(name, max) {			\
+	.procname	= #name,			\
+	.data		= &name,			\
+	.maxlen		= sizeof(int),			\
+	.mode		= 0644,				\
+	.proc_handler	= proc_dointvec_minmax,		\
+	.extra1		= SYSCTL_ZERO,			\
+	.extra2		= max,				\
+}
+
+static struct ctl_table flexsc_sysctls[] = {
+	FLEXSC_SYSCTL(flexsc_disabled, SYSCTL_TWO),
+	FLEXSC_SYSCTL(flexsc_max_pages, SYSCTL_INT_MAX),
+	FLEXSC_SYSCTL(flexsc_max_threads, SYSCTL_INT_MAX),
+};
+
+static int __init flexsc_sysctl_init(void)
+{
+	register_sysctl_init("kernel", flexsc_sysctls);
+	return 0;
+}
+late_initcall(flexsc_sysctl_init);

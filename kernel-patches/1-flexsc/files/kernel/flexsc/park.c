@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Parking: a call waits on its socket's wait queue and holds no thread.
+ *
+ * The executor arms the call while it runs the batch, and parks it when it
+ * settles. A wake-up in between sets call->woken. The wake-up callback only
+ * queues the call; the next executor tries it again.
+ */
+#include <linux/poll.h>
+
+#include "internal.h"
+
+struct flexsc_poll {
+	struct poll_table_struct	table;
+	struct flexsc_call		*call;
+};
+
+/* Called with ctx->lock held. */
+void flexsc_park(struct flexsc_call *call)
+{
+	if (call->woken || flexsc_cancelled(call)) {
+		flexsc_enqueue(call);
+		return;
+	}
+	trace_flexsc_park(call);
+	flexsc_count(parked, 1);
+	call->state = FLEXSC_CALL_PARKED;
+	call->ctx->nr_parked++;
+}
+
+/* Called with ctx->lock held. The next executor disarms the call. */
+void flexsc_unpark(struct flexsc_call *call)
+{
+	call->state = FLEXSC_CALL_ACTIVE;
+	call->ctx->nr_parked--;
+	flexsc_enqueue(call);
+}
+
+static int flexsc_socket_ready(struct wait_queue_entry *wait, unsigned int mode,
+			       int sync, void *key)
+{
+	struct flexsc_call *call = container_of(wait, struct flexsc_call, wait);
+	struct flexsc_ctx *ctx = call->ctx;
+
+	if (key && !(key_to_poll(key) & call->events))
+		return 0;
+
+	scoped_guard(spinlock_irqsave, &ctx->lock) {
+		call->woken = true;
+		if (call->state == FLEXSC_CALL_PARKED) {
+			flexsc_unpark(call);
+			if (ctx->remote)
+				flexsc_dispatch(ctx);
+			flexsc_notify_owner(ctx, false);
+		}
+	}
+
+	/*
+	 * Last, since @call and @ctx may be freed straight after. Pairs with
+	 * list_empty_careful() in flexsc_disarm().
+	 */
+	list_del_init_careful(&wait->entry);
+	return 1;
+}
+
+static void flexsc_poll_queue(struct file *file, struct wait_queue_head *head,
+			      struct poll_table_struct *table)
+{
+	struct flexsc_call *call = container_of(table, struct flexsc_poll, table)->call;
+
+	/* The sockets that park have one wait queue each. */
+	if (call->head)
+		return;
+	call->head = head;
+	init_waitqueue_func_entry(&call->wait, flexsc_socket_ready);
+	add_wait_queue(head, &call->wait);
+}
+
+/* Returns false, leaving the call unarmed, if the socket is ready already. */
+bool flexsc_arm(struct flexsc_call *call, __poll_t events)
+{
+	struct flexsc_poll poll = { .call = call };
+
+	call->events = events | EPOLLERR | EPOLLHUP;
+	call->woken = false;
+	init_poll_funcptr(&poll.table, flexsc_poll_queue);
+	poll.table._key = call->events;
+
+	if (!(vfs_poll(call->file, &poll.table) & call->events) && call->head)
+		return true;
+	flexsc_disarm(call);
+	return false;
+}
+
+/* The wait queue lives as long as the file, which the call still holds. */
+void flexsc_disarm(struct flexsc_call *call)
+{
+	struct wait_queue_head *head = call->head;
+
+	if (!head)
+		return;
+	if (!list_empty_careful(&call->wait.entry)) {
+		guard(spinlock_irq)(&head->lock);
+		list_del_init(&call->wait.entry);
+	}
+	call->head = NULL;
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Which calls can be posted. calls.def is the table; this file applies it.
+ */
+#include <linux/nospec.h>
+#include <linux/posix-timers.h>
+#include <uapi/linux/close_range.h>
+#include <uapi/linux/futex.h>
+#include <uapi/linux/wait.h>
+#include <asm/unistd.h>
+
+#include "internal.h"
+
+#define QUICK	FLEXSC_ALLOWED
+#define WAITS	(QUICK | FLEXSC_WAITS)
+#define PARKS	(WAITS | FLEXSC_SOCKET)
+
+/* Never in flexsc_call.policy. */
+#define CHECK_ARGS	BIT(7)
+
+static const u8 flexsc_policies[] = {
+#define ALLOW(name, kind)			[__NR_##name] = kind,
+#define ALLOW_UNLESS(name, kind, test, reason)	[__NR_##name] = (kind) | CHECK_ARGS,
+#define REFUSE(reason, ...)
+#include "calls.def"
+#undef ALLOW
+#undef ALLOW_UNLESS
+};
+
+static bool thread_clock(clockid_t clock)
+{
+	return clock == CLOCK_THREAD_CPUTIME_ID ||
+	       (clock < 0 && CPUCLOCK_PERTHREAD(clock));
+}
+
+static bool pi_futex(int op)
+{
+	switch (op & FUTEX_CMD_MASK) {
+	case FUTEX_LOCK_PI:
+	case FUTEX_LOCK_PI2:
+	case FUTEX_TRYLOCK_PI:
+	case FUTEX_UNLOCK_PI:
+	case FUTEX_WAIT_REQUEUE_PI:
+	case FUTEX_CMP_REQUEUE_PI:
+		return true;
+	}
+	return false;
+}
+
+static bool flexsc_refused_by_args(u32 nr, const u64 *args)
+{
+	switch (nr) {
+#define ALLOW(name, kind)
+#define ALLOW_UNLESS(name, kind, test, reason)	case __NR_##name: return test;
+#include "calls.def"
+	}
+	return true;
+}
+
+/* Returns 0 if the call has to trap, as any number that is not listed does. */
+u8 flexsc_policy(const struct flexsc_call *call)
+{
+	u8 policy;
+
+	if (unlikely(call->nr >= ARRAY_SIZE(flexsc_policies)))
+		return 0;
+	policy = flexsc_policies[array_index_nospec(call->nr,
+						    ARRAY_SIZE(flexsc_policies))];
+	if (likely(!(policy & CHECK_ARGS)))
+		return policy;
+	return flexsc_refused_by_args(call->nr, call->args) ? 0 : policy & ~CHECK_ARGS;
+}

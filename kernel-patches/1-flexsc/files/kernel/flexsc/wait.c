@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * flexsc_wait(): the one trap that a batch costs.
+ */
+#include <linux/hrtimer.h>
+#include <linux/sched/signal.h>
+#include <linux/syscalls.h>
+#include <linux/time_namespace.h>
+#include <asm/pkru.h>
+
+#include "internal.h"
+
+static u32 flexsc_ready(const struct flexsc_ctx *ctx)
+{
+	return min(ctx->cq_tail - READ_ONCE(ctx->control->cq_head), ctx->nr_entries);
+}
+
+/* On a shared core the owner goes on only when the whole batch has run. */
+static bool flexsc_batch_running(const struct flexsc_ctx *ctx)
+{
+	return !ctx->remote && ctx->nr_runners;
+}
+
+static bool flexsc_wait_is_over(const struct flexsc_ctx *ctx)
+{
+	return ctx->woken || ctx->corrupt ||
+	       (!flexsc_batch_running(ctx) && flexsc_ready(ctx) >= ctx->want);
+}
+
+/* Work that only the owner can do: cloning a first worker, and local sockets. */
+static bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
+{
+	return !ctx->nr_runners &&
+	       (ctx->for_workers.count || ctx->for_owner.count ||
+		(ctx->remote && flexsc_sq_pending(ctx)));
+}
+
+/* Called with ctx->lock held, after anything that could end the owner's sleep. */
+void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
+{
+	if (ctx->owner_waiting &&
+	    (flexsc_wait_is_over(ctx) || flexsc_owner_is_needed(ctx))) {
+		ctx->owner_waiting = false;
+		flexsc_wake(&ctx->sleeper, this_cpu);
+	}
+}
+
+/* The helpers below are called with ctx->lock held, and drop it for a while. */
+
+static void flexsc_owner_intake(struct flexsc_ctx *ctx)
+{
+	while (flexsc_intake(ctx) && !signal_pending(current)) {
+		spin_unlock_irq(&ctx->lock);
+		cond_resched();
+		spin_lock_irq(&ctx->lock);
+	}
+}
+
+static void flexsc_owner_attempts(struct flexsc_ctx *ctx)
+{
+	struct flexsc_batch batch;
+
+	flexsc_batch_init(&batch);
+	do {
+		flexsc_claim(&ctx->for_owner, &batch, FLEXSC_LOCAL_CLAIM);
+		spin_unlock_irq(&ctx->lock);
+		flexsc_execute(&batch, NULL);
+		spin_lock_irq(&ctx->lock);
+		flexsc_settle(ctx, &batch);
+	} while (ctx->for_owner.count && !signal_pending(current));
+}
+
+/* Returns false if a signal got in the way. */
+static bool flexsc_owner_dispatch(struct flexsc_ctx *ctx)
+{
+	struct flexsc_core *core;
+
+	while ((core = flexsc_dispatch(ctx))) {
+		int error;
+
+		spin_unlock_irq(&ctx->lock);
+		error = flexsc_spawn(ctx, core);
+		if (error && error != -ERESTARTNOINTR)
+			flexsc_abandon(ctx, &ctx->for_workers);
+		spin_lock_irq(&ctx->lock);
+
+		if (error)
+			return error != -ERESTARTNOINTR;
+	}
+	return true;
+}
+
+/* Returns false once the deadline has passed. */
+static bool flexsc_owner_sleep(struct flexsc_ctx *ctx, ktime_t *deadline)
+{
+	bool in_time = true;
+
+	ctx->owner_waiting = true;
+	__set_current_state(TASK_INTERRUPTIBLE);
+	spin_unlock_irq(&ctx->lock);
+
+	if (deadline)
+		in_time = schedule_hrtimeout_range(deadline, current->timer_slack_ns,
+						   HRTIMER_MODE_ABS);
+	else
+		schedule();
+
+	spin_lock_irq(&ctx->lock);
+	ctx->owner_waiting = false;
+	return in_time;
+}
+
+static long flexsc_wait_result(struct flexsc_ctx *ctx)
+{
+	if (unlikely(ctx->corrupt)) {
+		ctx->corrupt = false;
+		return -EINVAL;
+	}
+	ctx->woken = false;
+	return flexsc_ready(ctx);
+}
+
+static long flexsc_wait_for(struct flexsc_ctx *ctx, u32 want, ktime_t *deadline)
+{
+	bool in_time = true;
+
+	WRITE_ONCE(ctx->pkru, read_pkru());
+	flexsc_count(waits, 1);
+
+	guard(spinlock_irq)(&ctx->lock);
+	ctx->want = want;
+	flexsc_owner_intake(ctx);
+
+	for (;;) {
+		if (ctx->for_owner.count)
+			flexsc_owner_attempts(ctx);
+		if (!flexsc_owner_dispatch(ctx))
+			return -ERESTARTNOHAND;
+
+		if (flexsc_wait_is_over(ctx))
+			return flexsc_wait_result(ctx);
+		if (!in_time)
+			return flexsc_ready(ctx) >= want ? flexsc_wait_result(ctx) :
+							   -ETIMEDOUT;
+		if (signal_pending(current))
+			return -ERESTARTNOHAND;
+
+		if (!flexsc_owner_is_needed(ctx))
+			in_time = flexsc_owner_sleep(ctx, deadline);
+		else if (ctx->remote)
+			flexsc_owner_intake(ctx);
+	}
+}
+
+/* The wake-up is kept if the owner is not waiting, so it cannot be lost. */
+static long flexsc_wake_owner(pid_t tid)
+{
+	struct task_struct *task;
+	struct flexsc_ctx *ctx;
+
+	guard(rcu)();
+	task = find_task_by_vpid(tid);
+	if (!task || !same_thread_group(task, current))
+		return -ESRCH;
+
+	guard(task_lock)(task);
+	ctx = task->flexsc;
+	if (!ctx)
+		return -ENXIO;
+
+	guard(spinlock_irq)(&ctx->lock);
+	ctx->woken = true;
+	flexsc_notify_owner(ctx, false);
+	return 0;
+}
+
+SYSCALL_DEFINE3(flexsc_wait, u32, flags, u32, arg,
+		const struct __kernel_timespec __user *, user_deadline)
+{
+	struct flexsc_ctx *ctx = current->flexsc;
+	struct timespec64 time;
+	ktime_t deadline;
+
+	if (unlikely(flags))
+		return flags == FLEXSC_WAIT_WAKE && !user_deadline ?
+		       flexsc_wake_owner(arg) : -EINVAL;
+	if (!ctx)
+		return -ENXIO;
+	if (arg > ctx->nr_entries)
+		return -EINVAL;
+	if (!user_deadline)
+		return flexsc_wait_for(ctx, arg, NULL);
+
+	if (get_timespec64(&time, user_deadline))
+		return -EFAULT;
+	if (!timespec64_valid(&time))
+		return -EINVAL;
+	deadline = timens_ktime_to_host(CLOCK_MONOTONIC, timespec64_to_ktime(time));
+	return flexsc_wait_for(ctx, arg, &deadline);
+}

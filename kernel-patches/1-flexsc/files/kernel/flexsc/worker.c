@@ -1,0 +1,295 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Syscall threads: clones of the owner that never leave the kernel.
+ */
+#include <linux/cred.h>
+#include <linux/sched/clock.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task.h>
+#include <linux/slab.h>
+#include <uapi/linux/sched/types.h>
+
+#include "internal.h"
+
+/* Serves stops, freezers and ptrace. Returns false after a fatal signal. */
+static bool flexsc_serve_signals(void)
+{
+	struct ksignal ksig;
+
+	if (current->flags & PF_SIGNALED)
+		return false;
+	return !signal_pending(current) || !get_signal(&ksig);
+}
+
+static void flexsc_leave_busy(struct flexsc_ctx *ctx)
+{
+	if (!--ctx->nr_busy && ctx->dying)
+		wake_up_process(ctx->owner);
+}
+
+/*
+ * Serves a signal in the middle of a batch. A stop can last for ever, and an
+ * exiting owner must not wait for it. The caller therefore checks for
+ * cancellation again before it touches user memory.
+ */
+void flexsc_worker_pause(struct flexsc_worker *worker)
+{
+	struct flexsc_ctx *ctx = worker->ctx;
+
+	scoped_guard(spinlock_irq, &ctx->lock)
+		flexsc_leave_busy(ctx);
+	flexsc_serve_signals();
+	scoped_guard(spinlock_irq, &ctx->lock)
+		ctx->nr_busy++;
+}
+
+/* Called by the scheduler when a worker is about to sleep. */
+void flexsc_worker_sleeping(struct flexsc_worker *worker)
+{
+	struct flexsc_call *call = worker->call;
+	struct flexsc_ctx *ctx = worker->ctx;
+
+	if (!call)
+		return;
+
+	guard(spinlock_irqsave)(&ctx->lock);
+	call->blocked = worker;
+	if (flexsc_cancelled(call))
+		set_thread_flag(TIF_NOTIFY_SIGNAL);
+
+	if (worker->state == FLEXSC_WORKER_RUNNER) {
+		trace_flexsc_block(call);
+		flexsc_count(handoffs, 1);
+		flexsc_settle(ctx, &worker->batch);
+		flexsc_release_core(worker, FLEXSC_WORKER_BLOCKED);
+	}
+}
+
+/* Polls for a while, since a wake-up costs the owner a trap and an IPI. */
+static void flexsc_spin(struct flexsc_ctx *ctx)
+{
+	u64 start = local_clock(), now = start;
+
+	while (now - start < ctx->spin_ns && !flexsc_sq_pending(ctx) &&
+	       !READ_ONCE(ctx->for_workers.count) && !need_resched() &&
+	       !signal_pending(current) &&
+	       raw_smp_processor_id() != task_cpu(ctx->owner)) {
+		cpu_relax();
+		now = local_clock();
+	}
+	flexsc_count(spin_ns, now - start);
+}
+
+/* Runs one batch. Called and returns with ctx->lock held. */
+static void flexsc_run_batch(struct flexsc_worker *worker)
+{
+	struct flexsc_ctx *ctx = worker->ctx;
+	struct flexsc_core *recruit;
+
+	flexsc_claim(&ctx->for_workers, &worker->batch,
+		     ctx->remote ? FLEXSC_REMOTE_CLAIM : FLEXSC_LOCAL_CLAIM);
+	recruit = flexsc_dispatch(ctx);
+	ctx->nr_busy++;
+	spin_unlock_irq(&ctx->lock);
+
+	/* If this fails, the cores that are running carry the load. */
+	if (recruit)
+		flexsc_spawn(ctx, recruit);
+	flexsc_execute(&worker->batch, worker);
+
+	spin_lock_irq(&ctx->lock);
+	flexsc_settle(ctx, &worker->batch);
+	flexsc_leave_busy(ctx);
+
+	if (worker->state == FLEXSC_WORKER_BLOCKED) {
+		flexsc_add_idle(worker);
+		flexsc_dispatch(ctx);
+	}
+	flexsc_notify_owner(ctx, false);
+}
+
+/* Works for as long as it holds the baton. */
+static void flexsc_run(struct flexsc_worker *worker)
+{
+	struct flexsc_ctx *ctx = worker->ctx;
+	bool spins = ctx->spin_ns && worker->core == ctx->cores;
+	bool spun = false;
+
+	spin_lock_irq(&ctx->lock);
+	while (worker->state == FLEXSC_WORKER_RUNNER) {
+		if (ctx->remote && !ctx->dying) {
+			flexsc_intake(ctx);
+			/* Rejected entries complete at once. */
+			flexsc_notify_owner(ctx, false);
+		}
+
+		if (ctx->dying || (current->flags & PF_SIGNALED)) {
+			flexsc_retire(worker);
+		} else if (ctx->for_workers.count) {
+			/* After the intake, so that no call outruns a change. */
+			if (unlikely(flexsc_identity_stale(worker)))
+				flexsc_retire(worker);
+			else
+				flexsc_run_batch(worker);
+			spun = false;
+		} else if (spins && !spun) {
+			spin_unlock_irq(&ctx->lock);
+			flexsc_spin(ctx);
+			spun = true;
+			spin_lock_irq(&ctx->lock);
+		} else {
+			flexsc_release_core(worker, FLEXSC_WORKER_IDLE);
+			break;
+		}
+	}
+	spin_unlock_irq(&ctx->lock);
+}
+
+/* Sleeps until it is given the baton. Returns false if it should exit. */
+static bool flexsc_await_baton(struct flexsc_worker *worker)
+{
+	while (flexsc_serve_signals()) {
+		u8 state;
+
+		/* Pairs with the barrier in the waker's try_to_wake_up(). */
+		set_current_state(TASK_INTERRUPTIBLE);
+		state = READ_ONCE(worker->state);
+		if (state != FLEXSC_WORKER_IDLE) {
+			__set_current_state(TASK_RUNNING);
+			cond_resched();
+			return state == FLEXSC_WORKER_RUNNER;
+		}
+		schedule();
+	}
+	return false;
+}
+
+static void flexsc_worker_setup(struct flexsc_worker *worker)
+{
+	current->flexsc_worker = worker;
+	worker->own_cred = current_real_cred();
+
+	/* A waking worker should not preempt the owner in mid-batch. */
+	if (current->policy == SCHED_NORMAL)
+		sched_setscheduler_nocheck(current, SCHED_BATCH,
+					   &(struct sched_param){ });
+
+	/* This honours the cpuset. Outside it, the worker stays unpinned. */
+	if (worker->ctx->remote)
+		sched_setaffinity(0, cpumask_of(worker->core->cpu));
+}
+
+static void flexsc_worker_free(struct flexsc_worker *worker)
+{
+	flexsc_uncharge_thread(worker->ctx);
+	put_cred(worker->identity.cred);
+	kfree(worker);
+}
+
+static int flexsc_worker_main(void *data)
+{
+	struct flexsc_worker *worker = data;
+	struct flexsc_ctx *ctx = worker->ctx;
+	long exit_code;
+	bool dying;
+
+	flexsc_worker_setup(worker);
+	while (flexsc_await_baton(worker))
+		flexsc_run(worker);
+
+	spin_lock_irq(&ctx->lock);
+	flexsc_retire(worker);
+	list_del(&worker->link);
+	ctx->nr_workers--;
+	dying = ctx->dying;
+	/* The last thread to exit decides the status of the process. */
+	exit_code = ctx->exit_code;
+	spin_unlock_irq(&ctx->lock);
+
+	/* A worker that was stopped can give calls back after the owner left. */
+	if (dying) {
+		flexsc_abandon(ctx, &ctx->for_workers);
+		flexsc_abandon(ctx, &ctx->for_owner);
+	}
+
+	current->flexsc_worker = NULL;
+	flexsc_count(threads_exited, 1);
+	flexsc_worker_free(worker);
+	flexsc_put_ctx(ctx);
+	do_exit(exit_code);
+}
+
+static struct task_struct *flexsc_clone(struct flexsc_worker *worker)
+{
+	char name[TASK_COMM_LEN];
+	struct kernel_clone_args args = {
+		.flags		= CLONE_VM | CLONE_FS | CLONE_FILES |
+				  CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |
+				  CLONE_IO | CLONE_UNTRACED,
+		.name		= name,
+		.fn		= flexsc_worker_main,
+		.fn_arg		= worker,
+		.user_worker	= 1,
+	};
+
+	/* Nobody would kill a thread that was born after the fatal signal. */
+	if (current->flags & (PF_SIGNALED | PF_POSTCOREDUMP))
+		return ERR_PTR(-EINTR);
+
+	snprintf(name, sizeof(name), "flexsc-%d", task_pid_vnr(worker->ctx->owner));
+	return copy_process(NULL, 0, NUMA_NO_NODE, &args);
+}
+
+/* Adds an idle worker to @core. The caller is the owner or a worker. */
+int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core)
+{
+	struct flexsc_worker *worker;
+	struct task_struct *task;
+
+	if (!flexsc_charge_thread(ctx))
+		return -EAGAIN;
+	worker = kzalloc(sizeof(*worker), GFP_KERNEL_ACCOUNT);
+	if (!worker) {
+		flexsc_uncharge_thread(ctx);
+		return -ENOMEM;
+	}
+	worker->ctx = ctx;
+	worker->core = core;
+	flexsc_batch_init(&worker->batch);
+	flexsc_identity_take(worker);
+
+	task = flexsc_clone(worker);
+	if (IS_ERR(task)) {
+		flexsc_worker_free(worker);
+		return PTR_ERR(task);
+	}
+	worker->task = task;
+	flexsc_sleeper_init(&worker->sleeper, task);
+	refcount_inc(&ctx->refs);
+	flexsc_count(threads_created, 1);
+
+	scoped_guard(spinlock_irq, &ctx->lock) {
+		list_add(&worker->link, &ctx->workers);
+		ctx->nr_workers++;
+		flexsc_add_idle(worker);
+	}
+	wake_up_new_task(task);
+	return 0;
+}
+
+/*
+ * Makes sure that a sibling can take over. Otherwise the call could sleep for
+ * ever, waiting for one that is queued behind it. Only the runner takes idle
+ * workers from its core, so the spare stays.
+ */
+bool flexsc_ensure_spare(struct flexsc_worker *worker)
+{
+	while (unlikely(!READ_ONCE(worker->core->nr_idle))) {
+		int error = flexsc_spawn(worker->ctx, worker->core);
+
+		if (error != -ERESTARTNOINTR)
+			return !error;
+		flexsc_worker_pause(worker);
+	}
+	return true;
+}
