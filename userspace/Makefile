@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: MIT
+#
+#   make install        libflexsc: the libraries, header, pkg-config file and manual pages
+#   make install-guest  the same, with the example, benchmarks, tests and the guest's agent
+#
+# O is the build directory. PREFIX and DESTDIR are as usual. SANITIZE=1 adds ASan and UBSan.
+
+O ?= ../build
+PREFIX ?= /usr/local
+VERSION := 0.1.0
+SONAME := libflexsc.so.0
+KERNEL_FILES := ../kernel-patches/1-flexsc/files
+
+# No -march: gem5 implements only baseline x86-64.
+CFLAGS ?= -O2 -g
+FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wmissing-prototypes -Werror \
+	-Ilibflexsc/include -I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
+ifdef SANITIZE
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+endif
+LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -pthread -o $@
+
+objects = $(patsubst %.c,$(O)/%.o,$(wildcard $(1)))
+LIBRARY := $(call objects,libflexsc/src/*.c)
+HTTP := $(O)/examples/httpd/http.o
+PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench flexlab-agent)
+SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
+ROOT := $(DESTDIR)$(PREFIX)
+
+.PHONY: all install install-guest print-flags
+.DELETE_ON_ERROR:
+.SECONDARY:
+all: $(O)/libflexsc.a $(O)/$(SONAME)
+
+$(O)/%.o: %.c Makefile
+	@mkdir -p $(@D) $(O)/bin
+	$(CC) $(FLAGS) $(CFLAGS) $(SANITIZERS) -MMD -MP -c -o $@ $<
+
+$(LIBRARY): FLAGS += -fPIC -fvisibility=hidden
+
+$(O)/libflexsc.a: $(LIBRARY)
+	rm -f $@ && $(AR) rcs $@ $^
+
+# nodelete: a thread's exit handler may run after dlclose().
+$(O)/$(SONAME): $(LIBRARY)
+	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete $^
+
+$(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
+	$(LINK) $^
+$(O)/bin/httpd-epoll: $(O)/bench/httpd-epoll.o $(HTTP)
+	$(LINK) $^
+$(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(HTTP)
+	$(LINK) $^ -luring
+$(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
+	$(LINK) $^ -luring
+
+# It starts before /proc is of any use to a sanitizer.
+$(O)/bin/flexlab-agent: ../guest-rootfs/agent/agent.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $<
+
+.SECONDEXPANSION:
+$(O)/bin/test-%: $$(call objects,tests/$$*/*.c tests/support/*.c) $(O)/libflexsc.a
+	$(LINK) $^
+
+install: all
+	install -D -m 644 -t "$(ROOT)/include" libflexsc/include/flexsc.h
+	install -D -m 644 -t "$(ROOT)/include/linux" $(KERNEL_FILES)/include/uapi/linux/flexsc.h
+	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc.a $(O)/$(SONAME)
+	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
+	install -d "$(ROOT)/lib/pkgconfig"
+	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' libflexsc/flexsc.pc.in \
+		>"$(ROOT)/lib/pkgconfig/flexsc.pc"
+	libflexsc/man/install.sh "$(ROOT)/share/man"
+
+install-guest: install $(PROGRAMS) $(SUITES)
+	install -D -t "$(ROOT)/bin" $(PROGRAMS) $(SUITES)
+
+print-flags:
+	@echo $(FLAGS)
+
+-include $(wildcard $(O)/*/*.d $(O)/*/*/*.d)

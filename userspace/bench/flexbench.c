@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The cost of a call that does nothing. Prints one line of JSON.
+ *
+ *     flexbench sync|flexsc|io_uring|modeswitch BATCH SECONDS
+ *
+ * As in the OSDI paper, flexsc uses the syscall pages directly, without the event loop. With
+ * FLEXSC_CORES set, it polls for the results while another core runs the calls.
+ */
+#include <err.h>
+#include <liburing.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+#include "../libflexsc/src/core.h"
+
+enum {
+    NR_GETTSC = 1010, /* from the testbed's kernel patch */
+    MAX_BATCH = 4096,
+    CALLS_BETWEEN_CLOCK_READS = 2048,
+    WARM_UP_SHARE = 4,
+};
+
+static unsigned batch;
+static long parent;
+static struct flexsc__core core;
+static struct io_uring ring;
+static struct {
+    uint64_t entry, exit, clock_read;
+} cycles;
+
+/* Inline, so that the baseline does not pay for libc. */
+static inline long trap(long nr)
+{
+    __asm__ volatile("syscall" : "+a"(nr) : : "rcx", "r11", "memory");
+    return nr;
+}
+
+static inline uint64_t read_tsc(void)
+{
+    _mm_lfence();
+    return __rdtsc();
+}
+
+static void check(int error, const char *what)
+{
+    errno = -error;
+    if (error < 0)
+        err(1, "%s", what);
+}
+
+static void run_sync(void)
+{
+    for (unsigned i = 0; i < batch; i++)
+        if (trap(SYS_getppid) != parent)
+            errx(1, "getppid gave a wrong result");
+}
+
+static void run_flexsc(void)
+{
+    for (unsigned i = 0; i < batch; i++)
+        flexsc__submit(&core, &(struct flexsc__call){.nr = SYS_getppid});
+
+    check(core.remote ? flexsc__flush(&core) : flexsc__wait(&core, batch, NULL), "flexsc_wait");
+    while (flexsc__ready(&core) < batch)
+        continue;
+
+    for (unsigned i = 0; i < batch; i++)
+        if (core.entries[flexsc__reap(&core)].result != parent)
+            errx(1, "a posted getppid gave a wrong result");
+}
+
+static void run_io_uring(void)
+{
+    struct io_uring_cqe *cqe;
+    unsigned head, count = 0;
+
+    for (unsigned i = 0; i < batch; i++)
+        io_uring_prep_nop(io_uring_get_sqe(&ring));
+    check(io_uring_submit_and_wait(&ring, batch), "io_uring_enter");
+    io_uring_for_each_cqe (&ring, head, cqe)
+        count += cqe->res == 0;
+    if (count != batch)
+        errx(1, "io_uring completed %u of %u no-ops", count, batch);
+    io_uring_cq_advance(&ring, count);
+}
+
+static void run_modeswitch(void)
+{
+    for (unsigned i = 0; i < batch; i++) {
+        uint64_t first = read_tsc(), before = read_tsc();
+        uint64_t inside = trap(NR_GETTSC), after = read_tsc();
+
+        if (inside < before || inside > after)
+            errx(1, "gettsc failed: this kernel needs the testbed patch");
+        cycles.clock_read += before - first;
+        cycles.entry += inside - before;
+        cycles.exit += after - inside;
+    }
+}
+
+static double now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static uint64_t run_for(void (*run_batch)(void), double seconds)
+{
+    unsigned batches = (CALLS_BETWEEN_CLOCK_READS + batch - 1) / batch;
+    double end = now() + seconds;
+    uint64_t calls = 0;
+
+    do {
+        for (unsigned i = 0; i < batches; i++)
+            run_batch();
+        calls += (uint64_t)batches * batch;
+    } while (now() < end);
+    return calls;
+}
+
+static void (*set_up(const char *mode))(void)
+{
+    if (strcmp(mode, "sync") == 0)
+        return run_sync;
+    if (strcmp(mode, "modeswitch") == 0)
+        return run_modeswitch;
+    if (strcmp(mode, "flexsc") == 0) {
+        struct flexsc_config config = {.pages = (batch - 1) / FLEXSC_ENTRIES_PER_PAGE + 1};
+
+        check(flexsc__core_open(&core, &config), "flexsc_register");
+        return run_flexsc;
+    }
+    if (strcmp(mode, "io_uring") != 0)
+        errx(2, "unknown mode \"%s\"", mode);
+    check(
+        io_uring_queue_init(batch, &ring, IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN),
+        "io_uring_setup");
+    io_uring_register_ring_fd(&ring);
+    return run_io_uring;
+}
+
+int main(int argc, char **argv)
+{
+    long requested = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
+    double seconds = argc == 4 ? strtod(argv[3], NULL) : 0;
+
+    if (requested < 1 || requested > MAX_BATCH || !(seconds > 0))
+        errx(2,
+             "usage: flexbench sync|flexsc|io_uring|modeswitch BATCH SECONDS, with BATCH up to %d",
+             MAX_BATCH);
+    batch = requested;
+    parent = getppid();
+
+    void (*run_batch)(void) = set_up(argv[1]);
+    uint64_t warm_up_calls = run_for(run_batch, seconds / WARM_UP_SHARE);
+
+    memset(&cycles, 0, sizeof(cycles));
+    double start = now();
+    uint64_t start_tsc = read_tsc(), calls = run_for(run_batch, seconds);
+
+    printf("{\"calls\": %lu, \"warm_up_calls\": %lu, \"cycles\": %lu, \"seconds\": %.9f, "
+           "\"entry_cycles\": %lu, \"exit_cycles\": %lu, \"clock_read_cycles\": %lu}\n",
+           calls, warm_up_calls, read_tsc() - start_tsc, now() - start, cycles.entry, cycles.exit,
+           cycles.clock_read);
+    return 0;
+}

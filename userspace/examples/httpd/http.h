@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A small static-file server, less its system calls. It says which call a connection needs next,
+ * so the libflexsc, epoll and io_uring servers all do exactly the same work.
+ */
+#ifndef HTTP_H
+#define HTTP_H
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/stat.h>
+
+/* O_NONBLOCK, so that a FIFO under the root cannot stall a connection. */
+#define HTTP_OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+
+enum http_call {
+    HTTP_RECEIVE, /* from socket into buffer, at most size bytes */
+    HTTP_OPEN,    /* path */
+    HTTP_STAT,    /* file into status */
+    HTTP_READ,    /* from file into buffer, at most size bytes */
+    HTTP_SEND,    /* size bytes from buffer to socket */
+    HTTP_CLOSE,   /* socket; the connection is over */
+};
+
+struct http_connection {
+    enum http_call call;
+    int socket;
+    int file;
+    char *buffer;
+    size_t size;
+    const char *path;
+    /* If not -1, the server closes this file and resets the field. */
+    int finished_file;
+
+    bool keep_alive;
+    bool head_only;
+    size_t received, request_length;
+    size_t filled;
+    off_t unread;
+    struct stat status;
+    char input[2048];
+    char output[16384];
+};
+
+/* Reads "PORT DIRECTORY" from the command line. Returns a listening socket, or exits. */
+int http_listen(int argc, char **argv, int socket_flags);
+
+void http_begin(struct http_connection *connection, int socket);
+/* Takes the result of connection->call, or a negative error number, and sets up the next. */
+void http_advance(struct http_connection *connection, long result);
+
+/* HTTP_STAT as a trap. glibc's fstat() would use newfstatat, which is slower. */
+long http_fstat(struct http_connection *connection);
+
+#endif

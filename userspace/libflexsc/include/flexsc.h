@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libflexsc: an event loop whose events are completed system calls. See libflexsc(7).
+ *
+ * Each thread has its own loop, and every function acts on the calling thread's. Functions return
+ * a negative error number on failure.
+ */
+#ifndef FLEXSC_H
+#define FLEXSC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* One call at a time. Zero it before its first use, and keep it until its handler has run. */
+struct flexsc_event {
+    void (*handler)(struct flexsc_event *event); /* may be NULL */
+    void *data;                                  /* yours */
+    long ret;                                    /* the result, or a negative error number */
+    bool cancelled;                              /* flexsc_cancel() ended the call */
+    bool executed;                               /* false if the call never began */
+
+    /* Private. */
+    uint8_t state_;
+    uint32_t slot_;
+    struct flexsc_event *next_;
+    void *reserved_;
+};
+
+/* Zero it before its first use. */
+struct flexsc_timer {
+    void (*handler)(struct flexsc_timer *timer);
+    void *data; /* yours */
+
+    /* Private. */
+    uint64_t deadline_;
+    size_t position_;
+    void *reserved_;
+};
+
+/* flexsc_config.flags */
+#define FLEXSC_CONFIG_NO_PARKING (1U << 0) /* every call on a syscall thread, as published */
+#define FLEXSC_CONFIG_NO_SPIN (1U << 1)    /* a remote core sleeps as soon as it is idle */
+
+/* A field left at zero comes from the environment, or else has its default. */
+struct flexsc_config {
+    unsigned flags;
+    unsigned pages;        /* 64 calls in flight for each */
+    unsigned spin_us;      /* how long the first remote core polls before it sleeps */
+    unsigned nr_cores;     /* with none, calls run on the thread's own core */
+    const unsigned *cores; /* CPU numbers, the most preferred first */
+    uint64_t reserved[4];  /* must be zero */
+};
+
+/* The initialisers also set errno. It is ENOSYS on a kernel without FlexSC. */
+int flexsc_init(void);
+int flexsc_init_with(const struct flexsc_config *config);
+int flexsc_fini(void);
+
+int flexsc_main_loop(void);
+int flexsc_run_once(void);
+int flexsc_flush(void);
+void flexsc_stop(void);
+
+int flexsc_cancel(struct flexsc_event *event);
+bool flexsc_pending(const struct flexsc_event *event);
+
+int flexsc_timer_start(struct flexsc_timer *timer, uint64_t delay_ns);
+void flexsc_timer_stop(struct flexsc_timer *timer);
+
+/*
+ * Posting calls. With a NULL event the result is dropped. Whatever the arguments point to must
+ * stay valid until the call completes.
+ */
+int flexsc_syscall(struct flexsc_event *event, long nr, long a0, long a1, long a2, long a3, long a4,
+                   long a5);
+
+int flexsc_accept(struct flexsc_event *event, int fd, struct sockaddr *address, socklen_t *length);
+int flexsc_accept4(struct flexsc_event *event, int fd, struct sockaddr *address, socklen_t *length,
+                   int flags);
+int flexsc_connect(struct flexsc_event *event, int fd, const struct sockaddr *address,
+                   socklen_t length);
+int flexsc_shutdown(struct flexsc_event *event, int fd, int how);
+int flexsc_recv(struct flexsc_event *event, int fd, void *buffer, size_t size, int flags);
+int flexsc_send(struct flexsc_event *event, int fd, const void *buffer, size_t size, int flags);
+int flexsc_recvmsg(struct flexsc_event *event, int fd, struct msghdr *message, int flags);
+int flexsc_sendmsg(struct flexsc_event *event, int fd, const struct msghdr *message, int flags);
+int flexsc_sendfile(struct flexsc_event *event, int to, int from, off_t *offset, size_t size);
+
+int flexsc_read(struct flexsc_event *event, int fd, void *buffer, size_t size);
+int flexsc_write(struct flexsc_event *event, int fd, const void *buffer, size_t size);
+int flexsc_readv(struct flexsc_event *event, int fd, const struct iovec *iov, int count);
+int flexsc_writev(struct flexsc_event *event, int fd, const struct iovec *iov, int count);
+int flexsc_pread(struct flexsc_event *event, int fd, void *buffer, size_t size, off_t offset);
+int flexsc_pwrite(struct flexsc_event *event, int fd, const void *buffer, size_t size,
+                  off_t offset);
+
+int flexsc_open(struct flexsc_event *event, const char *path, int flags, mode_t mode);
+int flexsc_openat(struct flexsc_event *event, int dir, const char *path, int flags, mode_t mode);
+int flexsc_close(struct flexsc_event *event, int fd);
+int flexsc_stat(struct flexsc_event *event, const char *path, struct stat *status);
+int flexsc_fstat(struct flexsc_event *event, int fd, struct stat *status);
+int flexsc_fsync(struct flexsc_event *event, int fd);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+#endif

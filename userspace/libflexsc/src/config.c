@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT
+#include "config.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    DEFAULT_PAGES = 8, /* as in the OSDI paper */
+    DEFAULT_SPIN_US = 50,
+};
+
+static const char *get_variable(const char *name)
+{
+    const char *value = secure_getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+/* An error number alone would not say which variable is wrong. */
+static int bad_variable(const char *name, const char *expected)
+{
+    fprintf(stderr, "libflexsc: %s is \"%s\", but must be %s\n", name, get_variable(name),
+            expected);
+    return -EINVAL;
+}
+
+static bool take_number(const char **text, unsigned long max, uint32_t *number)
+{
+    char *end;
+
+    if (!isdigit((unsigned char)**text))
+        return false;
+    unsigned long value = strtoul(*text, &end, 10);
+
+    *text = end;
+    *number = (uint32_t)value;
+    return value <= max;
+}
+
+static int read_number(const char *name, uint32_t min, uint32_t max, uint32_t *number)
+{
+    const char *text = get_variable(name);
+    char expected[64];
+
+    if (!text || (take_number(&text, max, number) && !*text && *number >= min))
+        return 0;
+    snprintf(expected, sizeof(expected), "a number from %u to %u", min, max);
+    return bad_variable(name, expected);
+}
+
+/* Ranges may run downwards, since the order is one of preference. */
+static bool parse_cores(const char *text, uint32_t *cores, uint32_t *count)
+{
+    for (;; text++) {
+        uint32_t cpu, last;
+
+        if (!take_number(&text, UINT16_MAX, &cpu))
+            return false;
+        last = cpu;
+        if (*text == '-') {
+            text++;
+            if (!take_number(&text, UINT16_MAX, &last))
+                return false;
+        }
+        for (;; cpu = cpu < last ? cpu + 1 : cpu - 1) {
+            if (*count == FLEXSC__MAX_CORES)
+                return false;
+            cores[(*count)++] = cpu;
+            if (cpu == last)
+                break;
+        }
+        if (*text != ',')
+            return !*text;
+    }
+}
+
+static int read_environment(struct flexsc_params *params, uint32_t *cores)
+{
+    const char *list = get_variable("FLEXSC_CORES");
+    uint32_t park = 1;
+
+    if (list && !parse_cores(list, cores, &params->nr_cores))
+        return bad_variable("FLEXSC_CORES", "a list of CPUs such as 3,1-2");
+    if (read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
+        read_number("FLEXSC_SPIN_US", 0, FLEXSC_MAX_SPIN_US, &params->spin_us) ||
+        read_number("FLEXSC_PARK", 0, 1, &park))
+        return -EINVAL;
+    if (!park)
+        params->flags |= FLEXSC_REGISTER_NO_PARKING;
+    return 0;
+}
+
+int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES],
+                      const struct flexsc_config *config)
+{
+    *params = (struct flexsc_params){
+        .pages = DEFAULT_PAGES,
+        .spin_us = DEFAULT_SPIN_US,
+        .cores = (uintptr_t)cores,
+    };
+    int error = read_environment(params, cores);
+
+    if (error || !config)
+        return error;
+
+    if (config->flags & ~(FLEXSC_CONFIG_NO_PARKING | FLEXSC_CONFIG_NO_SPIN))
+        return -EINVAL;
+    for (size_t i = 0; i < sizeof(config->reserved) / sizeof(*config->reserved); i++)
+        if (config->reserved[i])
+            return -EINVAL;
+
+    if (config->pages)
+        params->pages = config->pages;
+    if (config->spin_us)
+        params->spin_us = config->spin_us;
+    if (config->flags & FLEXSC_CONFIG_NO_SPIN)
+        params->spin_us = 0;
+    if (config->flags & FLEXSC_CONFIG_NO_PARKING)
+        params->flags |= FLEXSC_REGISTER_NO_PARKING;
+    if (config->nr_cores) {
+        params->nr_cores = config->nr_cores;
+        params->cores = (uintptr_t)config->cores;
+    }
+    return 0;
+}

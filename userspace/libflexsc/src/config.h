@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef FLEXSC_CONFIG_H
+#define FLEXSC_CONFIG_H
+
+#include <flexsc.h>
+#include <linux/flexsc.h>
+
+enum {
+    FLEXSC__MAX_CORES = 1024
+};
+
+/* Merges `config`, which may be NULL, the environment and the defaults into `params`. */
+int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES],
+                      const struct flexsc_config *config);
+
+#endif

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+/* The beginning and the end of a thread's loop. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "loop.h"
+
+__thread struct flexsc__loop *flexsc__loop;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static int setup_error;
+
+/* Frees all but the core. Events and timers become idle, without their handlers running. */
+static void free_loop(struct flexsc__loop *loop, uint32_t nr_entries, bool release_events)
+{
+    if (release_events) {
+        for (uint32_t i = 0; i < nr_entries; i++)
+            if (loop->events[i])
+                loop->events[i]->state_ = FLEXSC__IDLE;
+        flexsc__backlog_free(&loop->backlog);
+        flexsc__timers_free(&loop->timers);
+    } else {
+        free(loop->backlog.ring);
+        free((void *)loop->timers.heap);
+    }
+    free((void *)loop->events);
+    free(loop);
+    flexsc__loop = NULL;
+    pthread_setspecific(exit_key, NULL);
+}
+
+/* The thread's stack is gone by now, and with it any event that lived there. */
+static void on_thread_exit(void *data)
+{
+    struct flexsc__loop *loop = data;
+
+    flexsc__core_close(&loop->core);
+    free_loop(loop, 0, false);
+}
+
+static void on_fork_in_child(void)
+{
+    struct flexsc__loop *loop = flexsc__loop;
+
+    if (loop) {
+        uint32_t nr_entries = loop->core.nr_entries;
+
+        flexsc__core_forget(&loop->core);
+        free_loop(loop, nr_entries, true);
+    }
+}
+
+static void set_up_process(void)
+{
+    setup_error = pthread_key_create(&exit_key, on_thread_exit);
+    if (!setup_error)
+        setup_error = pthread_atfork(NULL, NULL, on_fork_in_child);
+}
+
+static int create_loop(const struct flexsc_config *config)
+{
+    pthread_once(&once, set_up_process);
+    if (setup_error)
+        return -setup_error;
+    if (flexsc__loop)
+        return -EBUSY;
+
+    struct flexsc__loop *loop = calloc(1, sizeof(*loop));
+
+    if (!loop)
+        return -ENOMEM;
+    int error = flexsc__core_open(&loop->core, config);
+
+    if (error) {
+        free(loop);
+        return error;
+    }
+    loop->events = (struct flexsc_event **)calloc(loop->core.nr_entries, sizeof(void *));
+    if (!loop->events || pthread_setspecific(exit_key, loop)) {
+        on_thread_exit(loop);
+        return -ENOMEM;
+    }
+    flexsc__loop = loop;
+    return 0;
+}
+
+int flexsc_init_with(const struct flexsc_config *config)
+{
+    int error = create_loop(config);
+
+    if (error)
+        errno = -error;
+    return error;
+}
+
+int flexsc_init(void)
+{
+    return flexsc_init_with(NULL);
+}
+
+int flexsc_fini(void)
+{
+    struct flexsc__loop *loop = flexsc__loop;
+
+    if (!loop)
+        return -ENXIO;
+    if (loop->dispatching)
+        return -EDEADLK;
+
+    uint32_t nr_entries = loop->core.nr_entries;
+
+    flexsc__core_close(&loop->core);
+    free_loop(loop, nr_entries, true);
+    return 0;
+}
