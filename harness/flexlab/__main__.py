@@ -1,0 +1,3 @@
+from flexlab.cli import main
+
+main()

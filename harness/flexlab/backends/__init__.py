@@ -1,0 +1,58 @@
+"""Backends: each knows one kind of machine, and no workload."""
+
+import os
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.backends.base import Spec
+from flexlab.backends.qemu import QEMU, Kvm, Qemu, Tcg
+from flexlab.build import Guest, cache
+from flexlab.errors import FlexlabError, GuestError, unknown
+from flexlab.paths import cache_dir, write_atomically
+
+BACKENDS: dict[str, type[Qemu]] = {backend.name: backend for backend in (Tcg, Kvm)}
+
+KVM_PROBE_LIMIT_S = 8.0
+
+
+def kvm_problem(guest: Guest, *, probe_again: bool = False) -> str:
+    """Why KVM cannot be used, or "" if it can.
+
+    /dev/kvm can exist, open and still never run a guest, so only a boot will tell. The answer is
+    kept until the host reboots.
+    """
+    if not Path("/dev/kvm").exists():
+        return "/dev/kvm does not exist"
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "/dev/kvm is not accessible; join the group that owns it"
+
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+    answer = cache_dir() / "kvm" / cache.key(boot_id, QEMU)
+    if probe_again or not answer.exists():
+        ui.say("Checking whether KVM boots a guest")
+        problem = ""
+        try:
+            with Kvm(guest, boot_limit_s=KVM_PROBE_LIMIT_S).boot(Spec()):
+                pass
+        except GuestError as error:
+            problem = f"/dev/kvm opens, but {error.reason}"
+        write_atomically(answer, problem.encode())
+    return answer.read_text()
+
+
+def check_name(name: str) -> str:
+    if name.lower() not in (*BACKENDS, "auto"):
+        raise FlexlabError(unknown("backend", name, [*BACKENDS, "auto"]))
+    return name.lower()
+
+
+def choose(name: str, guest: Guest) -> Qemu:
+    name = check_name(name)
+    if name == "tcg":
+        return Tcg(guest)
+    problem = kvm_problem(guest)
+    if not problem:
+        return Kvm(guest)
+    if name == "kvm":
+        raise FlexlabError(f"the kvm backend does not work here: {problem}. Use --backend tcg.")
+    return Tcg(guest)

@@ -1,0 +1,153 @@
+"""The host's end of the protocol in guest-rootfs/agent/agent.c."""
+
+import itertools
+import os
+import select
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from enum import IntEnum
+
+from flexlab.backends.base import DEFAULT_TIMEOUT_S, Job, OutputSink, Result
+from flexlab.errors import GuestError
+
+HEADER = struct.Struct("<III")
+CHUNK = 1 << 16
+
+# A guest that has been silent for this long is asked whether it is alive.
+PING_AFTER_S = 5.0
+
+
+class Frame(IntEnum):
+    PING = 0
+    SPAWN = 1
+    SPAWN_TTY = 2
+    READ_FILE = 3
+    INPUT = 4
+    SIGNAL = 5
+    INPUT_TAKEN = 6
+    STDOUT = 7
+    STDERR = 8
+    EXIT = 9
+
+
+class AgentJob(Job):
+    def __init__(self, agent: "Agent", number: int, name: str, sink: OutputSink | None) -> None:
+        self._agent = agent
+        self._number = number
+        self._name = name
+        self._output = {1: bytearray(), 2: bytearray()}
+        self._sink = sink or (lambda stream, data: self._output[stream].extend(data))
+        self._status: int | None = None
+        self._input_taken = True
+
+    def receive(self, kind: int, payload: bytes) -> None:
+        if kind in (Frame.STDOUT, Frame.STDERR):
+            self._sink(1 if kind == Frame.STDOUT else 2, payload)
+        elif kind == Frame.INPUT_TAKEN:
+            self._input_taken = True
+        elif kind == Frame.EXIT:
+            code = os.waitstatus_to_exitcode(int.from_bytes(payload, "little"))
+            self._status = code if code >= 0 else 128 - code
+
+    def finished(self, within: float = 0) -> bool:
+        return self._agent.wait_for(lambda: self._status is not None, within)
+
+    def wait(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> Result:
+        self._agent.wait_for(lambda: self._status is not None, timeout)
+        stdout, stderr = (self._output[stream].decode(errors="replace") for stream in (1, 2))
+        if self._status is None:
+            so_far = f"\n{stdout[-2000:]}{stderr[-2000:]}".rstrip()
+            raise self._agent.error(f"`{self._name}` did not finish in {timeout:g} s{so_far}")
+        return Result(self._status, stdout, stderr)
+
+    def signal(self, number: int) -> None:
+        self._agent.send(Frame.SIGNAL, self._number, bytes([number]))
+
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data) or 1, CHUNK):
+            self._agent.wait_for(lambda: self._input_taken or self._status is not None, None)
+            if self._status is not None:
+                return
+            self._input_taken = not data
+            self._agent.send(Frame.INPUT, self._number, data[start : start + CHUNK])
+
+
+class Agent:
+    """A thread reads frames and watches for silence. Any thread may use the jobs."""
+
+    def __init__(
+        self, connection: socket.socket, hang_limit_s: float, error: Callable[[str], GuestError]
+    ) -> None:
+        self.error = error
+        self._connection = connection
+        self._hang_limit_s = hang_limit_s
+        self._jobs: dict[int, AgentJob] = {}
+        self._numbers = itertools.count(1)
+        self._changed = threading.Condition()
+        self._sending = threading.Lock()
+        self._alive = False
+        self._lost: str | None = None
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def await_boot(self, timeout: float) -> None:
+        if not self.wait_for(lambda: self._alive, timeout):
+            raise self.error(f"the guest did not boot in {timeout:g} s")
+
+    def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: condition() or self._lost, timeout)
+        if self._lost and not condition():
+            raise self.error(self._lost)
+        return condition()
+
+    def send(self, kind: Frame, number: int, payload: bytes) -> None:
+        # The listener reports a broken connection, with more to say about it.
+        with self._sending, suppress(OSError):
+            self._connection.sendall(HEADER.pack(kind, number, len(payload)) + payload)
+
+    def start(self, kind: Frame, payload: bytes, name: str, sink: OutputSink | None) -> Job:
+        number = next(self._numbers)
+        job = self._jobs[number] = AgentJob(self, number, name, sink)
+        self.send(kind, number, payload)
+        return job
+
+    def _receive(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if self._alive and not self._readable(PING_AFTER_S):
+                # From another thread, since a hung guest can block the sender too.
+                threading.Thread(target=self.send, args=(Frame.PING, 0, b""), daemon=True).start()
+                if not self._readable(self._hang_limit_s):
+                    raise TimeoutError
+            if not (more := self._connection.recv(size - len(data))):
+                raise ConnectionError
+            data += more
+        return data
+
+    def _readable(self, timeout: float) -> bool:
+        return bool(select.select([self._connection], [], [], timeout)[0])
+
+    def _listen(self) -> None:
+        reason = "the guest went away"
+        try:
+            while True:
+                kind, number, length = HEADER.unpack(self._receive(HEADER.size))
+                payload = self._receive(length)
+                self._alive = True
+                if job := self._jobs.get(number):
+                    job.receive(kind, payload)
+                    if kind == Frame.EXIT:
+                        del self._jobs[number]
+                with self._changed:
+                    self._changed.notify_all()
+        except TimeoutError:
+            reason = f"the guest hung: it did not answer for {self._hang_limit_s:g} s"
+        except (OSError, ValueError):
+            pass
+        finally:
+            with self._changed:
+                self._lost = reason
+                self._changed.notify_all()

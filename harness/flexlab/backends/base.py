@@ -1,0 +1,101 @@
+"""What workloads may ask of a machine, and the runner of a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import ClassVar
+
+from flexlab.errors import FlexlabError
+
+DEFAULT_TIMEOUT_S = 120.0
+
+# Takes 1 for standard output or 2 for standard error, and the data.
+OutputSink = Callable[[int, bytes], None]
+
+
+@dataclass(frozen=True)
+class Spec:
+    cores: int = 1
+    mitigations: bool = False
+    memory_mb: int = 1024
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int  # as a shell reports it: 128 + N after signal N
+    stdout: str
+    stderr: str
+
+
+class CommandError(FlexlabError):
+    """A command in a guest exited with an error. The guest itself is fine."""
+
+
+class Job(ABC):
+    """A command that is running on a machine."""
+
+    @abstractmethod
+    def wait(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> Result:
+        """Raises GuestError if the time runs out or the machine is lost."""
+
+    @abstractmethod
+    def finished(self, within: float = 0) -> bool: ...
+
+    @abstractmethod
+    def signal(self, number: int) -> None: ...
+
+    @abstractmethod
+    def write(self, data: bytes) -> None:
+        """Writes to standard input. Empty data closes it."""
+
+
+class Machine(ABC):
+    spec: Spec
+    address: str  # at which the other machine of a pair reaches this one
+    description: str  # for the records
+
+    @abstractmethod
+    def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:
+        """Output goes to `sink` as it comes, or else into the result."""
+
+    @abstractmethod
+    def read(self, path: str) -> str: ...
+
+    @abstractmethod
+    def check_kernel_log(self) -> None:
+        """Raises GuestError if the kernel has logged a warning."""
+
+    def run(self, *argv: str, timeout: float = DEFAULT_TIMEOUT_S, check: bool = True) -> Result:
+        job = self.start(argv)
+        job.write(b"")
+        result = job.wait(timeout)
+        if check and result.status:
+            output = (result.stdout + result.stderr).strip()
+            raise CommandError(f"`{' '.join(argv)}` exited with {result.status}:\n{output}")
+        return result
+
+    def put(self, path: str, data: bytes, mode: int = 0o644) -> None:
+        """A relative path is taken from the working directory."""
+        job = self.start(["sh", "-c", 'cat >"$0" && chmod -- "$1" "$0"', path, f"{mode:o}"])
+        if data:
+            job.write(data)
+        job.write(b"")
+        if (result := job.wait()).status:
+            raise CommandError(f"cannot write {path} in the guest: {result.stderr.strip()}")
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    # Emulated time shows that the pipeline works, and never decides a claim about time.
+    real_time: ClassVar[bool]
+
+    @abstractmethod
+    def boot(self, spec: Spec) -> AbstractContextManager[Machine]:
+        """One machine, with no network."""
+
+    @abstractmethod
+    def boot_pair(
+        self, server: Spec, client: Spec
+    ) -> AbstractContextManager[tuple[Machine, Machine]]:
+        """A server and a client that reach each other and nothing else."""

@@ -1,0 +1,185 @@
+"""Guests under QEMU: emulated (tcg) or virtualised (kvm)."""
+
+import os
+import re
+import shlex
+import shutil
+import socket
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import ClassVar
+
+from flexlab.backends.agent import Agent, Frame
+from flexlab.backends.base import Backend, CommandError, Job, Machine, OutputSink, Spec
+from flexlab.build import Guest
+from flexlab.errors import FlexlabError, GuestError
+
+QEMU = "qemu-system-x86_64"
+MAX_CORES = 64  # CONFIG_NR_CPUS
+BOOT_LIMIT_S = 120.0
+HANG_LIMIT_S = 30.0
+CONSOLE_SHOWN = 16000
+
+KERNEL_ARGUMENTS = [
+    "console=ttyS0 loglevel=5 panic=-1 oops=panic",
+    "root=/dev/vda rw rootflags=noinit_itable init=/usr/sbin/flexlab-init",
+    # A loaded host makes both of these boot-time checks fail at random.
+    "no_timer_check tsc=reliable",
+]
+
+KERNEL_WARNING = re.compile(
+    r"^\[[ \d.]+\] ((?:WARNING|BUG|UBSAN|Oops|INFO|rcu: INFO|watchdog: BUG|Kernel panic|Call Trace)\b.*)",
+    re.MULTILINE,
+)
+
+
+class QemuMachine(Machine):
+    def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
+        self.spec = spec
+        self.address = address
+        self._stack = stack
+        # Nameless, so that nothing is left behind if we are killed.
+        self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+
+    def launch(self, arguments: list[str], inherited: list[int], hang_limit_s: float) -> None:
+        ours, theirs = socket.socketpair()
+        self._stack.enter_context(ours)
+        command = [
+            *(QEMU, *arguments, "-serial", "stdio"),
+            *("-chardev", f"socket,id=agent,fd={theirs.fileno()}"),
+            *(
+                "-device",
+                "virtio-serial-pci,max_ports=2",
+                "-device",
+                "virtserialport,chardev=agent",
+            ),
+        ]
+        self.description = shlex.join(command)
+        with theirs:
+            # The death signal covers kill -9. The own session leaves Ctrl-C for us to handle.
+            self._process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", "--", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=self._console,
+                stderr=self._console,
+                pass_fds=[theirs.fileno(), *inherited],
+                start_new_session=True,
+            )
+        self._stack.callback(self._process.wait)
+        self._stack.callback(self._process.kill)
+        self.agent = Agent(ours, hang_limit_s, self._error)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def console(self) -> str:
+        size = os.fstat(self._console.fileno()).st_size
+        return os.pread(self._console.fileno(), size, 0).decode(errors="replace").replace("\r", "")
+
+    def _error(self, reason: str) -> GuestError:
+        console = self.console()
+        if panic := re.search(r"Kernel panic.*", console):
+            reason = f"the guest panicked: {panic[0]}"
+        return GuestError(reason, console[-CONSOLE_SHOWN:])
+
+    def check_kernel_log(self) -> None:
+        console = self.console()
+        if warning := KERNEL_WARNING.search(console):
+            start = max(warning.start() - 500, 0)
+            raise GuestError(
+                f"kernel warning: {warning[1]}", console[start : start + CONSOLE_SHOWN]
+            )
+
+    def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:
+        return self.agent.start(Frame.SPAWN, _encode(argv), shlex.join(argv), sink)
+
+    def start_on_terminal(
+        self, argv: Sequence[str], size: os.terminal_size, sink: OutputSink
+    ) -> Job:
+        window = struct.pack("<4H", size.lines, size.columns, 0, 0)
+        return self.agent.start(Frame.SPAWN_TTY, window + _encode(argv), shlex.join(argv), sink)
+
+    def read(self, path: str) -> str:
+        result = self.agent.start(Frame.READ_FILE, path.encode(), f"read {path}", None).wait()
+        if result.status:
+            raise CommandError(result.stderr.strip())
+        return result.stdout
+
+
+def _encode(argv: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(word) + b"\0" for word in argv)
+
+
+class Qemu(Backend):
+    accelerator: ClassVar[list[str]]
+
+    def __init__(
+        self, guest: Guest, boot_limit_s: float = BOOT_LIMIT_S, hang_limit_s: float = HANG_LIMIT_S
+    ) -> None:
+        if not shutil.which(QEMU):
+            raise FlexlabError(f"{QEMU} is not installed. Run `make guest`, which installs it.")
+        self.guest = guest
+        self._boot_limit_s = boot_limit_s
+        self._hang_limit_s = hang_limit_s
+
+    def _launch(
+        self, stack: ExitStack, spec: Spec, host: int = 0, link: socket.socket | None = None
+    ) -> QemuMachine:
+        if not 1 <= spec.cores <= MAX_CORES:
+            raise FlexlabError(f"a guest has 1 to {MAX_CORES} cores, not {spec.cores}")
+        address = f"10.0.0.{host}" if link else "127.0.0.1"
+        words = [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
+        network = []
+        if link:
+            words.append(f"flexlab_address={address}/24")
+            network = [
+                *("-netdev", f"socket,id=link,fd={link.fileno()}"),
+                *("-device", f"virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{host}"),
+            ]
+        arguments = [
+            *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+            *(*self.accelerator, "-smp", str(spec.cores), "-m", str(spec.memory_mb)),
+            *("-kernel", str(self.guest.kernel), "-append", " ".join(words)),
+            *("-drive", f"file={self.guest.disk},format=raw,if=virtio,snapshot=on"),
+            *network,
+            *shlex.split(os.environ.get(f"FLEXLAB_X{host}", "")),
+        ]
+        machine = QemuMachine(spec, address, stack)
+        machine.launch(arguments, [link.fileno()] if link else [], self._hang_limit_s)
+        return machine
+
+    @contextmanager
+    def boot(self, spec: Spec) -> Iterator[QemuMachine]:
+        with ExitStack() as stack:
+            machine = self._launch(stack, spec)
+            machine.agent.await_boot(self._boot_limit_s)
+            yield machine
+
+    @contextmanager
+    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:
+        with ExitStack() as stack:
+            server_end, client_end = socket.socketpair()
+            with server_end, client_end:
+                pair = (
+                    self._launch(stack, server, 1, server_end),
+                    self._launch(stack, client, 2, client_end),
+                )
+            for machine in pair:
+                machine.agent.await_boot(self._boot_limit_s)
+            yield pair
+
+
+class Tcg(Qemu):
+    name = "tcg"
+    real_time = False
+    accelerator: ClassVar[list[str]] = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
+
+
+class Kvm(Qemu):
+    name = "kvm"
+    real_time = True
+    accelerator: ClassVar[list[str]] = ["-accel", "kvm", "-cpu", "host"]

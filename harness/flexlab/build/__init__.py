@@ -1,0 +1,39 @@
+"""Builds a guest: a patched kernel and a disk. Each step is skipped if its inputs are unchanged."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from flexlab.build import kernel, kernel_source, rootfs, userspace
+
+
+@dataclass(frozen=True)
+class Guest:
+    flavour: str
+    kernel_dir: Path
+    disk: Path
+    packages: Path  # one "name<TAB>version" line for each of Debian's
+
+    @property
+    def kernel(self) -> Path:
+        return self.kernel_dir / "bzImage"
+
+    @property
+    def release(self) -> str:
+        return (self.kernel_dir / "release").read_text().strip()
+
+
+def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
+    """A `source` that builds becomes this checkout's kernel source from then on."""
+    linux = kernel_source.KernelSource.at(source or kernel_source.chosen())
+    kernel_dir = kernel.build(linux, flavour)
+    if source:
+        kernel_source.choose(source)
+
+    base = rootfs.debian_base()
+    ours = userspace.build(flavour)
+    servers = [
+        userspace.build_memcached(None),
+        userspace.build_memcached(userspace.build("release")),
+    ]
+    disk = rootfs.image(base, [ours, *servers]) / "root.img"
+    return Guest(flavour, kernel_dir, disk, base / "packages.txt")

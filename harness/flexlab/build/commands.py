@@ -1,0 +1,61 @@
+"""Running the host's build tools."""
+
+import os
+import shlex
+import signal
+import subprocess
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from flexlab.errors import FlexlabError
+
+JOBS = f"-j{len(os.sched_getaffinity(0))}"
+LINES_SHOWN = 40
+
+# The caller's make and compiler settings are no part of a cache key, so they must not apply.
+KEPT_VARIABLES = ("HOME", "TMPDIR", "APT_CONFIG", "http_proxy", "https_proxy", "no_proxy")
+
+
+def run(
+    *argv: str | Path,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> str:
+    """Returns the output. A failure is reported with the end of it."""
+    words = [str(word) for word in argv]
+    environment = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
+    environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C", **(env or {})}
+    lines: list[str] = []
+    with subprocess.Popen(
+        ["setpriv", "--pdeathsig", "TERM", "--", *words],
+        cwd=cwd,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        assert process.stdout
+        try:
+            for line in process.stdout:
+                lines.append(line)
+                if on_line:
+                    on_line(line)
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+            raise
+    if process.returncode:
+        tail = "".join(deque(lines, LINES_SHOWN))
+        raise FlexlabError(f"`{shlex.join(words)}` failed:\n{tail}")
+    return "".join(lines)
+
+
+def package_versions(*packages: str) -> str:
+    """For cache keys: a new compiler or library means a new build."""
+    return run("dpkg-query", "--show", *packages)

@@ -1,0 +1,111 @@
+"""Configuring and compiling the guest kernel."""
+
+import re
+import shutil
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.build import cache, series
+from flexlab.build.commands import JOBS, package_versions, run
+from flexlab.build.kernel_source import KernelSource
+from flexlab.errors import FlexlabError
+from flexlab.paths import KERNEL_PATCHES
+
+# The config fragments of each flavour, in order.
+FLAVOURS = {"release": ["base"], "debug": ["base", "debug"]}
+
+# For the progress bar, from a cold build on two cores.
+OBJECTS = 1400
+COLD_BUILD_S = {"release": 480, "debug": 900}
+
+REPRODUCIBLE = {
+    "KBUILD_BUILD_USER": "flexlab",
+    "KBUILD_BUILD_HOST": "flexlab",
+    "KBUILD_BUILD_VERSION": "1",
+    "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
+}
+
+
+def _fragments(flavour: str) -> list[Path]:
+    return [KERNEL_PATCHES / "config" / f"{name}.config" for name in FLAVOURS[flavour]]
+
+
+def _options(*configs: Path) -> dict[str, str]:
+    pattern = r"^(?:# (CONFIG_\w+) is not set|(CONFIG_\w+)=(.*))$"
+    return {
+        unset or name: value or "n"
+        for config in configs
+        for unset, name, value in re.findall(pattern, config.read_text(), re.MULTILINE)
+    }
+
+
+def _configure(tree: Path, objects: Path, flavour: str) -> None:
+    """Works on a second file: rewriting .config on the way would rebuild everything."""
+    stamp = objects / "config.key"
+    key = cache.key(*_fragments(flavour), *(part / "hooks.patch" for part in series.parts()))
+    if stamp.exists() and stamp.read_text() == key:
+        return
+
+    draft = objects / "draft.config"
+    make = ["make", "-C", str(tree), f"O={objects}", f"KCONFIG_CONFIG={draft}"]
+    run(*make, "tinyconfig")
+    wanted = _options(*_fragments(flavour))
+    # Ours go last, because the last word in a choice wins.
+    others = {n: v for n, v in _options(draft).items() if n not in wanted}
+    draft.write_text("".join(f"{n}={v}\n" for n, v in (others | wanted).items()))
+    run(*make, "olddefconfig")
+
+    actual = _options(draft)
+    if lost := [f"{n}={v}" for n, v in wanted.items() if actual.get(n, "n") != v]:
+        raise FlexlabError(f"this kernel source does not accept {', '.join(lost)}")
+    cache.write_if_changed(objects / ".config", draft.read_bytes())
+    stamp.write_text(key)
+
+
+def _remove_unfinished(objects: Path) -> None:
+    """Kbuild writes .NAME.cmd once NAME is complete, so a newer NAME may be cut short."""
+    for record in objects.rglob(".*.cmd"):
+        target = record.with_name(record.name[1:].removesuffix(".cmd"))
+        if target.is_file() and target.stat().st_mtime_ns > record.stat().st_mtime_ns:
+            target.unlink()
+
+
+def _compile(tree: Path, objects: Path, flavour: str) -> None:
+    running = objects / "running"
+    if running.exists():
+        _remove_unfinished(objects)
+    running.touch()
+
+    missing = max(OBJECTS - sum(1 for _ in objects.rglob("*.o")), 40)
+    estimate = COLD_BUILD_S[flavour] * missing / OBJECTS * 2 / int(JOBS[2:]) + 15
+    with ui.progress(f"Compiling the {flavour} kernel", estimate) as report:
+        compiled = 0
+
+        def on_line(line: str) -> None:
+            nonlocal compiled
+            compiled += line.rstrip().endswith(".o")
+            report(compiled / missing, "")
+
+        run("make", "-C", tree, f"O={objects}", JOBS, "bzImage", env=REPRODUCIBLE, on_line=on_line)
+    running.unlink()
+
+
+def build(source: KernelSource, flavour: str) -> Path:
+    """Returns a directory with bzImage, vmlinux, config and release."""
+
+    def make(out: Path) -> None:
+        with cache.locked("linux"):
+            source.unpack()
+            source.patch()
+            objects = source.home / flavour
+            objects.mkdir(exist_ok=True)
+            _configure(source.tree, objects, flavour)
+            _compile(source.tree, objects, flavour)
+            shutil.copy(objects / "arch/x86/boot/bzImage", out)
+            shutil.copy(objects / "vmlinux", out)
+            shutil.copy(objects / ".config", out / "config")
+            shutil.copy(objects / "include/config/kernel.release", out / "release")
+
+    tools = package_versions("gcc", "binutils")
+    key = cache.key(source.key, tools, Path(__file__), *series.parts(), *_fragments(flavour))
+    return cache.artefact(f"kernel-{flavour}", key, make)

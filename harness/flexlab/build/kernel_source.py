@@ -1,0 +1,118 @@
+"""The Linux source: Debian's tarball or the user's own, and our private, patched copy of it."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.build import cache, series
+from flexlab.build.commands import run
+from flexlab.errors import FlexlabError
+from flexlab.paths import PROJECT, cache_dir, write_atomically
+
+DEBIAN_TARBALL = Path("/usr/src/linux-source-6.12.tar.xz")
+
+
+def _choice_file() -> Path:
+    return cache_dir() / "chosen-kernel" / cache.key(str(PROJECT))
+
+
+def chosen() -> Path:
+    """The source that this checkout last built from."""
+    choice = _choice_file()
+    return Path(choice.read_text()) if choice.exists() else DEBIAN_TARBALL
+
+
+def choose(path: Path) -> None:
+    write_atomically(_choice_file(), str(path.resolve()).encode())
+
+
+def _check_tree(tree: Path, name: Path) -> None:
+    makefile = tree / "Makefile"
+    text = makefile.read_text(errors="replace") if makefile.is_file() else ""
+    found = re.search(r"^VERSION = (\d+)\nPATCHLEVEL = (\d+)$", text, re.MULTILINE)
+    if not found:
+        raise FlexlabError(f"{name} is not a Linux source tree")
+    if found.groups() != ("6", "12"):
+        raise FlexlabError(f"{name} is Linux {found[1]}.{found[2]}, but FlexSC needs 6.12")
+    if (tree / ".config").exists() or (tree / "include/config").exists():
+        raise FlexlabError(f"{name} has been built in. Run `make mrproper` there first.")
+
+
+def _tree_signature(tree: Path) -> str:
+    """Sizes and times stand in for the contents, which would take too long to read."""
+    listing = run("find", ".", "-name", ".git", "-prune", "-o", "-printf", r"%p %s %T@\n", cwd=tree)
+    return cache.key(listing)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    path: Path
+    key: str
+    home: Path  # holds the copy and its object directories
+
+    @classmethod
+    def at(cls, path: Path) -> "KernelSource":
+        if path.is_dir():
+            _check_tree(path, path)
+            # One copy for each path, so that editing the tree rebuilds only what changed.
+            key, name = _tree_signature(path), cache.key(str(path.resolve()))
+        elif path.is_file():
+            key = name = cache.large_file_hash(path)[:16]
+        elif path == DEBIAN_TARBALL:
+            raise FlexlabError(f"{path} is missing. Run `make guest`, which installs it.")
+        else:
+            raise FlexlabError(
+                f"the kernel source {path} does not exist. "
+                "`make guest KERNEL=debian` goes back to Debian's."
+            )
+        return cls(path.resolve(), key, cache_dir() / "work" / f"linux-{name}")
+
+    @property
+    def tree(self) -> Path:
+        return self.home / "tree"
+
+    def unpack(self) -> None:
+        """Needs the "linux" lock, as do the methods below."""
+        if self.path.is_dir():
+            self.tree.mkdir(parents=True, exist_ok=True)
+            ours = [f"--exclude=/{name}" for name in self._written()]
+            run("rsync", "-rlpc", "--delete", "--exclude=.git", *ours, f"{self.path}/", self.tree)
+        elif not self.tree.exists():
+            ui.say(f"Unpacking {self.path}")
+            partial = cache.fresh_directory(self.home / "partial")
+            run("tar", "--no-same-owner", "--strip-components=1", "-xf", self.path, "-C", partial)
+            _check_tree(partial, self.path)
+            partial.rename(self.tree)
+
+    def original(self, name: str) -> Path:
+        """A file as it was before the series. Ask before overwriting it."""
+        if self.path.is_dir():
+            return self.path / name
+        saved = self.home / "originals" / name
+        if not saved.exists() and name not in self._written() and (self.tree / name).exists():
+            write_atomically(saved, (self.tree / name).read_bytes())
+        return saved
+
+    def patch(self) -> None:
+        """Brings the copy to the current series, touching only the files that differ."""
+        files = series.patched_files(self.original)
+        dropped = set(self._written()) - set(files)
+        self._record_written({*files, *dropped})
+        for name in dropped:
+            if self.original(name).exists():
+                shutil.copyfile(self.original(name), self.tree / name)
+            else:
+                (self.tree / name).unlink(missing_ok=True)
+        for name, data in files.items():
+            cache.write_if_changed(self.tree / name, data)
+        self._record_written(set(files))
+
+    def _written(self) -> list[str]:
+        record = self.home / "written.json"
+        return list(json.loads(record.read_text())) if record.exists() else []
+
+    def _record_written(self, names: set[str]) -> None:
+        write_atomically(self.home / "written.json", json.dumps(sorted(names)).encode())

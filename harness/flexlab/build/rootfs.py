@@ -1,0 +1,83 @@
+"""The guest's disk: Debian's packages, with our files on top."""
+
+import os
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.build import apt, cache
+from flexlab.build.commands import run
+from flexlab.errors import FlexlabError
+from flexlab.paths import GUEST_ROOTFS
+
+# The image is sparse, so free space costs nothing.
+IMAGE_SIZE = "4G"
+LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
+
+# Under fakeroot, so that files keep their owners without our being root.
+MAKE_IMAGE = """
+tar -xpf root.tar --numeric-owner --exclude='./dev/*' -C root &&
+mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root "$0" "$1"
+"""
+
+
+def debian_base() -> Path:
+    """Returns a directory with root.img, and packages.txt that lists what is in it."""
+    lines = (GUEST_ROOTFS / "debian/packages.txt").read_text().splitlines()
+    packages = [line for line in lines if line and not line.startswith("#")]
+
+    def make(out: Path) -> None:
+        ui.say("Installing Debian's packages for the guest (about 1 min)")
+        work = cache.fresh_directory(cache.work_dir("debian"))
+        run(
+            *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
+            '--aptopt=Acquire::Retries "3"',
+            *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
+            *(apt.suite(), work / "root.tar", *apt.sources("deb")),
+        )
+        (work / "root").mkdir()
+        run("fakeroot", "sh", "-c", MAKE_IMAGE, out / "root.img", IMAGE_SIZE, cwd=work)
+        versions = run("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "--show")
+        (out / "packages.txt").write_text(versions)
+        cache.fresh_directory(work)
+
+    return cache.artefact("debian", cache.key(apt.suite(), IMAGE_SIZE, *packages), make)
+
+
+def _copy_commands(tree: Path, disk: Path) -> list[str]:
+    """A debugfs script, which edits an image without mounting it."""
+    commands = []
+    for path in sorted(tree.rglob("*")):
+        name = f'"/{path.relative_to(tree)}"'
+        if path.is_symlink():
+            commands += [f"rm {name}", f'symlink {name} "{path.readlink()}"']
+        elif path.is_dir():
+            # Asking for a directory that exists would damage the image.
+            if "File not found" in run("debugfs", "-R", f"stat {name}", disk):
+                commands += [f"mkdir {name}"]
+        else:
+            mode = "0100755" if os.access(path, os.X_OK) else "0100644"
+            commands += [f'cd "/{path.parent.relative_to(tree)}"', f'rm "{path.name}"']
+            commands += [f'write "{path}" "{path.name}"', f"set_inode_field {name} mode {mode}"]
+    return commands
+
+
+def image(base: Path, trees: list[Path]) -> Path:
+    """Returns a directory with root.img: the base, with each of `trees` copied over it."""
+    overlay = GUEST_ROOTFS / "overlay"
+
+    def make(out: Path) -> None:
+        ui.say("Assembling the guest's disk")
+        work = cache.fresh_directory(cache.work_dir("image"))
+        tree, disk = work / "tree", out / "root.img"
+        run("rsync", "-rlp", *(f"{source}/" for source in [overlay, *trees]), tree)
+        run("cp", "--sparse=always", base / "root.img", disk)
+
+        (work / "script").write_text("\n".join(_copy_commands(tree, disk)) + "\n")
+        log = run("debugfs", "-w", "-f", work / "script", disk)
+        # Its exit status says nothing. Only rm may fail, on a file that is new.
+        for line in log.splitlines():
+            if not line.startswith(("debugfs", "Allocated inode", "rm: File not found")) and line:
+                raise FlexlabError(f"cannot assemble the guest's disk: {line}")
+
+    names = [path.parent.name + path.name for path in [base, *trees]]
+    return cache.artefact("image", cache.key(*names, overlay, Path(__file__)), make)

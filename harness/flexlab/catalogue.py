@@ -1,0 +1,52 @@
+"""The experiments that ship with flexlab, and finding the ones that the user names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from flexlab import runner, ui, workloads
+from flexlab.backends import BACKENDS
+from flexlab.errors import FlexlabError, unknown
+from flexlab.experiment import Experiment, load
+
+DIRECTORY = Path(__file__).parent / "experiments"
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(DIRECTORY.glob("*.toml"))}
+
+
+def _find(name: str) -> Path:
+    if name.lower() in shipped():
+        return shipped()[name.lower()]
+    if Path(name).is_file():
+        return Path(name)
+    if name.lower().endswith(".toml") or "/" in name:
+        raise FlexlabError(f"there is no experiment file {name}")
+    raise FlexlabError(unknown("experiment", name, shipped()))
+
+
+def resolve(names: Sequence[str]) -> list[Experiment]:
+    """Checks every experiment before any of them runs."""
+    found: dict[str, Experiment] = {}
+    for path in map(_find, names):
+        experiment = load(path)
+        try:
+            workloads.create(experiment)
+        except FlexlabError as error:
+            raise FlexlabError(f"{path}: {error}") from None
+        if found.setdefault(experiment.id, experiment) != experiment:
+            raise FlexlabError(f"{path}: another experiment also has the id '{experiment.id}'")
+    return list(found.values())
+
+
+def print_list() -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Experiment", "Backends", "Quick", "Full", "Title"):
+        table.add_column(heading, no_wrap=heading != "Title")
+    for experiment in resolve(list(shipped())):
+        times = [ui.duration(runner.estimate_s(experiment, name)) for name in ("quick", "full")]
+        table.add_row(experiment.id, ", ".join(BACKENDS), *times, experiment.title)
+    Console(markup=False).print(table)

@@ -1,0 +1,196 @@
+"""Experiment files: what to measure, and what the papers claim about it."""
+
+import itertools
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from flexlab.errors import FlexlabError, unknown
+
+FORMAT = 1
+MAX_RUNS = 10_000
+
+Params = dict[str, int | str]
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Name = Annotated[str, BeforeValidator(_lower), Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,79}$")]
+Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1)]
+Switch = Annotated[Literal["off", "on"], BeforeValidator(_lower)]
+Values = (BeforeValidator(_as_list), Field(min_length=1))
+
+
+class Table(BaseModel):
+    """A TOML table. Its keys ignore case, and an unknown one is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        lowered = {key.lower(): value for key, value in data.items()}
+        if len(lowered) < len(data):
+            raise ValueError("two keys differ only in case")
+        for key in lowered:
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return lowered
+
+
+class Grid(Table):
+    """Values for some parameters. It stands for every combination of them."""
+
+    cores: Annotated[list[Annotated[StrictInt, Field(ge=1, le=64)]], *Values] | None = None
+    concurrency: Annotated[list[Annotated[StrictInt, Field(ge=1, le=16000)]], *Values] | None = None
+    batch: Annotated[list[Annotated[StrictInt, Field(ge=1, le=4096)]], *Values] | None = None
+    mitigations: Annotated[list[Switch], *Values] | None = None
+
+    def values(self) -> dict[str, list[int | str]]:
+        return self.model_dump(exclude_none=True)
+
+    def contains(self, params: Params) -> bool:
+        return all(params.get(name) in values for name, values in self.values().items())
+
+
+class Profile(Table):
+    repeats: Annotated[StrictInt, Field(ge=1)]
+    seconds: Annotated[float, Field(gt=0, le=3600)]
+    # Each grid replaces some of the experiment's sweeps. The profile runs all of their points.
+    grids: Annotated[list[Grid], *Values] = [Grid()]
+
+
+DEFAULT_PROFILES = {"quick": Profile(repeats=2, seconds=3), "full": Profile(repeats=5, seconds=10)}
+
+
+class Figure(Table):
+    x: Literal["cores", "concurrency", "batch"] | None = None
+    metrics: Names = ["ops_per_s"]
+
+
+class Claim(Table):
+    """That a metric, or its ratio to the baseline's, lies between `low` and `high`."""
+
+    text: str
+    metric: Name
+    variants: Names
+    relative: bool = True
+    where: Grid = Grid()
+    # Which of the matching points decides.
+    take: Literal["lowest", "highest"] = "highest"
+    low: float | None = None
+    high: float | None = None
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.1
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.low is None and self.high is None:
+            raise ValueError("a claim needs `low`, `high` or both")
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError("`low` is above `high`")
+        return self
+
+
+class Experiment(Table):
+    format: StrictInt = FORMAT
+    id: Name
+    title: str = ""
+    source: str = ""
+    # Stand-ins, and where the set-up differs from the published one.
+    notes: list[str] = []
+    workload: Name
+    # The first is the baseline.
+    variants: Names
+    settings: dict[str, Any] = {}
+    sweeps: Grid = Grid()
+    profiles: dict[Name, Profile] = DEFAULT_PROFILES
+    figure: Figure = Figure()
+    claims: list[Claim] = []
+
+    @field_validator("profiles")
+    @classmethod
+    def _add_default_profiles(cls, profiles: dict[str, Profile]) -> dict[str, Profile]:
+        return DEFAULT_PROFILES | profiles
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.variants)) < len(self.variants):
+            raise ValueError("a variant is listed twice")
+        for variant in (variant for claim in self.claims for variant in claim.variants):
+            if variant not in self.variants:
+                raise ValueError(unknown("variant in a claim", variant, self.variants))
+        for name, profile in self.profiles.items():
+            points = sum(math.prod(map(len, grid.values())) for grid in self._grids(profile))
+            if (runs := points * len(self.variants) * profile.repeats) > MAX_RUNS:
+                raise ValueError(f"profile '{name}' has {runs} runs, and the limit is {MAX_RUNS}")
+        return self
+
+    def _grids(self, profile: Profile) -> list[dict[str, list[int | str]]]:
+        defaults: dict[str, list[int | str]] = {"cores": [1], "mitigations": ["off"]}
+        return [defaults | self.sweeps.values() | grid.values() for grid in profile.grids]
+
+    def profile(self, name: str) -> Profile:
+        if name not in self.profiles:
+            raise FlexlabError(f"{self.id}: {unknown('profile', name, self.profiles)}")
+        return self.profiles[name]
+
+    def points(self, profile: Profile) -> list[Params]:
+        points = {
+            tuple(sorted(zip(grid, values, strict=True))): None
+            for grid in self._grids(profile)
+            for values in itertools.product(*grid.values())
+        }
+        return [dict(point) for point in points]
+
+
+def explain(error: ValidationError, within: str = "") -> str:
+    """pydantic's complaints, each with the key that it is about."""
+    lines = []
+    for problem in error.errors():
+        key = ".".join(str(part) for part in (within, *problem["loc"]) if part != "")
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] not in ("value_error", "missing"):
+            message += f", not {problem['input']!r:.60}"
+        lines.append(f"{key}: {message}" if key else message)
+    return "; ".join(lines)
+
+
+def parse(data: dict[str, Any], origin: Path) -> Experiment:
+    version = data.get("format", FORMAT)
+    if version != FORMAT:
+        raise FlexlabError(f"{origin} has format {version!r}, but this flexlab reads {FORMAT}")
+    if "id" not in map(str.lower, data):
+        data = data | {"id": origin.stem}
+    try:
+        return Experiment.model_validate(data)
+    except ValidationError as error:
+        raise FlexlabError(f"{origin}: {explain(error)}") from None
+
+
+def load(path: Path) -> Experiment:
+    try:
+        return parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    except UnicodeDecodeError:
+        raise FlexlabError(f"{path} is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise FlexlabError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,96 @@
+"""`flexlab exec` and `flexlab shell`: one command in a fresh guest, wired to our own streams."""
+
+import os
+import signal
+import stat
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from flexlab.backends.base import Job
+from flexlab.backends.qemu import QemuMachine
+from flexlab.errors import FlexlabError, GuestError
+
+STDIN = 0
+
+
+def check_files(files: Sequence[Path]) -> None:
+    """Before the guest boots, so that a typo costs no time."""
+    seen: dict[str, Path] = {}
+    for file in files:
+        if not file.is_file():
+            problem = "is not a regular file" if file.exists() else "does not exist"
+            raise FlexlabError(f"--put: {file} {problem}")
+        if not seen.setdefault(file.name, file).samefile(file):
+            raise FlexlabError(f"--put: {seen[file.name]} and {file} would have the same name")
+
+
+def put_files(machine: QemuMachine, files: Sequence[Path]) -> None:
+    for file in files:
+        machine.put(f"./{file.name}", file.read_bytes(), stat.S_IMODE(file.stat().st_mode))
+
+
+class _Output:
+    """Passes a job's output on. If our reader has gone, the job gets SIGPIPE as it would here."""
+
+    job: Job | None = None
+
+    def __call__(self, stream: int, data: bytes) -> None:
+        file = (sys.stdout if stream == 1 else sys.stderr).buffer
+        try:
+            file.write(data)
+            file.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            if self.job:
+                self.job.signal(signal.SIGPIPE)
+
+
+def _forward_input(job: Job) -> None:
+    def forward() -> None:
+        with suppress(GuestError):
+            with suppress(OSError):
+                while data := os.read(STDIN, 1 << 16):
+                    job.write(data)
+            job.write(b"")
+
+    threading.Thread(target=forward, daemon=True).start()
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    saved = termios.tcgetattr(STDIN)
+    tty.setraw(STDIN)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(STDIN, termios.TCSADRAIN, saved)
+
+
+def execute(machine: QemuMachine, argv: Sequence[str], timeout: float | None) -> int:
+    output = _Output()
+    job = output.job = machine.start(argv, output)
+    # Reading a terminal would stop us if we are a background job.
+    if os.isatty(STDIN):
+        job.write(b"")
+    else:
+        _forward_input(job)
+    status = job.wait(timeout).status
+    machine.check_kernel_log()
+    return status
+
+
+def shell(machine: QemuMachine) -> int:
+    if not os.isatty(STDIN):
+        return execute(machine, ["bash"], None)
+    argv = ["env", f"TERM={os.environ.get('TERM', 'xterm')}", "bash", "-i"]
+    with _raw_terminal():
+        job = machine.start_on_terminal(argv, os.get_terminal_size(STDIN), _Output())
+        _forward_input(job)
+        status = job.wait(None).status
+    machine.check_kernel_log()
+    return status

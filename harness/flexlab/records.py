@@ -1,0 +1,132 @@
+"""A run's directory: samples.jsonl, with raw output, provenance and experiments beside it."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from flexlab import ui
+from flexlab.errors import FlexlabError
+from flexlab.experiment import Experiment, Params, explain, parse
+from flexlab.paths import write_atomically
+
+FORMAT = 1
+SAMPLES = "samples.jsonl"
+
+Metrics = dict[str, int | float]
+
+
+class Sample(BaseModel):
+    """One run. Fields may be added, so unknown ones are kept."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    format: int = FORMAT
+    experiment: str
+    backend: str
+    variant: str
+    params: Params = {}
+    repeat: int = 0
+    valid: bool
+    reason: str | None = None
+    metrics: Metrics = {}
+    # Why the figures may not mean what they seem to, though the run was valid.
+    flags: list[str] = []
+    # A hash of the guest, the workload's settings and the run length. Only samples that share
+    # it are repeats of one another.
+    setup: str = ""
+    # Paths within the directory.
+    raw: str | None = None
+    provenance: str | None = None
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether a last line, which lacks its newline, was cut short."""
+    try:
+        json.loads(line)
+    except ValueError:
+        return True
+    return False
+
+
+def _parse_sample(line: bytes, place: str) -> Sample:
+    try:
+        data = json.loads(line)
+        version = data.get("format") if isinstance(data, dict) else None
+        if version != FORMAT:
+            raise FlexlabError(f"{place} has format {version}, but this flexlab reads {FORMAT}")
+        return Sample.model_validate(data)
+    except ValidationError as error:
+        raise FlexlabError(f"{place} is not a sample: {explain(error)}") from None
+    except ValueError as error:
+        raise FlexlabError(f"{place} is not JSON: {error}") from None
+
+
+class Records:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.path = directory / SAMPLES
+
+    def samples(self) -> list[Sample]:
+        if not self.path.is_file():
+            raise FlexlabError(f"{self.directory} has no {SAMPLES}. `flexlab run` writes one.")
+        lines = self.path.read_bytes().split(b"\n")
+        if lines[-1].strip() and _is_torn(lines[-1]):
+            ui.say(f"{self.path}: ignoring line {len(lines)}, which was cut short")
+            lines.pop()
+        return [
+            _parse_sample(line, f"{self.path}, line {number},")
+            for number, line in enumerate(lines, 1)
+            if line.strip()
+        ]
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keeps other writers out, and ends the file with a whole line."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise FlexlabError(f"another flexlab is writing to {self.directory}") from None
+            self.samples()
+            content = self.path.read_bytes()
+            last = content.rpartition(b"\n")[2]
+            if last and _is_torn(last):
+                with self.path.with_suffix(".torn").open("ab") as torn:
+                    torn.write(last + b"\n")
+                file.truncate(len(content) - len(last))
+            elif last:
+                os.write(file.fileno(), b"\n")
+            yield
+
+    def append(self, sample: Sample) -> None:
+        with self.path.open("ab") as file:
+            file.write(json.dumps(sample.model_dump(exclude_none=True)).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def store(self, name: str, text: str) -> str:
+        write_atomically(self.directory / name, text.encode())
+        return name
+
+    def store_experiment(self, experiment: Experiment) -> None:
+        """So that a report needs nothing but this directory."""
+        text = experiment.model_dump_json(exclude_none=True, indent=1)
+        self.store(f"experiments/{experiment.id}.json", text + "\n")
+
+    def experiments(self) -> dict[str, Experiment]:
+        paths = sorted(self.directory.glob("experiments/*.json"))
+        return {path.stem: parse(read_json(path), path) for path in paths}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise FlexlabError(f"{path} is not a JSON object: {error}") from None

@@ -1,0 +1,103 @@
+"""Reports. They read records only, so anyone can redraw one without a guest."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from flexlab.paths import write_atomically
+from flexlab.report import figures, labels, tables
+from flexlab.report.sections import Section, gather
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """What the templates show of a section."""
+
+    stem: str
+    heading: str
+    paragraphs: list[str]
+    notes: list[str]
+    svg_base64: str
+    tables: dict[str, tables.Rows]
+
+
+def _paragraphs(section: Section) -> list[str]:
+    source = f"{section.experiment.source}. " if section.experiment.source else ""
+    paragraphs = [f"{source}Measured on the {labels.backend(section.backend)}."]
+    if not labels.has_real_time(section.backend):
+        paragraphs.append(
+            "Counts of calls and traps are real. Times are not those of any hardware."
+        )
+        if any(point.get("mitigations") == "on" for point in section.points):
+            paragraphs.append(
+                "With mitigations on, the emulator flushes its own TLB at each trap. That flatters "
+                "any batching many times over, so it must not be quoted as a gain."
+            )
+    if not section.points:
+        paragraphs.append("No run was valid, so there is no figure.")
+    if section.superseded:
+        paragraphs.append(
+            f"{section.superseded} samples from an earlier build or profile are left out. "
+            "They remain in samples.csv."
+        )
+    return paragraphs
+
+
+def _chapter(section: Section, stem: str, out: Path) -> Chapter:
+    svg = b""
+    if section.points:
+        figures.draw(section, out / "figures", stem)
+        svg = (out / "figures" / f"{stem}.svg").read_bytes()
+    all_tables = {
+        "Verdicts": tables.claims(section),
+        "Measurements": tables.measurements(section),
+        "Invalid runs": tables.invalid_runs(section),
+        "Provenance": tables.provenance(section),
+    }
+    title = f"{section.name}: {section.experiment.title}".removesuffix(": ")
+    return Chapter(
+        stem,
+        f"{title} ({section.backend})",
+        _paragraphs(section),
+        section.experiment.notes,
+        base64.b64encode(svg).decode(),
+        {name: rows for name, rows in all_tables.items() if rows},
+    )
+
+
+def _stems(sections: Sequence[Section]) -> list[str]:
+    stems: list[str] = []
+    for section in sections:
+        stem = re.sub(r"[^\w-]+", "_", f"{section.name[:100]}-{section.backend[:20]}")
+        stems.append(stem if stem not in stems else f"{stem}-{len(stems) + 1}")
+    return stems
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*|<>&]|\](?=\())", r"\\\1", " ".join(text.split()))
+
+
+def write_report(directories: Sequence[Path], out: Path) -> Path:
+    """Returns the path of report.html."""
+    sections, samples = gather(directories)
+    stems = _stems(sections)
+    chapters = [_chapter(section, stem, out) for section, stem in zip(sections, stems, strict=True)]
+    write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
+
+    templates = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["md"] = _escape_markdown
+    for name in ("report.md", "report.html"):
+        write_atomically(
+            out / name, templates.get_template(name).render(chapters=chapters).encode()
+        )
+    return out / "report.html"

@@ -1,0 +1,149 @@
+"""One figure for each section: a row for each metric, and a column for each kind of machine."""
+
+import textwrap
+from pathlib import Path
+from statistics import fmean
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from flexlab.experiment import Params
+from flexlab.report import labels
+from flexlab.report.sections import Section
+
+FORMATS = ("svg", "pdf", "png")
+MAX_COLUMNS = 6
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+STYLES = {
+    "sync": ("#555555", "s"),
+    "epoll": ("#555555", "s"),
+    "io_uring": ("#009E73", "^"),
+    "flexsc": ("#0072B2", "o"),
+    "flexsc-paper": ("#D55E00", "D"),
+}
+OTHER_STYLE = ("#CC79A7", "v")
+
+SETTINGS = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,
+    "svg.hashsalt": "flexlab",
+    "pdf.fonttype": 42,
+}
+# Without dates, redrawing the same samples gives the same files.
+METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+
+
+def _panels(section: Section) -> dict[str, list[Params]]:
+    panels: dict[str, list[Params]] = {}
+    for point in section.points:
+        rest = {key: value for key, value in point.items() if key != section.experiment.figure.x}
+        panels.setdefault(labels.point(rest), []).append(point)
+    return panels
+
+
+def _draw_lines(axes: Axes, section: Section, points: list[Params], metric: str, x: str) -> None:
+    points = [point for point in points if isinstance(point.get(x), int)]
+    for variant in section.variants:
+        colour, marker = STYLES.get(variant, OTHER_STYLE)
+        runs = [(p, values) for p in points if (values := section.values(variant, p, metric))]
+        axes.plot([p[x] for p, _ in runs], [fmean(v) for _, v in runs], color=colour, linewidth=1.4)
+        for point, values in runs:
+            doubtful = metric not in labels.COUNTS and section.caveats(variant, point)
+            axes.vlines(int(point[x]), min(values), max(values), color=colour, linewidth=1)
+            face = "white" if doubtful else colour
+            axes.plot(point[x], fmean(values), marker, color=colour, markerfacecolor=face, ms=5)
+
+    ticks = sorted({int(p[x]) for p in section.points if isinstance(p.get(x), int)})
+    if ticks and ticks[0] > 0:
+        axes.set_xscale("log", base=2)
+        axes.set_xlim(ticks[0] / 1.5, ticks[-1] * 1.5)
+    # A tick that is not a power of two would collide with its neighbours.
+    shown = [tick for tick in ticks if tick.bit_count() == 1 or len(ticks) < 6]
+    axes.set_xticks(shown, [str(tick) for tick in shown])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlabel(labels.name(x))
+
+
+def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) -> None:
+    width = 0.7 / len(section.variants)
+    for offset, variant in enumerate(section.variants):
+        for position, metric in enumerate(metrics):
+            if values := section.values(variant, point, metric):
+                at = position + (offset + 0.5) * width - 0.35
+                axes.bar(at, fmean(values), width, color=STYLES.get(variant, OTHER_STYLE)[0])
+                axes.vlines(at, min(values), max(values), color="black", linewidth=1)
+                axes.text(at, max(values), labels.number(fmean(values)), ha="center", va="bottom")
+    axes.set_xticks(range(len(metrics)), [textwrap.fill(labels.name(m), 12) for m in metrics])
+
+
+def _scale(row: list[Axes], section: Section, metric: str) -> None:
+    """From zero, unless the values span so much that the small ones would vanish."""
+    values = [
+        value
+        for variant in section.variants
+        for point in section.points
+        for value in section.values(variant, point, metric)
+    ]
+    if values and min(values) > 0 and max(values) > 20 * min(values):
+        row[0].set_yscale("log")
+        row[0].yaxis.set_minor_locator(NullLocator())
+    else:
+        row[0].set_ylim(0, 1.08 * max([*values, 1e-9]))
+    row[0].yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    row[0].set_ylabel(labels.name(metric))
+
+
+def _annotate(figure: Figure, section: Section) -> None:
+    width = int(figure.get_figwidth() * 16)
+    title = f"{section.name}: {section.experiment.title}".removesuffix(": ")
+    figure.suptitle(f"{textwrap.fill(title, width * 3 // 4)}\n({labels.backend(section.backend)})")
+
+    handles = []
+    for variant in section.variants:
+        colour, marker = STYLES.get(variant, OTHER_STYLE)
+        handles.append(Line2D([], [], color=colour, marker=marker, label=variant))
+    figure.legend(handles=handles, loc="outside right center", frameon=False)
+
+    notes = ["Means of valid runs; whiskers span the repeats.", *section.experiment.notes]
+    if any(section.caveats(v, point) for v in section.variants for point in section.points):
+        notes.insert(1, "A hollow marker is no fair comparison of peak speed; the table says why.")
+    figure.supxlabel(textwrap.fill(" ".join(notes), width), size=7, color="#444444")
+
+
+def _compose(section: Section) -> Figure:
+    spec, panels = section.experiment.figure, _panels(section)
+    rows, columns = len(spec.metrics) if spec.x else 1, min(len(panels), MAX_COLUMNS)
+    bands = -(-len(panels) // columns)
+    size = (max(3.1 * columns, 5.5) + 1.3, 2.6 * rows * bands + 1.4)
+    figure = Figure(figsize=size, layout="constrained")
+    grid = figure.subplots(rows * bands, columns, sharey="row" if spec.x else False, squeeze=False)
+
+    for number, (title, points) in enumerate(panels.items()):
+        band, column = divmod(number, columns)
+        grid[band * rows][column].set_title(title, size=9)
+        if not spec.x:
+            _draw_bars(grid[band][column], section, points[0], spec.metrics)
+            continue
+        for row, metric in enumerate(spec.metrics, band * rows):
+            _draw_lines(grid[row][column], section, points, metric, spec.x)
+            grid[row][column].grid(axis="y", color="#e4e4e4")
+    if spec.x:
+        for row, axes in enumerate(grid):
+            _scale(list(axes), section, spec.metrics[row % rows])
+    _annotate(figure, section)
+    return figure
+
+
+def draw(section: Section, directory: Path, stem: str) -> None:
+    """Needs a section with a valid sample."""
+    directory.mkdir(parents=True, exist_ok=True)
+    with matplotlib.rc_context(SETTINGS):
+        figure = _compose(section)
+        for kind in FORMATS:
+            figure.savefig(directory / f"{stem}.{kind}", dpi=130, metadata=METADATA[kind])

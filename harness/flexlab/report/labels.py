@@ -1,0 +1,60 @@
+"""How metrics, parameters, backends and numbers are written."""
+
+import math
+
+from flexlab.backends import BACKENDS
+from flexlab.experiment import Params
+from flexlab.report.stats import Estimate
+
+NAMES = {
+    "batch": "Calls in a batch",
+    "client_load": "Client load",
+    "concurrency": "Concurrent connections",
+    "cores": "Cores",
+    "cycles_per_op": "Cycles for each call",
+    "entry_cycles": "Cycles to enter",
+    "exit_cycles": "Cycles to leave",
+    "latency_p50_us": "Median latency (µs)",
+    "latency_p99_us": "99th percentile (µs)",
+    "mean_batch": "Mean batch",
+    "ns_per_call": "Time for each call (ns)",
+    "off_owner_share": "Calls on other cores",
+    "ops_per_s": "Operations a second",
+    "server_busy_us_per_op": "Server busy (µs/op)",
+    "server_idle": "Server idle",
+    "traps_per_op": "Traps for each operation",
+}
+SHARES = {"client_load", "off_owner_share", "server_idle"}
+# Emulation gets these right. Every other metric depends on time.
+COUNTS = {"posted_calls", "trapped_calls", "traps_per_op", "socket_traps"}
+
+
+def name(key: str) -> str:
+    return NAMES.get(key, key)
+
+
+def has_real_time(backend: str) -> bool:
+    return backend in BACKENDS and BACKENDS[backend].real_time
+
+
+def backend(key: str) -> str:
+    return f"{key} backend" + ("" if has_real_time(key) else ", emulated time")
+
+
+def point(params: Params) -> str:
+    return ", ".join(f"{key} {value}" for key, value in params.items())
+
+
+def number(value: float, metric: str = "") -> str:
+    if metric in SHARES:
+        return f"{value:.0%}"
+    if abs(value) >= 100 or not value:
+        return f"{value:,.0f}"
+    return f"{value:.{min(2 - math.floor(math.log10(abs(value))), 4)}f}"
+
+
+def estimate(value: Estimate, metric: str = "") -> str:
+    text = number(value.value, metric)
+    if value.interval:
+        text += f" [{number(value.interval[0], metric)}, {number(value.interval[1], metric)}]"
+    return text

@@ -1,0 +1,96 @@
+"""The report's tables, as rows of text with the headings first."""
+
+import csv
+import io
+from collections.abc import Sequence
+from statistics import fmean
+
+from flexlab.records import Sample
+from flexlab.report import labels, stats, verdicts
+from flexlab.report.sections import Section
+
+Rows = list[list[str]]
+
+# Shown when the samples have them, since they say where the bottleneck was.
+CONTEXT = [
+    "mean_batch",
+    "server_busy_us_per_op",
+    "server_idle",
+    "client_load",
+    "latency_p50_us",
+    "latency_p99_us",
+]
+
+
+def _without_empty_columns(rows: Rows) -> Rows:
+    used = [i for i in range(len(rows[0])) if any(row[i] for row in rows[1:])]
+    return [[row[i] for i in used] for row in rows] if used else []
+
+
+def measurements(section: Section) -> Rows:
+    main, *others = dict.fromkeys([*section.experiment.figure.metrics, *CONTEXT])
+    params = list(dict.fromkeys(name for point in section.points for name in point))
+    ratio_heading = f"Ratio to {section.baseline} [95%]"
+    rows = [[*params, "Variant", "Runs", labels.name(main), ratio_heading]]
+    rows[0] += [*map(labels.name, others), "Caveats"]
+
+    for point in section.points:
+        baseline = section.values(section.baseline, point, main)
+        for variant in (v for v in section.variants if section.valid(v, point)):
+            means = [
+                labels.number(fmean(values), metric) if values else ""
+                for metric in (main, *others)
+                for values in [section.values(variant, point, metric)]
+            ]
+            ratio = stats.ratio(section.values(variant, point, main), baseline)
+            shown = labels.estimate(ratio) if ratio and variant != section.baseline else ""
+            row = [str(point.get(name, "")) for name in params]
+            row += [variant, str(len(section.valid(variant, point))), means[0], shown, *means[1:]]
+            rows.append([*row, "; ".join(section.caveats(variant, point))])
+    return _without_empty_columns(rows)
+
+
+def claims(section: Section) -> Rows:
+    rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
+    rows += [[v.claim, v.variant, v.verdict, v.measured, v.reason] for v in verdicts.judge(section)]
+    return _without_empty_columns(rows)
+
+
+def invalid_runs(section: Section) -> Rows:
+    rows = [["Point", "Variant", "Reason", "Raw output"]]
+    for sample in (sample for sample in section.samples if not sample.valid):
+        rows.append(
+            [labels.point(sample.params), sample.variant, sample.reason or "", sample.raw or ""]
+        )
+    return _without_empty_columns(rows)
+
+
+def provenance(section: Section) -> Rows:
+    rows = [["Started", "Commit", "Kernel", "Host CPU", "Host cores"]]
+    for facts in section.provenance:
+        commit = str(facts.get("commit", ""))[:12] + (" (modified)" if facts.get("dirty") else "")
+        rest = (str(facts.get(key, "")) for key in ("kernel_version", "host_cpu", "host_cores"))
+        rows.append([str(facts.get("started", "")), commit, *rest])
+    return _without_empty_columns(rows)
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that looks like a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
+
+
+def as_csv(samples: Sequence[Sample]) -> str:
+    """Every sample, valid or not, with a column for each parameter and metric."""
+    fields = ["experiment", "backend", "variant", "repeat", "valid", "reason", "setup"]
+    params = sorted({name for sample in samples for name in sample.params})
+    metrics = sorted({name for sample in samples for name in sample.metrics})
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, [*fields, "flags", *params, *metrics]))
+    for sample in samples:
+        row = [*(getattr(sample, name) for name in fields), "; ".join(sample.flags)]
+        row += [*map(sample.params.get, params), *map(sample.metrics.get, metrics)]
+        writer.writerow(map(_cell, row))
+    return text.getvalue()

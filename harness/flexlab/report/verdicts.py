@@ -1,0 +1,79 @@
+"""A verdict on each published claim."""
+
+import math
+import shlex
+from dataclasses import dataclass
+
+from flexlab.experiment import Claim, Params
+from flexlab.report import labels, stats
+from flexlab.report.sections import Section
+from flexlab.report.stats import Estimate
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    variant: str
+    verdict: str
+    measured: str
+    reason: str
+
+
+def compare(claim: Claim, interval: tuple[float, float]) -> str:
+    """Agreement takes the whole interval inside the published range, widened by the tolerance."""
+    low = -math.inf if claim.low is None else claim.low
+    high = math.inf if claim.high is None else claim.high
+    floor, ceiling = low * (1 - claim.tolerance), high * (1 + claim.tolerance)
+    if floor <= interval[0] and interval[1] <= ceiling:
+        return "agrees"
+    if claim.relative and ((low > 1 and interval[0] > 1) or (high < 1 and interval[1] < 1)):
+        return "direction only"
+    if interval[1] < floor or ceiling < interval[0]:
+        return "disagrees"
+    return "inconclusive"
+
+
+def _estimates(section: Section, claim: Claim, variant: str) -> list[tuple[Estimate, Params]]:
+    estimates = []
+    for point in section.points:
+        # The papers are older than the mitigations.
+        if point.get("mitigations") not in (claim.where.mitigations or ["off", None]):
+            continue
+        values = section.values(variant, point, claim.metric)
+        if not values or not claim.where.contains(point):
+            continue
+        baseline = section.values(section.baseline, point, claim.metric)
+        if estimate := stats.ratio(values, baseline) if claim.relative else stats.mean(values):
+            estimates.append((estimate, point))
+    return estimates
+
+
+def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
+    def verdict(word: str, reason: str) -> Verdict:
+        return Verdict(claim.text, variant, word, measured, reason)
+
+    measured = ""
+    real = labels.has_real_time(section.backend)
+    backend = section.backend if real else "kvm"
+    command = f"flexlab run {shlex.quote(section.name)} --backend {backend} --profile full"
+    if not (estimates := _estimates(section, claim, variant)):
+        return verdict("not run", f"No valid run covers it. Run: {command}")
+
+    fair = [pair for pair in estimates if not section.caveats(variant, pair[1])]
+    pick = max if claim.take == "highest" else min
+    estimate, point = pick(fair or estimates, key=lambda pair: pair[0].value)
+    unit = f" times {section.baseline}" if claim.relative else ""
+    measured = f"{labels.estimate(estimate, claim.metric)}{unit}, at {labels.point(point)}"
+
+    if not real and claim.metric not in labels.COUNTS:
+        return verdict("not run", f"Emulated time cannot decide it. Run: {command}")
+    if not fair:
+        return verdict("inconclusive", "; ".join(section.caveats(variant, point)))
+    if not estimate.interval:
+        return verdict("inconclusive", f"One repeat gives no interval. Run: {command}")
+    return verdict(compare(claim, estimate.interval), f"From {len(fair)} fair points.")
+
+
+def judge(section: Section) -> list[Verdict]:
+    claims = section.experiment.claims
+    return [_judge(section, claim, variant) for claim in claims for variant in claim.variants]

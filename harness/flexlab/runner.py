@@ -1,0 +1,204 @@
+"""Turns experiments into runs, and runs into samples."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from flexlab import provenance, ui, workloads
+from flexlab.backends.base import Backend, CommandError, Machine, Spec
+from flexlab.build import Guest, cache
+from flexlab.errors import GuestError
+from flexlab.experiment import Experiment, Params
+from flexlab.records import Metrics, Records, Sample
+from flexlab.workloads.base import InvalidRunError, Trial, Workload
+
+BOOT_S = 3
+MAX_CLIENT_CORES = 4
+CLIENT_SATURATED = 0.95
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiments: list[Experiment]
+    profile: str
+    out: Path
+
+    def __post_init__(self) -> None:
+        for experiment in self.experiments:
+            experiment.profile(self.profile)
+
+
+@dataclass(frozen=True)
+class Run:
+    experiment: Experiment
+    workload: Workload
+    variant: str
+    params: Params
+    repeat: int
+    seconds: float
+
+    @property
+    def spec(self) -> Spec:
+        return _spec(self.params)
+
+    @property
+    def estimate_s(self) -> float:
+        return self.workload.estimate_s(self.seconds)
+
+    @property
+    def name(self) -> str:
+        point = " ".join(f"{name}={value}" for name, value in self.params.items())
+        return f"{self.experiment.id} {self.variant} {point} repeat={self.repeat}"
+
+    def setup(self, guest: Guest) -> str:
+        settings = self.workload.settings.model_dump_json()
+        build = guest.kernel_dir.name + guest.disk.parent.name
+        return cache.key(build, self.experiment.workload, settings, str(self.seconds))
+
+
+def _spec(params: Params) -> Spec:
+    return Spec(cores=int(params["cores"]), mitigations=params["mitigations"] == "on")
+
+
+def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
+    """One boot serves every point that needs the same machine.
+
+    Within it the variants alternate, and take turns to go first, so that drift hits all alike.
+    """
+    workload, profile = workloads.create(experiment), experiment.profile(profile_name)
+    points = experiment.points(profile)
+    for spec in dict.fromkeys(map(_spec, points)):
+        for repeat in range(profile.repeats):
+            first = repeat % len(experiment.variants)
+            for params in (point for point in points if _spec(point) == spec):
+                for variant in experiment.variants[first:] + experiment.variants[:first]:
+                    yield Run(experiment, workload, variant, params, repeat, profile.seconds)
+
+
+def estimate_s(experiment: Experiment, profile_name: str) -> float:
+    runs = list(runs_of(experiment, profile_name))
+    return sum(run.estimate_s for run in runs) + BOOT_S * len({run.spec for run in runs})
+
+
+class _Machines:
+    """Keeps guests up for as long as consecutive runs can use them."""
+
+    def __init__(self, backend: Backend, stack: ExitStack) -> None:
+        self._backend = backend
+        self._stack = stack
+        self._purpose: tuple[str, Spec] | None = None
+        self._machines: tuple[Machine, ...] = ()
+
+    def get(self, run: Run) -> tuple[Machine, ...]:
+        if self._purpose != (run.experiment.id, run.spec):
+            self.discard()
+            if run.workload.needs_client:
+                spare = provenance.host_cores() - run.spec.cores
+                client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
+                self._machines = self._stack.enter_context(
+                    self._backend.boot_pair(run.spec, client)
+                )
+            else:
+                self._machines = (self._stack.enter_context(self._backend.boot(run.spec)),)
+            self._purpose = (run.experiment.id, run.spec)
+        return self._machines
+
+    def discard(self) -> None:
+        self._purpose = None
+        self._stack.close()
+
+
+def _flags(machines: tuple[Machine, ...], metrics: Metrics) -> list[str]:
+    flags = []
+    if sum(machine.spec.cores for machine in machines) > provenance.host_cores():
+        flags.append("more virtual CPUs than real ones")
+    if metrics.get("client_load", 0) > CLIENT_SATURATED:
+        flags.append("client saturated")
+    return flags
+
+
+def _measure(run: Run, machines: _Machines, sample: Sample) -> str:
+    """Fills in the sample, and returns the raw output. A guest that cannot boot ends it all."""
+    guests = machines.get(run)
+    trial = Trial(run.variant, run.params, run.seconds, guests[0], guests[-1])
+    trial.log.extend(f"# {machine.description}\n" for machine in guests)
+    try:
+        try:
+            run.workload.measure(trial)
+        finally:
+            for machine in guests:
+                machine.check_kernel_log()
+        sample.valid = True
+    except (InvalidRunError, CommandError, GuestError) as error:
+        sample.reason = str(error).partition("\n")[0].rstrip(":")
+        trial.log.append(f"# invalid: {error}\n")
+        # The run may have left a server or a tainted kernel behind.
+        machines.discard()
+    sample.metrics = trial.metrics
+    sample.flags = _flags(guests, trial.metrics)
+    return provenance.portable("\n".join(trial.log))
+
+
+def _identity(sample: Sample) -> str:
+    fields = {"experiment", "backend", "variant", "params", "repeat", "setup"}
+    return json.dumps(sample.model_dump(include=fields), sort_keys=True)
+
+
+def _blank_sample(run: Run, backend: Backend, guest: Guest) -> Sample:
+    return Sample(
+        experiment=run.experiment.id,
+        backend=backend.name,
+        variant=run.variant,
+        params=run.params,
+        repeat=run.repeat,
+        valid=False,
+        setup=run.setup(guest),
+    )
+
+
+def _execute(todo: list[tuple[Run, Sample]], backend: Backend, records: Records, line: int) -> None:
+    total_s, done_s = sum(run.estimate_s for run, _ in todo), 0.0
+    with ui.progress(f"Measuring {len(todo)} runs", total_s) as report, ExitStack() as stack:
+        machines = _Machines(backend, stack)
+        for number, (run, sample) in enumerate(todo, line):
+            report(done_s / total_s, run.name)
+            raw = _measure(run, machines, sample)
+            sample.raw = records.store(
+                f"raw/{run.experiment.id}/{number:05}-{run.variant}.txt", raw
+            )
+            records.append(sample)
+            done_s += run.estimate_s
+            if not sample.valid:
+                ui.say(f"Invalid: {run.name}: {sample.reason} ({records.directory / sample.raw})")
+
+
+def run(plan: Plan, backend: Backend, guest: Guest) -> int:
+    """Makes the runs that have no valid sample yet. Returns how many of them were invalid."""
+    records = Records(plan.out)
+    ui.say(f"Backend: {backend.name}" + ("" if backend.real_time else " (times are emulated)"))
+    with records.writing():
+        stored = records.samples()
+        done = {_identity(sample) for sample in stored if sample.valid}
+        wanted = [
+            (run, _blank_sample(run, backend, guest))
+            for experiment in plan.experiments
+            for run in runs_of(experiment, plan.profile)
+        ]
+        todo = [(run, sample) for run, sample in wanted if _identity(sample) not in done]
+        if len(todo) < len(wanted):
+            ui.say(f"{len(wanted) - len(todo)} of {len(wanted)} runs are in {plan.out} already")
+        for experiment in plan.experiments:
+            records.store_experiment(experiment)
+        if todo:
+            line = len(stored) + 1
+            facts = json.dumps(provenance.collect(guest), indent=1)
+            name = records.store(f"provenance/{line:05}.json", facts + "\n")
+            for _, sample in todo:
+                sample.provenance = name
+            _execute(todo, backend, records, line)
+
+    invalid = sum(not sample.valid for _, sample in todo)
+    ui.say(f"{len(todo) - invalid} valid and {invalid} invalid runs added to {records.path}")
+    return invalid

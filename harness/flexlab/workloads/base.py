@@ -1,0 +1,83 @@
+"""What the runner asks of a workload."""
+
+import re
+import shlex
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine, Result
+from flexlab.errors import FlexlabError
+from flexlab.experiment import Params, Table
+from flexlab.records import Metrics
+
+
+class InvalidRunError(FlexlabError):
+    """The run finished, but its figures must not be used."""
+
+
+@dataclass
+class Trial:
+    """One run. The workload adds to `metrics` and `log` as it goes, so an invalid run has both."""
+
+    variant: str
+    params: Params
+    seconds: float
+    server: Machine
+    client: Machine  # the server itself, unless the workload needs a client
+    metrics: Metrics = field(default_factory=dict)
+    log: list[str] = field(default_factory=list)
+
+    @property
+    def uses_flexsc(self) -> bool:
+        return self.variant.startswith("flexsc")
+
+    def record(self, argv: list[str], result: Result) -> str:
+        """Logs a finished command, and returns its output if it succeeded."""
+        self.log.append(f"$ {shlex.join(argv)}\n{result.stdout}{result.stderr}")
+        if result.status:
+            last = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
+            raise InvalidRunError(f"`{shlex.join(argv)}` exited with {result.status}: {last}")
+        return result.stdout
+
+    def run(self, machine: Machine, argv: list[str]) -> str:
+        timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds
+        return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
+
+
+class Workload(ABC):
+    variants: ClassVar[tuple[str, ...]]
+    params: ClassVar[frozenset[str]] = frozenset()  # beyond cores and mitigations
+    needs_client: ClassVar[bool] = False
+
+    settings: Table
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = Table.model_validate(settings)
+
+    @abstractmethod
+    def estimate_s(self, seconds: float) -> float:
+        """How long a run takes that measures for `seconds`."""
+
+    @abstractmethod
+    def measure(self, trial: Trial) -> None:
+        """Raises InvalidRunError if the replies were wrong or FlexSC was not used."""
+
+
+def number(pattern: str, output: str) -> float:
+    """The first group of the first line that matches."""
+    if not (match := re.search(pattern, output, re.MULTILINE)):
+        raise InvalidRunError(f"the tool's output has no line that matches {pattern!r}")
+    return float(match[1])
+
+
+def placement(trial: Trial) -> list[str]:
+    """The start of a command that runs a FlexSC variant as the papers do.
+
+    The program gets the first core, and its system calls the others, from the last down.
+    """
+    cores = trial.server.spec.cores
+    variables = [f"FLEXSC_PARK={int(trial.variant != 'flexsc-paper')}"]
+    if cores > 1:
+        variables.append(f"FLEXSC_CORES={cores - 1}-1")
+    return ["taskset", "-c", "0", "env", *variables]

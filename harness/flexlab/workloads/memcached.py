@@ -1,0 +1,91 @@
+"""memcached on epoll and on libflexsc, under memcaslap."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+from flexlab.experiment import Table
+from flexlab.workloads.base import InvalidRunError, Trial, number, placement
+from flexlab.workloads.server import ServerWorkload
+
+MIX_FILE = "/tmp/memcaslap.cnf"
+KEY_BYTES = 64
+SPARE_CONNECTIONS = 64
+
+
+class MemcachedSettings(Table):
+    get_share: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    value_bytes: Annotated[StrictInt, Field(ge=1, le=512 << 10)] = 1024
+    verify_share: Annotated[float, Field(ge=0, le=1)] = 0.01
+
+
+def percentile(output: str, share: float) -> float:
+    """From memcaslap's histogram, whose bucket N holds 2**(N-1) to 2**N microseconds."""
+    table = output.rpartition("Total Statistics (")[2].partition("Log2 Dist:")[2]
+    buckets = [
+        (int(first) + offset, int(count))
+        for first, counts in re.findall(r"^ +(\d+):([ \d]+)$", table, re.MULTILINE)
+        for offset, count in enumerate(counts.split())
+    ]
+    rank = share * sum(count for _, count in buckets)
+    for bucket, count in buckets:
+        if count and rank <= count:
+            return float(2 ** (bucket - 1) * (1 + rank / count))
+        rank -= count
+    raise InvalidRunError("memcaslap printed no latency histogram")
+
+
+class Memcached(ServerWorkload):
+    variants = ("epoll", "flexsc", "flexsc-paper")
+    params = frozenset({"concurrency"})
+    port = 11211
+    settings: MemcachedSettings
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = MemcachedSettings.model_validate(settings)
+
+    def measure(self, trial: Trial) -> None:
+        size, gets = self.settings.value_bytes, self.settings.get_share
+        mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\ncmd\n0 {1 - gets:.4f}\n1 {gets:.4f}\n"
+        trial.client.put(MIX_FILE, mix.encode())
+        super().measure(trial)
+
+    def server_command(self, trial: Trial) -> list[str]:
+        """As in the ATC paper: a thread for each core on epoll, and one in all on FlexSC."""
+        if trial.uses_flexsc:
+            program = [*placement(trial), "memcached-flexsc", "-t", "1"]
+        else:
+            program = ["memcached", "-t", str(trial.server.spec.cores)]
+        # Twice, since the warm-up's connections may still be closing.
+        connections = 2 * int(trial.params["concurrency"]) + SPARE_CONNECTIONS
+        memory = trial.server.spec.memory_mb * 3 // 4
+        return [*program, "-u", "nobody", "-c", str(connections), "-m", str(memory), "-b", "4096"]
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        concurrency = int(trial.params["concurrency"])
+        return [
+            *("memcaslap", "-s", f"{trial.server.address}:{self.port}", "-F", MIX_FILE),
+            *("-c", str(concurrency), "-T", str(math.gcd(concurrency, trial.client.spec.cores))),
+            *("-t", f"{seconds}s", "-S", f"{seconds}s", "-v", str(self.settings.verify_share)),
+            # The default of 10k keys for each connection takes long to set up.
+            *("-w", "1k"),
+        ]
+
+    def read_load(self, trial: Trial, output: str) -> None:
+        ops = number(r"^Run time: .* Ops: (\d+)", output)
+        trial.metrics |= {
+            "ops": int(ops),
+            "ops_per_s": number(r"^Run time: .* TPS: (\d+)", output),
+            "latency_p50_us": percentile(output, 0.5),
+            "latency_p99_us": percentile(output, 0.99),
+        }
+        # Its throughput counts failures too.
+        for counter in ("get_misses", "verify_misses", "verify_failed"):
+            if match := re.search(rf"^{counter}: ([1-9]\d*)", output, re.MULTILINE):
+                raise InvalidRunError(f"memcaslap counted {match[1]} {counter}")
+        if "ERROR" in output:
+            raise InvalidRunError("memcached replied with errors")
+        if self.settings.get_share and not number(r"^cmd_get: (\d+)", output):
+            raise InvalidRunError("memcaslap made no get")

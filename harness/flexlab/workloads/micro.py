@@ -1,0 +1,75 @@
+"""Microbenchmarks of one call, made by flexbench."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+from flexlab.experiment import Table
+from flexlab.workloads import counters
+from flexlab.workloads.base import Trial, Workload, placement
+
+
+def _flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[str, Any]:
+    argv = [*prefix, *counters.COUNT_TRAPS, "flexbench", mode, str(batch), str(trial.seconds)]
+    before = counters.read(trial.server)
+    result: dict[str, Any] = json.loads(trial.run(trial.server, argv))
+    counts = counters.read(trial.server) - before
+
+    calls = result["calls"]
+    trial.metrics |= {
+        "ops": calls,
+        "ops_per_s": calls / result["seconds"],
+        "ns_per_call": 1e9 * result["seconds"] / calls,
+        "cycles_per_op": result["cycles"] / calls,
+    }
+    # The kernel's counts take in the warm-up too.
+    trial.metrics |= counters.to_metrics(counts, calls + result["warm_up_calls"])
+    counters.check_flexsc_use(trial, counts, calls)
+    return result
+
+
+class _Micro(Workload):
+    def estimate_s(self, seconds: float) -> float:
+        return 1.25 * seconds + 0.15
+
+
+class ModeSwitch(_Micro):
+    variants = ("sync",)
+
+    def measure(self, trial: Trial) -> None:
+        result = _flexbench(trial, ["taskset", "-c", "0"], "modeswitch", 64)
+        clock_read = result["clock_read_cycles"] / result["calls"]
+        # Each interval also holds one reading of the clock.
+        entry, leave = (
+            result[key] / result["calls"] - clock_read for key in ("entry_cycles", "exit_cycles")
+        )
+        trial.metrics |= {
+            "entry_cycles": entry,
+            "exit_cycles": leave,
+            "cycles_per_op": entry + leave,
+            "clock_read_cycles": clock_read,
+        }
+
+
+class NullCallSettings(Table):
+    spin_us: Annotated[StrictInt, Field(ge=0, le=10000)] = 0
+
+
+class NullCall(_Micro):
+    """getppid, or io_uring's no-op. On several cores, FlexSC runs it on another one."""
+
+    variants = ("sync", "flexsc", "flexsc-paper", "io_uring")
+    params = frozenset({"batch"})
+    settings: NullCallSettings
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = NullCallSettings.model_validate(settings)
+
+    def measure(self, trial: Trial) -> None:
+        batch = int(trial.params["batch"])
+        if trial.uses_flexsc:
+            prefix = [*placement(trial), f"FLEXSC_SPIN_US={self.settings.spin_us}"]
+            _flexbench(trial, prefix, "flexsc", batch)
+        else:
+            _flexbench(trial, ["taskset", "-c", "0"], trial.variant, batch)

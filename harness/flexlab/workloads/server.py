@@ -1,0 +1,138 @@
+"""What every networked workload does: start a server, warm it up, load it and watch both sides."""
+
+import re
+import shlex
+import signal
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
+
+from flexlab.backends.base import DEFAULT_TIMEOUT_S, Job, Machine
+from flexlab.records import Metrics
+from flexlab.workloads import counters
+from flexlab.workloads.base import InvalidRunError, Trial, Workload
+
+START_LIMIT_S = 60
+TCP_LISTEN = "0A"
+# Of the packets of a run, those between these shares mark its steady part.
+STEADY = (0.15, 0.85)
+READINGS = 12
+
+
+@dataclass(frozen=True)
+class _Clock:
+    uptime_s: float
+    idle_s: float  # summed over the cores
+
+    @classmethod
+    def read(cls, machine: Machine) -> "_Clock":
+        return cls(*map(float, machine.read("/proc/uptime").split()))
+
+    def busy_s(self, earlier: "_Clock", machine: Machine) -> float:
+        capacity = (self.uptime_s - earlier.uptime_s) * machine.spec.cores
+        return max(capacity - (self.idle_s - earlier.idle_s), 0)
+
+    def load(self, earlier: "_Clock", machine: Machine) -> float:
+        capacity = max(self.uptime_s - earlier.uptime_s, 0.01) * machine.spec.cores
+        return min(self.busy_s(earlier, machine) / capacity, 1)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    server: _Clock
+    client: _Clock
+    packets: int
+
+    @classmethod
+    def take(cls, trial: Trial) -> "_Reading":
+        packets = trial.client.read("/sys/class/net/eth0/statistics/rx_packets")
+        return cls(_Clock.read(trial.server), _Clock.read(trial.client), int(packets))
+
+
+def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
+    """Leaves out the time that the load generator takes to start and stop."""
+    first, total = readings[0].packets, readings[-1].packets - readings[0].packets
+    steady = [r for r in readings if STEADY[0] * total <= r.packets - first <= STEADY[1] * total]
+    start, *_, end = steady if len(steady) > 1 else readings
+    return {
+        "server_idle": 1 - end.server.load(start.server, trial.server),
+        "client_load": end.client.load(start.client, trial.client),
+    }
+
+
+def await_listening(machine: Machine, job: Job, port: int) -> bool:
+    """Returns false if the server exits first, or takes too long."""
+    deadline = time.monotonic() + START_LIMIT_S
+    while not job.finished(within=0.05) and time.monotonic() < deadline:
+        if re.search(rf":{port:04X} 0+:0000 {TCP_LISTEN} ", machine.read("/proc/net/tcp")):
+            return True
+    return False
+
+
+class ServerWorkload(Workload):
+    needs_client = True
+    port: ClassVar[int]
+
+    @abstractmethod
+    def server_command(self, trial: Trial) -> list[str]: ...
+
+    @abstractmethod
+    def load_command(self, trial: Trial, seconds: int) -> list[str]: ...
+
+    @abstractmethod
+    def read_load(self, trial: Trial, output: str) -> None:
+        """Adds `ops`, `ops_per_s` and the latencies to the metrics, and checks the replies."""
+
+    def estimate_s(self, seconds: float) -> float:
+        return seconds + self._warm_up_s(seconds) + 2.5
+
+    @staticmethod
+    def _warm_up_s(seconds: float) -> int:
+        return max(round(seconds / 4), 1)
+
+    @contextmanager
+    def serving(self, trial: Trial) -> Iterator[None]:
+        argv = [*counters.COUNT_TRAPS, *self.server_command(trial)]
+        job = trial.server.start(argv)
+        try:
+            if not await_listening(trial.server, job, self.port):
+                raise InvalidRunError("the server did not start listening")
+            yield
+        finally:
+            died = job.finished()
+            job.signal(signal.SIGKILL)
+            result = job.wait()
+            trial.log.append(f"$ {shlex.join(argv)}\n{result.stdout}{result.stderr}")
+            if died:
+                last = result.stderr.strip().rpartition("\n")[2]
+                raise InvalidRunError(f"the server exited with {result.status}: {last}")
+
+    def _watch_load(self, trial: Trial) -> tuple[str, list[_Reading]]:
+        argv = self.load_command(trial, max(round(trial.seconds), 1))
+        deadline = time.monotonic() + DEFAULT_TIMEOUT_S + trial.seconds
+        readings = [_Reading.take(trial)]
+        job = trial.client.start(argv)
+        while not job.finished(within=trial.seconds / READINGS) and time.monotonic() < deadline:
+            readings.append(_Reading.take(trial))
+        readings.append(_Reading.take(trial))
+        return trial.record(argv, job.wait(timeout=1)), readings
+
+    def measure(self, trial: Trial) -> None:
+        with self.serving(trial):
+            trial.run(trial.client, self.load_command(trial, self._warm_up_s(trial.seconds)))
+            before = counters.read(trial.server)
+            output, readings = self._watch_load(trial)
+            counts = counters.read(trial.server) - before
+
+        self.read_load(trial, output)
+        ops = int(trial.metrics["ops"])
+        if not ops:
+            raise InvalidRunError("no request was served")
+        busy_s = readings[-1].server.busy_s(readings[0].server, trial.server)
+        trial.metrics |= counters.to_metrics(counts, ops) | _steady_loads(trial, readings)
+        trial.metrics["server_busy_us_per_op"] = 1e6 * busy_s / ops
+        trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / max(busy_s, 0.01)
+        counters.check_flexsc_use(trial, counts, ops)
