@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flexlab import provenance, ui, workloads
@@ -97,9 +97,8 @@ class _Machines:
             if run.workload.needs_client:
                 spare = provenance.host_cores() - run.spec.cores
                 client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
-                self._machines = self._stack.enter_context(
-                    self._backend.boot_pair(run.spec, client)
-                )
+                pair = self._backend.boot_pair(replace(run.spec, slowed=True), client)
+                self._machines = self._stack.enter_context(pair)
             else:
                 self._machines = (self._stack.enter_context(self._backend.boot(run.spec)),)
             self._purpose = (run.experiment.id, run.spec)

@@ -19,6 +19,8 @@ class Spec:
     cores: int = 1
     mitigations: bool = False
     memory_mb: int = 1024
+    # Run slower, if emulated, so that an emulated client can saturate this machine.
+    slowed: bool = False
 
 
 @dataclass(frozen=True)

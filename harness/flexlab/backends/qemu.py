@@ -28,6 +28,8 @@ KERNEL_ARGUMENTS = [
     "root=/dev/vda rw rootflags=noinit_itable init=/usr/sbin/flexlab-init",
     # A loaded host makes both of these boot-time checks fail at random.
     "no_timer_check tsc=reliable",
+    # Interpreting ACPI routing tables takes half a second under emulation.
+    "pci=noacpi",
 ]
 
 KERNEL_WARNING = re.compile(
@@ -116,6 +118,7 @@ def _encode(argv: Sequence[str]) -> bytes:
 
 class Qemu(Backend):
     accelerator: ClassVar[list[str]]
+    slowing: ClassVar[list[str]] = []
 
     def __init__(
         self, guest: Guest, boot_limit_s: float = BOOT_LIMIT_S, hang_limit_s: float = HANG_LIMIT_S
@@ -146,7 +149,7 @@ class Qemu(Backend):
             *("-kernel", str(self.guest.kernel), "-append", " ".join(words)),
             *("-drive", f"file={self.guest.disk},format=raw,if=virtio,snapshot=on"),
             *network,
-            *shlex.split(os.environ.get(f"FLEXLAB_X{host}", "")),
+            *(self.slowing if spec.slowed else []),
         ]
         machine = QemuMachine(spec, address, stack)
         machine.launch(arguments, [link.fileno()] if link else [], self._hang_limit_s)
@@ -177,6 +180,8 @@ class Tcg(Qemu):
     name = "tcg"
     real_time = False
     accelerator: ClassVar[list[str]] = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
+    # Returning to QEMU's main loop after each block slows all guest code about threefold.
+    slowing: ClassVar[list[str]] = ["-d", "nochain"]
 
 
 class Kvm(Qemu):

@@ -15,7 +15,7 @@ from flexlab.paths import KERNEL_PATCHES
 FLAVOURS = {"release": ["base"], "debug": ["base", "debug"]}
 
 # For the progress bar, from a cold build on two cores.
-OBJECTS = 1400
+OBJECTS = 1350
 COLD_BUILD_S = {"release": 480, "debug": 900}
 
 REPRODUCIBLE = {

@@ -32,6 +32,10 @@ def _paragraphs(section: Section) -> list[str]:
         paragraphs.append(
             "Counts of calls and traps are real. Times are not those of any hardware."
         )
+        if any("server_idle" in sample.metrics for sample in section.samples):
+            paragraphs.append(
+                "The server is slowed on purpose, so that the client can saturate it."
+            )
         if any(point.get("mitigations") == "on" for point in section.points):
             paragraphs.append(
                 "With mitigations on, the emulator flushes its own TLB at each trap. That flatters "

@@ -46,6 +46,10 @@ class Memcached(ServerWorkload):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = MemcachedSettings.model_validate(settings)
 
+    def estimate_s(self, seconds: float) -> float:
+        # memcaslap takes that long to start and stop, twice.
+        return super().estimate_s(seconds) + 4.5
+
     def measure(self, trial: Trial) -> None:
         size, gets = self.settings.value_bytes, self.settings.get_share
         mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\ncmd\n0 {1 - gets:.4f}\n1 {gets:.4f}\n"
@@ -74,10 +78,12 @@ class Memcached(ServerWorkload):
         ]
 
     def read_load(self, trial: Trial, output: str) -> None:
-        ops = number(r"^Run time: .* Ops: (\d+)", output)
+        # Its Ops and TPS count requests that were sent. The histogram counts the replies.
+        sent = max(number(r"^Run time: .* Ops: (\d+)", output), 1)
+        ops = number(r"^Total Statistics \((\d+) events", output)
         trial.metrics |= {
             "ops": int(ops),
-            "ops_per_s": number(r"^Run time: .* TPS: (\d+)", output),
+            "ops_per_s": number(r"^Run time: .* TPS: (\d+)", output) * ops / sent,
             "latency_p50_us": percentile(output, 0.5),
             "latency_p99_us": percentile(output, 0.99),
         }

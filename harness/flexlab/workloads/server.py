@@ -87,7 +87,7 @@ class ServerWorkload(Workload):
         """Adds `ops`, `ops_per_s` and the latencies to the metrics, and checks the replies."""
 
     def estimate_s(self, seconds: float) -> float:
-        return seconds + self._warm_up_s(seconds) + 2.5
+        return seconds + self._warm_up_s(seconds) + 1.5
 
     @staticmethod
     def _warm_up_s(seconds: float) -> int:

@@ -62,7 +62,10 @@ static inline uint32_t flexsc__submit(struct flexsc__core *core, const struct fl
     entry->nr = call->nr;
     entry->nargs = FLEXSC_MAX_ARGS;
     entry->status = FLEXSC_STATUS_SUBMITTED;
-    memcpy(entry->args, call->args, sizeof(entry->args));
+    /* Word by word, so that the arguments go from registers straight to the entry. */
+#pragma GCC unroll 6
+    for (int i = 0; i < FLEXSC_MAX_ARGS; i++)
+        entry->args[i] = call->args[i];
     flexsc__push(core, index);
     core->counts.posted++;
     return index;

@@ -15,36 +15,38 @@
 #include "internal.h"
 
 /* Ends a call that is not going to run, or to run any further. */
-static void flexsc_give_up(struct flexsc_call *call, int error)
+static noinline void flexsc_give_up(struct flexsc_call *call, int error)
 {
 	call->step = FLEXSC_STEP_COMPLETE;
 	call->result = error;
 	if (!call->file) {
 		call->outcome |= FLEXSC_OUTCOME_NOT_EXECUTED;
+		flexsc_count(not_executed, error != -EINTR);
 	} else {
 		flexsc_socket_release(call);
 		if (call->result >= 0)
 			return;
 	}
-	if (error == -EINTR)
-		call->outcome |= FLEXSC_OUTCOME_CANCELLED |
-				 FLEXSC_OUTCOME_RESTARTABLE;
+	if (error == -EINTR) {
+		call->outcome |= FLEXSC_OUTCOME_CANCELLED | FLEXSC_OUTCOME_RESTARTABLE;
+		flexsc_count(cancelled, 1);
+	}
 }
 
 /*
  * Verdicts such as TRAP and KILL act on the calling thread, and must not hit a
  * worker. Those calls go back to the owner, which meets the verdict by trapping.
  */
-static bool flexsc_seccomp_allows(struct flexsc_call *call)
+static noinline bool flexsc_seccomp_allows(struct flexsc_call *call)
 {
 #ifdef CONFIG_SECCOMP_FILTER
-	struct seccomp_data data;
+	struct seccomp_data data = { .nr = call->nr, .arch = AUDIT_ARCH_X86_64 };
 	u32 verdict;
 
-	if (likely(!test_syscall_work(SECCOMP)))
+	/* With a file in hand the call is under way, and has passed already. */
+	if (call->file)
 		return true;
 
-	data = (struct seccomp_data) { .nr = call->nr, .arch = AUDIT_ARCH_X86_64 };
 	memcpy(data.args, call->args, sizeof(data.args));
 	verdict = seccomp_verdict(&data);
 
@@ -52,21 +54,20 @@ static bool flexsc_seccomp_allows(struct flexsc_call *call)
 	case SECCOMP_RET_ALLOW:
 		return true;
 	case SECCOMP_RET_ERRNO:
+		call->step = FLEXSC_STEP_COMPLETE;
 		call->result = -(long)min(verdict & SECCOMP_RET_DATA, MAX_ERRNO);
 		return false;
 	}
-#else
-	if (likely(!seccomp_mode(&current->seccomp)))
-		return true;
 #endif
 	flexsc_give_up(call, -ENOSYS);
 	return false;
 }
 
-static __always_inline long flexsc_invoke(struct flexsc_call *call, u32 nr)
+static __always_inline long flexsc_invoke(struct pt_regs *regs,
+					  struct flexsc_call *call, u32 nr)
 {
-	struct pt_regs *regs = current_pt_regs();
 	const u64 *args = call->args;
+	long result;
 
 	if (unlikely(call->file))
 		return flexsc_socket_blocking(call);
@@ -80,9 +81,10 @@ static __always_inline long flexsc_invoke(struct flexsc_call *call, u32 nr)
 	regs->r9 = args[5];
 
 	audit_syscall_entry(nr, args[0], args[1], args[2], args[3]);
-	regs->ax = x64_sys_call(regs, array_index_nospec(nr, NR_syscalls));
+	result = x64_sys_call(regs, array_index_nospec(nr, NR_syscalls));
+	regs->ax = result;
 	audit_syscall_exit(regs);
-	return regs->ax;
+	return result;
 }
 
 static bool flexsc_interrupted(long result)
@@ -110,11 +112,14 @@ static noinline long flexsc_restart(struct flexsc_worker *worker,
 			result = -EINTR;
 			break;
 		}
-		result = flexsc_invoke(call, result == -ERESTART_RESTARTBLOCK ?
-					     __NR_restart_syscall : call->nr);
+		result = flexsc_invoke(current_pt_regs(), call,
+				       result == -ERESTART_RESTARTBLOCK ?
+				       __NR_restart_syscall : call->nr);
 	}
-	if (result == -EINTR && flexsc_cancelled(call))
+	if (result == -EINTR && flexsc_cancelled(call)) {
 		call->outcome |= FLEXSC_OUTCOME_CANCELLED;
+		flexsc_count(cancelled, 1);
+	}
 	return result;
 }
 
@@ -133,39 +138,6 @@ static void flexsc_collect_signal(struct flexsc_call *call, int sig, u8 outcome)
 	}
 }
 
-static void flexsc_run_on_worker(struct flexsc_worker *worker,
-				 struct flexsc_call *call)
-{
-	long result;
-
-	if (call->policy & FLEXSC_WAITS) {
-		if (unlikely(!flexsc_ensure_spare(worker))) {
-			flexsc_give_up(call, -EAGAIN);
-			return;
-		}
-		/* The worker may have been stopped meanwhile. */
-		if (unlikely(flexsc_cancelled(call))) {
-			flexsc_give_up(call, -EINTR);
-			return;
-		}
-	}
-
-	worker->call = call;
-	result = flexsc_invoke(call, call->nr);
-	if (unlikely(result < 0))
-		result = flexsc_restart(worker, call, result);
-	call->result = result;
-	call->step = FLEXSC_STEP_COMPLETE;
-
-	if (unlikely(call->file))
-		flexsc_socket_release(call);
-	if (unlikely(sigtestsetmask(&current->pending.signal,
-				    sigmask(SIGPIPE) | sigmask(SIGXFSZ)))) {
-		flexsc_collect_signal(call, SIGPIPE, FLEXSC_OUTCOME_SIGPIPE);
-		flexsc_collect_signal(call, SIGXFSZ, FLEXSC_OUTCOME_SIGXFSZ);
-	}
-}
-
 static void flexsc_raise_signals(const struct flexsc_call *call)
 {
 	if (call->flags & FLEXSC_ENTRY_KEEP_SIGNAL)
@@ -176,89 +148,144 @@ static void flexsc_raise_signals(const struct flexsc_call *call)
 		send_sig(SIGXFSZ, call->ctx->owner, 0);
 }
 
+/* What a worker has to do, rarely, once a call has returned. */
+static noinline void flexsc_clean_up(struct flexsc_call *call)
+{
+	if (call->file)
+		flexsc_socket_release(call);
+	flexsc_collect_signal(call, SIGPIPE, FLEXSC_OUTCOME_SIGPIPE);
+	flexsc_collect_signal(call, SIGXFSZ, FLEXSC_OUTCOME_SIGXFSZ);
+	flexsc_raise_signals(call);
+}
+
 /* Returns false if the call needs a thread after all. */
-static bool flexsc_try_socket(struct flexsc_worker *worker,
-			      struct flexsc_call *call)
+static bool flexsc_try_socket(struct flexsc_call *call)
 {
 	/* Audit records a call from entry to exit, on one task. */
-	if (unlikely(audit_n_rules && audit_context() && !call->file)) {
+	if (unlikely(audit_n_rules && audit_context() && !call->file))
 		call->step = FLEXSC_STEP_THREAD;
-	} else {
-		if (worker)
-			worker->call = call;
+	else
 		call->step = flexsc_socket_attempt(call);
-	}
 
+	if (unlikely(call->outcome))
+		flexsc_raise_signals(call);
 	if (call->step != FLEXSC_STEP_THREAD)
 		return true;
 	call->parkable = false;
 	return false;
 }
 
-static void flexsc_run_call(struct flexsc_worker *worker,
-			    struct flexsc_call *call)
+/* Returns true if @worker should go on to run a call that may wait. */
+static noinline bool flexsc_prepare_to_wait(struct flexsc_worker *worker,
+					    struct flexsc_call *call)
+{
+	if (call->parkable) {
+		worker->call = call;
+		/* Only a runner can count on its spare. */
+		if (flexsc_try_socket(call) || worker->state != FLEXSC_WORKER_RUNNER)
+			return false;
+		worker->call = NULL;
+	}
+
+	if (!flexsc_ensure_spare(worker))
+		flexsc_give_up(call, -EAGAIN);
+	else if (flexsc_cancelled(call))	/* it may have been stopped meanwhile */
+		flexsc_give_up(call, -EINTR);
+	else
+		return true;
+	return false;
+}
+
+static __always_inline bool flexsc_may_start(struct flexsc_call *call)
 {
 	if (unlikely(flexsc_cancelled(call))) {
 		flexsc_give_up(call, -EINTR);
-		return;
+		return false;
 	}
-
 	trace_flexsc_start(call);
-	call->step = FLEXSC_STEP_COMPLETE;
-	/* With a file in hand the call is under way, and has passed already. */
-	if (!call->file && !flexsc_seccomp_allows(call))
-		return;
-
-	if (call->parkable) {
-		if (flexsc_try_socket(worker, call))
-			return;
-		/* Only a runner can count on its spare. */
-		if (!worker || worker->state != FLEXSC_WORKER_RUNNER)
-			return;
-		worker->call = NULL;
-	}
-	flexsc_run_on_worker(worker, call);
+	return likely(!test_syscall_work(SECCOMP)) || flexsc_seccomp_allows(call);
 }
 
-/*
- * Runs the calls in @batch, on @worker or, if that is NULL, on the owner. A
- * worker that blocks loses the rest of its batch to a sibling.
- */
-void flexsc_execute(struct flexsc_batch *batch, struct flexsc_worker *worker)
+static __always_inline void flexsc_run_call(struct flexsc_worker *worker,
+					    struct pt_regs *regs,
+					    struct flexsc_call *call)
 {
-	if (worker)
-		write_pkru(READ_ONCE(worker->ctx->pkru));
+	long result;
 
-	while (!list_empty(&batch->todo)) {
-		struct flexsc_call *call;
+	if (!flexsc_may_start(call))
+		return;
+	if ((call->policy & FLEXSC_WAITS) && !flexsc_prepare_to_wait(worker, call))
+		return;
 
-		/* A signal left over must not cut the next call short. */
-		if (worker && unlikely(signal_pending(current))) {
-			flexsc_worker_pause(worker);
-			if (current->flags & PF_SIGNALED)
-				return;
-		}
+	worker->call = call;
+	result = flexsc_invoke(regs, call, call->nr);
+	if (unlikely(result < 0))
+		result = flexsc_restart(worker, call, result);
+	call->result = result;
+	call->step = FLEXSC_STEP_COMPLETE;
 
-		call = list_first_entry(&batch->todo, struct flexsc_call, link);
-		list_del(&call->link);
-		flexsc_run_call(worker, call);
+	if (unlikely(call->file ||
+		     sigtestsetmask(&current->pending.signal,
+				    sigmask(SIGPIPE) | sigmask(SIGXFSZ))))
+		flexsc_clean_up(call);
+}
 
-		/* Before the result shows: dup2() may have left an fput(). */
-		if (unlikely(test_thread_flag(TIF_NOTIFY_RESUME))) {
-			if (worker)
-				resume_user_mode_work(NULL);
-			else if (task_work_pending(current))
-				task_work_run();
-		}
-		if (worker)
-			worker->call = NULL;
-		if (unlikely(call->outcome))
-			flexsc_raise_signals(call);
-		list_add_tail(&call->link, &batch->executed);
+#define FLEXSC_WORK	(_TIF_SIGPENDING | _TIF_NOTIFY_SIGNAL | \
+			 _TIF_NOTIFY_RESUME | _TIF_NEED_RESCHED)
 
+/*
+ * What a return to user mode would do. It comes before the result shows, since
+ * dup2(), say, may have left an fput(). Returns false after a fatal signal.
+ */
+static noinline bool flexsc_after_call(struct flexsc_worker *worker)
+{
+	if (test_thread_flag(TIF_NOTIFY_RESUME))
+		resume_user_mode_work(NULL);
+	worker->call = NULL;
+	cond_resched();
+
+	/* A signal that is left over must not cut the next call short. */
+	if (signal_pending(current))
+		flexsc_worker_pause(worker);
+	return !(current->flags & PF_SIGNALED);
+}
+
+/* A worker that blocks loses the rest of its batch to a sibling. */
+void flexsc_execute(struct flexsc_worker *worker)
+{
+	struct flexsc_batch *batch = &worker->batch;
+	struct pt_regs *regs = current_pt_regs();
+	bool alive = !signal_pending(current) || flexsc_after_call(worker);
+
+	write_pkru(READ_ONCE(worker->ctx->pkru));
+
+	while (alive && batch->next != &batch->calls) {
+		struct flexsc_call *call = list_entry(batch->next, struct flexsc_call, link);
+
+		flexsc_run_call(worker, regs, call);
+		if (unlikely(read_thread_flags() & FLEXSC_WORK))
+			alive = flexsc_after_call(worker);
+		worker->call = NULL;
+		batch->next = call->link.next;
+	}
+}
+
+/* In local mode, the owner tries its socket calls itself. */
+void flexsc_execute_on_owner(struct flexsc_batch *batch)
+{
+	struct flexsc_call *call;
+
+	list_for_each_entry(call, &batch->calls, link) {
+		if (flexsc_may_start(call))
+			flexsc_try_socket(call);
 		if (need_resched())
 			cond_resched();
 	}
+	batch->next = &batch->calls;
+
+	/* A deferred fput() would withhold the FIN while the owner sleeps. */
+	if (task_work_pending(current))
+		task_work_run();
 }
 
 /* Ends every call in @queue: the owner is leaving, or no thread can be had. */
@@ -273,7 +300,7 @@ void flexsc_abandon(struct flexsc_ctx *ctx, struct flexsc_queue *queue)
 		flexsc_claim(queue, &batch, FLEXSC_LOCAL_CLAIM);
 		spin_unlock_irq(&ctx->lock);
 
-		list_for_each_entry(call, &batch.todo, link) {
+		list_for_each_entry(call, &batch.calls, link) {
 			if (flexsc_cancelled(call))
 				flexsc_give_up(call, -EINTR);
 			else if (call->policy & FLEXSC_WAITS)
@@ -281,11 +308,11 @@ void flexsc_abandon(struct flexsc_ctx *ctx, struct flexsc_queue *queue)
 			else
 				flexsc_give_up(call, -ENOSYS);
 		}
-		list_splice_init(&batch.todo, &batch.executed);
+		batch.next = &batch.calls;
 		cond_resched();
 
 		spin_lock_irq(&ctx->lock);
-		flexsc_settle(ctx, &batch);
+		flexsc_settle(ctx, &batch, NULL);
 	}
 	spin_unlock_irq(&ctx->lock);
 }

@@ -76,9 +76,10 @@ struct flexsc_queue {
 	unsigned int		count;
 };
 
+/* The calls before @next have been executed. */
 struct flexsc_batch {
-	struct list_head	todo;
-	struct list_head	executed;
+	struct list_head	calls;
+	struct list_head	*next;
 };
 
 /* A task that can be woken on the waker's CPU, which takes a wait queue. */
@@ -205,8 +206,8 @@ static inline void flexsc_wake(struct flexsc_sleeper *sleeper, bool this_cpu)
 
 static inline void flexsc_batch_init(struct flexsc_batch *batch)
 {
-	INIT_LIST_HEAD(&batch->todo);
-	INIT_LIST_HEAD(&batch->executed);
+	INIT_LIST_HEAD(&batch->calls);
+	batch->next = &batch->calls;
 }
 
 static inline bool flexsc_cancelled(const struct flexsc_call *call)
@@ -219,6 +220,21 @@ static inline bool flexsc_sq_pending(const struct flexsc_ctx *ctx)
 	return READ_ONCE(ctx->control->sq_tail) != READ_ONCE(ctx->sq_head);
 }
 
+static inline struct flexsc_queue *flexsc_queue_for(struct flexsc_ctx *ctx,
+						    const struct flexsc_call *call)
+{
+	return call->parkable && !ctx->remote ? &ctx->for_owner : &ctx->for_workers;
+}
+
+static __always_inline void flexsc_enqueue(struct flexsc_ctx *ctx,
+					   struct flexsc_call *call)
+{
+	struct flexsc_queue *queue = flexsc_queue_for(ctx, call);
+
+	list_add_tail(&call->link, &queue->calls);
+	WRITE_ONCE(queue->count, queue->count + 1);
+}
+
 /* cores.c */
 struct flexsc_core *flexsc_dispatch(struct flexsc_ctx *ctx);
 void flexsc_release_core(struct flexsc_worker *worker, u8 new_state);
@@ -227,7 +243,8 @@ void flexsc_retire(struct flexsc_worker *worker);
 void flexsc_reap_idle(struct work_struct *work);
 
 /* execute.c */
-void flexsc_execute(struct flexsc_batch *batch, struct flexsc_worker *worker);
+void flexsc_execute(struct flexsc_worker *worker);
+void flexsc_execute_on_owner(struct flexsc_batch *batch);
 void flexsc_abandon(struct flexsc_ctx *ctx, struct flexsc_queue *queue);
 
 /* identity.c */
@@ -256,17 +273,36 @@ void flexsc_unpark(struct flexsc_call *call);
 #define FLEXSC_ALLOWED	BIT(0)
 #define FLEXSC_WAITS	BIT(1)	/* may sleep until another call runs */
 #define FLEXSC_SOCKET	BIT(2)	/* may park */
-u8 flexsc_policy(const struct flexsc_call *call);
+#define FLEXSC_BY_ARGS	BIT(3)	/* some arguments are refused */
+#define FLEXSC_NR_POLICIES	512
+
+extern const u8 flexsc_policies[FLEXSC_NR_POLICIES];
+bool flexsc_refused_by_args(u32 nr, const u64 *args);
+
+/* Returns 0 if the call has to trap, as any number that is not listed does. */
+static inline u8 flexsc_policy(u32 nr, const u64 *args)
+{
+	u8 policy;
+
+	if (unlikely(nr >= FLEXSC_NR_POLICIES))
+		return 0;
+	/* The mask also bounds a speculative load. */
+	OPTIMIZER_HIDE_VAR(nr);
+	policy = flexsc_policies[nr & (FLEXSC_NR_POLICIES - 1)];
+	if (unlikely(policy & FLEXSC_BY_ARGS) && flexsc_refused_by_args(nr, args))
+		return 0;
+	return policy;
+}
 
 /* register.c */
 void flexsc_put_ctx(struct flexsc_ctx *ctx);
 
 /* ring.c */
-void flexsc_enqueue(struct flexsc_call *call);
 bool flexsc_intake(struct flexsc_ctx *ctx);
 void flexsc_claim(struct flexsc_queue *queue, struct flexsc_batch *batch,
 		  unsigned int max);
-void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch);
+void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
+		   struct flexsc_call *running);
 
 /* socket.c */
 enum flexsc_step flexsc_socket_attempt(struct flexsc_call *call);

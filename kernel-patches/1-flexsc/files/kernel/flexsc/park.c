@@ -19,7 +19,7 @@ struct flexsc_poll {
 void flexsc_park(struct flexsc_call *call)
 {
 	if (call->woken || flexsc_cancelled(call)) {
-		flexsc_enqueue(call);
+		flexsc_enqueue(call->ctx, call);
 		return;
 	}
 	trace_flexsc_park(call);
@@ -33,7 +33,7 @@ void flexsc_unpark(struct flexsc_call *call)
 {
 	call->state = FLEXSC_CALL_ACTIVE;
 	call->ctx->nr_parked--;
-	flexsc_enqueue(call);
+	flexsc_enqueue(call->ctx, call);
 }
 
 static int flexsc_socket_ready(struct wait_queue_entry *wait, unsigned int mode,

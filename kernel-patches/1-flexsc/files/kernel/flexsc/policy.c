@@ -2,7 +2,6 @@
 /*
  * Which calls can be posted. calls.def is the table; this file applies it.
  */
-#include <linux/nospec.h>
 #include <linux/posix-timers.h>
 #include <uapi/linux/close_range.h>
 #include <uapi/linux/futex.h>
@@ -15,12 +14,9 @@
 #define WAITS	(QUICK | FLEXSC_WAITS)
 #define PARKS	(WAITS | FLEXSC_SOCKET)
 
-/* Never in flexsc_call.policy. */
-#define CHECK_ARGS	BIT(7)
-
-static const u8 flexsc_policies[] = {
+const u8 flexsc_policies[FLEXSC_NR_POLICIES] = {
 #define ALLOW(name, kind)			[__NR_##name] = kind,
-#define ALLOW_UNLESS(name, kind, test, reason)	[__NR_##name] = (kind) | CHECK_ARGS,
+#define ALLOW_UNLESS(name, kind, test, reason)	[__NR_##name] = (kind) | FLEXSC_BY_ARGS,
 #define REFUSE(reason, ...)
 #include "calls.def"
 #undef ALLOW
@@ -47,7 +43,7 @@ static bool pi_futex(int op)
 	return false;
 }
 
-static bool flexsc_refused_by_args(u32 nr, const u64 *args)
+bool flexsc_refused_by_args(u32 nr, const u64 *args)
 {
 	switch (nr) {
 #define ALLOW(name, kind)
@@ -55,18 +51,4 @@ static bool flexsc_refused_by_args(u32 nr, const u64 *args)
 #include "calls.def"
 	}
 	return true;
-}
-
-/* Returns 0 if the call has to trap, as any number that is not listed does. */
-u8 flexsc_policy(const struct flexsc_call *call)
-{
-	u8 policy;
-
-	if (unlikely(call->nr >= ARRAY_SIZE(flexsc_policies)))
-		return 0;
-	policy = flexsc_policies[array_index_nospec(call->nr,
-						    ARRAY_SIZE(flexsc_policies))];
-	if (likely(!(policy & CHECK_ARGS)))
-		return policy;
-	return flexsc_refused_by_args(call->nr, call->args) ? 0 : policy & ~CHECK_ARGS;
 }

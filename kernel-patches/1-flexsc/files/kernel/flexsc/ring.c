@@ -21,39 +21,20 @@
 /* Bounds the time spent with interrupts off. */
 #define FLEXSC_MAX_INTAKE	256
 
-static struct flexsc_queue *flexsc_queue_for(const struct flexsc_call *call)
-{
-	struct flexsc_ctx *ctx = call->ctx;
-
-	return call->parkable && !ctx->remote ? &ctx->for_owner :
-						&ctx->for_workers;
-}
-
-void flexsc_enqueue(struct flexsc_call *call)
-{
-	struct flexsc_queue *queue = flexsc_queue_for(call);
-
-	list_add_tail(&call->link, &queue->calls);
-	WRITE_ONCE(queue->count, queue->count + 1);
-}
-
 /* The caller follows up with flexsc_publish(). */
-static void flexsc_complete(struct flexsc_ctx *ctx, struct flexsc_call *call)
+static __always_inline void flexsc_complete(struct flexsc_ctx *ctx,
+					    struct flexsc_call *call)
 {
-	struct flexsc_entry *entry = &ctx->entries[call->index];
+	u32 index = call->index;
+	struct flexsc_entry *entry = &ctx->entries[index];
 
 	trace_flexsc_complete(call);
-	if (unlikely(call->outcome & FLEXSC_OUTCOME_NOT_EXECUTED))
-		flexsc_count(not_executed, 1);
-	if (unlikely(call->outcome & FLEXSC_OUTCOME_CANCELLED))
-		flexsc_count(cancelled, 1);
-
 	call->state = FLEXSC_CALL_FREE;
 	WRITE_ONCE(entry->result, call->result);
 	WRITE_ONCE(entry->outcome, call->outcome);
 	/* Pairs with the acquire of an owner that polls the entry itself. */
 	smp_store_release(&entry->status, FLEXSC_STATUS_DONE);
-	WRITE_ONCE(ctx->cq[ctx->cq_tail++ & (ctx->cq_size - 1)], call->index);
+	WRITE_ONCE(ctx->cq[ctx->cq_tail++ & (ctx->cq_size - 1)], index);
 }
 
 static void flexsc_publish(struct flexsc_ctx *ctx)
@@ -62,45 +43,53 @@ static void flexsc_publish(struct flexsc_ctx *ctx)
 	smp_store_release(&ctx->control->cq_tail, ctx->cq_tail);
 }
 
-static void flexsc_reject(struct flexsc_call *call, int error)
+static noinline void flexsc_reject(struct flexsc_call *call, int error)
 {
+	flexsc_count(not_executed, 1);
 	call->result = error;
 	call->outcome = FLEXSC_OUTCOME_NOT_EXECUTED;
 	flexsc_complete(call->ctx, call);
 	flexsc_publish(call->ctx);
 }
 
-static void flexsc_submit(struct flexsc_ctx *ctx, struct flexsc_call *call)
+static void flexsc_submit(struct flexsc_ctx *ctx, struct flexsc_call *call,
+			  struct flexsc_entry *entry)
 {
-	struct flexsc_entry *entry = &ctx->entries[call->index];
-	u8 nargs = READ_ONCE(entry->nargs);
+	u8 nargs = READ_ONCE(entry->nargs), flags = READ_ONCE(entry->flags);
+	u32 nr = READ_ONCE(entry->nr);
+	u8 policy;
 
-	call->nr = READ_ONCE(entry->nr);
-	call->flags = READ_ONCE(entry->flags);
-	memset(call->args, 0, sizeof(call->args));
-	for (int i = 0; i < FLEXSC_MAX_ARGS && i < nargs; i++)
-		call->args[i] = READ_ONCE(entry->args[i]);
+	call->nr = nr;
+	call->flags = flags;
+	call->args[0] = READ_ONCE(entry->args[0]);
+	call->args[1] = READ_ONCE(entry->args[1]);
+	call->args[2] = READ_ONCE(entry->args[2]);
+	call->args[3] = READ_ONCE(entry->args[3]);
+	call->args[4] = READ_ONCE(entry->args[4]);
+	call->args[5] = READ_ONCE(entry->args[5]);
+	for (unsigned int i = nargs; unlikely(i < FLEXSC_MAX_ARGS); i++)
+		call->args[i] = 0;
 	trace_flexsc_submit(call);
 
 	if (unlikely(READ_ONCE(entry->status) != FLEXSC_STATUS_SUBMITTED ||
-		     nargs > FLEXSC_MAX_ARGS ||
-		     (call->flags & ~FLEXSC_ENTRY_KEEP_SIGNAL))) {
+		     nargs > FLEXSC_MAX_ARGS || (flags & ~FLEXSC_ENTRY_KEEP_SIGNAL))) {
 		flexsc_reject(call, -EINVAL);
 		return;
 	}
 
-	call->policy = flexsc_policy(call);
-	if (unlikely(!call->policy)) {
+	policy = flexsc_policy(nr, call->args);
+	if (unlikely(!policy)) {
 		flexsc_reject(call, -ENOSYS);
 		return;
 	}
 
-	call->parkable = ctx->parking && (call->policy & FLEXSC_SOCKET);
+	WRITE_ONCE(entry->status, FLEXSC_STATUS_BUSY);
+	call->policy = policy;
 	call->outcome = 0;
 	call->cancel = false;
 	call->state = FLEXSC_CALL_ACTIVE;
-	WRITE_ONCE(entry->status, FLEXSC_STATUS_BUSY);
-	flexsc_enqueue(call);
+	call->parkable = (policy & FLEXSC_SOCKET) && ctx->parking;
+	flexsc_enqueue(ctx, call);
 }
 
 /*
@@ -144,14 +133,15 @@ bool flexsc_intake(struct flexsc_ctx *ctx)
 			ctx->corrupt = true;
 			continue;
 		}
-		call = &ctx->calls[array_index_nospec(index, ctx->nr_entries)];
+		index = array_index_nospec(index, ctx->nr_entries);
+		call = &ctx->calls[index];
 
 		if (unlikely(word & FLEXSC_SQ_CANCEL)) {
 			flexsc_cancel(ctx, call);
 		} else if (unlikely(call->state != FLEXSC_CALL_FREE)) {
 			ctx->corrupt = true;
 		} else {
-			flexsc_submit(ctx, call);
+			flexsc_submit(ctx, call, &ctx->entries[index]);
 			posted++;
 		}
 	}
@@ -169,30 +159,39 @@ bool flexsc_intake(struct flexsc_ctx *ctx)
 }
 static_assert(ilog2(FLEXSC_MAX_INTAKE) < FLEXSC_BATCH_BUCKETS);
 
+/* @batch must be empty. */
 void flexsc_claim(struct flexsc_queue *queue, struct flexsc_batch *batch,
 		  unsigned int max)
 {
-	struct list_head *last = &queue->calls;
+	unsigned int count = min(queue->count, max);
 
-	if (queue->count <= max) {
-		list_splice_init(&queue->calls, &batch->todo);
-		WRITE_ONCE(queue->count, 0);
-		return;
+	if (count == queue->count) {
+		list_splice_init(&queue->calls, &batch->calls);
+	} else {
+		struct list_head *last = &queue->calls;
+
+		for (unsigned int i = 0; i < count; i++)
+			last = last->next;
+		list_cut_position(&batch->calls, &queue->calls, last);
 	}
-
-	for (unsigned int i = 0; i < max; i++)
-		last = last->next;
-	list_cut_position(&batch->todo, &queue->calls, last);
-	WRITE_ONCE(queue->count, queue->count - max);
+	WRITE_ONCE(queue->count, queue->count - count);
+	batch->next = batch->calls.next;
 }
 
-/* Acts on the calls that were executed, and gives back those that were not. */
-void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch)
+/*
+ * Acts on the calls that were executed, and gives back the others. Only
+ * @running, the call that is in progress if there is one, stays in the batch.
+ */
+void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
+		   struct flexsc_call *running)
 {
-	struct flexsc_call *call, *next;
+	struct list_head *pos = batch->calls.next, *end = batch->next;
 	unsigned int executed = 0;
 
-	list_for_each_entry_safe(call, next, &batch->executed, link) {
+	while (pos != end) {
+		struct flexsc_call *call = list_entry(pos, struct flexsc_call, link);
+
+		pos = pos->next;
 		call->blocked = NULL;
 		if (likely(call->step == FLEXSC_STEP_COMPLETE)) {
 			executed += !(call->outcome & FLEXSC_OUTCOME_NOT_EXECUTED);
@@ -200,19 +199,30 @@ void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch)
 		} else if (call->step == FLEXSC_STEP_PARK) {
 			flexsc_park(call);
 		} else {
-			flexsc_enqueue(call);
+			flexsc_enqueue(ctx, call);
 		}
 	}
 	flexsc_publish(ctx);
 
 	/* At the front and in order, as if they had never been claimed. */
-	list_for_each_entry_safe_reverse(call, next, &batch->todo, link) {
-		struct flexsc_queue *queue = flexsc_queue_for(call);
+	for (pos = batch->calls.prev; end != &batch->calls;) {
+		struct flexsc_call *call = list_entry(pos, struct flexsc_call, link);
+		struct flexsc_queue *queue = flexsc_queue_for(ctx, call);
 
-		list_add(&call->link, &queue->calls);
-		WRITE_ONCE(queue->count, queue->count + 1);
+		pos = pos->prev;
+		if (call != running) {
+			list_add(&call->link, &queue->calls);
+			WRITE_ONCE(queue->count, queue->count + 1);
+		}
+		if (&call->link == end)
+			break;
 	}
+
 	flexsc_batch_init(batch);
+	if (running) {
+		list_add(&running->link, &batch->calls);
+		batch->next = &running->link;
+	}
 
 	flexsc_count(executed, executed);
 	if (smp_processor_id() != task_cpu(ctx->owner))

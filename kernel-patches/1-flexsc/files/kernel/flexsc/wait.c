@@ -64,9 +64,9 @@ static void flexsc_owner_attempts(struct flexsc_ctx *ctx)
 	do {
 		flexsc_claim(&ctx->for_owner, &batch, FLEXSC_LOCAL_CLAIM);
 		spin_unlock_irq(&ctx->lock);
-		flexsc_execute(&batch, NULL);
+		flexsc_execute_on_owner(&batch);
 		spin_lock_irq(&ctx->lock);
-		flexsc_settle(ctx, &batch);
+		flexsc_settle(ctx, &batch, NULL);
 	} while (ctx->for_owner.count && !signal_pending(current));
 }
 

@@ -60,7 +60,7 @@ void flexsc_worker_sleeping(struct flexsc_worker *worker)
 	if (worker->state == FLEXSC_WORKER_RUNNER) {
 		trace_flexsc_block(call);
 		flexsc_count(handoffs, 1);
-		flexsc_settle(ctx, &worker->batch);
+		flexsc_settle(ctx, &worker->batch, call);
 		flexsc_release_core(worker, FLEXSC_WORKER_BLOCKED);
 	}
 }
@@ -95,10 +95,10 @@ static void flexsc_run_batch(struct flexsc_worker *worker)
 	/* If this fails, the cores that are running carry the load. */
 	if (recruit)
 		flexsc_spawn(ctx, recruit);
-	flexsc_execute(&worker->batch, worker);
+	flexsc_execute(worker);
 
 	spin_lock_irq(&ctx->lock);
-	flexsc_settle(ctx, &worker->batch);
+	flexsc_settle(ctx, &worker->batch, NULL);
 	flexsc_leave_busy(ctx);
 
 	if (worker->state == FLEXSC_WORKER_BLOCKED) {
