@@ -4,8 +4,10 @@ BIN := .venv/bin
 FIGURES := osdi10-modeswitch osdi10-fig9 osdi10-fig10 atc11-fig5 peers-http
 OUT ?= out/figures
 BACKEND ?= auto
+FUZZ_SECONDS ?= 3600
+FUZZ_SEED ?= 1000
 
-.PHONY: figures guest setup patches test test-long lint format
+.PHONY: figures guest debug-guest setup patches test test-debug test-long fuzz lint format
 .NOTPARALLEL:
 
 figures: guest
@@ -18,14 +20,24 @@ setup:
 guest: setup
 	@$(BIN)/flexlab build $(if $(KERNEL),--kernel "$(KERNEL)")
 
+debug-guest: setup
+	@$(BIN)/flexlab build --debug
+
 patches: setup
 	@$(BIN)/flexlab patches
 
 test: guest
 	$(BIN)/pytest
 
-test-long: guest
-	$(BIN)/pytest -m long
+test-debug: debug-guest
+	$(BIN)/pytest --debug-kernel -m 'kernel and not long'
+
+test-long: guest debug-guest
+	$(BIN)/pytest -m 'long and not fuzz'
+	$(BIN)/pytest --debug-kernel -m 'kernel and long'
+
+fuzz: debug-guest
+	FUZZ_SECONDS=$(FUZZ_SECONDS) FUZZ_SEED=$(FUZZ_SEED) $(BIN)/pytest --debug-kernel -m fuzz -rP
 
 lint: setup
 	harness/lint.sh

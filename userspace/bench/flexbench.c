@@ -2,7 +2,7 @@
 /*
  * The cost of a call that does nothing. Prints one line of JSON.
  *
- *     flexbench sync|flexsc|io_uring|modeswitch BATCH SECONDS
+ *     flexbench sync|flexsc|io_uring|modeswitch|switch BATCH SECONDS
  *
  * As in the OSDI paper, flexsc uses the syscall pages directly, without the event loop. With
  * FLEXSC_CORES set, it polls for the results while another core runs the calls.
@@ -26,6 +26,7 @@ enum {
 
 static unsigned batch;
 static long parent;
+static int to_echo[2], from_echo[2];
 static struct flexsc__core core;
 static struct io_uring ring;
 static struct {
@@ -102,6 +103,34 @@ static void run_modeswitch(void)
     }
 }
 
+/* One "call" is a round trip through two pipes, and so two context switches. */
+static void run_switch(void)
+{
+    char byte = 0;
+
+    for (unsigned i = 0; i < batch; i++)
+        if (write(to_echo[1], &byte, 1) != 1 || read(from_echo[0], &byte, 1) != 1)
+            err(1, "pipe");
+}
+
+static void start_echo(void)
+{
+    char byte;
+
+    if (pipe(to_echo) || pipe(from_echo))
+        err(1, "pipe");
+    pid_t child = fork();
+
+    if (child < 0)
+        err(1, "fork");
+    if (child > 0)
+        return;
+    close(to_echo[1]);
+    while (read(to_echo[0], &byte, 1) == 1 && write(from_echo[1], &byte, 1) == 1)
+        continue;
+    _exit(0);
+}
+
 static double now(void)
 {
     struct timespec time;
@@ -130,6 +159,10 @@ static void (*set_up(const char *mode))(void)
         return run_sync;
     if (strcmp(mode, "modeswitch") == 0)
         return run_modeswitch;
+    if (strcmp(mode, "switch") == 0) {
+        start_echo();
+        return run_switch;
+    }
     if (strcmp(mode, "flexsc") == 0) {
         struct flexsc_config config = {.pages = (batch - 1) / FLEXSC_ENTRIES_PER_PAGE + 1};
 
@@ -152,7 +185,8 @@ int main(int argc, char **argv)
 
     if (requested < 1 || requested > MAX_BATCH || !(seconds > 0))
         errx(2,
-             "usage: flexbench sync|flexsc|io_uring|modeswitch BATCH SECONDS, with BATCH up to %d",
+             "usage: flexbench sync|flexsc|io_uring|modeswitch|switch BATCH SECONDS, with BATCH up "
+             "to %d",
              MAX_BATCH);
     batch = requested;
     parent = getppid();

@@ -33,7 +33,7 @@ KERNEL_ARGUMENTS = [
 ]
 
 KERNEL_WARNING = re.compile(
-    r"^\[[ \d.]+\] ((?:WARNING|BUG|UBSAN|Oops|INFO|rcu: INFO|watchdog: BUG|Kernel panic|Call Trace)\b.*)",
+    r"^\[[ \d.]+\] ((?:\w+: )?(?:BUG|INFO)\b.*|(?:WARNING|UBSAN|Oops|Kernel panic|Call Trace).*)",
     re.MULTILINE,
 )
 

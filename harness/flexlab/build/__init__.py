@@ -30,7 +30,7 @@ def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
         kernel_source.choose(source)
 
     base = rootfs.debian_base()
-    ours = userspace.build(flavour)
+    ours = userspace.build("debug" if flavour == "debug" else "release")
     servers = [
         userspace.build_memcached(None),
         userspace.build_memcached(userspace.build("release")),

@@ -12,11 +12,11 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
 
 # The config fragments of each flavour, in order.
-FLAVOURS = {"release": ["base"], "debug": ["base", "debug"]}
+FLAVOURS = {"release": ["base"], "debug": ["base", "debug"], "off": ["base", "off"]}
 
 # For the progress bar, from a cold build on two cores.
 OBJECTS = 1350
-COLD_BUILD_S = {"release": 480, "debug": 900}
+COLD_BUILD_S = 480
 
 REPRODUCIBLE = {
     "KBUILD_BUILD_USER": "flexlab",
@@ -77,7 +77,7 @@ def _compile(tree: Path, objects: Path, flavour: str) -> None:
     running.touch()
 
     missing = max(OBJECTS - sum(1 for _ in objects.rglob("*.o")), 40)
-    estimate = COLD_BUILD_S[flavour] * missing / OBJECTS * 2 / int(JOBS[2:]) + 15
+    estimate = COLD_BUILD_S * missing / OBJECTS * 2 / int(JOBS[2:]) + 15
     with ui.progress(f"Compiling the {flavour} kernel", estimate) as report:
         compiled = 0
 

@@ -32,7 +32,7 @@ def debian_base() -> Path:
             *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
             '--aptopt=Acquire::Retries "3"',
             *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
-            *(apt.suite(), work / "root.tar", *apt.sources("deb")),
+            *(apt.suite(), f"{work}/root.tar", *apt.sources("deb")),
         )
         (work / "root").mkdir()
         run("fakeroot", "sh", "-c", MAKE_IMAGE, out / "root.img", IMAGE_SIZE, cwd=work)

@@ -21,7 +21,7 @@ def parts() -> list[Path]:
     return sorted(patch.parent for patch in KERNEL_PATCHES.glob("*/hooks.patch"))
 
 
-def _copy_originals(original: Original, tree: Path) -> None:
+def copy_originals(original: Original, tree: Path) -> None:
     for part in parts():
         for name in re.findall(r"^--- a/(\S+)", (part / "hooks.patch").read_text(), re.MULTILINE):
             (tree / name).parent.mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ def patched_files(original: Original) -> dict[str, bytes]:
     """Every file that the series adds or changes, by its path in the kernel tree."""
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
-        _copy_originals(original, tree)
+        copy_originals(original, tree)
         for part in parts():
             _apply(part, tree)
         return {str(path.relative_to(tree)): path.read_bytes() for path in files_under(tree)}
@@ -58,7 +58,7 @@ def export(original: Original, destination: Path) -> list[Path]:
             run(*git, "commit", "--signoff", "--message", message, cwd=tree, env=plain)
 
         run(*git, "init", cwd=tree, env=plain)
-        _copy_originals(original, tree)
+        copy_originals(original, tree)
         commit("Linux")
         for part in parts():
             _apply(part, tree)

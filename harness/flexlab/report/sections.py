@@ -82,7 +82,7 @@ def _describe(name: str, samples: list[Sample], stored: dict[str, Experiment]) -
     metrics = [metric for sample in samples for metric in sample.metrics]
     shown = next((m for m in ("ns_per_call", "ops_per_s", *metrics) if m in metrics), "ops_per_s")
     variants = sorted({s.variant for s in samples}, key=lambda v: (v not in ("sync", "epoll"), v))
-    figure = Figure.model_construct(x=x, metrics=[shown])  # type: ignore[arg-type]
+    figure = Figure.model_construct(x=x, metrics=[shown])
     return Experiment.model_construct(id=name, workload="", variants=variants, figure=figure)
 
 

@@ -37,7 +37,7 @@ def _estimates(section: Section, claim: Claim, variant: str) -> list[tuple[Estim
     estimates = []
     for point in section.points:
         # The papers are older than the mitigations.
-        if point.get("mitigations") not in (claim.where.mitigations or ["off", None]):
+        if point.get("mitigations", "off") not in (claim.where.mitigations or ["off"]):
             continue
         values = section.values(variant, point, claim.metric)
         if not values or not claim.where.contains(point):

@@ -52,7 +52,8 @@ class Memcached(ServerWorkload):
 
     def measure(self, trial: Trial) -> None:
         size, gets = self.settings.value_bytes, self.settings.get_share
-        mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\ncmd\n0 {1 - gets:.4f}\n1 {gets:.4f}\n"
+        mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\n"
+        mix += f"cmd\n0 {1 - gets:.4f}\n1 {gets:.4f}\n"
         trial.client.put(MIX_FILE, mix.encode())
         super().measure(trial)
 

@@ -106,7 +106,7 @@ static noinline long flexsc_restart(struct flexsc_worker *worker,
 {
 	while (flexsc_interrupted(result)) {
 		flexsc_worker_pause(worker);
-		if (flexsc_cancelled(call) || (current->flags & PF_SIGNALED)) {
+		if (flexsc_cancelled(call)) {
 			if (result == -ERESTARTSYS || result == -ERESTARTNOINTR)
 				call->outcome |= FLEXSC_OUTCOME_RESTARTABLE;
 			result = -EINTR;
@@ -235,9 +235,9 @@ static __always_inline void flexsc_run_call(struct flexsc_worker *worker,
 
 /*
  * What a return to user mode would do. It comes before the result shows, since
- * dup2(), say, may have left an fput(). Returns false after a fatal signal.
+ * dup2(), say, may have left an fput().
  */
-static noinline bool flexsc_after_call(struct flexsc_worker *worker)
+static noinline void flexsc_after_call(struct flexsc_worker *worker)
 {
 	if (test_thread_flag(TIF_NOTIFY_RESUME))
 		resume_user_mode_work(NULL);
@@ -247,7 +247,6 @@ static noinline bool flexsc_after_call(struct flexsc_worker *worker)
 	/* A signal that is left over must not cut the next call short. */
 	if (signal_pending(current))
 		flexsc_worker_pause(worker);
-	return !(current->flags & PF_SIGNALED);
 }
 
 /* A worker that blocks loses the rest of its batch to a sibling. */
@@ -255,16 +254,17 @@ void flexsc_execute(struct flexsc_worker *worker)
 {
 	struct flexsc_batch *batch = &worker->batch;
 	struct pt_regs *regs = current_pt_regs();
-	bool alive = !signal_pending(current) || flexsc_after_call(worker);
 
+	if (signal_pending(current))
+		flexsc_worker_pause(worker);
 	write_pkru(READ_ONCE(worker->ctx->pkru));
 
-	while (alive && batch->next != &batch->calls) {
+	while (batch->next != &batch->calls) {
 		struct flexsc_call *call = list_entry(batch->next, struct flexsc_call, link);
 
 		flexsc_run_call(worker, regs, call);
 		if (unlikely(read_thread_flags() & FLEXSC_WORK))
-			alive = flexsc_after_call(worker);
+			flexsc_after_call(worker);
 		worker->call = NULL;
 		batch->next = call->link.next;
 	}

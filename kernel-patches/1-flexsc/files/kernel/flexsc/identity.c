@@ -66,9 +66,13 @@ bool flexsc_identity_stale(const struct flexsc_worker *worker)
 		if (now.words[i] != then[i])
 			return true;
 
-	/* These can also change on the worker's side. */
+	/* These are set by the clone itself, or can change on the worker's side. */
 	if (current_real_cred() != worker->own_cred)
 		return true;
+#ifdef CONFIG_SYSVIPC
+	if (current->sysvsem.undo_list != READ_ONCE(owner->sysvsem.undo_list))
+		return true;
+#endif
 #ifdef CONFIG_CGROUPS
 	if (rcu_access_pointer(current->cgroups) != rcu_access_pointer(owner->cgroups))
 		return true;

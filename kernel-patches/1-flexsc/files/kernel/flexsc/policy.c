@@ -2,6 +2,7 @@
 /*
  * Which calls can be posted. calls.def is the table; this file applies it.
  */
+#include <linux/fcntl.h>
 #include <linux/posix-timers.h>
 #include <uapi/linux/close_range.h>
 #include <uapi/linux/futex.h>
@@ -15,9 +16,10 @@
 #define PARKS	(WAITS | FLEXSC_SOCKET)
 
 const u8 flexsc_policies[FLEXSC_NR_POLICIES] = {
-#define ALLOW(name, kind)			[__NR_##name] = kind,
-#define ALLOW_UNLESS(name, kind, test, reason)	[__NR_##name] = (kind) | FLEXSC_BY_ARGS,
-#define REFUSE(reason, ...)
+#define ALLOW(name, kind) \
+	[__NR_##name] = kind,
+#define ALLOW_UNLESS(name, kind, ...)	ALLOW(name, (kind) | FLEXSC_BY_ARGS)
+#define REFUSE(...)
 #include "calls.def"
 #undef ALLOW
 #undef ALLOW_UNLESS
@@ -43,12 +45,17 @@ static bool pi_futex(int op)
 	return false;
 }
 
+/* These note the calling thread as the one to signal. */
+static bool signals_caller(unsigned int command)
+{
+	return command == F_SETLEASE || command == F_NOTIFY;
+}
+
 bool flexsc_refused_by_args(u32 nr, const u64 *args)
 {
-	switch (nr) {
-#define ALLOW(name, kind)
-#define ALLOW_UNLESS(name, kind, test, reason)	case __NR_##name: return test;
+#define ALLOW(...)
+#define ALLOW_UNLESS(name, kind, test, ...)	|| (nr == __NR_##name && (test))
+	return false
 #include "calls.def"
-	}
-	return true;
+	;
 }

@@ -312,6 +312,8 @@ void flexsc_socket_release(struct flexsc_call *call)
 
 enum flexsc_step flexsc_socket_attempt(struct flexsc_call *call)
 {
+	bool may_wait = true;
+
 	if (call->file) {
 		flexsc_disarm(call);
 	} else {
@@ -328,11 +330,12 @@ enum flexsc_step flexsc_socket_attempt(struct flexsc_call *call)
 		call->file = file;
 		call->sent = 0;
 		call->false_alarms = 0;
+		may_wait = !(file->f_flags & O_NONBLOCK) &&
+			   !(flexsc_msg_flags(call) & MSG_DONTWAIT);
 	}
 
 	call->result = flexsc_socket_call(call, true);
-	if (call->result != -EAGAIN || (call->file->f_flags & O_NONBLOCK) ||
-	    (flexsc_msg_flags(call) & MSG_DONTWAIT)) {
+	if (call->result != -EAGAIN || !may_wait) {
 		flexsc_socket_release(call);
 		return FLEXSC_STEP_COMPLETE;
 	}

@@ -35,12 +35,20 @@ static void flexsc_leave_busy(struct flexsc_ctx *ctx)
 void flexsc_worker_pause(struct flexsc_worker *worker)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
+	bool alive;
 
 	scoped_guard(spinlock_irq, &ctx->lock)
 		flexsc_leave_busy(ctx);
-	flexsc_serve_signals();
-	scoped_guard(spinlock_irq, &ctx->lock)
-		ctx->nr_busy++;
+	alive = flexsc_serve_signals();
+
+	guard(spinlock_irq)(&ctx->lock);
+	ctx->nr_busy++;
+	/*
+	 * The process is exiting or in exec. With SIGKILL dequeued, nothing
+	 * else would keep this worker from going to sleep in another call.
+	 */
+	if (!alive)
+		WRITE_ONCE(ctx->dying, true);
 }
 
 /* Called by the scheduler when a worker is about to sleep. */
@@ -123,7 +131,7 @@ static void flexsc_run(struct flexsc_worker *worker)
 			flexsc_notify_owner(ctx, false);
 		}
 
-		if (ctx->dying || (current->flags & PF_SIGNALED)) {
+		if (ctx->dying) {
 			flexsc_retire(worker);
 		} else if (ctx->for_workers.count) {
 			/* After the intake, so that no call outruns a change. */

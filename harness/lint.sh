@@ -1,0 +1,25 @@
+#!/bin/sh
+# Every static check. `make format` mends what can be mended by machine.
+set -eu
+cd "$(dirname "$0")/.."
+
+echo "ruff, mypy"
+.venv/bin/ruff check --quiet .
+.venv/bin/ruff format --quiet --check .
+.venv/bin/mypy --no-error-summary
+
+echo "shellcheck"
+grep -rlZ '^#!/bin/sh' .ci harness/*.sh guest-rootfs userspace | xargs -0 shellcheck
+
+echo "clang-format, clang-tidy"
+find userspace guest-rootfs -name '*.[ch]' -exec clang-format --dry-run -Werror {} +
+(
+    cd userspace
+    flags=$(make --silent --no-print-directory print-flags)
+    # shellcheck disable=SC2086 # the flags are separate words
+    find . ../guest-rootfs -name '*.c' -print0 |
+        xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- $flags -fno-caret-diagnostics
+)
+
+echo "checkpatch"
+.venv/bin/python -m flexlab.build.checkpatch

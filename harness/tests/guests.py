@@ -1,0 +1,115 @@
+"""Guests for the tests. They are shared, and the kernel log is checked after every test."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pytest
+
+from flexlab import backends
+from flexlab.backends.base import Spec
+from flexlab.build import build_guest
+
+FLEXLAB = [sys.executable, "-m", "flexlab"]
+
+
+@pytest.fixture(scope="session")
+def debug_kernel(request):
+    return request.config.getoption("--debug-kernel")
+
+
+@pytest.fixture(scope="session")
+def guest(debug_kernel):
+    return build_guest("debug" if debug_kernel else "release")
+
+
+@pytest.fixture(scope="session")
+def backend(guest):
+    return backends.choose("auto", guest)
+
+
+def check_for_leaks(machine):
+    # It reports an object that is five seconds old, and unreferenced in two scans.
+    scan = "for i in 1 2; do echo scan >$0; done; cat $0"
+    leaks = machine.run("sh", "-c", f"sleep 5; {scan}", "/sys/kernel/debug/kmemleak").stdout
+    assert not leaks, f"kmemleak:\n{leaks}"
+
+
+@dataclass
+class Pool:
+    """Keeps the last guests up, and drops them after a failure so that it cannot spread."""
+
+    backend: object
+    debug: bool
+    stack: ExitStack
+    specs: tuple = ()
+    machines: tuple = ()
+
+    def get(self, *specs):
+        if specs != self.specs:
+            self.close()
+            if len(specs) == 1:
+                self.machines = (self.stack.enter_context(self.backend.boot(*specs)),)
+            else:
+                self.machines = self.stack.enter_context(self.backend.boot_pair(*specs))
+            self.specs = specs
+            if self.debug:
+                self.machines[0].run("mount", "-t", "debugfs", "none", "/sys/kernel/debug")
+        return self.machines
+
+    def close(self):
+        try:
+            if self.debug and self.machines:
+                check_for_leaks(self.machines[0])
+                self.machines[0].check_kernel_log()
+        finally:
+            self.discard()
+
+    def discard(self):
+        self.specs = self.machines = ()
+        self.stack.close()
+
+
+@pytest.fixture(scope="session")
+def pool(backend, debug_kernel):
+    with ExitStack() as stack:
+        pool = Pool(backend, debug_kernel, stack)
+        yield pool
+        pool.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    pool = item.funcargs.get("pool")
+    try:
+        try:
+            return (yield)
+        finally:
+            for machine in pool.machines if pool else ():
+                machine.check_kernel_log()
+    except BaseException:
+        if pool:
+            pool.discard()
+        raise
+
+
+@pytest.fixture
+def machine(pool):
+    return pool.get(Spec())[0]
+
+
+@pytest.fixture
+def flexlab(tmp_path):
+    """Runs the command line, as a user would."""
+
+    def run(*arguments, **options):
+        return subprocess.run(
+            [*FLEXLAB, *map(str, arguments)],
+            capture_output=True,
+            check=False,
+            timeout=600,
+            **{"cwd": tmp_path, "text": True, "input": "", **options},
+        )
+
+    return run

@@ -1,0 +1,138 @@
+"""The build cache, the patch series, and libflexsc as a user installs it."""
+
+import errno
+import os
+import subprocess
+
+import pytest
+
+from flexlab.build import build_guest, cache, kernel_source, series
+from flexlab.errors import FlexlabError
+from flexlab.paths import USERSPACE
+
+
+def shell(script, cwd, **environment):
+    return subprocess.run(
+        ["sh", "-ec", script],
+        cwd=cwd,
+        env=os.environ | environment,
+        check=True,
+        text=True,
+        stdout=subprocess.PIPE,
+    ).stdout
+
+
+def test_an_unchanged_guest_is_not_rebuilt(guest):
+    with cache.without_building():
+        assert build_guest(guest.flavour) == guest
+
+
+def test_keys_follow_contents_and_not_places_or_times(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text("same")
+    assert cache.key(tmp_path / "a") == cache.key(tmp_path / "b")
+    (tmp_path / "b/file").write_text("else")
+    assert cache.key(tmp_path / "a") != cache.key(tmp_path / "b")
+
+
+def test_an_interrupted_build_never_passes_for_finished(tmp_path, monkeypatch):
+    def interrupted(out):
+        (out / "half").touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("FLEXLAB_CACHE", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        cache.artefact("thing", "key", interrupted)
+    built = cache.artefact("thing", "key", lambda out: (out / "whole").touch())
+    assert [path.name for path in built.iterdir()] == ["whole"]
+
+
+@pytest.mark.parametrize(
+    ("makefile", "complaint"),
+    [("all:\n", "not a Linux source tree"), ("VERSION = 6\nPATCHLEVEL = 1\n", "is Linux 6.1, but")],
+)
+def test_a_wrong_kernel_is_refused_and_not_remembered(flexlab, tmp_path, makefile, complaint):
+    chosen = kernel_source.chosen()
+    (tmp_path / "Makefile").write_text(makefile)
+    assert complaint in flexlab("build", "--kernel", tmp_path).stderr
+    assert kernel_source.chosen() == chosen
+
+
+def test_a_users_tree_is_patched_in_a_copy(guest, tmp_path, monkeypatch):
+    debian = kernel_source.KernelSource.at(kernel_source.chosen())
+    tree = tmp_path / "my linux"
+    series.copy_originals(debian.original, tree)
+    (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\n")
+    monkeypatch.setenv("FLEXLAB_CACHE", str(tmp_path / "cache"))
+
+    for edit in ("/* one */\n", "/* two */\n"):
+        with (tree / "kernel/exit.c").open("a") as file:
+            file.write(edit)
+        source = kernel_source.KernelSource.at(tree)
+        source.unpack()
+        source.patch()
+        patched = (source.tree / "kernel/exit.c").read_text()
+        assert patched.endswith(edit)
+        assert patched.count("flexsc_exit") == 1
+    assert "flexsc" not in (tree / "kernel/exit.c").read_text()
+
+    (tree / "kernel/exit.c").write_text("rewritten\n")
+    with pytest.raises(FlexlabError, match="1-flexsc does not apply"):
+        source.patch()
+
+
+def test_the_exported_series_applies_with_git_am(guest, flexlab, tmp_path):
+    source = kernel_source.KernelSource.at(kernel_source.chosen())
+    flexsc, testbed = flexlab("patches", "--out", "patches").stdout.splitlines()
+    tree = tmp_path / "linux"
+    series.copy_originals(source.original, tree)
+    git = "git -c user.name=test -c user.email=test@example.invalid"
+    shell(f"git init -q; git add .; {git} commit -qm base; {git} am '{flexsc}'", tree)
+    assert "testbed" not in shell("git show", tree).lower()
+
+    shell(f"{git} am '{testbed}'", tree)
+    for name, content in series.patched_files(source.original).items():
+        assert (tree / name).read_bytes() == content
+
+
+PROGRAM = """
+#include <errno.h>
+#include <flexsc.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+int main(void)
+{
+    static struct flexsc_event event;
+
+    if (flexsc_init() == 0 && flexsc_syscall(&event, SYS_getppid, 0, 0, 0, 0, 0, 0) == 0)
+        errno = -flexsc_main_loop();
+    printf("%d %ld", errno, event.ret);
+}
+"""
+
+
+def test_an_installed_library_builds_programs(machine, tmp_path):
+    prefix = tmp_path / "prefix"
+    (tmp_path / "program.c").write_text(PROGRAM)
+    shell(f"make -s -j2 install O={tmp_path}/objects PREFIX={prefix}", USERSPACE)
+    shell(
+        """
+        cc -o shared program.c $(pkg-config --cflags --libs flexsc)
+        cc -static -o static program.c $(pkg-config --static --cflags --libs flexsc)
+        c++ -fsyntax-only -xc++ program.c $(pkg-config --cflags flexsc)
+        """,
+        tmp_path,
+        PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig",
+    )
+
+    exported = shell("nm -D --defined-only -j lib/libflexsc.so", prefix).split()
+    assert sorted(exported) == sorted(page.stem for page in prefix.glob("share/man/man3/*"))
+    for name in ("shared", "static"):
+        machine.put(name, (tmp_path / name).read_bytes(), 0o755)
+        assert machine.run("env", f"FLEXSC_STATS={name}.json", f"./{name}").stdout == "0 1"
+        assert '"posted_calls": 1, "reissued_calls": 0' in machine.read(f"{name}.json")
+    # The host stands in for a kernel without FlexSC.
+    if not os.access("/proc/flexsc", os.F_OK):
+        assert shell("./static", tmp_path) == f"{errno.ENOSYS} 0"

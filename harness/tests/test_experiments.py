@@ -1,0 +1,83 @@
+"""Experiment files, good and bad. No guest is needed."""
+
+import pytest
+
+from flexlab import catalogue
+from flexlab.errors import FlexlabError
+
+GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
+
+
+def resolve(tmp_path, text):
+    path = tmp_path / "mine.toml"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return catalogue.resolve([str(path)])[0]
+
+
+@pytest.mark.parametrize("name", catalogue.shipped())
+def test_shipped_profiles_follow_the_rules(name):
+    (experiment,) = catalogue.resolve([name])
+    quick, full = (experiment.points(experiment.profile(name)) for name in ("quick", "full"))
+    assert experiment.id == name
+    assert experiment.profile("full").repeats >= 5
+    assert all(point in full for point in quick)
+
+    headline = {"cores": min(p["cores"] for p in full), "mitigations": "off"}
+    headline |= {
+        key: value for key, value in [("batch", 64), ("concurrency", 256)] if key in full[0]
+    }
+    assert headline in quick
+
+
+def test_list_shows_every_experiment(flexlab):
+    listing = flexlab("list").stdout
+    assert all(name in listing for name in catalogue.shipped())
+    assert "tcg, kvm" in listing
+
+
+def test_spelling_and_line_ends_do_not_matter(tmp_path):
+    odd = "\ufeff" + GOOD.upper().replace("\n", "\r\n")
+    assert resolve(tmp_path, odd) == resolve(tmp_path, GOOD)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "workload: Field required"),
+        ("workload = ", "not valid TOML"),
+        (GOOD.encode("utf-16"), "not UTF-8"),
+        ("format = 2\n" + GOOD, "has format 2"),
+        ('id = "../up"\n' + GOOD, "id: String should match"),
+        (GOOD.replace("null-call", "nullcall"), "Did you mean 'null-call'"),
+        (GOOD.replace('"flexsc"', '"flexcs"'), "Did you mean 'flexsc'"),
+        (GOOD.replace('"flexsc"', '"SYNC"'), "listed twice"),
+        (GOOD.replace("batch", "bacth"), "Did you mean 'batch'"),
+        (GOOD.replace("batch", "concurrency"), "needs a sweep of batch"),
+        (GOOD + "concurrency = 1", "no parameter concurrency"),
+        (GOOD.replace("64", "0"), "sweeps.batch.1: Input should be greater"),
+        (GOOD.replace("64", "true"), "valid integer"),
+        (GOOD.replace("1, 64", ""), "at least 1 item"),
+        (GOOD + "[settings]\nspin = 1", "settings: unknown key 'spin'"),
+        (GOOD + "[profiles.quick]\nrepeats = 9999\nseconds = 1", "the limit is 10000"),
+        (GOOD + "[profiles.quick]\nrepeats = 1\nseconds = nan", "seconds"),
+    ],
+)
+def test_a_bad_file_gets_an_error_that_names_the_cause(tmp_path, text, complaint):
+    with pytest.raises(FlexlabError, match=complaint) as error:
+        resolve(tmp_path, text)
+    assert "mine.toml" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["atc11-fig55"], "Did you mean 'atc11-fig5'"),
+        (["absent.toml"], "no experiment file"),
+        (["atc11-fig5", "--profile", "fast"], "unknown profile 'fast'"),
+    ],
+)
+def test_a_bad_command_writes_nothing(flexlab, tmp_path, arguments, complaint):
+    result = flexlab("run", *arguments)
+    assert result.returncode == 1
+    assert complaint in result.stderr
+    assert not list(tmp_path.iterdir())

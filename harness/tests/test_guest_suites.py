@@ -1,0 +1,109 @@
+"""Runs the C suites in userspace/tests on the real kernel."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pytest
+
+from flexlab.backends.base import Spec
+from flexlab.backends.qemu import Tcg
+from flexlab.paths import USERSPACE
+
+
+@dataclass(frozen=True)
+class Setting:
+    cores: int
+    remote: bool
+    park: bool
+
+    def __str__(self):
+        return f"{self.cores}cores-{'remote' if self.remote else 'local'}-park{int(self.park)}"
+
+    @property
+    def environment(self):
+        remote = [f"FLEXSC_CORES={self.cores - 1}-1"] if self.remote else []
+        return [f"FLEXSC_PARK={int(self.park)}", *remote]
+
+
+PLACES = [(1, False), (2, True), (4, True), (4, False)]
+SETTINGS = [Setting(cores, remote, park) for cores, remote in PLACES for park in (True, False)]
+# The debug kernel is slow, so it gets each number of cores once. `make test-long` runs the rest.
+DEBUG_SETTINGS = [Setting(1, False, True), Setting(2, True, False), Setting(4, True, True)]
+DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000"]
+ONCE = Setting(4, False, True)
+
+
+def find(macro):
+    return [
+        f"{path.parent.name}/{name}"
+        for path in sorted(USERSPACE.glob("tests/*/*.c"))
+        for name in re.findall(rf"^{macro}\((\w+)\)", path.read_text(), re.MULTILINE)
+    ]
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function is not test_suite:
+        return
+    debug = metafunc.config.getoption("--debug-kernel")
+    cases = []
+    for setting in SETTINGS:
+        marks = [pytest.mark.long] if debug and setting not in DEBUG_SETTINGS else []
+        for name in find("TEST") + (find("TEST_DEBUG") if debug else []):
+            cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
+    cases += [pytest.param(ONCE, name, id=name) for name in find("TEST_ONCE")]
+    metafunc.parametrize(("setting", "name"), cases)
+
+
+def run(machine, name, *environment, timeout=120):
+    suite, test = name.split("/")
+    result = machine.run("env", *environment, f"test-{suite}", test, check=False, timeout=timeout)
+    print(result.stdout, result.stderr)
+    return result
+
+
+@pytest.mark.kernel
+def test_suite(pool, debug_kernel, setting, name):
+    (machine,) = pool.get(Spec(setting.cores))
+    sizes = DEBUG_SIZES if debug_kernel else []
+    result = run(machine, name, *setting.environment, *sizes, timeout=600 if debug_kernel else 60)
+    assert result.status == 0, result.stderr
+
+
+class TcgWithKeys(Tcg):
+    accelerator: ClassVar[list[str]] = ["-accel", "tcg", "-cpu", "Nehalem,+xsave,+xsaveopt,+pku"]
+
+
+@pytest.mark.parametrize("name", find("TEST_PKEYS"))
+def test_with_protection_keys(guest, name):
+    with TcgWithKeys(guest).boot(Spec()) as machine:
+        result = run(machine, name)
+        machine.check_kernel_log()
+    assert result.status == 0, result.stderr
+
+
+def test_the_suites_fail_when_flexsc_is_off(machine):
+    sysctl = "/proc/sys/kernel/flexsc_disabled"
+    machine.put("/tmp/off", f"echo 2 >{sysctl}; $@; s=$?; echo 0 >{sysctl}; exit $s".encode())
+    for name in (find("TEST")[0], find("TEST")[-1]):
+        suite, test = name.split("/")
+        assert machine.run("sh", "/tmp/off", f"test-{suite}", test, check=False).status == 1
+
+
+@pytest.mark.long
+@pytest.mark.kernel
+def test_ten_thousand_cycles(pool):
+    (machine,) = pool.get(Spec(2))
+    name = "kernel/registering_and_exiting_leaks_nothing"
+    assert run(machine, name, "CYCLES=10000", timeout=3600).status == 0
+
+
+@pytest.mark.fuzz
+@pytest.mark.long
+def test_long_fuzz(pool):
+    """FUZZ_SECONDS and FUZZ_SEED come from `make fuzz`."""
+    seconds = int(os.environ.get("FUZZ_SECONDS", "60"))
+    settings = [f"FUZZ_SECONDS={seconds}", f"FUZZ_SEED={os.environ.get('FUZZ_SEED', '1000')}"]
+    (machine,) = pool.get(Spec(2))
+    assert run(machine, "fuzz/fuzz", *settings, timeout=seconds + 600).status == 0

@@ -1,0 +1,136 @@
+"""Statistics, verdicts and reports, from made-up samples. No guest is needed."""
+
+import csv
+import json
+import math
+import re
+
+import pytest
+from scipy.stats import ttest_ind
+
+from flexlab.errors import FlexlabError
+from flexlab.experiment import Claim
+from flexlab.report import sections, stats, verdicts, write_report
+from flexlab.workloads.memcached import percentile
+
+
+def sample(variant, ops_per_s, backend="kvm", idle=0.0, **fields):
+    return {
+        "format": 1,
+        "experiment": "atc11-fig5",
+        "backend": backend,
+        "variant": variant,
+        "params": {"cores": 1, "concurrency": 256, "mitigations": "off"},
+        "repeat": 0,
+        "valid": True,
+        "metrics": {"ops_per_s": ops_per_s, "server_idle": idle},
+    } | fields
+
+
+def comparison(gain, **fields):
+    return [
+        sample(variant, rate * noise, **fields)
+        for variant, rate in [("epoll", 1000), ("flexsc", 1000 * gain)]
+        for noise in (0.99, 1, 1.01)
+    ]
+
+
+def store(directory, samples):
+    directory.mkdir(exist_ok=True)
+    (directory / "samples.jsonl").write_text("".join(json.dumps(s) + "\n" for s in samples))
+    return directory
+
+
+def best_gain(tmp_path, samples):
+    (section,), _ = sections.gather([store(tmp_path, samples)])
+    return next(v for v in verdicts.judge(section) if "best" in v.claim and v.variant == "flexsc")
+
+
+def test_the_ratio_interval_is_welchs():
+    a, b = [13.0, 14.5, 12.1, 15.2], [10.0, 9.1, 10.4]
+    test = ttest_ind([*map(math.log, a)], [*map(math.log, b)], equal_var=False)
+    assert stats.ratio(a, b).interval == pytest.approx([*map(math.exp, test.confidence_interval())])
+    assert stats.ratio([2], [1]) == stats.Estimate(2, None)
+    assert stats.ratio([0, 1], b) is None
+
+
+def test_percentiles_come_from_the_total_histogram():
+    output = "Total Statistics (100 events)\n   Log2 Dist:\n       8:   0  50  49\n      12:   1\n"
+    assert percentile(output, 0.25) == 384
+    assert percentile(output, 0.99) == 1024
+
+
+@pytest.mark.parametrize(
+    ("interval", "verdict"),
+    [
+        ((1.2, 1.4), "agrees"),
+        ((1.01, 1.05), "direction only"),
+        ((2, 3), "direction only"),
+        ((0.7, 0.9), "disagrees"),
+        ((0.5, 3), "inconclusive"),
+    ],
+)
+def test_an_interval_decides_the_verdict(interval, verdict):
+    claim = Claim(text="", metric="ops_per_s", variants=["flexsc"], low=1.25, high=1.35)
+    assert verdicts.compare(claim, interval) == verdict
+
+
+@pytest.mark.parametrize(
+    ("samples", "verdict", "reason"),
+    [
+        (comparison(1.3), "agrees", ""),
+        (comparison(0.8), "disagrees", ""),
+        (comparison(1.3, backend="tcg"), "not run", "flexlab run atc11-fig5 --backend kvm"),
+        (comparison(1.3, idle=0.2), "inconclusive", "baseline not saturated"),
+        (comparison(1.3, flags=["client saturated"]), "inconclusive", "client saturated"),
+        (comparison(1.3)[::3], "inconclusive", "One repeat"),
+        (comparison(1.3, valid=False), "not run", "No valid run"),
+        (comparison(1.3, params={"mitigations": "on"}), "not run", "No valid run"),
+        ([*comparison(1.3), sample("flexsc", 1, valid=False)], "agrees", ""),
+        ([*comparison(0.5, setup="old"), *comparison(1.3, setup="new")], "agrees", ""),
+    ],
+)
+def test_only_fair_real_runs_earn_a_verdict(tmp_path, samples, verdict, reason):
+    result = best_gain(tmp_path, samples)
+    assert result.verdict == verdict
+    assert reason in result.reason
+
+
+def test_a_report_has_every_part(flexlab, tmp_path):
+    first = store(tmp_path / "a", comparison(1.3, backend="tcg"))
+    second = store(tmp_path / "b", [sample("sync", 5, experiment="own", params={}, future=1)])
+    assert flexlab("report", first, second).returncode == 0
+
+    for stem in ("atc11-fig5-tcg", "own-kvm"):
+        assert {path.suffix for path in first.glob(f"figures/{stem}.*")} == {".svg", ".pdf", ".png"}
+    assert "tcg backend, emulated time" in (first / "figures/atc11-fig5-tcg.svg").read_text()
+    assert "1.30 [1.27, 1.33]" in (first / "report.md").read_text()
+    assert len((first / "samples.csv").read_text().splitlines()) == 8
+    links = re.findall(r'(?:src|href)="(.)', (first / "report.html").read_text())
+    assert sorted(links) == ["#", "#", "d", "d"]
+
+
+def test_text_from_records_stays_text(tmp_path):
+    hostile = "=<script>|$\\x{$/../"
+    samples = [sample(hostile, 1, experiment=hostile), sample("a", 1, valid=False, reason=hostile)]
+    write_report([store(tmp_path, samples)], tmp_path)
+    assert "<script>" not in (tmp_path / "report.html").read_text()
+    assert "<script>" not in (tmp_path / "report.md").read_text()
+    with (tmp_path / "samples.csv").open() as file:
+        assert next(csv.DictReader(file))["variant"] == "'" + hostile
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("{", "line 2, is not JSON"),
+        ('{"format": 2}', "has format 2"),
+        ('{"format": 1}', "experiment"),
+    ],
+)
+def test_damaged_records_are_refused_and_left_alone(tmp_path, line, complaint):
+    text = f"{json.dumps(sample('epoll', 1))}\n{line}\n"
+    (tmp_path / "samples.jsonl").write_text(text)
+    with pytest.raises(FlexlabError, match=complaint):
+        write_report([tmp_path], tmp_path)
+    assert (tmp_path / "samples.jsonl").read_text() == text

@@ -1,0 +1,202 @@
+"""The servers, driven from a client VM."""
+
+import re
+import signal
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from flexlab.backends.base import Spec
+from flexlab.workloads import counters
+from flexlab.workloads.base import Trial
+from flexlab.workloads.http import Http
+from flexlab.workloads.memcached import Memcached
+from flexlab.workloads.server import await_listening
+
+PORTS = {"flexsc": "FLEXSC_PARK=1", "flexsc-paper": "FLEXSC_PARK=0"}
+
+
+@pytest.fixture
+def pair(pool):
+    return pool.get(Spec(), Spec())
+
+
+@contextmanager
+def serving(server, port, *argv):
+    """A FlexSC server must also post calls, and exit cleanly."""
+    before = counters.flexsc_stats(server)
+    job = server.start(argv)
+    assert await_listening(server, job, port), job.wait(0)
+    yield job
+    job.signal(signal.SIGTERM)
+    result = job.wait()
+    counts = counters.flexsc_stats(server) - before
+    uses_flexsc = any(word.endswith("-flexsc") for word in argv)
+    assert bool(counts["executed"]) == uses_flexsc
+    assert result.status == 0 or not uses_flexsc, result.stderr
+
+
+def memcached(server, variant, *options):
+    program = ["env", PORTS[variant], "memcached-flexsc"] if variant in PORTS else ["memcached"]
+    return serving(server, 11211, *program, "-u", "nobody", *options)
+
+
+def talk(pair, port, request):
+    """Sends the request, and returns all that comes back before the server closes."""
+    server, client = pair
+    client.put("/tmp/request", request.encode())
+    return client.run("sh", "-c", f"nc -N {server.address} {port} </tmp/request").stdout
+
+
+def measure(workload, variant, machines, concurrency, seconds=1):
+    trial = Trial(variant, {"concurrency": concurrency}, seconds, *machines)
+    workload.measure(trial)
+    print(variant, trial.metrics)
+    return trial.metrics
+
+
+def test_memccapable_gives_the_same_results(pair):
+    server, client = pair
+    results = {}
+    for variant in ["epoll", *PORTS]:
+        with memcached(server, variant):
+            result = client.run("memccapable", "-h", server.address, "-t", "30", check=False)
+        results[variant] = re.findall(r"^(\w+ [\w ]+?) +\[(\w+)\]", result.stdout, re.MULTILINE)
+    assert sum(outcome == "pass" for _, outcome in results["epoll"]) >= 50
+    assert results["flexsc"] == results["flexsc-paper"] == results["epoll"]
+
+
+@pytest.mark.parametrize("variant", Memcached.variants)
+def test_memcaslap_verifies_every_reply(pair, variant):
+    # The workload rejects a run with any miss or failed verification.
+    metrics = measure(Memcached({"verify_share": 1.0}), variant, pair, concurrency=32)
+    assert metrics["ops"] > 100
+    assert (metrics["posted_calls"] >= 2 * metrics["ops"]) == (variant != "epoll")
+
+
+def test_awkward_requests_get_the_same_replies(pair):
+    large, too_large = "v" * 900_000, "w" * 1_100_000
+    request = (
+        f"set large 0 0 {len(large)}\r\n{large}\r\n"
+        + f"set refused 0 0 {len(too_large)}\r\n{too_large}\r\n"
+        + "".join(f"set key{i} 0 0 2 noreply\r\n{i % 100:02}\r\n" for i in range(3000))
+        + "get " + " ".join(f"key{i}" for i in range(6000)) + "\r\n"
+        + "get large large large\r\nbogus\r\nmn\r\n"
+        + "set cut 0 0 100\r\nshort"
+    )  # fmt: skip
+    replies = {}
+    for variant in ["epoll", *PORTS]:
+        with memcached(pair[0], variant):
+            replies[variant] = talk(pair, 11211, request)
+    assert replies["epoll"].count("VALUE") == 3003
+    assert len(set(replies.values())) == 1
+
+
+def test_side_threads_can_borrow_a_connection(pair):
+    server, client = pair
+    script = r"printf 'lru_crawler metadump all\r\n'; sleep 1; printf 'get a\r\n'"
+    with memcached(server, "flexsc"):
+        talk(pair, 11211, "set a 0 0 1\r\nx\r\n")
+        reply = client.run("sh", "-c", f"({script}) | nc -N {server.address} 11211").stdout
+    assert re.search(r"key=a .*END\r\nVALUE a", reply, re.DOTALL)
+
+
+def test_idle_connections_time_out(pair):
+    server, client = pair
+    with memcached(server, "flexsc", "-o", "idle_timeout=1"):
+        client.run("nc", "-d", server.address, "11211")
+        assert "STAT idle_kicks 1" in talk(pair, 11211, "stats\r\n")
+
+
+def test_the_port_recovers_from_running_out_of_descriptors(pair):
+    server, client = pair
+    flood = f"for i in $(seq 60); do exec {{fd}}<>/dev/tcp/{server.address}/11211; done; sleep 1"
+    with memcached(server, "flexsc", "-c", "40", "-t", "1", "-o", "no_maxconns_fast"):
+        client.run("bash", "-c", flood)
+        assert re.search(r"listen_disabled_num [1-9]", talk(pair, 11211, "stats\r\n"))
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [(["-U", "11211"], "neither UDP nor TLS"), (["-c", "65500"], "at most 65471 connections")],
+)
+def test_the_port_names_what_it_cannot_do(pair, options, complaint):
+    result = pair[0].run("memcached-flexsc", "-u", "nobody", *options, check=False)
+    assert result.status != 0
+    assert complaint in result.stderr
+
+
+@pytest.mark.parametrize("variant", Http.variants)
+def test_apachebench(pair, variant):
+    metrics = measure(Http({}), variant, pair, concurrency=16)
+    assert metrics["ops"] > 100
+    assert (metrics["posted_calls"] >= 5 * metrics["ops"]) == variant.startswith("flexsc")
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("program", ["httpd-flexsc", "httpd-epoll", "httpd-uring"])
+def test_http_replies(pair, program):
+    server, _ = pair
+    document = "".join(f"{i:07}\n" for i in range(50_000))
+    server.put("/var/tmp/a b", document.encode())
+    with serving(server, 80, program, "80", "/var/tmp"):
+        pipelined = (
+            "HEAD /a%20b HTTP/1.1\r\n\r\nGET /absent HTTP/1.1\r\n\r\nGET /a%20b HTTP/1.0\r\n\r\n"
+        )
+        head, missing, whole, body = talk(pair, 80, pipelined).split("\r\n\r\n")
+        assert head.startswith("HTTP/1.1 200 OK\r\nContent-Length: 400000")
+        assert "404" in missing
+        assert "Connection: close" in whole
+        assert body == document
+
+        assert "404" in talk(pair, 80, "GET //etc/passwd HTTP/1.0\r\n\r\n")
+        for bad in ["GET /%2e%2e/../etc/passwd HTTP/1.0", "GET /%0 HTTP/1.0", "GET"]:
+            assert "400" in talk(pair, 80, f"{bad}\r\n\r\n")
+        assert "501" in talk(pair, 80, "PUT /a HTTP/1.0\r\n\r\n")
+
+
+def test_guests_have_no_route_out(pair):
+    for machine in pair:
+        assert machine.run("ip", "route").stdout.split()[:3] == ["10.0.0.0/24", "dev", "eth0"]
+        assert "default" not in machine.run("ip", "route", "show", "table", "all").stdout
+
+
+def test_the_port_traps_a_tenth_as_often(pool):
+    machines = pool.get(Spec(slowed=True), Spec())
+    traps = {}
+    for variant in ("epoll", "flexsc"):
+        # Long enough for requests to outweigh connecting, however slow the host.
+        seconds = 4
+        while (metrics := measure(Memcached({}), variant, machines, 256, seconds))["ops"] < 8000:
+            seconds *= 2
+        traps[variant] = metrics["traps_per_op"]
+    assert traps["flexsc"] <= 0.1 * traps["epoll"]
+
+
+def context_switches(server, pattern):
+    script = f"cat $(grep -l '^Name:.{pattern}' /proc/[0-9]*/task/*/status)"
+    return re.findall(r"ctxt_switches:\s+(\d+)", server.run("sh", "-c", script).stdout)
+
+
+def test_on_four_cores_calls_leave_the_owners_core(pool):
+    server, _ = machines = pool.get(Spec(cores=4, slowed=True), Spec())
+    before = counters.flexsc_stats(server)
+    metrics = measure(Memcached({}), "flexsc", machines, 256, seconds=2)
+    counts = counters.flexsc_stats(server) - before
+    assert metrics["off_owner_share"] > 0.9
+    assert metrics["parked_calls"] > 0
+    assert all(counts[f"executed_on_cpu{cpu}"] for cpu in (1, 2, 3))
+    assert counts["cores_released"] == counts["cores_recruited"]
+
+
+def test_an_idle_server_never_runs(pool):
+    server, _ = pair = pool.get(Spec(cores=4, slowed=True), Spec())
+    with serving(server, 80, "env", "FLEXSC_CORES=3-1", "httpd-flexsc", "80", "/etc"):
+        assert "200 OK" in talk(pair, 80, "GET /passwd HTTP/1.0\r\n\r\n")
+        time.sleep(1)
+        before = context_switches(server, ".*flexsc")
+        time.sleep(1)
+        assert len(before) >= 4
+        assert context_switches(server, ".*flexsc") == before
+        assert "R" not in server.run("ps", "-L", "-o", "state=", "-C", "httpd-flexsc").stdout

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+/* Calls that block: a sibling taking over, and cancellation. */
+#include <poll.h>
+
+#include "../support/posted.h"
+
+TEST(a_read_and_its_write_complete_in_one_batch)
+{
+    struct call reader, writer;
+    char byte = 0;
+    int fds[2];
+
+    start();
+    OK(pipe(fds));
+    post(&reader, CALL(read, fds[0], &byte, 1));
+    post(&writer, CALL(write, fds[1], "x", 1));
+    EQUAL(await(&reader), 1);
+    EQUAL(await(&writer), 1);
+    EQUAL(byte, 'x');
+}
+
+TEST(calls_around_a_blocked_one_complete)
+{
+    struct call before, blocked, after;
+    char byte;
+    int fds[2];
+
+    start();
+    OK(pipe(fds));
+    post(&before, CALL(getpid));
+    post(&blocked, CALL(read, fds[0], &byte, 1));
+    post(&after, CALL(getppid));
+    EQUAL(await(&before), getpid());
+    EQUAL(await(&after), getppid());
+    CHECK(!blocked.done);
+}
+
+TEST(many_blocked_threads_finish_and_are_reaped)
+{
+    struct call calls[40];
+    char bytes[LENGTH(calls)] = {0};
+    int fds[2];
+
+    start();
+    OK(pipe(fds));
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        post_blocked(&calls[i], CALL(read, fds[0], &bytes[i], 1));
+    COMPARE(live_syscall_threads(), >=, LENGTH(calls));
+
+    OK(write(fds[1], (char[LENGTH(calls)]){0}, LENGTH(calls)));
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        EQUAL(await(&calls[i]), 1);
+    EVENTUALLY(live_syscall_threads() <= 6);
+    EQUAL(run(CALL(getpid)), getpid());
+}
+
+TEST(dup2_over_the_last_writer_gives_end_of_file)
+{
+    int fds[2], null = (int)OK(open("/dev/null", O_WRONLY));
+    struct pollfd reader = {.events = POLLIN};
+
+    start();
+    OK(pipe(fds));
+    EQUAL(run(CALL(dup2, null, fds[1])), fds[1]);
+    reader.fd = fds[0];
+    EQUAL(poll(&reader, 1, 0), 1);
+    EQUAL(reader.revents, POLLHUP);
+}
+
+TEST(cancelling_says_whether_the_call_could_restart)
+{
+    struct call reader, receiver, sleeper;
+    int pipe_fds[2], sockets[2];
+    char byte;
+
+    start();
+    OK(pipe(pipe_fds));
+    tcp_pair(sockets);
+    post_blocked(&reader, CALL(read, pipe_fds[0], &byte, 1));
+    post_blocked(&receiver, CALL(recvfrom, sockets[0], &byte, 1));
+    post_blocked(&sleeper, CALL(nanosleep, (&(struct timespec){1000, 0})));
+
+    EQUAL(cancel(&reader), -EINTR);
+    EQUAL(reader.outcome, FLEXSC_OUTCOME_CANCELLED | FLEXSC_OUTCOME_RESTARTABLE);
+    EQUAL(cancel(&receiver), -EINTR);
+    EQUAL(receiver.outcome, FLEXSC_OUTCOME_CANCELLED | FLEXSC_OUTCOME_RESTARTABLE);
+    EQUAL(cancel(&sleeper), -EINTR);
+    EQUAL(sleeper.outcome, FLEXSC_OUTCOME_CANCELLED);
+}
+
+TEST_ONCE(a_call_cancelled_before_it_begins_has_no_effect)
+{
+    struct call call;
+
+    start();
+    post(&call, CALL(mkdir, "/tmp/never", 0700));
+    EQUAL(cancel(&call), -EINTR);
+    CHECK(call.outcome & FLEXSC_OUTCOME_NOT_EXECUTED);
+    EQUAL(run(CALL(access, "/tmp/never", F_OK)), -ENOENT);
+}
+
+static void race_cancel_with_completion(const int fds[2])
+{
+    for (int round = 0; round < 300; round++) {
+        struct call call, next;
+        char byte = 0;
+
+        post(&call, CALL(read, fds[0], &byte, 1));
+        if (round % 2)
+            flexsc__flush(&core);
+        OK(write(fds[1], "x", 1));
+        if (round % 3 == 0)
+            EQUAL(flexsc__wait(&core, 1, NULL), 0);
+
+        /* The byte is delivered exactly once, whichever wins. */
+        if (cancel(&call) == -EINTR) {
+            EQUAL(byte, 0);
+            EQUAL(read(fds[0], &byte, 1), 1);
+        } else {
+            EQUAL(call.result, 1);
+            EQUAL(call.outcome, 0);
+        }
+
+        post(&next, CALL(nanosleep, (&(struct timespec){0, 1000})));
+        EQUAL(next.index, call.index);
+        EQUAL(await(&next), 0);
+    }
+}
+
+TEST(cancel_racing_completion_completes_once)
+{
+    int fds[2];
+
+    start();
+    OK(pipe(fds));
+    race_cancel_with_completion(fds);
+    tcp_pair(fds);
+    race_cancel_with_completion(fds);
+}
+
+TEST(unregistering_cancels_everything)
+{
+    struct call reader, receiver;
+    int pipe_fds[2], sockets[2];
+    char byte;
+
+    start();
+    OK(pipe(pipe_fds));
+    tcp_pair(sockets);
+    EQUAL(run(CALL(getpid)), getpid());
+    post_blocked(&reader, CALL(read, pipe_fds[0], &byte, 1));
+    post_blocked(&receiver, CALL(read, sockets[0], &byte, 1));
+
+    OK(syscall(FLEXSC_NR_REGISTER, NULL, 0L));
+    collect();
+    CHECK(reader.done && reader.result == -EINTR);
+    CHECK(receiver.done && receiver.result == -EINTR);
+    EVENTUALLY(live_syscall_threads() == 0);
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+#include "posted.h"
+
+__thread struct flexsc__core core;
+static __thread struct call **calls;
+
+void start_with(const struct flexsc_config *config)
+{
+    EQUAL(flexsc__core_open(&core, config), 0);
+    free((void *)calls);
+    calls = (struct call **)calloc(core.nr_entries, sizeof(void *));
+    CHECK(calls);
+}
+
+void start(void)
+{
+    start_with(NULL);
+}
+
+bool parking_is_on(void)
+{
+    return environment_number("FLEXSC_PARK", 1);
+}
+
+void post(struct call *call, const struct flexsc__call *what)
+{
+    CHECK(core.nr_free);
+    *call = (struct call){.index = flexsc__submit(&core, what)};
+    calls[call->index] = call;
+}
+
+static long calls_put_to_wait(void)
+{
+    return counter("parked") + counter("handoffs");
+}
+
+void post_blocked(struct call *call, const struct flexsc__call *what)
+{
+    long before = calls_put_to_wait();
+
+    post(call, what);
+    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && calls_put_to_wait() > before);
+    collect();
+    CHECK(!call->done);
+}
+
+void collect(void)
+{
+    while (flexsc__ready(&core)) {
+        EQUAL(core.entries[core.cq[core.cq_head & core.cq_mask]].status, FLEXSC_STATUS_DONE);
+        uint32_t index = flexsc__reap(&core);
+        struct call *call = calls[index];
+
+        CHECK(call);
+        calls[index] = NULL;
+        call->done = true;
+        call->outcome = core.entries[index].outcome;
+        call->result = core.entries[index].result;
+    }
+}
+
+long await(struct call *call)
+{
+    for (collect(); !call->done; collect()) {
+        int error = flexsc__wait(&core, 1, NULL);
+
+        if (error != -EINTR)
+            EQUAL(error, 0);
+    }
+    return call->result;
+}
+
+long cancel(struct call *call)
+{
+    flexsc__cancel(&core, call->index);
+    return await(call);
+}
+
+long run(const struct flexsc__call *what)
+{
+    struct call call;
+
+    post(&call, what);
+    await(&call);
+    if (call.outcome & FLEXSC_OUTCOME_NOT_EXECUTED)
+        FAIL("call %u was not executed: %ld", what->nr, call.result);
+    return call.result;
+}
+
+bool refused(const struct flexsc__call *what)
+{
+    struct call call;
+
+    post(&call, what);
+    return await(&call) == -ENOSYS && call.outcome == FLEXSC_OUTCOME_NOT_EXECUTED;
+}
+
+pid_t syscall_thread(void)
+{
+    char link[64] = "";
+
+    COMPARE(run(CALL(readlink, "/proc/thread-self", link, sizeof(link) - 1)), >, 0);
+    return (pid_t)strtol(strrchr(link, '/') + 1, NULL, 10);
+}

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: MIT */
+/* Posting calls straight to the kernel. Nothing here ever falls back to a trap. */
+#ifndef POSTED_H
+#define POSTED_H
+
+#include "../../libflexsc/src/core.h"
+#include "test.h"
+
+struct call {
+    bool done;
+    uint8_t outcome;
+    uint32_t index;
+    long result;
+};
+
+extern __thread struct flexsc__core core;
+
+/* Registers the thread, as FLEXSC_CORES and FLEXSC_PARK say. */
+void start(void);
+void start_with(const struct flexsc_config *config);
+bool parking_is_on(void);
+
+#define SIX_(a, b, c, d, e, f, ...)                                      \
+    {                                                                    \
+        (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f) \
+    }
+#define SIX_AFTER_(name, ...) SIX_(__VA_ARGS__)
+#define NUMBER_(name, ...) SYS_##name
+/* Takes a call's name and its arguments. */
+#define CALL(...) \
+    (&(struct flexsc__call){NUMBER_(__VA_ARGS__, 0), SIX_AFTER_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)})
+
+void post(struct call *call, const struct flexsc__call *what);
+/* Returns once the call has parked or has put its thread to sleep. */
+void post_blocked(struct call *call, const struct flexsc__call *what);
+/* Collects the completions that are ready. Each must be for a call that is in flight. */
+void collect(void);
+long await(struct call *call);
+/* Cancels and awaits. */
+long cancel(struct call *call);
+/* Posts and awaits a call that has to be executed. */
+long run(const struct flexsc__call *what);
+/* Whether the kernel sends the call back, to be made by trapping. */
+bool refused(const struct flexsc__call *what);
+
+/* The ID of the thread that runs a call now. */
+pid_t syscall_thread(void);
+
+#endif

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+/* Files, processes and sockets for the tests, all made by ordinary calls. */
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "test.h"
+
+void write_file(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644);
+
+    if (fd < 0 || write(fd, text, strlen(text)) != (ssize_t)strlen(text))
+        FAIL("writing \"%s\" to %s: %s", text, path, strerror(errno));
+    close(fd);
+}
+
+const char *read_file(const char *path)
+{
+    static __thread char text[1 << 16];
+    int fd = open(path, O_RDONLY);
+    size_t length = 0;
+
+    if (fd < 0)
+        FAIL("opening %s: %s", path, strerror(errno));
+    for (long count; (count = OK(read(fd, text + length, sizeof(text) - 1 - length)));)
+        length += count;
+    text[length] = '\0';
+    close(fd);
+    return text;
+}
+
+long read_number(const char *path, const char *label)
+{
+    const char *found = strstr(read_file(path), label);
+
+    if (!found)
+        FAIL("%s has no \"%s\"", path, label);
+    return strtol(found + strlen(label), NULL, 10);
+}
+
+long environment_number(const char *name, long otherwise)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? strtol(value, NULL, 10) : otherwise;
+}
+
+long counter(const char *name)
+{
+    char label[64];
+
+    /* The first match is the right one: "executed" comes before "not_executed". */
+    snprintf(label, sizeof(label), "%s ", name);
+    return read_number("/proc/flexsc/stats", label);
+}
+
+long live_syscall_threads(void)
+{
+    long exited = counter("threads_exited");
+
+    return counter("threads_created") - exited;
+}
+
+pid_t start_child(void (*body)(void))
+{
+    fflush(NULL);
+    pid_t child = (pid_t)OK(fork());
+
+    if (child == 0) {
+        body();
+        fflush(NULL);
+        _exit(0);
+    }
+    return child;
+}
+
+int reap_child(pid_t child)
+{
+    int status = 0;
+
+    EQUAL(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
+    return status;
+}
+
+void in_child(void (*body)(void))
+{
+    int status = reap_child(start_child(body));
+
+    if (WIFSIGNALED(status))
+        FAIL("a child died of signal %d", WTERMSIG(status));
+    if (status)
+        _exit(WEXITSTATUS(status));
+}
+
+int tcp_listener(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int fd = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
+
+    OK(bind(fd, (struct sockaddr *)&address, sizeof(address)));
+    OK(listen(fd, SOMAXCONN));
+    return fd;
+}
+
+int tcp_connect(int listener)
+{
+    struct sockaddr_in address;
+    int fd = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
+
+    OK(getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}));
+    OK(connect(fd, (struct sockaddr *)&address, sizeof(address)));
+    return fd;
+}
+
+void tcp_pair(int fds[2])
+{
+    int listener = tcp_listener();
+
+    fds[1] = tcp_connect(listener);
+    fds[0] = (int)OK(accept(listener, NULL, NULL));
+    close(listener);
+}
+
+const char *cgroup_file(const char *name, const char *file)
+{
+    static char path[256];
+
+    snprintf(path, sizeof(path), "/sys/fs/cgroup/%s", name);
+    if (mkdir(path, 0755) == 0)
+        write_file("/sys/fs/cgroup/cgroup.subtree_control", "+pids +cpuset +memory");
+    snprintf(path, sizeof(path), "/sys/fs/cgroup/%s/%s", name, file);
+    return path;
+}
