@@ -46,3 +46,4 @@ format: setup
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 	find userspace guest-rootfs -name '*.[ch]' -exec clang-format -i {} +
+	$(BIN)/python -m flexlab.calltable

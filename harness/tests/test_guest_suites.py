@@ -1,5 +1,6 @@
 """Runs the C suites in userspace/tests on the real kernel."""
 
+import json
 import os
 import re
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import pytest
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
+from flexlab.build import build_guest
 from flexlab.paths import USERSPACE
 
 
@@ -29,7 +31,8 @@ class Setting:
 
 PLACES = [(1, False), (2, True), (4, True), (4, False)]
 SETTINGS = [Setting(cores, remote, park) for cores, remote in PLACES for park in (True, False)]
-# The debug kernel is slow, so it gets each number of cores once. `make test-long` runs the rest.
+# `make test-long` runs the settings that these leave out. The debug kernel is slow.
+QUICK_SETTINGS = SETTINGS[:6]
 DEBUG_SETTINGS = [Setting(1, False, True), Setting(2, True, False), Setting(4, True, True)]
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000"]
 ONCE = Setting(4, False, True)
@@ -49,7 +52,11 @@ def pytest_generate_tests(metafunc):
     debug = metafunc.config.getoption("--debug-kernel")
     cases = []
     for setting in SETTINGS:
-        marks = [pytest.mark.long] if debug and setting not in DEBUG_SETTINGS else []
+        marks = (
+            [pytest.mark.long]
+            if setting not in (DEBUG_SETTINGS if debug else QUICK_SETTINGS)
+            else []
+        )
         for name in find("TEST") + (find("TEST_DEBUG") if debug else []):
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
     cases += [pytest.param(ONCE, name, id=name) for name in find("TEST_ONCE")]
@@ -107,3 +114,26 @@ def test_long_fuzz(pool):
     settings = [f"FUZZ_SECONDS={seconds}", f"FUZZ_SEED={os.environ.get('FUZZ_SEED', '1000')}"]
     (machine,) = pool.get(Spec(2))
     assert run(machine, "fuzz/fuzz", *settings, timeout=seconds + 600).status == 0
+
+
+class InstructionClock(Tcg):
+    """A nanosecond of guest time is one instruction."""
+
+    accelerator: ClassVar[list[str]] = ["-icount", "shift=0,sleep=off", "-cpu", "Nehalem"]
+
+
+def instructions(guest):
+    counts = {}
+    with InstructionClock(guest).boot(Spec()) as machine:
+        for mode in ("sync", "switch"):
+            result = json.loads(machine.run("flexbench", mode, "64", "0.2").stdout)
+            counts[mode] = 1e9 * result["seconds"] / result["calls"]
+    print(guest.flavour, counts)
+    return counts
+
+
+@pytest.mark.long
+def test_unused_flexsc_costs_under_one_percent(guest):
+    with_flexsc, without = instructions(guest), instructions(build_guest("off"))
+    for mode, count in with_flexsc.items():
+        assert count <= 1.01 * without[mode]

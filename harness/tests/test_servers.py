@@ -113,7 +113,8 @@ def test_the_port_recovers_from_running_out_of_descriptors(pair):
     server, client = pair
     flood = f"for i in $(seq 60); do exec {{fd}}<>/dev/tcp/{server.address}/11211; done; sleep 1"
     with memcached(server, "flexsc", "-c", "40", "-t", "1", "-o", "no_maxconns_fast"):
-        client.run("bash", "-c", flood)
+        # memcached shrinks its listen queue, so the last connections never complete.
+        client.run("timeout", "4", "bash", "-c", flood, check=False)
         assert re.search(r"listen_disabled_num [1-9]", talk(pair, 11211, "stats\r\n"))
 
 
@@ -167,8 +168,8 @@ def test_the_port_traps_a_tenth_as_often(pool):
     traps = {}
     for variant in ("epoll", "flexsc"):
         # Long enough for requests to outweigh connecting, however slow the host.
-        seconds = 4
-        while (metrics := measure(Memcached({}), variant, machines, 256, seconds))["ops"] < 8000:
+        seconds = 6
+        while (metrics := measure(Memcached({}), variant, machines, 256, seconds))["ops"] < 6000:
             seconds *= 2
         traps[variant] = metrics["traps_per_op"]
     assert traps["flexsc"] <= 0.1 * traps["epoll"]
