@@ -10,7 +10,12 @@ VENV = Path(__file__).resolve().parents[2] / ".venv"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--debug-kernel", action="store_true", help="use the KASAN and lockdep guest")
+    parser.addoption(
+        "--guest",
+        choices=["release", "debug", "sanitized"],
+        default="release",
+        help="debug has a KASAN and lockdep kernel, and sanitized an ASan and UBSan user space",
+    )
 
 
 def pytest_cmdline_main(config):

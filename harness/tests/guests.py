@@ -16,12 +16,12 @@ FLEXLAB = [sys.executable, "-m", "flexlab"]
 
 @pytest.fixture(scope="session")
 def debug_kernel(request):
-    return request.config.getoption("--debug-kernel")
+    return request.config.getoption("--guest") == "debug"
 
 
 @pytest.fixture(scope="session")
-def guest(debug_kernel):
-    return build_guest("debug" if debug_kernel else "release")
+def guest(request):
+    return build_guest(request.config.getoption("--guest"))
 
 
 @pytest.fixture(scope="session")

@@ -31,9 +31,12 @@ class Setting:
 
 PLACES = [(1, False), (2, True), (4, True), (4, False)]
 SETTINGS = [Setting(cores, remote, park) for cores, remote in PLACES for park in (True, False)]
-# `make test-long` runs the settings that these leave out. The debug kernel is slow.
-QUICK_SETTINGS = SETTINGS[:6]
-DEBUG_SETTINGS = [Setting(1, False, True), Setting(2, True, False), Setting(4, True, True)]
+# By guest. `make test-long` runs the settings that these leave out.
+QUICK_SETTINGS = {
+    "release": SETTINGS[:6],
+    "debug": [Setting(1, False, True), Setting(2, True, False)],
+    "sanitized": [Setting(2, True, True)],
+}
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000"]
 ONCE = Setting(4, False, True)
 
@@ -49,15 +52,14 @@ def find(macro):
 def pytest_generate_tests(metafunc):
     if metafunc.function is not test_suite:
         return
-    debug = metafunc.config.getoption("--debug-kernel")
+    flavour = metafunc.config.getoption("--guest")
+    debug, quick = flavour == "debug", QUICK_SETTINGS[flavour]
     cases = []
     for setting in SETTINGS:
-        marks = (
-            [pytest.mark.long]
-            if setting not in (DEBUG_SETTINGS if debug else QUICK_SETTINGS)
-            else []
-        )
         for name in find("TEST") + (find("TEST_DEBUG") if debug else []):
+            # The comparison with trapping takes minutes on the debug kernel.
+            slow = debug and name.startswith("calls/")
+            marks = [] if setting in (quick[:1] if slow else quick) else [pytest.mark.long]
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
     cases += [pytest.param(ONCE, name, id=name) for name in find("TEST_ONCE")]
     metafunc.parametrize(("setting", "name"), cases)
@@ -71,6 +73,7 @@ def run(machine, name, *environment, timeout=120):
 
 
 @pytest.mark.kernel
+@pytest.mark.sanitized
 def test_suite(pool, debug_kernel, setting, name):
     (machine,) = pool.get(Spec(setting.cores))
     sizes = DEBUG_SIZES if debug_kernel else []

@@ -135,7 +135,7 @@ def test_apachebench(pair, variant):
     assert (metrics["posted_calls"] >= 5 * metrics["ops"]) == variant.startswith("flexsc")
 
 
-@pytest.mark.kernel
+@pytest.mark.sanitized
 @pytest.mark.parametrize("program", ["httpd-flexsc", "httpd-epoll", "httpd-uring"])
 def test_http_replies(pair, program):
     server, _ = pair

@@ -23,14 +23,19 @@ class Guest:
 
 
 def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
-    """A `source` that builds becomes this checkout's kernel source from then on."""
+    """A `source` that builds becomes this checkout's kernel source from then on.
+
+    `flavour` is a kernel's, or "sanitized" for user space with ASan and UBSan. That runs on the
+    release kernel, since the two kinds of checking together are too slow under emulation.
+    """
+    sanitized = flavour == "sanitized"
     linux = kernel_source.KernelSource.at(source or kernel_source.chosen())
-    kernel_dir = kernel.build(linux, flavour)
+    kernel_dir = kernel.build(linux, "release" if sanitized else flavour)
     if source:
         kernel_source.choose(source)
 
     base = rootfs.debian_base()
-    ours = userspace.build("debug" if flavour == "debug" else "release")
+    ours = userspace.build("sanitized" if sanitized else "release")
     servers = [
         userspace.build_memcached(None),
         userspace.build_memcached(userspace.build("release")),

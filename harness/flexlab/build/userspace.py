@@ -38,7 +38,7 @@ def build(flavour: str) -> Path:
         run(
             *("make", "-C", work / "source/userspace", JOBS, "install-guest"),
             *(f"O={objects}", f"DESTDIR={out}", "PREFIX=/usr"),
-            *(["SANITIZE=1"] if flavour == "debug" else []),
+            *(["SANITIZE=1"] if flavour == "sanitized" else []),
         )
         running.unlink()
 
