@@ -30,15 +30,15 @@ test: guest
 	$(BIN)/pytest
 
 test-debug: debug-guest
-	$(BIN)/pytest --guest debug -m 'kernel and not long'
-	$(BIN)/pytest --guest sanitized -m 'sanitized and not long'
+	$(BIN)/pytest --guest=debug -m 'kernel and not long'
+	$(BIN)/pytest --guest=sanitized -m 'sanitized and not long'
 
 test-long: guest debug-guest
 	$(BIN)/pytest -m 'long and not fuzz'
-	$(BIN)/pytest --guest debug -m 'kernel and long'
+	$(BIN)/pytest --guest=debug -m 'kernel and long'
 
 fuzz: debug-guest
-	FUZZ_SECONDS=$(FUZZ_SECONDS) FUZZ_SEED=$(FUZZ_SEED) $(BIN)/pytest --guest debug -m fuzz -rP
+	FUZZ_SECONDS=$(FUZZ_SECONDS) FUZZ_SEED=$(FUZZ_SEED) $(BIN)/pytest --guest=debug -m fuzz -rP
 
 lint: setup
 	harness/lint.sh

@@ -175,8 +175,8 @@ def test_the_port_traps_a_tenth_as_often(pool):
     assert traps["flexsc"] <= 0.1 * traps["epoll"]
 
 
-def context_switches(server, pattern):
-    script = f"cat $(grep -l '^Name:.{pattern}' /proc/[0-9]*/task/*/status)"
+def context_switches(server):
+    script = "cat /proc/$(pgrep -x httpd-flexsc)/task/*/status"
     return re.findall(r"ctxt_switches:\s+(\d+)", server.run("sh", "-c", script).stdout)
 
 
@@ -195,9 +195,12 @@ def test_an_idle_server_never_runs(pool):
     server, _ = pair = pool.get(Spec(cores=4, slowed=True), Spec())
     with serving(server, 80, "env", "FLEXSC_CORES=3-1", "httpd-flexsc", "80", "/etc"):
         assert "200 OK" in talk(pair, 80, "GET /passwd HTTP/1.0\r\n\r\n")
-        time.sleep(1)
-        before = context_switches(server, ".*flexsc")
-        time.sleep(1)
+        # Several tries, since spare threads exit during the first seconds.
+        for _ in range(10):
+            before = context_switches(server)
+            time.sleep(1)
+            if (after := context_switches(server)) == before:
+                break
         assert len(before) >= 4
-        assert context_switches(server, ".*flexsc") == before
+        assert after == before
         assert "R" not in server.run("ps", "-L", "-o", "state=", "-C", "httpd-flexsc").stdout

@@ -31,6 +31,12 @@ def sources(kind: str) -> list[str]:
     return sorted(lines)
 
 
+def download_options() -> list[str]:
+    """Lines of apt.conf for mmdebstrap, which does not read the host's."""
+    proxies = run("apt-config", "dump", "--no-empty", "Acquire::http", "Acquire::https")
+    return ['Acquire::Retries "3";', *proxies.splitlines()]
+
+
 def fetch_source(package: str, scratch: Path, destination: Path) -> None:
     """Unpacks a source package, with Debian's patches, and leaves the host's apt state alone."""
     for directory in ("lists/partial", "archives/partial"):

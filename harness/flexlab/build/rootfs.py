@@ -16,6 +16,7 @@ LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/us
 # Under fakeroot, so that files keep their owners without our being root.
 MAKE_IMAGE = """
 tar -xpf root.tar --numeric-owner --exclude='./dev/*' -C root &&
+rm root/etc/apt/apt.conf.d/99mmdebstrap &&
 mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root "$0" "$1"
 """
 
@@ -28,9 +29,10 @@ def debian_base() -> Path:
     def make(out: Path) -> None:
         ui.say("Installing Debian's packages for the guest (about 1 min)")
         work = cache.fresh_directory(cache.work_dir("debian"))
+        (work / "apt.conf").write_text("\n".join(apt.download_options()) + "\n")
         run(
             *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
-            '--aptopt=Acquire::Retries "3"',
+            f"--aptopt={work / 'apt.conf'}",
             *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
             *(apt.suite(), f"{work}/root.tar", *apt.sources("deb")),
         )
