@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 #
-#   make install        libflexsc: the libraries, header, pkg-config file and manual pages
+#   make install        libflexsc and FlexSC-Threads, with their manual pages
 #   make install-guest  the same, with the example, benchmarks, tests and the guest's agent
 #
 # O is the build directory. PREFIX and DESTDIR are as usual. SANITIZE=1 adds ASan and UBSan.
@@ -14,27 +14,39 @@ KERNEL_FILES := ../kernel-patches/1-flexsc/files
 # No -march: gem5 implements only baseline x86-64.
 CFLAGS ?= -O2 -g
 FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wmissing-prototypes -Werror \
-	-Ilibflexsc/include -I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
+	-Ilibflexsc/include -Ilibflexsc/src -I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
 ifdef SANITIZE
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -pthread -o $@
 
-objects = $(patsubst %.c,$(O)/%.o,$(wildcard $(1)))
+objects = $(patsubst %,$(O)/%.o,$(basename $(wildcard $(1))))
 LIBRARY := $(call objects,libflexsc/src/*.c)
+RUNTIME := $(call objects,threads/runtime/*.[cS]) $(O)/threads/core/core.o $(O)/threads/core/statsline.o
+LOADER := $(call objects,threads/loader/*.c) $(O)/threads/core/config.o
+THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
 HTTP := $(O)/examples/httpd/http.o
-PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench flexlab-agent)
+PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
+	flexlab-agent)
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
 ROOT := $(DESTDIR)$(PREFIX)
 
 .PHONY: all install install-guest print-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
-all: $(O)/libflexsc.a $(O)/$(SONAME)
+all: $(O)/libflexsc.a $(O)/$(SONAME) $(THREADS)
+
+define COMPILE
+@mkdir -p $(@D) $(O)/bin
+$(CC) $(CFLAGS) $(FLAGS) $(SANITIZERS) -MMD -MP -c -o $@ $<
+endef
 
 $(O)/%.o: %.c Makefile
-	@mkdir -p $(@D) $(O)/bin
-	$(CC) $(FLAGS) $(CFLAGS) $(SANITIZERS) -MMD -MP -c -o $@ $<
+	$(COMPILE)
+$(O)/%.o: %.S Makefile
+	$(COMPILE)
+$(O)/threads/core/%.o: libflexsc/src/%.c Makefile
+	$(COMPILE)
 
 $(LIBRARY): FLAGS += -fPIC -fvisibility=hidden
 
@@ -45,6 +57,20 @@ $(O)/libflexsc.a: $(LIBRARY)
 $(O)/$(SONAME): $(LIBRARY)
 	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete $^
 
+# The runtime stands in for the syscall instruction: no vector registers, no libc, and no stack
+# protector, whose canary is in the TLS that it switches.
+$(RUNTIME) $(LOADER): FLAGS += -fPIC -fvisibility=hidden
+$(RUNTIME): FLAGS += -mgeneral-regs-only -ffreestanding -fno-stack-protector -fcf-protection=none \
+	-fasynchronous-unwind-tables
+$(O)/threads/% $(THREADS): SANITIZERS :=
+
+# The first link fails if the runtime needs libc. initfirst: other constructors may make threads.
+$(O)/libflexsc-threads.so: $(RUNTIME) $(LOADER)
+	$(CC) -shared -nostdlib -Wl,--no-undefined -o $@ $(RUNTIME)
+	$(LINK) -shared -Wl,-z,now,-z,initfirst,-z,nodelete $^ -lZydis
+$(O)/bin/flexsc-threads: $(O)/threads/launcher.o $(O)/threads/core/config.o $(O)/threads/core/core.o
+	$(LINK) $^
+
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
 	$(LINK) $^
 $(O)/bin/httpd-epoll: $(O)/bench/httpd-epoll.o $(HTTP)
@@ -53,6 +79,8 @@ $(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(HTTP)
 	$(LINK) $^ -luring
 $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 	$(LINK) $^ -luring
+$(O)/bin/threadbench: $(O)/bench/threadbench.o
+	$(LINK) $^
 
 # It starts before /proc is of any use to a sanitizer.
 $(O)/bin/flexlab-agent: ../guest-rootfs/agent/agent.c Makefile
@@ -61,13 +89,18 @@ $(O)/bin/flexlab-agent: ../guest-rootfs/agent/agent.c Makefile
 
 .SECONDEXPANSION:
 $(O)/bin/test-%: $$(call objects,tests/$$*/*.c tests/support/*.c) $(O)/libflexsc.a
-	$(LINK) $^
+	$(LINK) $^ -lm
+
+# So that cancellation has to unwind.
+$(O)/tests/threads/%: FLAGS += -fexceptions
 
 install: all
 	install -D -m 644 -t "$(ROOT)/include" libflexsc/include/flexsc.h
 	install -D -m 644 -t "$(ROOT)/include/linux" $(KERNEL_FILES)/include/uapi/linux/flexsc.h
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc.a $(O)/$(SONAME)
 	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
+	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so
+	install -D -t "$(ROOT)/bin" $(O)/bin/flexsc-threads
 	install -d "$(ROOT)/lib/pkgconfig"
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' libflexsc/flexsc.pc.in \
 		>"$(ROOT)/lib/pkgconfig/flexsc.pc"

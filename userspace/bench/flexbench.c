@@ -15,7 +15,7 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-#include "../libflexsc/src/core.h"
+#include "config.h"
 
 enum {
     NR_GETTSC = 1010, /* from the testbed's kernel patch */
@@ -166,7 +166,7 @@ static void (*set_up(const char *mode))(void)
     if (strcmp(mode, "flexsc") == 0) {
         struct flexsc_config config = {.pages = (batch - 1) / FLEXSC_ENTRIES_PER_PAGE + 1};
 
-        check(flexsc__core_open(&core, &config), "flexsc_register");
+        check(flexsc__open(&core, &config), "flexsc_register");
         return run_flexsc;
     }
     if (strcmp(mode, "io_uring") != 0)

@@ -125,3 +125,12 @@ int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_C
     }
     return 0;
 }
+
+int flexsc__open(struct flexsc__core *core, const struct flexsc_config *config)
+{
+    uint32_t cores[FLEXSC__MAX_CORES];
+    struct flexsc_params params;
+    int error = flexsc__configure(&params, cores, config);
+
+    return error ? error : flexsc__core_open(core, &params);
+}

@@ -2,8 +2,7 @@
 #ifndef FLEXSC_CONFIG_H
 #define FLEXSC_CONFIG_H
 
-#include <flexsc.h>
-#include <linux/flexsc.h>
+#include "core.h"
 
 enum {
     FLEXSC__MAX_CORES = 1024
@@ -12,5 +11,8 @@ enum {
 /* Merges `config`, which may be NULL, the environment and the defaults into `params`. */
 int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES],
                       const struct flexsc_config *config);
+
+/* Opens a core with what flexsc__configure() makes of `config`. */
+int flexsc__open(struct flexsc__core *core, const struct flexsc_config *config);
 
 #endif

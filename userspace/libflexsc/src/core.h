@@ -34,9 +34,9 @@ struct flexsc__call {
     uint64_t args[FLEXSC_MAX_ARGS];
 };
 
-/* `config` may be NULL. */
-int flexsc__core_open(struct flexsc__core *core, const struct flexsc_config *config);
-/* Cancels what is in flight. No call touches user memory afterwards. */
+/* Registers the calling thread. flexsc__configure() makes the request. */
+int flexsc__core_open(struct flexsc__core *core, const struct flexsc_params *request);
+/* Cancels what is in flight. No call touches user memory afterwards. The counts stay. */
 void flexsc__core_close(struct flexsc__core *core);
 /* For the child of a fork, which has neither the registration nor the mapping. */
 void flexsc__core_forget(struct flexsc__core *core);
@@ -85,6 +85,12 @@ static inline int flexsc__flush(struct flexsc__core *core)
     if (!(__atomic_load_n(&core->control->flags, __ATOMIC_RELAXED) & FLEXSC_NEED_WAKEUP))
         return 0;
     return flexsc__wait(core, 0, NULL);
+}
+
+/* Whether the kernel has yet to see some of what was submitted. */
+static inline bool flexsc__unread(const struct flexsc__core *core)
+{
+    return __atomic_load_n(&core->control->sq_head, __ATOMIC_RELAXED) != core->sq_tail;
 }
 
 static inline uint32_t flexsc__ready(const struct flexsc__core *core)

@@ -1,15 +1,58 @@
 // SPDX-License-Identifier: MIT
 /* The beginning and the end of a thread's loop. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
+#include "config.h"
 #include "loop.h"
+#include "stats.h"
 
 __thread struct flexsc__loop *flexsc__loop;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static int setup_error;
+
+/*
+ * Once syscall threads share the descriptor table, each growth of it waits for an RCU grace
+ * period. Grow it now, to about the size that the pages suggest.
+ */
+static void grow_descriptor_table(uint32_t nr_entries)
+{
+    struct rlimit limit;
+    int fd = open("/", O_PATH | O_CLOEXEC);
+
+    if (fd < 0)
+        return;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        rlim_t size = 2 * (rlim_t)nr_entries;
+        int high = fcntl(fd, F_DUPFD_CLOEXEC, (size < limit.rlim_cur ? size : limit.rlim_cur) - 1);
+
+        if (high >= 0)
+            close(high);
+    }
+    close(fd);
+}
+
+static int open_core(struct flexsc__core *core, const struct flexsc_config *config)
+{
+    int error = flexsc__open(core, config);
+
+    if (error)
+        return error;
+    flexsc__stats_add(core);
+    grow_descriptor_table(core->nr_entries);
+    return 0;
+}
+
+static void close_core(struct flexsc__core *core)
+{
+    flexsc__stats_remove(core);
+    flexsc__core_close(core);
+}
 
 /* Frees all but the core. Events and timers become idle, without their handlers running. */
 static void free_loop(struct flexsc__loop *loop, uint32_t nr_entries, bool release_events)
@@ -35,7 +78,7 @@ static void on_thread_exit(void *data)
 {
     struct flexsc__loop *loop = data;
 
-    flexsc__core_close(&loop->core);
+    close_core(&loop->core);
     free_loop(loop, 0, false);
 }
 
@@ -70,7 +113,7 @@ static int create_loop(const struct flexsc_config *config)
 
     if (!loop)
         return -ENOMEM;
-    int error = flexsc__core_open(&loop->core, config);
+    int error = open_core(&loop->core, config);
 
     if (error) {
         free(loop);
@@ -110,7 +153,7 @@ int flexsc_fini(void)
 
     uint32_t nr_entries = loop->core.nr_entries;
 
-    flexsc__core_close(&loop->core);
+    close_core(&loop->core);
     free_loop(loop, nr_entries, true);
     return 0;
 }

@@ -1,24 +1,16 @@
 // SPDX-License-Identifier: MIT
 #include "stats.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+
+#include "statsline.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct flexsc__core *open_cores;
 static struct flexsc__counts closed_cores;
 static bool used;
-
-static void add_counts(struct flexsc__counts *sum, const struct flexsc__counts *counts)
-{
-    sum->posted += counts->posted;
-    sum->trapped += counts->trapped;
-    sum->waits += counts->waits;
-}
 
 void flexsc__stats_add(struct flexsc__core *core)
 {
@@ -37,7 +29,7 @@ void flexsc__stats_remove(struct flexsc__core *core)
     while (*link != core)
         link = &(*link)->next;
     *link = core->next;
-    add_counts(&closed_cores, &core->counts);
+    flexsc__add_counts(&closed_cores, &core->counts);
     pthread_mutex_unlock(&lock);
 }
 
@@ -65,17 +57,12 @@ __attribute__((destructor)) static void write_stats(void)
     struct flexsc__counts sum = closed_cores;
 
     for (const struct flexsc__core *core = open_cores; core; core = core->next)
-        add_counts(&sum, &core->counts);
+        flexsc__add_counts(&sum, &core->counts);
     pthread_mutex_unlock(&lock);
 
-    /* One appending write, so that lines from several processes never mix. */
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    int error = flexsc__append_stats(flexsc__open_stats(path), &sum, NULL);
 
-    if (fd < 0 || dprintf(fd,
-                          "{\"pid\": %d, \"posted_calls\": %" PRIu64
-                          ", \"reissued_calls\": %" PRIu64 ", \"waits\": %" PRIu64 "}\n",
-                          getpid(), sum.posted, sum.trapped, sum.waits) < 0)
-        fprintf(stderr, "libflexsc: cannot write FLEXSC_STATS file %s: %m\n", path);
-    if (fd >= 0)
-        close(fd);
+    if (error)
+        fprintf(stderr, "libflexsc: cannot write FLEXSC_STATS file %s: %s\n", path,
+                strerror(-error));
 }

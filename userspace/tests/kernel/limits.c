@@ -23,7 +23,7 @@ static void with_sysctl(const char *path, const char *value, void (*body)(void))
 
 static void cannot_register(void)
 {
-    EQUAL(flexsc__core_open(&core, NULL), -EPERM);
+    EQUAL(flexsc__open(&core, NULL), -EPERM);
 }
 
 static void only_root_can_register(void)
@@ -43,7 +43,7 @@ TEST_ONCE(a_sysctl_restricts_or_disables_flexsc)
 
 static void *register_a_second_thread(void *unused)
 {
-    EQUAL(flexsc__core_open(&core, &(struct flexsc_config){.pages = 5}), -EDQUOT);
+    EQUAL(flexsc__open(&core, &(struct flexsc_config){.pages = 5}), -EDQUOT);
     for (int i = 0; i < 3; i++) {
         start_with(&(struct flexsc_config){.pages = 4});
         flexsc__core_close(&core);
@@ -151,7 +151,7 @@ TEST_ONCE(syscall_threads_stay_inside_the_cpuset)
 
     write_file(cgroup_file("cpuset", "cpuset.cpus"), "0-1");
     write_file(cgroup_file("cpuset", "cgroup.procs"), "0");
-    EQUAL(flexsc__core_open(&core, &on_cpu3), -EINVAL);
+    EQUAL(flexsc__open(&core, &on_cpu3), -EINVAL);
 
     write_file(cgroup_file("cpuset", "cpuset.cpus"), "0-3");
     start_with(&on_cpu3);

@@ -6,7 +6,7 @@ static __thread struct call **calls;
 
 void start_with(const struct flexsc_config *config)
 {
-    EQUAL(flexsc__core_open(&core, config), 0);
+    EQUAL(flexsc__open(&core, config), 0);
     free((void *)calls);
     calls = (struct call **)calloc(core.nr_entries, sizeof(void *));
     CHECK(calls);

@@ -3,7 +3,7 @@
 #ifndef POSTED_H
 #define POSTED_H
 
-#include "../../libflexsc/src/core.h"
+#include "config.h"
 #include "test.h"
 
 struct call {

@@ -2,7 +2,7 @@
 /*
  * The guest test suites. `test-SUITE NAME` runs one test, which fails unless it posted a call.
  *
- * harness/tests/test_guest_suites.py finds the tests by these macros, and repeats each TEST with
+ * The harness finds the tests by these macros, and repeats each TEST with
  * several values of FLEXSC_CORES and FLEXSC_PARK.
  */
 #ifndef TEST_H

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT
+/* The library's constructor. It is the first in the process to run. */
+#include <asm/hwcap2.h>
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
+#include <link.h>
+#include <sys/auxv.h>
+#include <sys/rseq.h>
+#include <sys/single_threaded.h>
+
+#include "../probe.h"
+#include "loader.h"
+
+enum {
+    LIBC,
+    LINKER,
+    SELF,
+    NR_OBJECTS
+};
+
+struct search {
+    const uint8_t *inside[NR_OBJECTS]; /* an address in the code of each */
+    struct code found[NR_OBJECTS];
+};
+
+static int find_code(struct dl_phdr_info *object, size_t size, void *data)
+{
+    struct search *search = data;
+    struct code code = {.name = object->dlpi_name};
+
+    (void)size;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+        uint8_t *start = (uint8_t *)(object->dlpi_addr + segment->p_vaddr);
+
+        if (segment->p_type == PT_GNU_EH_FRAME) {
+            code.unwind_index = start;
+        } else if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X)) {
+            code.start = start;
+            code.end = start + segment->p_memsz;
+        }
+    }
+    for (int i = 0; i < NR_OBJECTS; i++)
+        if (search->inside[i] >= code.start && search->inside[i] < code.end)
+            search->found[i] = code;
+    return 0;
+}
+
+static enum tls_mode choose_tls_mode(void)
+{
+    const char *name = getenv("FLEXSC_TLS");
+    bool fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
+
+    if (!name || !*name)
+        return fsgsbase ? TLS_FSGSBASE : TLS_LDT;
+    if (strcmp(name, "ldt") == 0)
+        return TLS_LDT;
+    if (strcmp(name, "arch_prctl") == 0)
+        return TLS_ARCH_PRCTL;
+    if (strcmp(name, "fsgsbase") != 0)
+        give_up("FLEXSC_TLS must be fsgsbase, ldt or arch_prctl, and not this", name);
+    if (!fsgsbase)
+        give_up("FLEXSC_TLS is fsgsbase", "this CPU or kernel does not have it");
+    return TLS_FSGSBASE;
+}
+
+/* Made absolute now, since a server changes its directory. */
+static void find_stats_path(void)
+{
+    const char *path = getenv("FLEXSC_STATS");
+    char directory[PATH_MAX] = "";
+
+    if (!path || !*path)
+        return;
+    if (*path != '/' && !getcwd(directory, sizeof(directory)))
+        strcpy(directory, "."); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
+    if (snprintf(settings.stats_path, sizeof(settings.stats_path), "%s%s%s", directory,
+                 *directory ? "/" : "", path) >= (int)sizeof(settings.stats_path))
+        give_up("FLEXSC_STATS is too long", path);
+}
+
+static void find_syscall_function(void)
+{
+    const Elf64_Sym *symbol = NULL;
+    Dl_info info;
+
+    settings.syscall_function = dlsym(RTLD_NEXT, "syscall");
+    if (!dladdr1(settings.syscall_function, &info, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
+        give_up("cannot rewrite libc", "it has no syscall()");
+    settings.syscall_function_end = settings.syscall_function + symbol->st_size;
+}
+
+/* A registration belongs to a kernel task. Without one in the first thread, libc makes no more. */
+static void give_up_rseq(void)
+{
+    if (__rseq_size)
+        RAW(SYS_rseq, (char *)__builtin_thread_pointer() + __rseq_offset, sizeof(struct rseq),
+            RSEQ_FLAG_UNREGISTER, RSEQ_SIG);
+}
+
+__attribute__((constructor)) static void start(int argc, char **argv, char **environment)
+{
+    (void)argc, (void)argv;
+    if (!environ)
+        environ = environment;
+    if (!probe_flexsc(&settings.params, settings.cores))
+        return;
+    if (!__libc_single_threaded)
+        give_up("cannot rewrite libc", "the program has threads already; preload this library");
+
+    struct search search = {.inside = {
+                                [LIBC] = dlsym(RTLD_NEXT, "gnu_get_libc_version"),
+                                [LINKER] = (const uint8_t *)_r_debug.r_brk,
+                                [SELF] = (const uint8_t *)intercept,
+                            }};
+
+    dl_iterate_phdr(find_code, &search);
+    if (!search.found[LIBC].start || !search.found[LINKER].start)
+        give_up("cannot rewrite libc", "it is not glibc");
+
+    size_t frame_size = getauxval(AT_MINSIGSTKSZ);
+
+    settings.signal_frame_size = frame_size > 4096 ? frame_size : 4096;
+    settings.required = flexsc_is_required();
+    settings.tls_mode = choose_tls_mode();
+    settings.tls_offset = (char *)&this_thread - (char *)__builtin_thread_pointer();
+    settings.clock_gettime = vdso_symbol("__vdso_clock_gettime");
+    settings.text = (const char *)search.found[SELF].start;
+    settings.text_end = (const char *)search.found[SELF].end;
+    find_stats_path();
+    find_syscall_function();
+    if (madvise(&process, sizeof(process), MADV_WIPEONFORK))
+        give_up("cannot prepare for fork", strerror(errno));
+
+    give_up_rseq();
+    this_thread.member = true;
+    rewrite(search.found, SELF);
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* What runs once, before the program does. Unlike the runtime, it may call libc. */
+#ifndef THREADS_LOADER_H
+#define THREADS_LOADER_H
+
+#include <Zydis/Zydis.h>
+
+#include "../runtime/runtime.h"
+
+/* The code of libc or of the dynamic linker. */
+struct code {
+    const char *name;
+    uint8_t *start, *end;
+    const uint8_t *unwind_index; /* .eh_frame_hdr */
+    /* A bit for each byte. They are complete only around `syscall` instructions. */
+    uint8_t *instructions, *targets;
+};
+
+/* Whole instructions that make room for a jump. They include a `syscall`, or end just before it. */
+struct window {
+    uint8_t *start, *syscall, *end;
+};
+
+enum {
+    JUMP_SIZE = 5,
+    SYSCALL_SIZE = 2
+};
+
+static inline bool addresses_by_rip(const ZydisDecodedInstruction *instruction)
+{
+    return (instruction->attributes & ZYDIS_ATTRIB_IS_RELATIVE) && instruction->raw.disp.size;
+}
+
+/* sites.c */
+bool decode(const struct code *code, const uint8_t *at, ZydisDecodedInstruction *instruction);
+/* Appends to `windows`, which has room for MAX_STUBS. Gives up if any site has none. */
+void find_windows(struct code *code, struct window *windows, size_t *count);
+_Noreturn void cannot_rewrite(const struct code *code, const uint8_t *at, const char *cause);
+
+/* stubs.c */
+/* Routes every system call of these objects through intercept(), or gives up having changed none. */
+void rewrite(struct code *objects, size_t nr_objects);
+
+/* vdso.c */
+void *vdso_symbol(const char *name);
+
+#endif

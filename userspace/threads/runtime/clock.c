@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+/* Deadlines, and the calls that only sleep. */
+#include "runtime.h"
+
+/* Nothing tells the runtime when the real-time clock is set, so it looks this often. */
+#define RECHECK_NS NS_PER_S
+/* Beyond this, nanoseconds would overflow. */
+#define MAX_SECONDS (INT64_MAX / NS_PER_S / 2)
+
+static uint64_t to_ns(const struct timespec *time)
+{
+    return (time->tv_sec < MAX_SECONDS ? time->tv_sec : MAX_SECONDS) * NS_PER_S + time->tv_nsec;
+}
+
+struct timespec to_timespec(uint64_t ns)
+{
+    return (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+}
+
+uint64_t clock_now(clockid_t clock)
+{
+    struct timespec now;
+
+    if (likely(settings.clock_gettime))
+        settings.clock_gettime(clock, &now);
+    else
+        RAW(SYS_clock_gettime, clock, &now);
+    return to_ns(&now);
+}
+
+/* Returns false for a time that the kernel would refuse. */
+bool read_deadline(struct deadline *deadline, uint64_t address, clockid_t clock, bool absolute)
+{
+    if (!plausible(address))
+        return false;
+
+    struct timespec time = *(const struct timespec *)address;
+
+    if (time.tv_sec < 0 || time.tv_nsec < 0 || time.tv_nsec >= NS_PER_S)
+        return false;
+    deadline->clock = absolute ? clock : CLOCK_MONOTONIC;
+    deadline->ns = to_ns(&time) + (absolute ? 0 : clock_now(CLOCK_MONOTONIC));
+    return true;
+}
+
+bool park_until(struct thread *thread, const struct deadline *deadline)
+{
+    uint64_t until = deadline->ns;
+
+    if (until != NEVER) {
+        uint64_t now = clock_now(deadline->clock);
+
+        if (now >= until)
+            return false;
+        if (deadline->clock != CLOCK_MONOTONIC)
+            until = clock_now(CLOCK_MONOTONIC) + (until - now < RECHECK_NS ? until - now : RECHECK_NS);
+    }
+    park(thread, until);
+    return true;
+}
+
+long route_sleep(struct thread *thread, struct frame *frame)
+{
+    const uint64_t *args = frame->call.args;
+    bool named = frame->call.nr == SYS_clock_nanosleep;
+    clockid_t clock = named ? (clockid_t)args[0] : CLOCK_MONOTONIC;
+    bool absolute = named && (args[1] & TIMER_ABSTIME);
+    uint64_t request = args[named ? 2 : 0], remainder = absolute ? 0 : args[named ? 3 : 1];
+    struct deadline deadline;
+
+    if ((clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME) ||
+        (remainder && !plausible(remainder)) ||
+        !read_deadline(&deadline, request, clock, absolute) || !get_on_carrier(thread))
+        return NATIVE;
+
+    /* Even the shortest sleep lets the others run. */
+    if (!park_until(thread, &deadline))
+        return route_yield(thread, frame);
+    while (!signalled(thread))
+        if (!park_until(thread, &deadline))
+            return 0;
+
+    uint64_t now = clock_now(deadline.clock);
+
+    if (now >= deadline.ns)
+        return 0;
+    if (remainder)
+        *(struct timespec *)remainder = to_timespec(deadline.ns - now);
+    return -EINTR;
+}

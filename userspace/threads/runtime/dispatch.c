@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: MIT
+/* Where each of libc's system calls goes. One that has no route runs at home. */
+#include <sys/ioctl.h>
+
+#include "runtime.h"
+
+/* Newer than the headers of Debian 12. */
+#ifndef __NR_cachestat
+#define __NR_cachestat 451 // NOLINT(bugprone-reserved-identifier)
+#endif
+#ifndef __NR_fchmodat2
+#define __NR_fchmodat2 452 // NOLINT(bugprone-reserved-identifier)
+#endif
+
+enum {
+    NR_FUTEX_WAKE = 454,
+    NR_FUTEX_WAIT,
+    NR_FUTEX_REQUEUE,
+    NR_ROUTES = 512,
+};
+
+/* Not worth leaving home for, since libc makes these while it creates and ends threads. */
+long route_memory(struct thread *thread, struct frame *frame)
+{
+    return thread->carrier ? route_post(thread, frame) : NATIVE;
+}
+
+static long route_polling(struct thread *thread, struct frame *frame)
+{
+    uint32_t nr = frame->call.nr;
+    int mask = nr == SYS_ppoll ? 3 : nr == SYS_pselect6 ? 5 : 4;
+
+    return frame->call.args[mask] ? NATIVE : route_post(thread, frame);
+}
+
+/* Drivers may tie any other request to the calling thread. */
+static long route_ioctl(struct thread *thread, struct frame *frame)
+{
+    unsigned request = frame->call.args[1];
+
+    return request == FIONREAD || request == FIONBIO || request == FIOCLEX || request == FIONCLEX
+               ? route_post(thread, frame)
+               : NATIVE;
+}
+
+static long route_id(struct thread *thread, struct frame *frame)
+{
+    pid_t tid = LOAD(thread->tid);
+
+    if (!thread->known || !tid)
+        return NATIVE;
+    return frame->call.nr == SYS_gettid ? tid : process.pid;
+}
+
+/* Their waiters would be in the kernel's table. Programs fall back, as on an older kernel. */
+static long route_newer_futex(struct thread *thread, struct frame *frame)
+{
+    (void)thread, (void)frame;
+    return -ENOSYS;
+}
+
+static long route_exit_group(struct thread *thread, struct frame *frame)
+{
+    (void)thread;
+    report_stats();
+    return RAW(SYS_exit_group, frame->call.args[0]);
+}
+
+/* Later entries override the kernel's list of what can be posted. */
+#pragma GCC diagnostic ignored "-Woverride-init"
+static route *const routes[NR_ROUTES] = {
+#define ALLOW(name, ...) [__NR_##name] = route_post,
+#define ALLOW_UNLESS(name, ...) [__NR_##name] = route_post,
+#define REFUSE(...)
+#include "flexsc/calls.def"
+
+    [SYS_openat] = route_post_path,
+    [SYS_readlink] = route_post_path,
+    [SYS_readlinkat] = route_post_path,
+    [SYS_ioctl] = route_ioctl,
+    [SYS_ppoll] = route_polling,
+    [SYS_pselect6] = route_polling,
+    [SYS_epoll_pwait] = route_polling,
+    [SYS_epoll_pwait2] = route_polling,
+
+    [SYS_mmap] = route_mmap,
+    [SYS_munmap] = route_munmap,
+    [SYS_mprotect] = route_memory,
+    [SYS_madvise] = route_memory,
+
+    /* A signal that these send or wait for must be handled before they return. */
+    [SYS_kill] = NULL,
+    [SYS_pidfd_send_signal] = NULL,
+    [SYS_wait4] = NULL,
+    [SYS_waitid] = NULL,
+    /* libc traps only for the clocks of threads. */
+    [SYS_clock_gettime] = NULL,
+    [SYS_clock_getres] = NULL,
+
+    [SYS_futex] = route_futex,
+    [SYS_futex_waitv] = route_newer_futex,
+    [NR_FUTEX_WAKE] = route_newer_futex,
+    [NR_FUTEX_WAIT] = route_newer_futex,
+    [NR_FUTEX_REQUEUE] = route_newer_futex,
+    [SYS_nanosleep] = route_sleep,
+    [SYS_clock_nanosleep] = route_sleep,
+    [SYS_sched_yield] = route_yield,
+    [SYS_getpid] = route_id,
+    [SYS_gettid] = route_id,
+
+    [SYS_rt_sigaction] = route_sigaction,
+    [SYS_clone] = route_clone,
+    [SYS_clone3] = route_clone,
+    [SYS_vfork] = route_clone,
+    [SYS_exit] = route_exit,
+    [SYS_exit_group] = route_exit_group,
+
+    [SYS_setuid] = route_credentials,
+    [SYS_setgid] = route_credentials,
+    [SYS_setreuid] = route_credentials,
+    [SYS_setregid] = route_credentials,
+    [SYS_setresuid] = route_credentials,
+    [SYS_setresgid] = route_credentials,
+    [SYS_setgroups] = route_credentials,
+
+    [SYS_setfsuid] = route_own_change,
+    [SYS_setfsgid] = route_own_change,
+    [SYS_capset] = route_own_change,
+    [SYS_landlock_restrict_self] = route_own_change,
+    [SYS_unshare] = route_own_change,
+    [SYS_setns] = route_own_change,
+    [SYS_personality] = route_own_change,
+    [SYS_set_mempolicy] = route_own_change,
+    [SYS_iopl] = route_own_change,
+    [SYS_ioperm] = route_own_change,
+    [SYS_prctl] = route_prctl,
+    [SYS_arch_prctl] = route_prctl,
+    [SYS_seccomp] = route_seccomp,
+
+    [SYS_sched_setaffinity] = route_scheduling,
+    [SYS_sched_setscheduler] = route_scheduling,
+    [SYS_sched_setparam] = route_scheduling,
+    [SYS_sched_setattr] = route_scheduling,
+    [SYS_setpriority] = route_scheduling,
+    [SYS_ioprio_set] = route_scheduling,
+
+    /* Reading a signalfd, and restartable sequences, need the thread's own kernel task. */
+    [SYS_signalfd] = route_stay,
+    [SYS_signalfd4] = route_stay,
+    [SYS_rseq] = route_stay,
+    /* A switch does not save key rights. A fault could block the carrier that has to serve it. */
+    [SYS_pkey_alloc] = route_all_stay,
+    [SYS_userfaultfd] = route_all_stay,
+};
+
+void attend(struct thread *thread)
+{
+    while (LOAD(thread->attention)) {
+        enter_runtime(thread);
+        go_home(thread);
+        if (LOAD(thread->attention) & BANISHED)
+            resign(thread);
+        __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
+        if (signalled(thread))
+            set_mask(release_held(thread));
+    }
+}
+
+void dispatch(struct frame *frame)
+{
+    struct thread *thread = &this_thread;
+    long result;
+
+    if (unlikely(!process.pid))
+        adopt(thread);
+    if (unlikely(thread->lent) && is_borrower(thread))
+        return;
+
+    do {
+        route *follow = likely(frame->call.nr < NR_ROUTES) ? routes[frame->call.nr] : NULL;
+
+        enter_runtime(thread);
+        result = likely(follow) ? follow(thread, frame) : NATIVE;
+        if (likely(result > RESTART)) {
+            frame->result = result;
+            frame->instruction += 2;
+            leave_runtime(thread);
+            return;
+        }
+        go_home(thread);
+        leave_runtime(thread);
+    } while (result == RESTART);
+
+    thread->native_nr = frame->call.nr;
+    thread->native_instruction = frame->instruction;
+}

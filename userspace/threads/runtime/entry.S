@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: MIT */
+/* The ways into and out of the runtime that C cannot express. */
+#include <sys/syscall.h>
+
+#include "function.inc"
+#include "offsets.h"
+
+#define RED_ZONE 128
+
+/*
+ * A stub jumps here with rcx at a `syscall` instruction, and r11 just after the original one. That
+ * instruction is then run or skipped. Like it, this changes only rax, rcx and r11.
+ */
+function intercept
+    .cfi_def_cfa_offset 0
+    .cfi_register rip, r11
+    lea -RED_ZONE(%rsp), %rsp
+    .cfi_adjust_cfa_offset RED_ZONE
+    pushfq
+    .cfi_adjust_cfa_offset 8
+    push %r11
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset rip, 0
+    .irp register, rcx, r9, r8, r10, rdx, rsi, rdi, rax
+    save \register
+    .endr
+    mov %rsp, %rdi
+
+    save rbp
+    mov %rsp, %rbp
+    .cfi_def_cfa_register rbp
+    and $-16, %rsp
+    cld
+    call dispatch
+    mov %rbp, %rsp
+    .cfi_def_cfa_register rsp
+
+    .irp register, rbp, rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11
+    restore \register
+    .endr
+    .cfi_register rip, r11
+    popfq
+    .cfi_adjust_cfa_offset -8
+    lea RED_ZONE(%rsp), %rsp
+    .cfi_adjust_cfa_offset -RED_ZONE
+    jmp *%rcx
+end intercept
+
+/* The child is on a new stack, so it goes straight back to libc, with the registers of the call. */
+function clone_thread
+    mov (%rdi), %eax
+    mov 16(%rdi), %rsi
+    mov 24(%rdi), %rdx
+    mov 32(%rdi), %r10
+    mov 40(%rdi), %r8
+    mov 48(%rdi), %r9
+    mov 8(%rdi), %rdi
+    syscall
+    test %rax, %rax
+    jz 1f
+    ret
+1:  .cfi_undefined rip
+    mov this_thread@gottpoff(%rip), %rcx
+    jmp *%fs:THREAD_FIRST_INSTRUCTION(%rcx)
+end clone_thread
+
+function clone_carrier
+    mov %rcx, %r10
+    mov $SYS_clone, %eax
+    syscall
+    test %rax, %rax
+    jz 1f
+    ret
+1:  .cfi_undefined rip
+    mov %r9, %rdi
+    call *%r8
+    xor %edi, %edi
+    mov $SYS_exit, %eax
+    syscall
+end clone_carrier
+
+function return_from_signal
+    .cfi_undefined rip
+    mov %rdi, %rsp
+    jmp restorer
+end return_from_signal
+
+/*
+ * Carriers may trap only from this library, so libc's will not do. Unwinders know a signal frame
+ * by exactly these bytes, when no unwind entry covers them or the byte before.
+ */
+    nop
+    .globl restorer
+    .hidden restorer
+restorer:
+    movq $SYS_rt_sigreturn, %rax
+    syscall

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The list of threads, from clone to exit. Members are those that may run on the carriers. When the
+ * last one leaves, the carriers stop, so they neither outlive the program nor keep its old rights.
+ */
+#include <linux/sched.h>
+
+#include "runtime.h"
+
+#define THREAD_FLAGS (CLONE_VM | CLONE_THREAD | CLONE_SETTLS)
+
+struct process process;
+struct settings settings;
+__thread struct thread this_thread;
+
+static void enrol(struct thread *thread)
+{
+    thread->known = true;
+    thread->younger = NULL;
+    thread->older = process.youngest;
+    if (thread->older)
+        thread->older->younger = thread;
+    process.youngest = thread;
+    process.nr_members += thread->member;
+}
+
+static void strike_off(struct thread *thread)
+{
+    *(thread->younger ? &thread->younger->older : &process.youngest) = thread->older;
+    if (thread->older)
+        thread->older->younger = thread->younger;
+    thread->known = false;
+    if (process.some_tid == thread->tid)
+        STORE(process.some_tid, process.youngest ? process.youngest->tid : 0);
+}
+
+/* At the first call of a process, which may be the child of a fork. */
+void adopt(struct thread *thread)
+{
+    process.pid = (pid_t)RAW(SYS_getpid);
+    process.some_tid = thread->tid = (pid_t)RAW(SYS_gettid);
+    thread->lent = NOT_LENT;
+    thread->selector = 0;
+    forget_selectors();
+    enrol(thread);
+}
+
+/* A child of vfork runs on its parent's TLS, and must leave the runtime's state alone. */
+bool is_borrower(struct thread *thread)
+{
+    if (RAW(SYS_gettid) != thread->tid)
+        return true;
+    if (thread->lent == LENT_UNTIL_EXEC)
+        thread->lent = NOT_LENT;
+    return false;
+}
+
+static void resign_locked(struct thread *thread)
+{
+    __atomic_and_fetch(&thread->attention, ~BANISHED, __ATOMIC_SEQ_CST);
+    if (thread->member && !--process.nr_members)
+        stop_carriers();
+    thread->member = false;
+}
+
+void resign(struct thread *thread)
+{
+    lock(&process.lock);
+    resign_locked(thread);
+    unlock(&process.lock);
+}
+
+void banish(pid_t tid)
+{
+    for (struct thread *thread = process.youngest; thread; thread = thread->older) {
+        if (!thread->member || (tid && thread->tid != tid))
+            continue;
+        __atomic_or_fetch(&thread->attention, BANISHED, __ATOMIC_SEQ_CST);
+        struct carrier *carrier = LOAD(thread->carrier);
+
+        if (carrier)
+            kick(carrier);
+    }
+}
+
+/* The lock is held throughout, so that the child cannot exit before it is fully listed. */
+static long create(struct thread *parent, struct frame *frame, uintptr_t tls)
+{
+    struct thread *child = (struct thread *)(tls + settings.tls_offset);
+
+    if (!process.threaded) {
+        wrap_handlers();
+        process.threaded = true;
+    }
+    lock(&process.lock);
+    child->member = parent->member && !(LOAD(parent->attention) & BANISHED);
+    child->first_instruction = frame->instruction + 2;
+    enrol(child);
+
+    long tid = clone_thread(&frame->call);
+
+    if (tid > 0) {
+        child->tid = (pid_t)tid;
+    } else {
+        process.nr_members -= child->member;
+        strike_off(child);
+    }
+    unlock(&process.lock);
+    return tid;
+}
+
+long route_clone(struct thread *thread, struct frame *frame)
+{
+    const uint64_t *args = frame->call.args;
+    uint64_t flags = args[0], tls = args[4];
+
+    if (frame->call.nr == SYS_vfork) {
+        flags = CLONE_VM | CLONE_VFORK;
+    } else if (frame->call.nr == SYS_clone3) {
+        if (!plausible(args[0]) || args[1] < CLONE_ARGS_SIZE_VER0)
+            return NATIVE;
+        flags = ((const struct clone_args *)args[0])->flags;
+        tls = ((const struct clone_args *)args[0])->tls;
+    }
+
+    go_home(thread);
+    /* Otherwise the child would inherit the mask that holds other signals back. */
+    if (signalled(thread))
+        return RESTART;
+    if ((flags & THREAD_FLAGS) == THREAD_FLAGS)
+        return plausible(tls) ? create(thread, frame, tls) : NATIVE;
+
+    if ((flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM && thread->lent != LENT_FOR_GOOD) {
+        thread->tid = (pid_t)RAW(SYS_gettid);
+        thread->lent = flags & CLONE_VFORK ? LENT_UNTIL_EXEC : LENT_FOR_GOOD;
+        if (thread->lent == LENT_FOR_GOOD)
+            resign(thread);
+    }
+    return NATIVE;
+}
+
+long route_exit(struct thread *thread, struct frame *frame)
+{
+    go_home(thread);
+    free_home(thread);
+
+    lock(&process.lock);
+    resign_locked(thread);
+    if (thread->known)
+        strike_off(thread);
+    bool last = !process.youngest;
+
+    unlock(&process.lock);
+    if (last)
+        report_stats();
+    (void)frame;
+    return NATIVE;
+}

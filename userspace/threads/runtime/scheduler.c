@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT
+/*
+ * What a carrier does between rounds. In a round, threads switch straight to one another until
+ * each has posted a call or gone to sleep. One trap then runs the whole batch.
+ */
+#include "runtime.h"
+
+enum {
+    /* Switches that a round allows for threads that are woken during it. */
+    SLACK = 64,
+    /* Other cores should start on the calls while this one is still posting. */
+    REMOTE_ROUND = 16,
+    /* How long calls may wait for a flush while threads keep one another busy. */
+    MAX_DELAY_NS = 1000000,
+    /* A backlog that would take longer than this is worth waking another carrier for. */
+    BACKLOG_NS = 200000,
+};
+
+static struct thread *thread_of(struct timer *timer)
+{
+    return (struct thread *)((char *)timer - offsetof(struct thread, timer));
+}
+
+static void expire_timers(struct carrier *carrier, uint64_t now)
+{
+    if (!LOAD(carrier->timers))
+        return;
+    lock(&carrier->lock);
+    for (struct timer *timer; (timer = carrier->timers) && timer->deadline <= now;) {
+        timer_remove(timer);
+        unpark_locked(thread_of(timer));
+    }
+    unlock(&carrier->lock);
+}
+
+/* Runs the batch, and sleeps until a call completes, a timer is due or someone nudges. */
+static void idle(struct carrier *carrier)
+{
+    lock(&carrier->lock);
+    bool empty = !carrier->first;
+    uint64_t deadline = carrier->timers ? carrier->timers->deadline : NEVER;
+
+    STORE(carrier->asleep, empty);
+    unlock(&carrier->lock);
+    if (!empty)
+        return;
+
+    struct timespec until = to_timespec(deadline);
+
+    flexsc__wait(&carrier->core, 1, deadline == NEVER ? NULL : &until);
+    STORE(carrier->asleep, false);
+}
+
+static void flush(struct carrier *carrier, uint64_t now)
+{
+    struct flexsc__core *core = &carrier->core;
+    struct timespec soon = to_timespec(now + MAX_DELAY_NS);
+
+    /* Remote calls get a moment, or entries that are merely taken would pass for blocked. */
+    if (core->remote && !core->nr_free)
+        flexsc__wait(core, 1, &soon);
+    else
+        flexsc__flush(core);
+}
+
+/* Parked calls count too: on the carrier's own core, they go on only during a trap. */
+static bool flush_is_due(const struct carrier *carrier, uint64_t waited_ns)
+{
+    const struct flexsc__core *core = &carrier->core;
+
+    return core->nr_free < core->nr_entries &&
+           (carrier->must_flush || core->remote || waited_ns > MAX_DELAY_NS);
+}
+
+static void weigh_round(struct carrier *carrier, uint64_t ns, uint64_t switches)
+{
+    if (process.nr_carriers > 1 && switches)
+        STORE(carrier->enough, 1 + BACKLOG_NS / (1 + ns / switches));
+}
+
+static void begin_round(struct carrier *carrier)
+{
+    unsigned count = LOAD(carrier->count);
+
+    carrier->budget = carrier->core.remote ? REMOTE_ROUND : (int)count + SLACK;
+    carrier->recruited = process.nr_carriers == 1;
+    if (count > carrier->enough && !carrier->recruited)
+        send_nudge((struct nudge){.carrier = recruit(carrier)});
+}
+
+void schedule(struct carrier *carrier)
+{
+    uint64_t now = clock_now(CLOCK_MONOTONIC), flushed = now;
+
+    while (!LOAD(carrier->stop)) {
+        if (unlikely(LOAD(carrier->identity_changed)) && EXCHANGE(carrier->identity_changed, false))
+            post_nothing(carrier);
+        harvest(carrier);
+        expire_timers(carrier, now);
+
+        bool has_work = LOAD(carrier->count) || (!flexsc__unread(&carrier->core) && steal(carrier));
+
+        if (!has_work || flush_is_due(carrier, now - flushed)) {
+            if (has_work)
+                flush(carrier, now);
+            else
+                idle(carrier);
+            flushed = now = clock_now(CLOCK_MONOTONIC);
+            harvest(carrier);
+            expire_timers(carrier, now);
+            carrier->jammed = !carrier->core.nr_free && (has_work || carrier->jammed);
+        }
+        carrier->must_flush = false;
+
+        uint64_t began = now, switches = carrier->tally.switches;
+
+        begin_round(carrier);
+        run_round(carrier);
+        if (carrier->leaving) {
+            summon_home(carrier->leaving);
+            carrier->leaving = NULL;
+            carrier->tally.trips_home++;
+        }
+        now = clock_now(CLOCK_MONOTONIC);
+        weigh_round(carrier, now - began, carrier->tally.switches - switches);
+    }
+}
+
+/* A thread that has had the carrier for a whole tick goes home, where Linux shares out the core. */
+void on_tick(struct carrier *carrier, ucontext_t *context)
+{
+    struct thread *thread = carrier->current;
+    bool hogging = carrier->tally.switches == carrier->switches_at_tick;
+
+    carrier->switches_at_tick = carrier->tally.switches;
+    carrier->budget = 0;
+    if (thread && !thread->busy && hogging)
+        evict(carrier, context);
+}
