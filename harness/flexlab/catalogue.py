@@ -34,7 +34,8 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
     for path in map(_find, names):
         experiment = load(path)
         try:
-            workloads.create(experiment)
+            for profile in experiment.profiles:
+                workloads.create(experiment, profile)
         except FlexlabError as error:
             raise FlexlabError(f"{path}: {error}") from None
         if found.setdefault(experiment.id, experiment) != experiment:

@@ -36,6 +36,7 @@ def _as_list(value: object) -> object:
 Name = Annotated[str, BeforeValidator(_lower), Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,79}$")]
 Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1)]
 Switch = Annotated[Literal["off", "on"], BeforeValidator(_lower)]
+Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate"]
 Values = (BeforeValidator(_as_list), Field(min_length=1))
 
 
@@ -64,6 +65,9 @@ class Grid(Table):
     cores: Annotated[list[Annotated[StrictInt, Field(ge=1, le=64)]], *Values] | None = None
     concurrency: Annotated[list[Annotated[StrictInt, Field(ge=1, le=16000)]], *Values] | None = None
     batch: Annotated[list[Annotated[StrictInt, Field(ge=1, le=4096)]], *Values] | None = None
+    threads: Annotated[list[Annotated[StrictInt, Field(ge=1, le=4096)]], *Values] | None = None
+    pages: Annotated[list[Annotated[StrictInt, Field(ge=1, le=1024)]], *Values] | None = None
+    rate: Annotated[list[Annotated[StrictInt, Field(ge=20, le=10**6)]], *Values] | None = None
     mitigations: Annotated[list[Switch], *Values] | None = None
 
     def values(self) -> dict[str, list[int | str]]:
@@ -78,13 +82,17 @@ class Profile(Table):
     seconds: Annotated[float, Field(gt=0, le=3600)]
     # Each grid replaces some of the experiment's sweeps. The profile runs all of their points.
     grids: Annotated[list[Grid], *Values] = [Grid()]
+    # These replace some of the experiment's.
+    settings: dict[str, Any] = {}
 
 
 DEFAULT_PROFILES = {"quick": Profile(repeats=2, seconds=3), "full": Profile(repeats=5, seconds=10)}
 
 
 class Figure(Table):
-    x: Literal["cores", "concurrency", "batch"] | None = None
+    x: Annotated[Axis, BeforeValidator(_lower)] | None = None
+    # Adds points at which each variant has the value of this that gave it most throughput.
+    best_of: Annotated[Axis, BeforeValidator(_lower)] | None = None
     metrics: Names = ["ops_per_s"]
 
 

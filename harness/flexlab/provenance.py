@@ -14,7 +14,11 @@ from flexlab.backends.qemu import QEMU
 from flexlab.build import Guest, cache
 from flexlab.paths import PROJECT, cache_dir
 
-GUEST_TOOLS = ("libc6", "libmemcached-tools", "apache2-utils", "liburing2", "libevent-2.1-7")
+GUEST_TOOLS = (
+    *("libc6", "liburing2", "libevent-2.1-7"),
+    *("apache2-bin", "bind9", "mariadb-server-core"),
+    *("apache2-utils", "dnsperf", "httperf", "libmemcached-tools", "sysbench"),
+)
 
 
 def _output(*argv: str) -> str:

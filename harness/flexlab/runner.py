@@ -41,7 +41,7 @@ class Run:
 
     @property
     def spec(self) -> Spec:
-        return _spec(self.params)
+        return replace(_spec(self.params), memory_mb=self.workload.memory_mb)
 
     @property
     def estimate_s(self) -> float:
@@ -67,7 +67,7 @@ def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
 
     Within it the variants alternate, and take turns to go first, so that drift hits all alike.
     """
-    workload, profile = workloads.create(experiment), experiment.profile(profile_name)
+    workload, profile = workloads.create(experiment, profile_name), experiment.profile(profile_name)
     points = experiment.points(profile)
     for spec in dict.fromkeys(map(_spec, points)):
         for repeat in range(profile.repeats):

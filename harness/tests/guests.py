@@ -12,6 +12,7 @@ from flexlab.backends.base import Spec
 from flexlab.build import build_guest
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
+PRELOADED = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
 
 
 @pytest.fixture(scope="session")

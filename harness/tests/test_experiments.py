@@ -23,10 +23,10 @@ def test_shipped_profiles_follow_the_rules(name):
     assert all(point in full for point in quick)
 
     headline = {"cores": min(p["cores"] for p in full), "mitigations": "off"}
-    headline |= {
-        key: value for key, value in [("batch", 64), ("concurrency", 256)] if key in full[0]
-    }
-    assert headline in quick
+    for key, value in [("batch", 64), ("concurrency", 256)]:
+        if any(point.get(key) == value for point in full):
+            headline[key] = value
+    assert any(headline.items() <= point.items() for point in quick)
 
 
 def test_list_shows_every_experiment(flexlab):

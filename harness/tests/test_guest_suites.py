@@ -41,10 +41,11 @@ DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000"]
 ONCE = Setting(4, False, True)
 
 
-def find(macro):
+def find(macro, threads=False):
     return [
         f"{path.parent.name}/{name}"
         for path in sorted(USERSPACE.glob("tests/*/*.c"))
+        if (path.parent.name == "threads") == threads
         for name in re.findall(rf"^{macro}\((\w+)\)", path.read_text(), re.MULTILINE)
     ]
 

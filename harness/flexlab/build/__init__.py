@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from flexlab.build import kernel, kernel_source, rootfs, userspace
+from flexlab.build import kernel, kernel_source, ports, rootfs, userspace
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,7 @@ def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
 
     base = rootfs.debian_base()
     ours = userspace.build("sanitized" if sanitized else "release")
-    servers = [
-        userspace.build_memcached(None),
-        userspace.build_memcached(userspace.build("release")),
-    ]
+    library = userspace.build("release")
+    servers = [ports.memcached(None), ports.memcached(library)]
     disk = rootfs.image(base, [ours, *servers]) / "root.img"
     return Guest(flavour, kernel_dir, disk, base / "packages.txt")

@@ -1,8 +1,14 @@
 """Debian's archive, reached through the mirrors that the host's apt already uses."""
 
 import platform
+import re
+import shutil
+import subprocess
+from functools import cmp_to_key
 from pathlib import Path
 
+from flexlab import ui
+from flexlab.build import cache
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
@@ -37,19 +43,53 @@ def download_options() -> list[str]:
     return ['Acquire::Retries "3";', *proxies.splitlines()]
 
 
-def fetch_source(package: str, scratch: Path, destination: Path) -> None:
-    """Unpacks a source package, with Debian's patches, and leaves the host's apt state alone."""
+def _newest_first(a: str, b: str) -> int:
+    return -1 if subprocess.call(["dpkg", "--compare-versions", a, "gt", b]) == 0 else 1
+
+
+def _download(package: str, scratch: Path, *choice: str) -> None:
+    """Leaves the host's apt state alone."""
     for directory in ("lists/partial", "archives/partial"):
         (scratch / directory).mkdir(parents=True)
     (scratch / "sources.list").write_text("\n".join(sources("deb-src")) + "\n")
-    apt = [
-        "apt-get",
+    options = [
         f"-oDir::Etc::sourcelist={scratch / 'sources.list'}",
         "-oDir::Etc::sourceparts=-",
         f"-oDir::State::lists={scratch / 'lists'}",
         f"-oDir::Cache={scratch}",
         "-oAcquire::Retries=3",
     ]
-    run(*apt, "update", "--error-on=any")
-    run(*apt, "source", "--download-only", package, cwd=scratch)
-    run("dpkg-source", "--extract", next(scratch.glob("*.dsc")), destination)
+    run("apt-get", *options, "update", "--error-on=any")
+    listing = run("apt-cache", *options, "showsrc", "--only-source", package)
+    found = set(re.findall(r"^Version: (\S+)", listing, re.MULTILINE))
+    if not (versions := sorted(found, key=cmp_to_key(_newest_first))):
+        raise FlexlabError(f"Debian's archive has no source package {package}")
+    for version in versions:
+        try:
+            run("apt-get", *options, "source", "-d", *choice, f"{package}={version}", cwd=scratch)
+            return
+        except FlexlabError as error:
+            # A mirror can list a security update without having its files.
+            if " 404 " not in str(error) or version == versions[-1]:
+                raise
+            ui.say(f"The mirror lacks the source of {package} {version}; trying the one before")
+            for partial in scratch.glob("*.dsc"):
+                partial.unlink()
+
+
+def source_tree(package: str, *, with_debians_patches: bool = True) -> Path:
+    """A source package, unpacked. Copy it before building in it."""
+
+    def fetch(out: Path) -> None:
+        ui.say(f"Fetching Debian's {package}")
+        scratch = cache.fresh_directory(cache.work_dir(f"apt-{package}"))
+        if with_debians_patches:
+            _download(package, scratch)
+            run("dpkg-source", "--no-copy", "-x", next(scratch.glob("*.dsc")), out / "source")
+        else:
+            _download(package, scratch, "--tar-only")
+            tarball, tree = next(scratch.glob("*.orig.tar.*")), cache.fresh_directory(out / "source")
+            run("tar", "-xf", tarball, "-C", tree, "--strip-components=1", "--no-same-owner")
+        shutil.rmtree(scratch)
+
+    return cache.artefact(f"{package}-source", cache.key(suite()), fetch) / "source"

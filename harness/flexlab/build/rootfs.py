@@ -10,7 +10,7 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import GUEST_ROOTFS
 
 # The image is sparse, so free space costs nothing.
-IMAGE_SIZE = "4G"
+IMAGE_SIZE = "8G"
 LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
 
 # Under fakeroot, so that files keep their owners without our being root.

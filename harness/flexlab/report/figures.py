@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from flexlab.experiment import Params
 from flexlab.report import labels
@@ -79,7 +79,10 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
                 at = position + (offset + 0.5) * width - 0.35
                 axes.bar(at, fmean(values), width, color=STYLES.get(variant, OTHER_STYLE)[0])
                 axes.vlines(at, min(values), max(values), color="black", linewidth=1)
-                axes.text(at, max(values), labels.number(fmean(values)), ha="center", va="bottom")
+                text = labels.number(fmean(values), metric)
+                axes.text(at, max(values), text, ha="center", va="bottom", size=7)
+    axes.margins(y=0.12)
+    axes.set_ylabel(labels.unit(metrics))
     axes.set_xticks(range(len(metrics)), [textwrap.fill(labels.name(m), 12) for m in metrics])
 
 
@@ -93,6 +96,9 @@ def _scale(row: list[Axes], section: Section, metric: str) -> None:
     ]
     if values and min(values) > 0 and max(values) > 20 * min(values):
         row[0].set_yscale("log")
+        # Powers of ten alone could leave the axis with one tick.
+        steps = (1,) if max(values) > 1000 * min(values) else (1, 2, 5)
+        row[0].yaxis.set_major_locator(LogLocator(subs=steps))
         row[0].yaxis.set_minor_locator(NullLocator())
     else:
         row[0].set_ylim(0, 1.08 * max([*values, 1e-9]))

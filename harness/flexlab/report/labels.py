@@ -14,23 +14,37 @@ NAMES = {
     "cycles_per_op": "Cycles for each call",
     "entry_cycles": "Cycles to enter",
     "exit_cycles": "Cycles to leave",
+    "latency_mean_us": "Mean latency (µs)",
     "latency_p50_us": "Median latency (µs)",
     "latency_p99_us": "99th percentile (µs)",
+    "mbps": "Throughput (Mbit/s)",
     "mean_batch": "Mean batch",
     "ns_per_call": "Time for each call (ns)",
     "off_owner_share": "Calls on other cores",
     "ops_per_s": "Operations a second",
+    "pages": "Syscall pages for each core",
+    "rate": "Offered requests a second",
     "server_busy_us_per_op": "Server busy (µs/op)",
     "server_idle": "Server idle",
+    "server_kernel": "Server in the kernel",
+    "server_user": "Server in user mode",
+    "threads": "Server threads",
     "traps_per_op": "Traps for each operation",
 }
-SHARES = {"client_load", "off_owner_share", "server_idle"}
+SHARES = {"client_load", "off_owner_share", "server_idle", "server_kernel", "server_user"}
 # Emulation gets these right. Every other metric depends on time.
 COUNTS = {"posted_calls", "trapped_calls", "traps_per_op", "socket_traps"}
 
 
 def name(key: str) -> str:
     return NAMES.get(key, key)
+
+
+def unit(metrics: list[str]) -> str:
+    """For an axis that several metrics share."""
+    if SHARES.issuperset(metrics):
+        return "Share"
+    return "Cycles" if all("cycles" in metric for metric in metrics) else ""
 
 
 def has_real_time(backend: str) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from flexlab import catalogue
@@ -14,6 +15,7 @@ from flexlab.records import Records, Sample, read_json
 # Beyond these, a comparison of peak throughput says little about the server.
 MAX_BASELINE_IDLE = 0.05
 MAX_SPIN_SHARE = 0.05
+BEST = "best"
 
 
 @dataclass
@@ -30,6 +32,25 @@ class Section:
         for sample in self.samples:
             if sample.valid:
                 self._valid[sample.variant, _key(sample.params)].append(sample)
+        self._points = {key: samples[0].params for (_, key), samples in self._valid.items()}
+        if name := self.experiment.figure.best_of:
+            self._add_best_points(name)
+
+    def _add_best_points(self, name: str) -> None:
+        def speed(samples: list[Sample]) -> float:
+            return fmean(sample.metrics.get("ops_per_s", 0) for sample in samples)
+
+        for (variant, _), samples in list(self._valid.items()):
+            point = samples[0].params | {name: BEST}
+            best = self._valid[variant, _key(point)]
+            self._points[_key(point)] = point
+            if not best or speed(samples) > speed(best):
+                best[:] = samples
+
+    def is_best(self, point: Params) -> bool:
+        """Whether each side has its best setting here. Only such a point decides a claim."""
+        name = self.experiment.figure.best_of
+        return not name or point.get(name) == BEST
 
     @property
     def baseline(self) -> str:
@@ -42,8 +63,7 @@ class Section:
 
     @property
     def points(self) -> list[Params]:
-        points = {key: samples[0].params for (_, key), samples in self._valid.items()}
-        return sorted(points.values(), key=_order)
+        return sorted(self._points.values(), key=_order)
 
     def valid(self, variant: str, point: Params) -> list[Sample]:
         return self._valid.get((variant, _key(point)), [])

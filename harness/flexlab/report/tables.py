@@ -27,6 +27,10 @@ def _without_empty_columns(rows: Rows) -> Rows:
     return [[row[i] for i in used] for row in rows] if used else []
 
 
+def _setting(nominal: int | str, actual: int | str) -> str:
+    return str(nominal) if nominal == actual else f"{nominal} ({actual})"
+
+
 def measurements(section: Section) -> Rows:
     main, *others = dict.fromkeys([*section.experiment.figure.metrics, *CONTEXT])
     params = list(dict.fromkeys(name for point in section.points for name in point))
@@ -44,7 +48,8 @@ def measurements(section: Section) -> Rows:
             ]
             ratio = stats.ratio(section.values(variant, point, main), baseline)
             shown = labels.estimate(ratio) if ratio and variant != section.baseline else ""
-            row = [str(point.get(name, "")) for name in params]
+            actual = section.valid(variant, point)[0].params
+            row = [_setting(point.get(name, ""), actual.get(name, "")) for name in params]
             row += [variant, str(len(section.valid(variant, point))), means[0], shown, *means[1:]]
             rows.append([*row, "; ".join(section.caveats(variant, point))])
     return _without_empty_columns(rows)

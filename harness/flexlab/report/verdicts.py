@@ -40,7 +40,7 @@ def _estimates(section: Section, claim: Claim, variant: str) -> list[tuple[Estim
         if point.get("mitigations", "off") not in (claim.where.mitigations or ["off"]):
             continue
         values = section.values(variant, point, claim.metric)
-        if not values or not claim.where.contains(point):
+        if not values or not claim.where.contains(point) or not section.is_best(point):
             continue
         baseline = section.values(section.baseline, point, claim.metric)
         if estimate := stats.ratio(values, baseline) if claim.relative else stats.mean(values):

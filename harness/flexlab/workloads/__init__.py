@@ -4,8 +4,11 @@ from pydantic import ValidationError
 
 from flexlab.errors import FlexlabError, unknown
 from flexlab.experiment import Experiment, explain
+from flexlab.workloads.apache import Apache
 from flexlab.workloads.base import Workload
+from flexlab.workloads.bind import Bind
 from flexlab.workloads.http import Http
+from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.micro import ModeSwitch, NullCall
 
@@ -14,11 +17,14 @@ WORKLOADS: dict[str, type[Workload]] = {
     "null-call": NullCall,
     "memcached": Memcached,
     "http": Http,
+    "apache": Apache,
+    "mariadb": MariaDb,
+    "bind": Bind,
 }
 
 
-def create(experiment: Experiment) -> Workload:
-    """The experiment's workload, once it has been checked that the two fit."""
+def create(experiment: Experiment, profile_name: str) -> Workload:
+    """The workload for one profile, once it has been checked that it fits the experiment."""
     name = experiment.workload
     if name not in WORKLOADS:
         raise FlexlabError(unknown("workload", name, WORKLOADS))
@@ -27,14 +33,15 @@ def create(experiment: Experiment) -> Workload:
     for variant in experiment.variants:
         if variant not in kind.variants:
             raise FlexlabError(unknown(f"variant of {name}", variant, kind.variants))
-    for profile in experiment.profiles.values():
-        for point in experiment.points(profile):
-            given = set(point) - {"cores", "mitigations"}
-            if missing := kind.params - given:
-                raise FlexlabError(f"the {name} workload needs a sweep of {min(missing)}")
-            if extra := given - kind.params:
-                raise FlexlabError(f"the {name} workload has no parameter {min(extra)}")
+    profile = experiment.profile(profile_name)
+    for point in experiment.points(profile):
+        given = set(point) - {"cores", "mitigations"}
+        if missing := kind.params - given:
+            raise FlexlabError(f"the {name} workload needs a sweep of {min(missing)}")
+        if extra := given - kind.params - kind.optional_params:
+            raise FlexlabError(f"the {name} workload has no parameter {min(extra)}")
+    settings = [*experiment.settings.items(), *profile.settings.items()]
     try:
-        return kind(experiment.settings)
+        return kind({key.lower(): value for key, value in settings})
     except ValidationError as error:
         raise FlexlabError(explain(error, "settings")) from None

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine, Result
+from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine, Result, Spec
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Params, Table
 from flexlab.records import Metrics
+
+THREADED_VARIANTS = ("sync", "flexsc", "flexsc-paper")
 
 
 class InvalidRunError(FlexlabError):
@@ -40,20 +42,25 @@ class Trial:
             raise InvalidRunError(f"`{shlex.join(argv)}` exited with {result.status}: {last}")
         return result.stdout
 
-    def run(self, machine: Machine, argv: list[str]) -> str:
-        timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds
+    def run(self, machine: Machine, argv: list[str], extra_s: float = 0) -> str:
+        timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds + extra_s
         return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
 
 
 class Workload(ABC):
     variants: ClassVar[tuple[str, ...]]
     params: ClassVar[frozenset[str]] = frozenset()  # beyond cores and mitigations
+    optional_params: ClassVar[frozenset[str]] = frozenset()
     needs_client: ClassVar[bool] = False
 
     settings: Table
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = Table.model_validate(settings)
+
+    @property
+    def memory_mb(self) -> int:
+        return Spec.memory_mb
 
     @abstractmethod
     def estimate_s(self, seconds: float) -> float:
@@ -71,13 +78,26 @@ def number(pattern: str, output: str) -> float:
     return float(match[1])
 
 
-def placement(trial: Trial) -> list[str]:
-    """The start of a command that runs a FlexSC variant as the papers do.
-
-    The program gets the first core, and its system calls the others, from the last down.
-    """
+def _as_published(trial: Trial) -> list[str]:
+    """System calls get every core but the first, from the last down."""
     cores = trial.server.spec.cores
-    variables = [f"FLEXSC_PARK={int(trial.variant != 'flexsc-paper')}"]
-    if cores > 1:
-        variables.append(f"FLEXSC_CORES={cores - 1}-1")
-    return ["taskset", "-c", "0", "env", *variables]
+    parking = f"FLEXSC_PARK={int(trial.variant != 'flexsc-paper')}"
+    return [parking, *([f"FLEXSC_CORES={cores - 1}-1"] if cores > 1 else [])]
+
+
+def placement(trial: Trial) -> list[str]:
+    """The start of a command that runs a libflexsc program on the first core."""
+    return ["taskset", "-c", "0", "env", *_as_published(trial)]
+
+
+def threads_launcher(trial: Trial) -> list[str]:
+    """The start of a command that runs a threaded program.
+
+    `flexsc` has the library's defaults, in which each core runs its own calls.
+    """
+    if not trial.uses_flexsc:
+        return []
+    variables = _as_published(trial) if trial.variant == "flexsc-paper" else []
+    if "pages" in trial.params:
+        variables.append(f"FLEXSC_PAGES={trial.params['pages']}")
+    return ["env", "FLEXSC_REQUIRE=1", *variables, "flexsc-threads"]

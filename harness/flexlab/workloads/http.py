@@ -1,37 +1,12 @@
 """The example HTTP server over epoll, io_uring and libflexsc, under ApacheBench."""
 
-from typing import Annotated, Any
-
-from pydantic import Field, StrictInt
-
-from flexlab.experiment import Table
-from flexlab.workloads.base import InvalidRunError, Trial, number, placement
-from flexlab.workloads.server import ServerWorkload
-
-ROOT = "/var/tmp"
-DOCUMENT = "document"
-PERCENTILES = "/tmp/percentiles.csv"
-# ab allocates for this many. Without -n, -t would stop it at 50,000.
-MAX_REQUESTS_PER_S = 500_000
+from flexlab.workloads.apachebench import ROOT, ApacheBench
+from flexlab.workloads.base import Trial, placement
 
 
-class HttpSettings(Table):
-    document_bytes: Annotated[StrictInt, Field(ge=1, le=64 << 20)] = 1024
-    keep_alive: bool = True
-
-
-class Http(ServerWorkload):
+class Http(ApacheBench):
     variants = ("epoll", "io_uring", "flexsc", "flexsc-paper")
-    params = frozenset({"concurrency"})
     port = 8080
-    settings: HttpSettings
-
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.settings = HttpSettings.model_validate(settings)
-
-    def measure(self, trial: Trial) -> None:
-        trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
-        super().measure(trial)
 
     def server_command(self, trial: Trial) -> list[str]:
         if trial.uses_flexsc:
@@ -39,27 +14,3 @@ class Http(ServerWorkload):
         else:
             program = ["httpd-epoll" if trial.variant == "epoll" else "httpd-uring"]
         return [*program, str(self.port), ROOT]
-
-    def load_command(self, trial: Trial, seconds: int) -> list[str]:
-        return [
-            *("ab", "-q", "-e", PERCENTILES, *(["-k"] if self.settings.keep_alive else [])),
-            *("-c", str(trial.params["concurrency"])),
-            *("-t", str(seconds), "-n", str(seconds * MAX_REQUESTS_PER_S)),
-            f"http://{trial.server.address}:{self.port}/{DOCUMENT}",
-        ]
-
-    def read_load(self, trial: Trial, output: str) -> None:
-        # The table in the output is in whole milliseconds.
-        percentiles = trial.run(trial.client, ["grep", "-E", "^(50|99),", PERCENTILES])
-        trial.metrics |= {
-            "ops": int(number(r"^Complete requests: +(\d+)", output)),
-            "ops_per_s": number(r"^Requests per second: +([\d.]+)", output),
-            "latency_p50_us": 1000 * number(r"^50,([\d.]+)", percentiles),
-            "latency_p99_us": 1000 * number(r"^99,([\d.]+)", percentiles),
-        }
-        if failed := number(r"^Failed requests: +(\d+)", output):
-            raise InvalidRunError(f"{failed:.0f} requests failed")
-        if "Non-2xx responses" in output:
-            raise InvalidRunError("some replies were errors")
-        if number(r"^Document Length: +(\d+)", output) != self.settings.document_bytes:
-            raise InvalidRunError("the document came back with the wrong length")

@@ -50,12 +50,11 @@ class Memcached(ServerWorkload):
         # memcaslap takes that long to start and stop, twice.
         return super().estimate_s(seconds) + 4.5
 
-    def measure(self, trial: Trial) -> None:
+    def prepare(self, trial: Trial) -> None:
         size, gets = self.settings.value_bytes, self.settings.get_share
         mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\n"
         mix += f"cmd\n0 {1 - gets:.4f}\n1 {gets:.4f}\n"
         trial.client.put(MIX_FILE, mix.encode())
-        super().measure(trial)
 
     def server_command(self, trial: Trial) -> list[str]:
         """As in the ATC paper: a thread for each core on epoll, and one in all on FlexSC."""

@@ -20,6 +20,7 @@ TCP_LISTEN = "0A"
 # Of the packets of a run, those between these shares mark its steady part.
 STEADY = (0.15, 0.85)
 READINGS = 12
+USER_HZ = 100
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,14 @@ class _Reading:
     server: _Clock
     client: _Clock
     packets: int
+    user_s: float  # the server's, over all cores
 
     @classmethod
     def take(cls, trial: Trial) -> "_Reading":
         packets = trial.client.read("/sys/class/net/eth0/statistics/rx_packets")
-        return cls(_Clock.read(trial.server), _Clock.read(trial.client), int(packets))
+        _, user, nice, *_ = trial.server.read("/proc/stat").split()
+        user_s = (int(user) + int(nice)) / USER_HZ
+        return cls(_Clock.read(trial.server), _Clock.read(trial.client), int(packets), user_s)
 
 
 def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
@@ -57,8 +61,13 @@ def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
     first, total = readings[0].packets, readings[-1].packets - readings[0].packets
     steady = [r for r in readings if STEADY[0] * total <= r.packets - first <= STEADY[1] * total]
     start, *_, end = steady if len(steady) > 1 else readings
+    busy = end.server.load(start.server, trial.server)
+    busy_s = max(end.server.busy_s(start.server, trial.server), 0.01)
+    user = busy * min((end.user_s - start.user_s) / busy_s, 1)
     return {
-        "server_idle": 1 - end.server.load(start.server, trial.server),
+        "server_idle": 1 - busy,
+        "server_user": user,
+        "server_kernel": busy - user,
         "client_load": end.client.load(start.client, trial.client),
     }
 
@@ -75,6 +84,22 @@ def await_listening(machine: Machine, job: Job, port: int) -> bool:
 class ServerWorkload(Workload):
     needs_client = True
     port: ClassVar[int]
+    # How much longer than asked the load generator may take.
+    overrun_s: ClassVar[float] = 0
+
+    def prepare(self, trial: Trial) -> None:
+        """Puts in place what the server and the load generator read."""
+
+    def is_ready(self, trial: Trial) -> bool:
+        """Asked until it is true, once the server listens."""
+        return True
+
+    def warm_up(self, trial: Trial) -> None:
+        argv = self.load_command(trial, self._warm_up_s(trial.seconds))
+        trial.run(trial.client, argv, self.overrun_s)
+
+    def check_server(self, trial: Trial) -> None:
+        """Checks, after the load, what the load generator does not."""
 
     @abstractmethod
     def server_command(self, trial: Trial) -> list[str]: ...
@@ -94,25 +119,30 @@ class ServerWorkload(Workload):
         return max(round(seconds / 4), 1)
 
     @contextmanager
-    def serving(self, trial: Trial) -> Iterator[None]:
+    def serving(self, trial: Trial) -> Iterator[Job]:
+        """The caller may stop the server. An exit with an error makes the run invalid."""
         argv = [*counters.COUNT_TRAPS, *self.server_command(trial)]
         job = trial.server.start(argv)
         try:
             if not await_listening(trial.server, job, self.port):
                 raise InvalidRunError("the server did not start listening")
-            yield
+            deadline = time.monotonic() + START_LIMIT_S
+            while not self.is_ready(trial):
+                if job.finished(within=0.2) or time.monotonic() > deadline:
+                    raise InvalidRunError("the server did not become ready")
+            yield job
         finally:
             died = job.finished()
             job.signal(signal.SIGKILL)
             result = job.wait()
             trial.log.append(f"$ {shlex.join(argv)}\n{result.stdout}{result.stderr}")
-            if died:
+            if died and result.status:
                 last = result.stderr.strip().rpartition("\n")[2]
                 raise InvalidRunError(f"the server exited with {result.status}: {last}")
 
     def _watch_load(self, trial: Trial) -> tuple[str, list[_Reading]]:
         argv = self.load_command(trial, max(round(trial.seconds), 1))
-        deadline = time.monotonic() + DEFAULT_TIMEOUT_S + trial.seconds
+        deadline = time.monotonic() + DEFAULT_TIMEOUT_S + trial.seconds + self.overrun_s
         readings = [_Reading.take(trial)]
         job = trial.client.start(argv)
         while not job.finished(within=trial.seconds / READINGS) and time.monotonic() < deadline:
@@ -121,11 +151,13 @@ class ServerWorkload(Workload):
         return trial.record(argv, job.wait(timeout=1)), readings
 
     def measure(self, trial: Trial) -> None:
+        self.prepare(trial)
         with self.serving(trial):
-            trial.run(trial.client, self.load_command(trial, self._warm_up_s(trial.seconds)))
+            self.warm_up(trial)
             before = counters.read(trial.server)
             output, readings = self._watch_load(trial)
             counts = counters.read(trial.server) - before
+            self.check_server(trial)
 
         self.read_load(trial, output)
         ops = int(trial.metrics["ops"])

@@ -1,0 +1,26 @@
+"""Debian's Apache, with the worker MPM, on NPTL and on FlexSC-Threads."""
+
+from flexlab.workloads.apachebench import ApacheBench
+from flexlab.workloads.base import THREADED_VARIANTS, Trial, threads_launcher
+
+
+class Apache(ApacheBench):
+    variants = THREADED_VARIANTS
+    params = frozenset({"concurrency", "threads"})
+    optional_params = frozenset({"pages"})
+    port = 80
+
+    def estimate_s(self, seconds: float) -> float:
+        return super().estimate_s(seconds) + 3
+
+    def server_command(self, trial: Trial) -> list[str]:
+        return [
+            *("env", f"THREADS={trial.params['threads']}", *threads_launcher(trial)),
+            *("apache2", "-f", "/etc/flexlab/apache.conf", "-DFOREGROUND"),
+        ]
+
+    def is_ready(self, trial: Trial) -> bool:
+        """The parent listens long before the worker has made its threads."""
+        names = trial.server.run("ps", "-eL", "-o", "comm=").stdout.split()
+        # Beside the workers: the parent, and the worker process's main and listening threads.
+        return names.count("apache2") >= int(trial.params["threads"]) + 3

@@ -1,0 +1,57 @@
+"""ApacheBench, as the load for any HTTP server that serves /var/tmp."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+from flexlab.experiment import Table
+from flexlab.workloads.base import InvalidRunError, Trial, number
+from flexlab.workloads.server import ServerWorkload
+
+ROOT = "/var/tmp"
+DOCUMENT = "document"
+PERCENTILES = "/tmp/percentiles.csv"
+# ab allocates for this many. Without -n, -t would stop it at 50,000.
+MAX_REQUESTS_PER_S = 500_000
+MAX_REQUESTS = 10_000_000
+
+
+class HttpSettings(Table):
+    document_bytes: Annotated[StrictInt, Field(ge=1, le=64 << 20)] = 1024
+    keep_alive: bool = True
+
+
+class ApacheBench(ServerWorkload):
+    params = frozenset({"concurrency"})
+    settings: HttpSettings
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = HttpSettings.model_validate(settings)
+
+    def prepare(self, trial: Trial) -> None:
+        trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        return [
+            *("ab", "-q", "-e", PERCENTILES, *(["-k"] if self.settings.keep_alive else [])),
+            *("-c", str(trial.params["concurrency"])),
+            *("-t", str(seconds), "-n", str(min(seconds * MAX_REQUESTS_PER_S, MAX_REQUESTS))),
+            f"http://{trial.server.address}:{self.port}/{DOCUMENT}",
+        ]
+
+    def read_load(self, trial: Trial, output: str) -> None:
+        # The table in the output is in whole milliseconds.
+        percentiles = trial.run(trial.client, ["grep", "-E", "^(50|99),", PERCENTILES])
+        trial.metrics |= {
+            "ops": int(number(r"^Complete requests: +(\d+)", output)),
+            "ops_per_s": number(r"^Requests per second: +([\d.]+)", output),
+            "latency_mean_us": 1000 * number(r"^Time per request: +([\d.]+)", output),
+            "latency_p50_us": 1000 * number(r"^50,([\d.]+)", percentiles),
+            "latency_p99_us": 1000 * number(r"^99,([\d.]+)", percentiles),
+        }
+        if failed := number(r"^Failed requests: +(\d+)", output):
+            raise InvalidRunError(f"{failed:.0f} requests failed")
+        if "Non-2xx responses" in output:
+            raise InvalidRunError("some replies were errors")
+        if number(r"^Document Length: +(\d+)", output) != self.settings.document_bytes:
+            raise InvalidRunError("the document came back with the wrong length")

@@ -1,0 +1,140 @@
+"""Debian's MariaDB, on NPTL and on FlexSC-Threads, under sysbench's OLTP test."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+from flexlab.experiment import Table
+from flexlab.workloads.base import (
+    THREADED_VARIANTS,
+    InvalidRunError,
+    Trial,
+    number,
+    threads_launcher,
+)
+from flexlab.workloads.server import ServerWorkload
+
+CONFIG = "--defaults-file=/etc/flexlab/mariadb.cnf"
+DATA = "/var/lib/flexlab/mariadb"
+SET_UP = "CREATE DATABASE sbtest; GRANT ALL ON sbtest.* TO sbtest@'%'"
+# With the index, and room for the table to be rewritten.
+POOL_BYTES_PER_ROW = 400
+# Far below what even a slowed emulated server loads.
+MIN_ROWS_PER_S = 100
+
+
+class MariaDbSettings(Table):
+    rows: Annotated[StrictInt, Field(ge=1000, le=5_000_000)] = 10_000
+    read_only: bool = False
+
+
+class MariaDb(ServerWorkload):
+    variants = THREADED_VARIANTS
+    params = frozenset({"concurrency"})
+    optional_params = frozenset({"pages"})
+    port = 3306
+    # sysbench finishes the transactions that it has begun, which under emulation takes long.
+    overrun_s = 600
+    settings: MariaDbSettings
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = MariaDbSettings.model_validate(settings)
+
+    @property
+    def _pool_mb(self) -> int:
+        return 128 + self.settings.rows * POOL_BYTES_PER_ROW // (1 << 20)
+
+    @property
+    def memory_mb(self) -> int:
+        return 1024 + self._pool_mb
+
+    def estimate_s(self, seconds: float) -> float:
+        return super().estimate_s(seconds) + 30
+
+    def server_command(self, trial: Trial) -> list[str]:
+        pool = f"--innodb-buffer-pool-size={self._pool_mb}M"
+        return [*threads_launcher(trial), "mariadbd", CONFIG, pool]
+
+    def query(self, trial: Trial, sql: str) -> str:
+        client = ["mariadb", "--no-defaults", "--socket=/tmp/mariadb.sock", "--batch", "-N"]
+        return trial.run(trial.server, [*client, "-e", sql], self._loading_s).strip()
+
+    def is_ready(self, trial: Trial) -> bool:
+        """It listens before it has opened its tables, and answers only afterwards."""
+        return self.query(trial, "SELECT 1") == "1"
+
+    @property
+    def _loading_s(self) -> float:
+        return self.overrun_s + self.settings.rows / MIN_ROWS_PER_S
+
+    def _sysbench(self, trial: Trial) -> list[str]:
+        test = "oltp_read_only" if self.settings.read_only else "oltp_read_write"
+        return [
+            *("sysbench", test, f"--mysql-host={trial.server.address}"),
+            # Its default distribution is so skewed that row locks, not the server, set the pace.
+            *(f"--table-size={self.settings.rows}", "--rand-type=uniform", "--rand-seed=1"),
+        ]
+
+    def _create(self, trial: Trial, pristine: str) -> None:
+        def run(*argv: str) -> None:
+            trial.run(trial.server, list(argv), self._loading_s)
+
+        run("rm", "-rf", DATA)
+        run("install", "-d", "-o", "nobody", DATA)
+        run("mariadb-install-db", CONFIG, "--skip-test-db", "--skip-name-resolve", "--force")
+        native = Trial("sync", trial.params, 0, trial.server, trial.client, log=trial.log)
+        with self.serving(native) as job:
+            self.query(trial, SET_UP)
+            trial.run(trial.client, [*self._sysbench(trial), "prepare"], self._loading_s)
+            self.query(trial, "SHUTDOWN")
+            job.wait(self._loading_s)
+        run("mv", DATA, pristine)
+
+    def prepare(self, trial: Trial) -> None:
+        """Each run starts from the same data, which is made once for each boot."""
+        pristine = f"{DATA}-{self.settings.rows}"
+        if trial.server.run("test", "-d", pristine, check=False).status:
+            self._create(trial, pristine)
+        restore = f"rm -rf {DATA} && cp -a {pristine} {DATA} && sync"
+        trial.run(trial.server, ["sh", "-c", restore], self._loading_s)
+
+    def warm_up(self, trial: Trial) -> None:
+        # This brings the table into the buffer pool.
+        self.query(trial, "SELECT SUM(LENGTH(c)) FROM sbtest.sbtest1")
+        super().warm_up(trial)
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        return [
+            *(*self._sysbench(trial), f"--threads={trial.params['concurrency']}"),
+            *(f"--time={seconds}", "--percentile=99", "--histogram", "run"),
+        ]
+
+    def check_server(self, trial: Trial) -> None:
+        """Every transaction that deletes a row inserts it again."""
+        rows = self.settings.rows
+        found = self.query(trial, "SELECT COUNT(*), SUM(id) FROM sbtest.sbtest1").split()
+        if found != [str(rows), str(rows * (rows + 1) // 2)]:
+            raise InvalidRunError(f"the table has the wrong rows: count and sum are {found}")
+
+    def read_load(self, trial: Trial, output: str) -> None:
+        trial.metrics |= {
+            "ops": int(number(r"^ +transactions: +(\d+)", output)),
+            "ops_per_s": number(r"^ +transactions: +\d+ +\(([\d.]+) per", output),
+            "latency_mean_us": 1000 * number(r"^ +avg: +([\d.]+)", output),
+            "latency_p50_us": 1000 * median_ms(output),
+            "latency_p99_us": 1000 * number(r"^ +99th percentile: +([\d.]+)", output),
+            # InnoDB ends a deadlock by rolling one side back, and sysbench tries that again.
+            "deadlocks": int(number(r"^ +ignored errors: +(\d+)", output)),
+        }
+        if number(r"^ +reconnects: +(\d+)", output):
+            raise InvalidRunError("sysbench had to reconnect")
+
+
+def median_ms(output: str) -> float:
+    rows = re.findall(r"^ *([\d.]+) \|\** +(\d+)$", output, re.MULTILINE)
+    rank = sum(int(count) for _, count in rows) / 2
+    for value, count in rows:
+        if (rank := rank - int(count)) <= 0:
+            return float(value)
+    raise InvalidRunError("sysbench printed no latency histogram")

@@ -1,0 +1,120 @@
+"""Suites that others wrote, run natively and under FlexSC-Threads."""
+
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from guests import PRELOADED
+
+from flexlab.backends.base import Spec
+from flexlab.build import apt, cache
+from flexlab.paths import PROJECT
+from flexlab.provenance import host_cores
+
+# Each test that passes only natively must be explained on this page.
+MANUAL = PROJECT / "docs/threads.md"
+POSIX_FLAGS = ["-O1", "-w", "-s", "-std=gnu99", "-D_GNU_SOURCE", "-fcommon", "-pthread"]
+# Some tests are timed by sleep(), so one that fails gets another try on either side.
+RUN_EACH = """
+cd /tmp/posix || exit
+for test in *; do
+    for try in 1 2; do
+        timeout -s KILL 120 "$@" "./$test" >/dev/null 2>&1 </dev/null && echo "$test" && break
+    done
+done
+true
+"""
+
+
+def build_posix(patterns):
+    """A tarball of the tests that compile."""
+    source = apt.source_tree("posixtestsuite")
+    interfaces = source / "conformance/interfaces"
+
+    def make(out):
+        work = cache.fresh_directory(cache.work_dir("posixtestsuite"))
+
+        def compile_one(path):
+            program = work / f"{path.parent.name}.{path.stem}"
+            command = ["gcc", *POSIX_FLAGS, f"-I{source}/include", path, "-o", program]
+            subprocess.run(command, capture_output=True, check=False)
+
+        paths = [path for pattern in patterns for path in interfaces.glob(f"{pattern}.c")]
+        with ThreadPoolExecutor(host_cores()) as executor:
+            list(executor.map(compile_one, filter(is_a_test, paths)))
+        subprocess.run(["tar", "-czf", out / "tests.tgz", "-C", work, "."], check=True)
+
+    key = cache.key(source.parent.name, *patterns, *POSIX_FLAGS)
+    return (cache.artefact("posixtestsuite", key, make) / "tests.tgz").read_bytes()
+
+
+def is_a_test(path: Path):
+    return re.fullmatch(r"\d+-\d+", path.stem)
+
+
+def judge(machine, run):
+    """`run` takes a launcher, and returns the names of the tests that passed."""
+    machine.put("/tmp/stats", b"", mode=0o666)
+    native, preloaded = run([]), run(PRELOADED)
+    lines = [json.loads(line) for line in machine.read("/tmp/stats").splitlines()]
+    lost = sorted(native - preloaded)
+    print(f"{len(native)} pass natively, and {len(native) - len(lost)} of them preloaded: {lost}")
+    print(f"{sum(line['switches'] > 0 for line in lines)} of {len(lines)} processes used carriers")
+    print(f"{sum(line['posted_calls'] for line in lines)} calls were posted")
+
+    assert any(line["posted_calls"] for line in lines)
+    assert len(lost) <= len(native) // 100
+    assert [name for name in lost if name not in MANUAL.read_text()] == []
+    return len(native)
+
+
+@pytest.mark.parametrize(
+    ("patterns", "at_least"),
+    [
+        pytest.param(["pthread_[kejs]*/1-1", "pthread_cleanup*/1-[13]"], 15, id="slice"),
+        pytest.param(["pthread*/*"], 350, id="pthread", marks=pytest.mark.long),
+        pytest.param(["sem_*/*", "sig*/*", "kill*/*", "raise/*"], 650, id="semaphores-signals", marks=pytest.mark.long),
+    ],
+)
+def test_open_posix(pool, patterns, at_least):
+    (machine,) = pool.get(Spec(2))
+    machine.put("/tmp/tests.tgz", build_posix(patterns))
+    machine.run("sh", "-c", "rm -rf /tmp/posix; mkdir /tmp/posix; tar -C /tmp/posix -xf /tmp/tests.tgz")
+
+    def run(launcher):
+        return set(machine.run("sh", "-c", RUN_EACH, "sh", *launcher, timeout=7200).stdout.split())
+
+    assert judge(machine, run) >= at_least
+
+
+@pytest.mark.parametrize(
+    ("arguments", "at_least"),
+    [
+        pytest.param(["test_queue", "-m", "*.CQueueTest.*"], 5, id="slice"),
+        *(
+            pytest.param([name], at_least, id=name, marks=pytest.mark.long)
+            for name, at_least in [
+                ("test_threading", 150),
+                ("test_queue", 50),
+                ("test_socket", 400),
+                ("test_subprocess", 250),
+            ]
+        ),
+    ],
+)
+def test_cpython(pool, arguments, at_least):
+    (machine,) = pool.get(Spec(2))
+
+    def run(launcher):
+        machine.run("rm", "-f", "/tmp/results.xml")
+        suite = ["python3.11", "-m", "test", "--junit-xml", "/tmp/results.xml", *arguments]
+        machine.run(*launcher, *suite, timeout=7200, check=False)
+        cases = ElementTree.fromstring(machine.read("/tmp/results.xml")).iter("testcase")
+        bad = {"error", "failure", "skipped"}
+        return {case.get("name") for case in cases if not bad & {part.tag for part in case}}
+
+    assert judge(machine, run) >= at_least

@@ -1,0 +1,183 @@
+"""Debian's Apache, MariaDB and BIND under FlexSC-Threads, driven from a client VM."""
+
+import re
+import signal
+import time
+
+import pytest
+
+from flexlab.backends.base import Spec
+from flexlab.workloads import bind, counters
+from flexlab.workloads.apache import Apache
+from flexlab.workloads.base import Trial
+from flexlab.workloads.bind import Bind
+from flexlab.workloads.mariadb import MariaDb
+
+LONG = pytest.mark.long
+CORES = [1, pytest.param(2, marks=LONG), pytest.param(4, marks=LONG)]
+DOCUMENT = "".join(f"{i:07}\n" for i in range(20_000))
+
+
+def start(pool, workload, cores=1, variant="flexsc", seconds=2, slowed=False, **params):
+    machines = pool.get(Spec(cores, slowed=slowed), Spec())
+    trial = Trial(variant, {"concurrency": 32, **params}, seconds, *machines)
+    workload.prepare(trial)
+    return trial
+
+
+def under_load(workload, trial, meanwhile=lambda: None):
+    """The workload checks the replies. Every request must also have posted a call."""
+    before = counters.read(trial.server)
+    argv = workload.load_command(trial, trial.seconds)
+    load = trial.client.start(argv)
+    meanwhile()
+    workload.read_load(trial, trial.record(argv, load.wait(trial.seconds + 900)))
+    assert trial.metrics["ops"] > 0
+    counters.check_flexsc_use(trial, counters.read(trial.server) - before, trial.metrics["ops"])
+    workload.check_server(trial)
+
+
+def eventually(condition):
+    for _ in range(600):
+        if result := condition():
+            return result
+        time.sleep(0.2)
+    raise AssertionError("it never happened")
+
+
+def pids(server, name):
+    """The oldest first."""
+    return server.run("pgrep", "-x", name, check=False).stdout.split()
+
+
+def stop(trial, job, name):
+    trial.server.run("kill", "-TERM", pids(trial.server, name)[0])
+    result = job.wait(300)
+    assert result.status == 0, result.stderr
+    assert not pids(trial.server, name)
+    assert "flexsc-threads" not in result.stderr
+    return result.stderr
+
+
+def fetch(trial, port=80):
+    script = rf"printf 'GET /large HTTP/1.0\r\n\r\n' | nc -w 60 {trial.server.address} {port}"
+    return trial.client.run("sh", "-c", script).stdout.partition("\r\n\r\n")[2]
+
+
+@pytest.mark.parametrize("cores", CORES)
+def test_apache_serves_reloads_and_stops(pool, cores):
+    apache = Apache({"keep_alive": False})
+    trial = start(pool, apache, cores, seconds=4, threads=64)
+    trial.server.put("/var/tmp/large", DOCUMENT.encode())
+    with apache.serving(trial) as job:
+        parent, worker = pids(trial.server, "apache2")
+
+        def reload():
+            assert fetch(trial) == DOCUMENT
+            trial.server.run("kill", "-USR1", parent)
+
+        under_load(apache, trial, reload)
+        eventually(lambda: worker not in pids(trial.server, "apache2"))
+        trial.seconds = 1
+        under_load(apache, trial)
+        assert fetch(trial) == DOCUMENT
+        assert not re.search(r":(error|crit|alert|emerg)\].*(?<!MaxRequestWorkers setting)$", stop(trial, job, "apache2"), re.MULTILINE)
+
+
+class ApacheWithAcceptMutex(Apache):
+    def server_command(self, trial):
+        more = ["Listen 0.0.0.0:81", "Mutex pthread", "ServerLimit 3", "StartServers 2", "MaxRequestWorkers 16"]
+        return [*super().server_command(trial), *(w for line in more for w in ("-c", line))]
+
+
+def test_apache_outlives_the_holder_of_its_accept_mutex(pool):
+    apache = ApacheWithAcceptMutex({"keep_alive": False})
+    trial = start(pool, apache, seconds=1, threads=8)
+    trial.server.put("/var/tmp/large", DOCUMENT.encode())
+
+    def holder():
+        # The other listener waits for the mutex. Only the holder waits for a connection.
+        script = "grep -l 'ep_poll\\|epoll_wait' /proc/[0-9]*/task/*/wchan | cut -d/ -f3"
+        return trial.server.run("sh", "-c", script).stdout.split()
+
+    with apache.serving(trial) as job:
+        eventually(lambda: len(pids(trial.server, "apache2")) == 3)
+        for port in (80, 81):
+            (pid,) = eventually(holder)
+            trial.server.run("kill", "-KILL", pid)
+            assert fetch(trial, port) == DOCUMENT
+        under_load(apache, trial)
+        stop(trial, job, "apache2")
+
+
+@pytest.mark.parametrize("cores", CORES)
+def test_mariadb_serves_reloads_and_stops(pool, cores):
+    mariadb = MariaDb({"rows": 2000})
+    trial = start(pool, mariadb, cores, concurrency=16)
+    with mariadb.serving(trial) as job:
+        under_load(mariadb, trial, lambda: job.signal(signal.SIGHUP))
+        assert mariadb.query(trial, "CHECK TABLE sbtest.sbtest1").endswith("status\tOK")
+        log = stop(trial, job, "mariadbd")
+    assert "Shutdown complete" in log
+    assert "[ERROR]" not in log
+
+
+@pytest.mark.parametrize("cores", CORES)
+def test_bind_serves_reloads_and_stops(pool, cores):
+    named = Bind({"names": 100})
+    trial = start(pool, named, cores, threads=4)
+    with named.serving(trial) as job:
+
+        def reload():
+            trial.server.put(bind.ZONE_FILE, bind.zone(101, serial=2))
+            job.signal(signal.SIGHUP)
+
+        assert named.look_up(trial, 100) == []
+        under_load(named, trial, reload)
+        eventually(lambda: named.look_up(trial, 100) == [str(bind.FIRST_ADDRESS + 100)])
+        assert "exiting" in stop(trial, job, "named")
+
+
+SERVERS = [
+    pytest.param(Apache({"keep_alive": False}), "apache2", {"threads": 200}, id="apache"),
+    pytest.param(MariaDb({"rows": 20_000}), "mariadbd", {}, id="mariadb"),
+]
+
+
+@LONG
+@pytest.mark.parametrize(("workload", "name", "params"), SERVERS)
+def test_at_256_clients_a_fifth_of_the_traps_remain(pool, workload, name, params):
+    traps = {}
+    for variant in ("sync", "flexsc"):
+        trial = start(pool, workload, 1, variant, 20, slowed=True, concurrency=256, **params)
+        workload.measure(trial)
+        print(name, variant, trial.metrics)
+        traps[variant] = trial.metrics["traps_per_op"]
+    assert traps["flexsc"] <= 0.2 * traps["sync"]
+
+
+def footprint(server, name):
+    """Of the process that serves: kilobytes, threads and descriptors."""
+    pid = pids(server, name)[-1]
+    status = server.read(f"/proc/{pid}/status")
+    fields = [int(re.search(rf"{field}:\s+(\d+)", status)[1]) for field in ("RssAnon", "Threads")]
+    return (*fields, len(server.run("ls", f"/proc/{pid}/fd").stdout.split()))
+
+
+@LONG
+@pytest.mark.parametrize(("workload", "name", "params"), SERVERS)
+def test_ten_minutes_at_256_clients(pool, workload, name, params):
+    trial = start(pool, workload, seconds=600, concurrency=256, **params)
+    readings = []
+
+    def watch():
+        for _ in range(9):
+            time.sleep(60)
+            readings.append(footprint(trial.server, name))
+
+    with workload.serving(trial) as job:
+        under_load(workload, trial, watch)
+        print(name, trial.metrics, readings)
+        stop(trial, job, name)
+    # The first minutes fill the server's own pools.
+    assert max(r[0] for r in readings[6:]) <= 1.05 * max(r[0] for r in readings[:5])

@@ -1,0 +1,162 @@
+"""FlexSC-Threads: its C suite, its launcher and its costs."""
+
+import json
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pytest
+from guests import PRELOADED
+from test_guest_suites import DEBUG_SIZES, InstructionClock, find
+
+from flexlab.backends.base import Spec
+from flexlab.backends.qemu import Tcg
+
+
+
+@dataclass(frozen=True)
+class Setting:
+    cores: int
+    variables: tuple = ()
+
+    def __str__(self):
+        return "-".join([f"{self.cores}cores", *self.variables])
+
+
+SETTINGS = [
+    Setting(1),
+    Setting(1, ("FLEXSC_PARK=0", "FLEXSC_TLS=arch_prctl")),
+    Setting(2),
+    Setting(2, ("FLEXSC_CORES=1",)),
+    Setting(4),
+    Setting(4, ("FLEXSC_PARK=0", "FLEXSC_CORES=3-1")),
+]
+QUICK = {"release": [SETTINGS[0], SETTINGS[2], SETTINGS[5]], "debug": [], "sanitized": []}
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function is test_suite:
+        quick = QUICK[metafunc.config.getoption("--guest")]
+        cases = [
+            pytest.param(
+                setting,
+                name,
+                id=f"{setting}-{name}",
+                marks=[] if setting in quick else [pytest.mark.long],
+            )
+            for setting in SETTINGS
+            for name in find("TEST", threads=True)
+        ]
+        metafunc.parametrize(("setting", "name"), cases)
+
+
+def run(machine, name, *variables, timeout=120):
+    argv = ["env", *variables, *PRELOADED, "test-threads", name.split("/")[-1]]
+    result = machine.run(*argv, check=False, timeout=timeout)
+    assert result.status == 0, result.stderr
+
+
+@pytest.mark.kernel
+def test_suite(pool, debug_kernel, setting, name):
+    (machine,) = pool.get(Spec(setting.cores))
+    sizes = [*DEBUG_SIZES, "THREADS=100"] if debug_kernel else []
+    run(machine, name, *setting.variables, *sizes, timeout=900 if debug_kernel else 120)
+
+
+class TcgWithFsgsbase(Tcg):
+    """XSAVE also makes the signal frames larger, which an eviction has to copy."""
+
+    accelerator: ClassVar[list[str]] = ["-accel", "tcg", "-cpu", "Nehalem,+fsgsbase,+xsave,+xsaveopt,+avx"]
+
+
+def test_on_a_newer_cpu(guest):
+    with TcgWithFsgsbase(guest).boot(Spec()) as machine:
+        run(machine, "contended_locks_and_switches_do_not_trap", "FLEXSC_TLS=fsgsbase")
+        run(machine, "state_survives_switches_steals_and_evictions")
+        machine.check_kernel_log()
+
+
+@pytest.mark.long
+def test_a_hundred_thousand_threads(pool):
+    (machine,) = pool.get(Spec(2))
+    run(machine, "detached_threads_come_and_go", "THREADS=100000", timeout=3600)
+
+
+def test_the_suite_fails_on_nptl(machine):
+    for name in find("TEST", threads=True)[:3]:
+        result = machine.run("timeout", "20", "test-threads", name.split("/")[1], check=False)
+        assert result.status != 0
+
+
+def test_the_launcher_passes_everything_on(machine):
+    script = 'cat; echo "$0 $1"; threadbench yield 100 >/dev/null; exit 7'
+    command = "echo in | FLEXSC_STATS=stats flexsc-threads -- sh -c \"$0\" -a 'b c'; echo $?"
+    output = machine.run("sh", "-c", f"cd /tmp; rm -f stats; {command}; cat stats", script).stdout
+    assert output.splitlines()[:3] == ["in", "-a b c", "7"]
+    assert max(json.loads(line)["switches"] for line in output.splitlines()[3:]) >= 200
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "complaint"),
+    [
+        ("flexsc-threads ldconfig", 126, "ldconfig is statically linked"),
+        ("echo '#!/sbin/ldconfig' >s; chmod +x s; flexsc-threads ./s", 126, "statically linked"),
+        ("flexsc-threads mount", 126, "mount is set-uid"),
+        ("sed s/ld-linux-x86-64/ld-musl-x86_64./ /bin/true >m; flexsc-threads ./m", 126, "ld-musl"),
+        ("head -c 100 /bin/true >short; flexsc-threads ./short", 126, "cut short"),
+        ("flexsc-threads absent", 127, "absent: command not found"),
+        ("flexsc-threads /etc/passwd", 126, "Permission denied"),
+        ("flexsc-threads", 2, "usage"),
+        ("FLEXSC_PAGES=x flexsc-threads true", 126, 'FLEXSC_PAGES is "x"'),
+        ("FLEXSC_CORES=9 flexsc-threads true", 126, "FLEXSC_CORES"),
+        ("FLEXSC_TLS=fsgsbase flexsc-threads true", 126, "does not have it"),
+        ("FLEXSC_STATS=/absent/x flexsc-threads true", 0, "cannot write the FLEXSC_STATS file"),
+    ],
+)
+def test_what_cannot_work_gets_one_message(machine, command, status, complaint):
+    if "fsgsbase" in command and "fsgsbase" in machine.read("/proc/cpuinfo"):
+        pytest.skip("this CPU has FSGSBASE")
+    result = machine.run("sh", "-c", f"cd /tmp; {command}", check=False)
+    assert result.status == status
+    assert complaint in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_libc_that_cannot_be_rewritten_gets_one_message(machine):
+    # In place of one call, a `syscall` that is a jump's target and has a `ret` after it.
+    getppid, cramped = r"\xb8\x6e\x00\x00\x00\x0f\x05\xc3", r"\x6a\x6e\x58\xeb\x00\x0f\x05\xc3"
+    machine.run(
+        *("sh", "-c", 'mkdir -p /tmp/libc && LC_ALL=C sed "$0" "$1" >/tmp/libc/libc.so.6'),
+        *(f"s/{getppid}/{cramped}/", "/lib/x86_64-linux-gnu/libc.so.6"),
+    )
+    machine.run("env", "LD_LIBRARY_PATH=/tmp/libc", "sh", "-c", "test $PPID -gt 0")
+    result = machine.run("env", "LD_LIBRARY_PATH=/tmp/libc", *PRELOADED, "echo", "ran", check=False)
+    assert (result.status, result.stdout) == (126, "")
+    (message,) = result.stderr.splitlines()
+    assert "cannot rewrite /tmp/libc/libc.so.6" in message
+
+
+def threadbench(machine, *arguments, within=()):
+    """Natively, and then preloaded."""
+    figures = []
+    for launcher in ([], PRELOADED):
+        output = machine.run(*within, *launcher, "threadbench", *arguments).stdout
+        figures += json.loads(output).values()
+    print(arguments, figures)
+    return figures
+
+
+def test_a_switch_takes_a_tenth_of_the_instructions(guest):
+    with InstructionClock(guest).boot(Spec()) as machine:
+        kernel, user = threadbench(machine, "yield", "100000")
+    assert user < kernel / 10
+
+
+def test_an_idle_thread_takes_under_4_kb_more(machine):
+    enter = (
+        "cd /sys/fs/cgroup; echo +memory >cgroup.subtree_control; "
+        'mkdir $$; echo $$ >$$/cgroup.procs; exec "$@"'
+    )
+    native, preloaded = threadbench(machine, "idle", "1000", within=["sh", "-c", enter, "sh"])
+    assert native > 16384
+    assert preloaded - native < 4096
+    assert json.loads(machine.read("/tmp/stats").splitlines()[-1])["switches"] >= 1000
