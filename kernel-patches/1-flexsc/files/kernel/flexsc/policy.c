@@ -54,8 +54,12 @@ static bool signals_caller(unsigned int command)
 bool flexsc_refused_by_args(u32 nr, const u64 *args)
 {
 #define ALLOW(...)
-#define ALLOW_UNLESS(name, kind, test, ...)	|| (nr == __NR_##name && (test))
-	return false
+#define ALLOW_UNLESS(name, kind, test, ...)	\
+	case __NR_##name: {			\
+		return (test);			\
+	}
+	switch (nr) {
 #include "calls.def"
-	;
+	}
+	return false;
 }
