@@ -105,6 +105,7 @@ install: all
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' libflexsc/flexsc.pc.in \
 		>"$(ROOT)/lib/pkgconfig/flexsc.pc"
 	libflexsc/man/install.sh "$(ROOT)/share/man"
+	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1
 
 install-guest: install $(PROGRAMS) $(SUITES)
 	install -D -t "$(ROOT)/bin" $(PROGRAMS) $(SUITES)

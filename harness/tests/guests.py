@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -28,6 +29,14 @@ def guest(request):
 @pytest.fixture(scope="session")
 def backend(guest):
     return backends.choose("auto", guest)
+
+
+def eventually(condition, pause_s=0.2):
+    for _ in range(600):
+        if result := condition():
+            return result
+        time.sleep(pause_s)
+    raise AssertionError("it never happened")
 
 
 def check_for_leaks(machine):

@@ -77,13 +77,20 @@ def judge(machine, run):
     [
         pytest.param(["pthread_[kejs]*/1-1", "pthread_cleanup*/1-[13]"], 15, id="slice"),
         pytest.param(["pthread*/*"], 350, id="pthread", marks=pytest.mark.long),
-        pytest.param(["sem_*/*", "sig*/*", "kill*/*", "raise/*"], 650, id="semaphores-signals", marks=pytest.mark.long),
+        pytest.param(
+            ["sem_*/*", "sig*/*", "kill*/*", "raise/*"],
+            650,
+            id="semaphores-signals",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_open_posix(pool, patterns, at_least):
     (machine,) = pool.get(Spec(2))
     machine.put("/tmp/tests.tgz", build_posix(patterns))
-    machine.run("sh", "-c", "rm -rf /tmp/posix; mkdir /tmp/posix; tar -C /tmp/posix -xf /tmp/tests.tgz")
+    machine.run(
+        "sh", "-c", "rm -rf /tmp/posix; mkdir /tmp/posix; tar -C /tmp/posix -xf /tmp/tests.tgz"
+    )
 
     def run(launcher):
         return set(machine.run("sh", "-c", RUN_EACH, "sh", *launcher, timeout=7200).stdout.split())

@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+from guests import eventually
 
 from flexlab.backends.base import Spec
 from flexlab.workloads import bind, counters
@@ -35,14 +36,6 @@ def under_load(workload, trial, meanwhile=lambda: None):
     assert trial.metrics["ops"] > 0
     counters.check_flexsc_use(trial, counters.read(trial.server) - before, trial.metrics["ops"])
     workload.check_server(trial)
-
-
-def eventually(condition):
-    for _ in range(600):
-        if result := condition():
-            return result
-        time.sleep(0.2)
-    raise AssertionError("it never happened")
 
 
 def pids(server, name):
@@ -81,12 +74,22 @@ def test_apache_serves_reloads_and_stops(pool, cores):
         trial.seconds = 1
         under_load(apache, trial)
         assert fetch(trial) == DOCUMENT
-        assert not re.search(r":(error|crit|alert|emerg)\].*(?<!MaxRequestWorkers setting)$", stop(trial, job, "apache2"), re.MULTILINE)
+        assert not re.search(
+            r":(error|crit|alert|emerg)\].*(?<!MaxRequestWorkers setting)$",
+            stop(trial, job, "apache2"),
+            re.MULTILINE,
+        )
 
 
 class ApacheWithAcceptMutex(Apache):
     def server_command(self, trial):
-        more = ["Listen 0.0.0.0:81", "Mutex pthread", "ServerLimit 3", "StartServers 2", "MaxRequestWorkers 16"]
+        more = [
+            "Listen 0.0.0.0:81",
+            "Mutex pthread",
+            "ServerLimit 3",
+            "StartServers 2",
+            "MaxRequestWorkers 16",
+        ]
         return [*super().server_command(trial), *(w for line in more for w in ("-c", line))]
 
 

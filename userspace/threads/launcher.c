@@ -35,7 +35,8 @@ static const char *find_program(const char *name)
     for (directory = directory ? directory : "/bin:/usr/bin";; directory++) {
         int length = (int)strcspn(directory, ":");
 
-        snprintf(path, sizeof(path), "%.*s/%s", length ? length : 1, length ? directory : ".", name);
+        snprintf(path, sizeof(path), "%.*s/%s", length ? length : 1, length ? directory : ".",
+                 name);
         if (is_program(path))
             return path;
         directory += length;
@@ -80,7 +81,8 @@ static const char *check_program(const char *path)
         err(errno == ENOENT ? NOT_FOUND : CANNOT_RUN, "%s", path);
 
     if (memcmp(head.elf.e_ident, ELFMAG, SELFMAG) == 0) {
-        if ((status.st_mode & (S_ISUID | S_ISGID)) || fgetxattr(fd, "security.capability", NULL, 0) > 0)
+        if ((status.st_mode & (S_ISUID | S_ISGID)) ||
+            fgetxattr(fd, "security.capability", NULL, 0) > 0)
             errx(CANNOT_RUN, "%s is set-uid, set-gid or has capabilities, so preloads are ignored",
                  path);
         check_linker(path, fd, &head.elf);
@@ -125,7 +127,8 @@ int main(int argc, char **argv)
     struct flexsc_params params;
 
     if (argc > 1 && (strcmp(*command, "--help") == 0 || strcmp(*command, "-h") == 0))
-        return fputs(USAGE "Runs a threaded program on FlexSC. See flexsc-threads(1).\n", stdout) < 0;
+        return fputs(USAGE "Runs a threaded program on FlexSC. See flexsc-threads(1).\n", stdout) <
+               0;
     bool separated = argc > 1 && strcmp(*command, "--") == 0;
 
     command += separated;
@@ -136,8 +139,9 @@ int main(int argc, char **argv)
 
     const char *program = find_program(*command), *file = program;
 
-    for (int i = 0; file && i < MAX_INTERPRETERS; i++)
-        file = check_program(file);
+    for (int i = 0; i < MAX_INTERPRETERS; i++)
+        if (!(file = check_program(file)))
+            break;
     if (probe_flexsc(&params, cores))
         preload();
     execvp(program, command);

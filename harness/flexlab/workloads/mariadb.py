@@ -17,7 +17,7 @@ from flexlab.workloads.server import ServerWorkload
 
 CONFIG = "--defaults-file=/etc/flexlab/mariadb.cnf"
 DATA = "/var/lib/flexlab/mariadb"
-SET_UP = "CREATE DATABASE sbtest; GRANT ALL ON sbtest.* TO sbtest@'%'"
+SET_UP = "CREATE DATABASE sbtest; CREATE USER sbtest@'%'; GRANT ALL ON sbtest.* TO sbtest@'%'"
 # With the index, and room for the table to be rewritten.
 POOL_BYTES_PER_ROW = 400
 # Far below what even a slowed emulated server loads.

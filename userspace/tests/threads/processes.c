@@ -334,7 +334,8 @@ static void run_without_flexsc(void)
     OK(dup2((int)OK(open("/tmp/output", O_WRONLY | O_CREAT | O_TRUNC, 0644)), STDERR_FILENO));
     filter_call(1000, ENOSYS);
     unsetenv("LD_PRELOAD");
-    execlp("flexsc-threads", "flexsc-threads", "sh", "-c", "threadbench yield 10 >/dev/null && exit 7", NULL);
+    execlp("flexsc-threads", "flexsc-threads", "sh", "-c",
+           "threadbench yield 10 >/dev/null && exit 7", NULL);
 }
 
 TEST(without_flexsc_a_program_runs_natively_unless_it_is_required)

@@ -190,24 +190,25 @@ static __attribute__((noinline)) void keep_state(const struct state *in, struct 
     register long (*r14)(long, ...) __asm__("r14") = syscall;
     register atomic_long *r15 __asm__("r15") = until;
 
-    __asm__ volatile("sub $128, %%rsp\n"
-                     ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
-                     "movups 16*\\n(%%r12), %%xmm\\n\n"
-                     ".endr\n"
-                     "lea 256(%%r12), %%rsi; lea -128(%%rsp), %%rdi; mov $112, %%ecx; rep movsb\n"
-                     "mov %%rbx, %%rdi; test %%rbx, %%rbx; js 1f\n"
-                     "call *%%r14; jmp 2f\n"
-                     "1: cmpq $0, (%%r15); je 1b\n"
-                     "2: lea -128(%%rsp), %%rsi; lea 256(%%r13), %%rdi; mov $112, %%ecx; rep movsb\n"
-                     ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
-                     "movups %%xmm\\n, 16*\\n(%%r13)\n"
-                     ".endr\n"
-                     "add $128, %%rsp"
-                     :
-                     : "r"(r12), "r"(r13), "r"(r14), "r"(r15), "b"(nr)
-                     : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm0", "xmm1",
-                       "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",
-                       "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "memory", "cc");
+    __asm__ volatile(
+        "sub $128, %%rsp\n"
+        ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
+        "movups 16*\\n(%%r12), %%xmm\\n\n"
+        ".endr\n"
+        "lea 256(%%r12), %%rsi; lea -128(%%rsp), %%rdi; mov $112, %%ecx; rep movsb\n"
+        "mov %%rbx, %%rdi; test %%rbx, %%rbx; js 1f\n"
+        "call *%%r14; jmp 2f\n"
+        "1: cmpq $0, (%%r15); je 1b\n"
+        "2: lea -128(%%rsp), %%rsi; lea 256(%%r13), %%rdi; mov $112, %%ecx; rep movsb\n"
+        ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
+        "movups %%xmm\\n, 16*\\n(%%r13)\n"
+        ".endr\n"
+        "add $128, %%rsp"
+        :
+        : "r"(r12), "r"(r13), "r"(r14), "r"(r15), "b"(nr)
+        : "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "xmm0", "xmm1", "xmm2",
+          "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
+          "xmm13", "xmm14", "xmm15", "memory", "cc");
 }
 
 static __thread long own_number;

@@ -82,8 +82,9 @@ static void *wait_in_some_way(void *way)
         pause();
     /* NOLINTNEXTLINE(cert-pos47-c): that is what is being tested */
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL);
-    for (void (*volatile yield)(void) = (void (*)(void))sched_yield; (long)way == 3;)
-        yield();
+    if ((long)way == 3)
+        for (void (*volatile yield)(void) = (void (*)(void))sched_yield;;)
+            yield();
     return NULL;
 }
 
@@ -259,14 +260,16 @@ static void *wait_on_an_alternate_stack(void *unused)
 
 TEST(queued_signals_keep_their_order_values_mask_and_stack)
 {
-    struct sigaction action = {.sa_sigaction = check_frame, .sa_flags = SA_SIGINFO | SA_ONSTACK}, old;
+    struct sigaction action = {.sa_sigaction = check_frame, .sa_flags = SA_SIGINFO | SA_ONSTACK},
+                     old;
 
     sigaddset(&action.sa_mask, SIGUSR2);
     pthread_t thread = start_blocked(wait_on_an_alternate_stack, NULL);
 
     OK(sigaction(SIGRTMIN, &action, NULL));
     OK(sigaction(SIGRTMIN, NULL, &old));
-    CHECK(old.sa_sigaction == check_frame && (old.sa_flags & SA_ONSTACK) && !(old.sa_flags & SA_RESTART));
+    CHECK(old.sa_sigaction == check_frame && (old.sa_flags & SA_ONSTACK) &&
+          !(old.sa_flags & SA_RESTART));
     for (int i = 0; i < 300; i++)
         EQUAL(pthread_sigqueue(thread, SIGRTMIN, (union sigval){.sival_int = i}), 0);
     join_thread(thread);

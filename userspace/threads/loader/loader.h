@@ -38,7 +38,8 @@ void find_windows(struct code *code, struct window *windows, size_t *count);
 _Noreturn void cannot_rewrite(const struct code *code, const uint8_t *at, const char *cause);
 
 /* stubs.c */
-/* Routes every system call of these objects through intercept(), or gives up having changed none. */
+/* Routes every system call of these objects through intercept(), or gives up having changed none.
+ */
 void rewrite(struct code *objects, size_t nr_objects);
 
 /* vdso.c */

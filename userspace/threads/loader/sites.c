@@ -59,7 +59,8 @@ bool decode(const struct code *code, const uint8_t *at, ZydisDecodedInstruction 
     ZydisDecoder decoder;
 
     ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-    return ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, at, code->end - at, instruction));
+    return ZYAN_SUCCESS(
+        ZydisDecoderDecodeInstruction(&decoder, NULL, at, code->end - at, instruction));
 }
 
 static uint8_t *next_candidate(const struct code *code, uint8_t *from)
@@ -132,7 +133,8 @@ static void decode_around_candidates(const struct code *code)
         cannot_rewrite(code, code->start, "it has no table of its functions");
 
     for (int32_t i = 0, count = read32(index + INDEX_COUNT); i <= count && candidate; i++) {
-        uint8_t *end = i < count ? (uint8_t *)index + read32(index + INDEX_TABLE + 8L * i) : code->end;
+        uint8_t *end =
+            i < count ? (uint8_t *)index + read32(index + INDEX_TABLE + 8L * i) : code->end;
 
         if (end <= function || end > code->end)
             continue;

@@ -26,7 +26,8 @@ static long kernel_action(int sig, const struct action *action, struct action *o
 
 static void install(int sig, const struct action *action, struct action *old)
 {
-    struct action ours = {on_signal, action->flags | SA_SIGINFO | SA_RESTORER, restorer, UINT64_MAX};
+    struct action ours = {on_signal, action->flags | SA_SIGINFO | SA_RESTORER, restorer,
+                          UINT64_MAX};
     bool ignores = (uintptr_t)action->handler == (uintptr_t)SIG_IGN;
 
     STORE(ignored, ignores ? ignored | SIGNAL_BIT(sig) : ignored & ~SIGNAL_BIT(sig));
@@ -36,7 +37,7 @@ static void install(int sig, const struct action *action, struct action *old)
         return;
     }
     /* A fault on a carrier is raised again at home, so the first must not reset the handler. */
-    if (SIGNAL_BIT(sig) & (FAULTS | ALWAYS_CAUGHT))
+    if ((SIGNAL_BIT(sig) & FAULTS) || (SIGNAL_BIT(sig) & ALWAYS_CAUGHT))
         ours.flags &= ~(unsigned long)SA_RESETHAND;
     if (!is_function(action))
         ours.flags |= SA_RESTART | (sig == SIGCANCEL ? 0 : SA_ONSTACK);

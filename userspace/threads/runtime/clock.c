@@ -53,7 +53,8 @@ bool park_until(struct thread *thread, const struct deadline *deadline)
         if (now >= until)
             return false;
         if (deadline->clock != CLOCK_MONOTONIC)
-            until = clock_now(CLOCK_MONOTONIC) + (until - now < RECHECK_NS ? until - now : RECHECK_NS);
+            until =
+                clock_now(CLOCK_MONOTONIC) + (until - now < RECHECK_NS ? until - now : RECHECK_NS);
     }
     park(thread, until);
     return true;

@@ -20,9 +20,9 @@ void harvest(struct carrier *carrier)
         const struct flexsc_entry *entry = &core->entries[index];
         struct thread *thread = carrier->posters[index];
 
-        core->counts.trapped += (entry->outcome & (FLEXSC_OUTCOME_NOT_EXECUTED |
-                                                   FLEXSC_OUTCOME_CANCELLED)) ==
-                                FLEXSC_OUTCOME_NOT_EXECUTED;
+        core->counts.trapped +=
+            (entry->outcome & (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)) ==
+            FLEXSC_OUTCOME_NOT_EXECUTED;
         if (unlikely(!thread))
             continue;
         thread->result = entry->result;
@@ -38,7 +38,8 @@ void post_nothing(struct carrier *carrier)
 {
     if (!carrier->core.nr_free)
         return;
-    carrier->posters[flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_getpid})] = NULL;
+    carrier->posters[flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_getpid})] =
+        NULL;
     carrier->must_flush = true;
 }
 

@@ -213,7 +213,7 @@ bool steal(struct carrier *thief)
 }
 
 /* Goes to the back of the queue. A flush that is due comes before the thread's next turn. */
-void requeue(struct thread *thread)
+inline __attribute__((always_inline)) void requeue(struct thread *thread)
 {
     struct carrier *carrier = thread->carrier;
 

@@ -54,7 +54,8 @@ static bool is_kept(void)
 /* A server that gives up root may be unable to open the file afterwards. */
 void keep_stats_file(void)
 {
-    if (*settings.stats_path && !is_kept() && (kept_fd = flexsc__open_stats(settings.stats_path)) >= 0)
+    if (*settings.stats_path && !is_kept() &&
+        (kept_fd = flexsc__open_stats(settings.stats_path)) >= 0)
         RAW(SYS_fstat, kept_fd, &kept);
 }
 
@@ -75,11 +76,12 @@ void report_stats(void)
     unlock(&process.lock);
 
     const struct flexsc__field more[] = {
-        {"switches", tally.switches},     {"steals", tally.steals},
-        {"evictions", tally.evictions},   {"trips_home", tally.trips_home},
-        {"tls_traps", tally.tls_traps},   {NULL, 0},
+        {"switches", tally.switches},   {"steals", tally.steals},
+        {"evictions", tally.evictions}, {"trips_home", tally.trips_home},
+        {"tls_traps", tally.tls_traps}, {NULL, 0},
     };
 
-    if (flexsc__append_stats(is_kept() ? kept_fd : flexsc__open_stats(settings.stats_path), &counts, more))
+    if (flexsc__append_stats(is_kept() ? kept_fd : flexsc__open_stats(settings.stats_path), &counts,
+                             more))
         complain("cannot write the FLEXSC_STATS file", settings.stats_path);
 }

@@ -328,8 +328,8 @@ static inline bool get_on_carrier(struct thread *thread)
 }
 
 /* identity.c */
-route route_credentials, route_own_change, route_prctl, route_scheduling, route_stay,
-    route_seccomp, route_all_stay;
+route route_credentials, route_own_change, route_prctl, route_scheduling, route_stay, route_seccomp,
+    route_all_stay;
 
 /* members.c */
 void adopt(struct thread *thread);
