@@ -16,9 +16,11 @@ find userspace guest-rootfs -name '*.[ch]' -exec clang-format --dry-run -Werror 
 (
     cd userspace
     flags=$(make --silent --no-print-directory print-flags)
+    nginx=$(../.venv/bin/python -m flexlab.build.nginx_headers)
     # shellcheck disable=SC2086 # the flags are separate words
     find . ../guest-rootfs -name '*.c' -print0 |
-        xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- $flags -fno-caret-diagnostics
+        xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- $flags $nginx -Iports/nginx/flexsc \
+            -fno-caret-diagnostics
 )
 
 echo "checkpatch"

@@ -37,6 +37,10 @@ def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
     base = rootfs.debian_base()
     ours = userspace.build("sanitized" if sanitized else "release")
     library = userspace.build("release")
-    servers = [ports.memcached(None), ports.memcached(library)]
-    disk = rootfs.image(base, [ours, *servers]) / "root.img"
+    programs = [
+        *(ports.memcached(None), ports.memcached(library)),
+        *(ports.nginx(None), ports.nginx(library, sanitized)),
+        ports.httperf(),
+    ]
+    disk = rootfs.image(base, [ours, *programs]) / "root.img"
     return Guest(flavour, kernel_dir, disk, base / "packages.txt")

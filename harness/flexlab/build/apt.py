@@ -88,7 +88,10 @@ def source_tree(package: str, *, with_debians_patches: bool = True) -> Path:
             run("dpkg-source", "--no-copy", "-x", next(scratch.glob("*.dsc")), out / "source")
         else:
             _download(package, scratch, "--tar-only")
-            tarball, tree = next(scratch.glob("*.orig.tar.*")), cache.fresh_directory(out / "source")
+            tarball, tree = (
+                next(scratch.glob("*.orig.tar.*")),
+                cache.fresh_directory(out / "source"),
+            )
             run("tar", "-xf", tarball, "-C", tree, "--strip-components=1", "--no-same-owner")
         shutil.rmtree(scratch)
 

@@ -5,6 +5,7 @@ A server is built as the baseline or, given our user space, as the port. Only th
 
 import shlex
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import ui
@@ -16,22 +17,52 @@ PORTS = USERSPACE / "ports"
 # As in Debian's own builds.
 HARDENING = {"DEB_BUILD_MAINT_OPTIONS": "hardening=+all"}
 MEMCACHED_OPTIONS = ["--enable-sasl", "--enable-tls", "--disable-docs", "--disable-coverage"]
+# Those of Debian's that touch the request path, or that the port has to refuse.
+NGINX_OPTIONS = [
+    *("--prefix=/var/tmp", "--error-log-path=stderr", "--with-compat", "--with-pcre-jit"),
+    *("--with-threads", "--with-http_ssl_module", "--with-http_v2_module"),
+    *("--with-http_dav_module", "--with-http_stub_status_module"),
+]
+NGINX_NEEDS = ("libpcre2-dev", "libssl-dev", "zlib1g-dev")
+
+
+@dataclass(frozen=True)
+class Change:
+    """What we do to one of Debian's source packages."""
+
+    patch: Path
+    # A directory of new files, and where in the tree it goes.
+    files: tuple[Path, str] | None = None
+
+    def apply(self, tree: Path) -> None:
+        run("patch", "-p1", "-f", "-i", self.patch, cwd=tree)
+        if self.files:
+            run("cp", "-rT", self.files[0], tree / self.files[1])
+
+
+CHANGES = {
+    "memcached": Change(PORTS / "memcached/libflexsc.patch"),
+    "nginx": Change(PORTS / "nginx/hooks.patch", (PORTS / "nginx/flexsc", "src/event/flexsc")),
+    "httperf": Change(PORTS / "httperf/descriptors.patch"),
+}
 
 
 def _program(
-    name: str, source: Path, patch: Path | None, compile_in: Callable[[Path], Path], *uses: str
+    name: str, source: Path, change: Change | None, compile_in: Callable[[Path], Path], *uses: str
 ) -> Path:
+    """A suffix of `name` after a dot marks another build of the same program."""
+
     def make(out: Path) -> None:
         ui.say(f"Compiling {name}")
         tree = cache.fresh_directory(cache.work_dir(name))
         run("cp", "-a", f"{source}/.", tree)
-        if patch:
-            run("patch", "-p1", "-f", "-i", patch, cwd=tree)
-        run("install", "-D", compile_in(tree), out / "usr/bin" / name)
+        if change:
+            change.apply(tree)
+        run("install", "-D", compile_in(tree), out / "usr/bin" / Path(name).stem)
 
     tools = package_versions("gcc", "libc6-dev", *uses)
     # A port links dynamically, so only the library's header affects it.
-    ours = [patch, USERSPACE / "libflexsc/include"] if patch else []
+    ours = [change.patch.parent, USERSPACE / "libflexsc/include"] if change else []
     return cache.artefact(name, cache.key(source.parent.name, tools, Path(__file__), *ours), make)
 
 
@@ -53,7 +84,57 @@ def memcached(libflexsc: Path | None) -> Path:
     return _program(
         "memcached-flexsc" if libflexsc else "memcached",
         apt.source_tree("memcached"),
-        PORTS / "memcached/libflexsc.patch" if libflexsc else None,
+        CHANGES["memcached"] if libflexsc else None,
         compile_in,
         *("libevent-dev", "libsasl2-dev", "libssl-dev"),
     )
+
+
+def configure_nginx(tree: Path, libflexsc: Path | None, *more_flags: str) -> None:
+    def flags(*names: str) -> str:
+        debian = (run("dpkg-buildflags", "--get", n, cwd=tree, env=HARDENING) for n in names)
+        return " ".join([*map(str.strip, debian), *more_flags])
+
+    run(
+        *("./configure", *NGINX_OPTIONS),
+        *(f"--with-cc-opt={flags('CFLAGS', 'CPPFLAGS')}", f"--with-ld-opt={flags('LDFLAGS')}"),
+        cwd=tree,
+        env=_search_paths(libflexsc),
+    )
+
+
+def nginx(libflexsc: Path | None, sanitized: bool = False) -> Path:
+    def compile_in(tree: Path) -> Path:
+        configure_nginx(tree, libflexsc, *(["-O1", "-fsanitize=address"] if sanitized else []))
+        run(
+            "make",
+            JOBS,
+            "-s",
+            "-f",
+            "objs/Makefile",
+            "binary",
+            cwd=tree,
+            env=_search_paths(libflexsc),
+        )
+        return tree / "objs/nginx"
+
+    return _program(
+        ("nginx-flexsc" if libflexsc else "nginx") + (".asan" if sanitized else ""),
+        apt.source_tree("nginx"),
+        CHANGES["nginx"] if libflexsc else None,
+        compile_in,
+        *NGINX_NEEDS,
+    )
+
+
+def httperf() -> Path:
+    """It sleeps between events. Stock httperf polls, and would take a core from the server."""
+
+    def compile_in(tree: Path) -> Path:
+        flags = ["CFLAGS=-O2 -fcommon -DDONT_POLL", "ac_cv_header_openssl_ssl_h=no"]
+        run("./configure", *flags, cwd=tree)
+        run("make", JOBS, "-C", "src", "LIBS=-lm", cwd=tree)
+        return tree / "src/httperf"
+
+    source = apt.source_tree("httperf", with_debians_patches=False)
+    return _program("httperf-large", source, CHANGES["httperf"], compile_in)

@@ -25,6 +25,7 @@ STYLES = {
     "io_uring": ("#009E73", "^"),
     "flexsc": ("#0072B2", "o"),
     "flexsc-paper": ("#D55E00", "D"),
+    "nginx": ("#009E73", "^"),
 }
 OTHER_STYLE = ("#CC79A7", "v")
 
@@ -81,6 +82,9 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
                 axes.vlines(at, min(values), max(values), color="black", linewidth=1)
                 text = labels.number(fmean(values), metric)
                 axes.text(at, max(values), text, ha="center", va="bottom", size=7)
+    heights = [bar.get_height() for bars in axes.containers for bar in bars]
+    if heights and min(heights) > 0 and max(heights) > 1000 * min(heights):
+        axes.set_yscale("log")
     axes.margins(y=0.12)
     axes.set_ylabel(labels.unit(metrics))
     axes.set_xticks(range(len(metrics)), [textwrap.fill(labels.name(m), 12) for m in metrics])

@@ -14,9 +14,13 @@ NAMES = {
     "cycles_per_op": "Cycles for each call",
     "entry_cycles": "Cycles to enter",
     "exit_cycles": "Cycles to leave",
+    "files_changed": "Files changed or added",
     "latency_mean_us": "Mean latency (µs)",
     "latency_p50_us": "Median latency (µs)",
     "latency_p99_us": "99th percentile (µs)",
+    "lines_added": "Lines in new files",
+    "lines_changed": "Lines changed in its files",
+    "lines_in_all": "Lines in all",
     "mbps": "Throughput (Mbit/s)",
     "mean_batch": "Mean batch",
     "ns_per_call": "Time for each call (ns)",
@@ -29,11 +33,15 @@ NAMES = {
     "server_kernel": "Server in the kernel",
     "server_user": "Server in user mode",
     "threads": "Server threads",
+    "timeouts": "Sessions that timed out",
     "traps_per_op": "Traps for each operation",
 }
 SHARES = {"client_load", "off_owner_share", "server_idle", "server_kernel", "server_user"}
 # Emulation gets these right. Every other metric depends on time.
-COUNTS = {"posted_calls", "trapped_calls", "traps_per_op", "socket_traps"}
+COUNTS = {
+    *("posted_calls", "trapped_calls", "traps_per_op", "socket_traps"),
+    *("lines_in_all", "lines_changed", "lines_added", "files_changed"),
+}
 
 
 def name(key: str) -> str:

@@ -11,6 +11,8 @@ from flexlab.workloads.http import Http
 from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.micro import ModeSwitch, NullCall
+from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
+from flexlab.workloads.portsize import PortSize
 
 WORKLOADS: dict[str, type[Workload]] = {
     "modeswitch": ModeSwitch,
@@ -20,6 +22,9 @@ WORKLOADS: dict[str, type[Workload]] = {
     "apache": Apache,
     "mariadb": MariaDb,
     "bind": Bind,
+    "nginx": NginxUnderApacheBench,
+    "nginx-httperf": NginxUnderHttperf,
+    "port-size": PortSize,
 }
 
 

@@ -1,0 +1,30 @@
+"""For `make lint`: prints the compiler flags with which the nginx port's files can be checked."""
+
+import sys
+from pathlib import Path
+
+from flexlab.build import apt, cache, ports, userspace
+from flexlab.build.commands import run
+from flexlab.errors import FlexlabError
+
+DIRECTORIES = ("objs", "src/core", "src/event", "src/os/unix")
+
+
+def main() -> None:
+    source, change = apt.source_tree("nginx"), ports.CHANGES["nginx"]
+
+    def configure(tree: Path) -> None:
+        run("cp", "-a", f"{source}/.", tree)
+        change.apply(tree)
+        ports.configure_nginx(tree, userspace.build("release"))
+
+    key = cache.key(source.parent.name, change.patch, Path(ports.__file__))
+    tree = cache.artefact("nginx-headers", key, configure)
+    print(*(f"-isystem {tree / directory}" for directory in DIRECTORIES))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except FlexlabError as error:
+        sys.exit(str(error))

@@ -1,0 +1,61 @@
+"""nginx on epoll and on libflexsc, under ApacheBench or httperf."""
+
+from flexlab.workloads.apachebench import ROOT, ApacheBench
+from flexlab.workloads.base import Trial
+from flexlab.workloads.httperf import Httperf
+from flexlab.workloads.server import ServerWorkload
+
+CONFIGURATION = "/tmp/nginx.conf"
+CONNECTIONS = 16384
+TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+
+
+def _workers(trial: Trial) -> str:
+    """As in the ATC paper: a pinned worker for each core on epoll, and one in all on FlexSC."""
+    cores = trial.server.spec.cores
+    if trial.uses_flexsc:
+        method = f"use flexsc; flexsc_parking {'off' if trial.variant == 'flexsc-paper' else 'on'};"
+        if cores > 1:
+            method += f" flexsc_cores {' '.join(map(str, range(cores - 1, 0, -1)))};"
+    else:
+        method = "use epoll;"
+    return f"""
+        worker_processes {1 if trial.uses_flexsc else cores};
+        worker_cpu_affinity auto;
+        events {{ {method} worker_connections {CONNECTIONS}; }}"""
+
+
+class Nginx(ServerWorkload):
+    variants = ("epoll", "flexsc", "flexsc-paper")
+    port = 80
+
+    def configuration(self, trial: Trial, more: str = "") -> str:
+        """sendfile and tcp_nopush are on, as in Debian's. `more` goes in the server block."""
+        return f"""
+            daemon off;
+            user nobody nogroup;
+            pid /tmp/nginx.pid;
+            {_workers(trial)}
+            http {{
+                {" ".join(f"{name}_temp_path /tmp/{name};" for name in TEMPORARY)}
+                access_log off;
+                sendfile on;
+                tcp_nopush on;
+                keepalive_requests 1000000;
+                server {{ listen {self.port} backlog={CONNECTIONS}; root {ROOT}; {more} }}
+            }}"""
+
+    def prepare(self, trial: Trial) -> None:
+        super().prepare(trial)
+        trial.server.put(CONFIGURATION, self.configuration(trial).encode())
+
+    def server_command(self, trial: Trial) -> list[str]:
+        return ["nginx-flexsc" if trial.uses_flexsc else "nginx", "-c", CONFIGURATION]
+
+
+class NginxUnderApacheBench(Nginx, ApacheBench):
+    pass
+
+
+class NginxUnderHttperf(Nginx, Httperf):
+    pass

@@ -1,0 +1,264 @@
+"""The nginx port against its baseline, driven from a client VM."""
+
+import json
+import re
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from guests import eventually
+
+from flexlab.backends.base import Spec
+from flexlab.workloads import counters, nginx
+from flexlab.workloads.base import InvalidRunError, Trial
+from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
+
+LONG = pytest.mark.long
+CLIENTS = Path(__file__).parent / "clients/http_clients.py"
+TIMEOUT_S = 3
+SITE = """
+    error_log /tmp/nginx.log info;
+    location = /status { stub_status; }
+    location = /page { ssi on; ssi_types *; }
+    location /up/ { dav_methods PUT; }
+    location /copied/ { alias /var/tmp/; sendfile off; gzip on; gzip_types *; }
+    location /cached/ { alias /var/tmp/; open_file_cache max=10; }
+    location /limited/ { alias /var/tmp/; limit_rate 200k; }
+    location /paged/ { alias /var/tmp/; error_page 412 /small; }
+"""
+TIMEOUTS = "reset_timedout_connection on;" + "".join(
+    f"{name}_timeout {TIMEOUT_S}s;"
+    for name in ("client_header", "client_body", "send", "keepalive")
+)
+FILES = """
+    cd /var/tmp; rm -rf up /tmp/nginx.log; mkdir -m 777 up
+    test -e huge && exit
+    mkdir directory; echo index >directory/index.html
+    printf small >small; seq 50000 >text; : >empty; echo x >secret; chmod 600 secret
+    printf "<!--#include virtual='/%s' -->" small text empty absent small >page
+    for i in $(seq 350); do echo text; done | xargs cat >huge; truncate -s 100000000 huge
+"""
+# The baseline runs on the same machine, for each of these.
+PORTS = [
+    pytest.param("flexsc", 1, marks=pytest.mark.sanitized),
+    pytest.param("flexsc-paper", 1, marks=LONG),
+    pytest.param("flexsc", 2, marks=LONG),
+    pytest.param("flexsc-paper", 4, marks=LONG),
+]
+
+
+class Site(NginxUnderApacheBench):
+    """A running nginx. It must post calls if it is the port, log no alert, and stop cleanly."""
+
+    def __init__(self, machines, variant, more=""):
+        super().__init__({"keep_alive": False})
+        self.server, self.client = machines
+        self.trial = Trial(variant, {"concurrency": 32}, 1, *machines)
+        self.more = more
+
+    def configuration(self, trial):
+        return super().configuration(trial, SITE + self.more)
+
+    @contextmanager
+    def running(self):
+        self.server.run("sh", "-c", FILES)
+        self.client.put("/tmp/clients.py", CLIENTS.read_bytes())
+        self.prepare(self.trial)
+        before = counters.read(self.server)
+        with self.serving(self.trial) as job:
+            self.master = self.server.read("/tmp/nginx.pid").strip()
+            eventually(self.status)
+            yield self
+            self.server.run("kill", "-QUIT", self.master, check=False)
+            result = job.wait()
+        assert (result.status, result.stderr) == (0, "")
+        assert not re.search(r"\[(crit|alert|emerg)\]", self.log())
+        counters.check_flexsc_use(self.trial, counters.read(self.server) - before, 20)
+
+    def start(self, scenario, *arguments):
+        script = ["python3.11", "/tmp/clients.py", scenario, self.server.address]
+        return self.client.start([*script, *map(str, arguments)])
+
+    def play(self, scenario, *arguments):
+        return outcome(self.start(scenario, *arguments))
+
+    def log(self):
+        return self.server.read("/tmp/nginx.log")
+
+    def status(self):
+        """Connections that are open, beside this one, and requests so far."""
+        script = rf"printf 'GET /status HTTP/1.0\r\n\r\n' | nc {self.server.address} 80"
+        reply = self.client.run("sh", "-c", script).stdout
+        match = re.search(r"connections: (\d+).*requests\n \d+ \d+ (\d+)", reply, re.DOTALL)
+        return {"open": int(match[1]) - 1, "requests": int(match[2])}
+
+    def workers(self):
+        return self.server.run("pgrep", "-P", self.master).stdout.split()
+
+    def descriptors(self):
+        return sum(
+            len(self.server.run("ls", f"/proc/{p}/fd").stdout.split()) for p in self.workers()
+        )
+
+    def worker_status(self, field):
+        (pid,) = self.workers()
+        return int(re.search(rf"{field}:\s+(\d+)", self.server.read(f"/proc/{pid}/status"))[1])
+
+
+def outcome(job):
+    result = job.wait(600)
+    assert result.status == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize(("variant", "cores"), PORTS)
+def test_replies_are_the_baselines(pool, variant, cores):
+    results = []
+    for side in ("epoll", variant):
+        with Site(pool.get(Spec(cores), Spec()), side).running() as site:
+            results.append(site.play("replies"))
+    baseline, port = results
+    assert port == baseline
+    statuses = {status for reply in port.values() for status in reply[0].split()}
+    assert " ".join(sorted(statuses)) == "100 200 201 206 301 304 400 403 404 405 412 413 416"
+    assert port["100 MB"][1] > 100_000_000
+
+
+@pytest.mark.parametrize(("variant", "cores"), PORTS)
+def test_bad_clients_end_as_on_the_baseline(pool, variant, cores):
+    results = []
+    for side in ("epoll", variant):
+        with Site(pool.get(Spec(cores), Spec()), side, TIMEOUTS).running() as site:
+            descriptors = site.descriptors()
+            seen = site.play("misbehaviour", TIMEOUT_S)
+            logged = Counter(re.findall(r"client timed out \(.*?\)([ a-z]*)", site.log()))
+            results.append((seen, logged))
+            assert site.play("vanishing", 10) == "200"
+            eventually(lambda: site.status()["open"] == 0)
+            eventually(lambda: site.descriptors() <= descriptors)  # noqa: B023
+    baseline, port = results
+    assert port == baseline
+    assert port[0]["idle"] == ["200", True]
+    assert (port[0]["stalled"], port[0]["slow"]) == ("reset", True)
+    assert port[1].total() == 3
+
+
+def test_vanishing_clients_leave_no_memory(pool):
+    with Site(pool.get(Spec(), Spec()), "flexsc").running() as site:
+        site.play("vanishing", 20)
+        before = site.worker_status("RssAnon")
+        # 2,100 connections, each with over a kilobyte of the port's own.
+        site.play("vanishing", 100)
+        assert site.worker_status("RssAnon") - before < 500
+
+
+@pytest.mark.parametrize(("variant", "cores"), [("epoll", 1), *PORTS])
+def test_reload_and_stop_lose_nothing(pool, variant, cores):
+    with Site(pool.get(Spec(cores), Spec()), variant).running() as site:
+
+        def await_load():
+            enough = site.status()["requests"] + 100
+            eventually(lambda: site.status()["requests"] > enough)
+
+        clients = site.start("until_refused")
+        for _ in range(3):
+            await_load()
+            old = set(site.workers())
+            site.server.run("kill", "-HUP", site.master)
+            eventually(lambda: set(site.workers()) - old)  # noqa: B023
+        await_load()
+        assert not clients.finished()
+        site.server.run("kill", "-QUIT", site.master)
+        seen = outcome(clients)
+    assert seen.pop("whole") > 300
+    assert seen == {"cut": 0, "late": "200", "download": 10_000_000}
+
+
+def test_it_serves_beside_10000_idle_connections(pool):
+    with Site(pool.get(Spec(), Spec()), "flexsc", "keepalive_timeout 1h;").running() as site:
+        clients = site.start("idle", 10_000)
+        eventually(lambda: site.status()["open"] == 10_000, pause_s=1)
+        site.read_load(site.trial, site.trial.run(site.client, site.load_command(site.trial, 1)))
+        assert site.trial.metrics["ops"] > 50
+        assert site.status()["open"] >= 10_000
+        assert site.worker_status("Threads") < 16
+        clients.write(b"")
+        assert outcome(clients) == 100
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("root", "location / { proxy_pass http://127.0.0.1:81; } root", '"proxy_pass" in /tmp/'),
+        ("root", "aio threads; root", '"aio" in /tmp/nginx.conf:'),
+        ("backlog", "http2 backlog", '"listen ... http2"'),
+        ("daemon", "thread_pool early threads=1; daemon", '"thread_pool"'),
+        ("worker_connections 16384", "worker_connections 70000", '"worker_connections" above'),
+        ("use flexsc;", "use flexsc; flexsc_cores 99;", '"flexsc_cores" directive must list'),
+    ],
+)
+def test_what_it_cannot_serve_is_refused_by_name(pool, old, new, complaint):
+    site = Site(pool.get(Spec(), Spec()), "flexsc")
+    text = site.configuration(site.trial).replace(old, new, 1)
+    site.server.put(nginx.CONFIGURATION, text.encode())
+    result = site.server.run(*site.server_command(site.trial), check=False)
+    assert result.status == 1
+    assert complaint in result.stderr
+
+
+def measure(workload, machines, variant, seconds, **params):
+    trial = Trial(variant, params, seconds, *machines)
+    workload.measure(trial)
+    print(variant, trial.metrics)
+    return trial.metrics
+
+
+def test_httperf_agrees_with_the_stock_one(pool):
+    machines = pool.get(Spec(), Spec())
+    workload, reports = NginxUnderHttperf({}), []
+    for workload.program in ("httperf", "httperf-large"):
+        trial = Trial("flexsc", {"rate": 200}, 2, *machines)
+        workload.measure(trial)
+        output = next(text for text in reversed(trial.log) if "Reply size" in text)
+        counts = r"^(Total: .* replies \d+|Request size.*|Reply size.*|Reply status.*|Errors.*)"
+        reports.append(re.findall(counts, output, re.MULTILINE))
+        assert trial.metrics["ops"] == 400
+    assert len(reports[0]) == 6
+    assert reports[0] == reports[1]
+
+
+def test_only_our_httperf_passes_1024_connections(pool):
+    class Held(NginxUnderHttperf):
+        def configuration(self, trial):
+            # Every reply waits, so that the connections pile up.
+            return super().configuration(trial, "limit_rate 40; return 200 x;")
+
+        def warm_up(self, trial):
+            pass
+
+    machines = pool.get(Spec(), Spec())
+    workload = Held({"requests_per_connection": 1, "timeout_s": 60})
+    assert measure(workload, machines, "flexsc", 3, rate=500)["peak_connections"] > 1100
+    workload.program = "httperf"
+    with pytest.raises(InvalidRunError, match="fd-unavail"):
+        measure(workload, machines, "flexsc", 3, rate=500)
+
+
+def test_the_port_traps_a_tenth_as_often(pool):
+    machines = pool.get(Spec(slowed=True), Spec())
+    workload = NginxUnderApacheBench({"keep_alive": False})
+    baseline, port = (
+        measure(workload, machines, variant, 4, concurrency=256)["traps_per_op"]
+        for variant in ("epoll", "flexsc")
+    )
+    assert port <= 0.1 * baseline
+
+
+def test_one_worker_keeps_several_cores_busy(pool):
+    server, _ = machines = pool.get(Spec(cores=4, slowed=True), Spec())
+    before = counters.flexsc_stats(server)
+    metrics = measure(NginxUnderApacheBench({}), machines, "flexsc", 2, concurrency=256)
+    counts = counters.flexsc_stats(server) - before
+    assert metrics["off_owner_share"] > 0.9
+    assert all(counts[f"executed_on_cpu{cpu}"] > 100 for cpu in (1, 2, 3))
