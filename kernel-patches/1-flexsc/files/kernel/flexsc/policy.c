@@ -56,7 +56,7 @@ bool flexsc_refused_by_args(u32 nr, const u64 *args)
 #define ALLOW(...)
 #define ALLOW_UNLESS(name, kind, test, ...)	\
 	case __NR_##name: {			\
-		return (test);			\
+		return test;			\
 	}
 	switch (nr) {
 #include "calls.def"
