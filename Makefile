@@ -2,6 +2,7 @@
 
 BIN := .venv/bin
 FIGURES := osdi10-modeswitch osdi10-fig9 osdi10-fig10 atc11-fig5 peers-http
+SIMULATED := osdi10-tab1 osdi10-tab4
 OUT ?= out/figures
 BACKEND ?= auto
 FUZZ_SECONDS ?= 3600
@@ -12,6 +13,7 @@ FUZZ_SEED ?= 1000
 
 figures: guest
 	status=0; $(BIN)/flexlab run $(FIGURES) --backend $(BACKEND) --out "$(OUT)" || status=$$?; \
+	$(BIN)/flexlab run $(SIMULATED) --backend cachesim --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 
 setup:
@@ -46,5 +48,5 @@ lint: setup
 format: setup
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
-	find userspace guest-rootfs -name '*.[ch]' -exec clang-format -i {} +
+	find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format -i {} +
 	$(BIN)/python -m flexlab.calltable

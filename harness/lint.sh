@@ -12,14 +12,14 @@ echo "shellcheck"
 grep -rlZ '^#!/bin/sh' .ci harness/*.sh guest-rootfs userspace | xargs -0 shellcheck
 
 echo "clang-format, clang-tidy"
-find userspace guest-rootfs -name '*.[ch]' -exec clang-format --dry-run -Werror {} +
+find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format --dry-run -Werror {} +
 (
     cd userspace
     flags=$(make --silent --no-print-directory print-flags)
-    nginx=$(../.venv/bin/python -m flexlab.build.nginx_headers)
+    others=$(../.venv/bin/python -m flexlab.build.headers)
     # shellcheck disable=SC2086 # the flags are separate words
-    find . ../guest-rootfs -name '*.c' -print0 |
-        xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- $flags $nginx -Iports/nginx/flexsc \
+    find . ../guest-rootfs ../harness -name '*.c' -print0 |
+        xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- $flags $others -Iports/nginx/flexsc \
             -fno-caret-diagnostics
 )
 

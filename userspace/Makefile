@@ -14,7 +14,8 @@ KERNEL_FILES := ../kernel-patches/1-flexsc/files
 # No -march: gem5 implements only baseline x86-64.
 CFLAGS ?= -O2 -g
 FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wmissing-prototypes -Werror \
-	-Ilibflexsc/include -Ilibflexsc/src -I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
+	-Ilibflexsc/include -Ilibflexsc/src -Ipollution \
+	-I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
 ifdef SANITIZE
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
@@ -27,7 +28,7 @@ LOADER := $(call objects,threads/loader/*.c) $(O)/threads/core/config.o
 THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
-	flexlab-agent)
+	flexmark footprint flexlab-agent)
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
 ROOT := $(DESTDIR)$(PREFIX)
 
@@ -81,6 +82,15 @@ $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 	$(LINK) $^ -luring
 $(O)/bin/threadbench: $(O)/bench/threadbench.o
 	$(LINK) $^
+$(O)/bin/flexmark: $(O)/pollution/flexmark.o
+	$(LINK) $^
+$(O)/bin/footprint: $(O)/pollution/footprint.o $(O)/pollution/calls.o
+	$(LINK) $^
+$(O)/libflexsc-inject.so: $(O)/pollution/inject.o $(O)/pollution/calls.o
+	$(LINK) -shared -Wl,-z,now $^
+$(O)/pollution/%: FLAGS += -fPIC
+# It replaces malloc, as ASan does.
+$(O)/pollution/% $(O)/libflexsc-inject.so: SANITIZERS :=
 
 # It starts before /proc is of any use to a sanitizer.
 $(O)/bin/flexlab-agent: ../guest-rootfs/agent/agent.c Makefile
@@ -95,7 +105,7 @@ $(O)/bin/test-%: $$(call objects,tests/$$*/*.c tests/support/*.c) $(O)/libflexsc
 $(O)/tests/threads/%: FLAGS += -fexceptions
 
 install: all
-	install -D -m 644 -t "$(ROOT)/include" libflexsc/include/flexsc.h
+	install -D -m 644 -t "$(ROOT)/include" libflexsc/include/flexsc.h pollution/flexmark.h
 	install -D -m 644 -t "$(ROOT)/include/linux" $(KERNEL_FILES)/include/uapi/linux/flexsc.h
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc.a $(O)/$(SONAME)
 	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
@@ -107,7 +117,8 @@ install: all
 	libflexsc/man/install.sh "$(ROOT)/share/man"
 	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1
 
-install-guest: install $(PROGRAMS) $(SUITES)
+install-guest: install $(PROGRAMS) $(SUITES) $(O)/libflexsc-inject.so
+	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-inject.so
 	install -D -t "$(ROOT)/bin" $(PROGRAMS) $(SUITES)
 
 print-flags:

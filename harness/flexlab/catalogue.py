@@ -34,6 +34,9 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
     for path in map(_find, names):
         experiment = load(path)
         try:
+            for name in experiment.backends:
+                if name not in BACKENDS:
+                    raise FlexlabError(unknown("backend", name, BACKENDS))
             for profile in experiment.profiles:
                 workloads.create(experiment, profile)
         except FlexlabError as error:
@@ -43,11 +46,23 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
     return list(found.values())
 
 
+def backend_for(experiment: Experiment, asked: str) -> str:
+    """`auto` stays as it is, unless the experiment rules out one of the backends that it means."""
+    allowed = experiment.backends or list(BACKENDS)
+    if asked == "auto":
+        return asked if {"tcg", "kvm"} <= set(allowed) else allowed[0]
+    if asked not in allowed:
+        raise FlexlabError(f"{experiment.id} runs on {' or '.join(allowed)}, not on {asked}")
+    return asked
+
+
 def print_list() -> None:
     table = Table(box=None, pad_edge=False)
     for heading in ("Experiment", "Backends", "Quick", "Full", "Title"):
         table.add_column(heading, no_wrap=heading != "Title")
     for experiment in resolve(list(shipped())):
         times = [ui.duration(runner.estimate_s(experiment, name)) for name in ("quick", "full")]
-        table.add_row(experiment.id, ", ".join(BACKENDS), *times, experiment.title)
+        table.add_row(
+            experiment.id, ", ".join(experiment.backends or BACKENDS), *times, experiment.title
+        )
     Console(markup=False).print(table)

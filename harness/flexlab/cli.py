@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -15,6 +15,9 @@ from flexlab.backends.base import Spec
 from flexlab.backends.qemu import MAX_CORES, QemuMachine
 from flexlab.build import build_guest, cache, kernel_source, series
 from flexlab.errors import FlexlabError, GuestError
+
+if TYPE_CHECKING:
+    from flexlab.experiment import Experiment
 
 # As timeout(1) and docker do, to tell our failure from the command's.
 GUEST_LOST_STATUS = 125
@@ -27,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-BackendName = Annotated[str, Option("--backend", help="auto, tcg or kvm.")]
+BackendName = Annotated[str, Option("--backend", help="auto, tcg, kvm or cachesim.")]
 Cores = Annotated[int, Option(min=1, max=MAX_CORES, help="Virtual cores.")]
 Put = Annotated[list[Path] | None, Option(help="A file to copy into the working directory.")]
 Debug = Annotated[bool, Option("--debug", help="Use the KASAN and lockdep kernel.")]
@@ -133,14 +136,26 @@ def run(
     backend: BackendName = "auto",
     profile: Annotated[str, Option(help="quick or full.")] = "quick",
     out: Annotated[Path, Option(help="Where the records go.")] = Path("out/run"),
+    machine: Annotated[
+        str, Option(help="What cachesim models: nehalem, nehalem-256k or a TOML file.")
+    ] = "nehalem",
 ) -> None:
     """Measure. Running the same command again resumes it."""
-    from flexlab import catalogue, runner
+    from flexlab import catalogue, hardware, runner
 
-    backends.check_name(backend)
-    plan = runner.Plan(catalogue.resolve(experiments), profile.lower(), out)
+    asked, modelled = backends.check_name(backend), hardware.load(machine)
+    groups: dict[str, list[Experiment]] = {}
+    for experiment in catalogue.resolve(experiments):
+        groups.setdefault(catalogue.backend_for(experiment, asked), []).append(experiment)
+    plans = {
+        name: runner.Plan(group, profile.lower(), out, modelled) for name, group in groups.items()
+    }
+
     guest = build_guest()
-    invalid = runner.run(plan, backends.choose(backend, guest), guest)
+    invalid = sum(
+        runner.run(plan, backends.choose(name, guest, modelled), guest)
+        for name, plan in plans.items()
+    )
     raise typer.Exit(1 if invalid else 0)
 
 

@@ -2,15 +2,13 @@
 
 import itertools
 import math
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
+    PrivateAttr,
     StrictInt,
     ValidationError,
     field_validator,
@@ -18,6 +16,7 @@ from pydantic import (
 )
 
 from flexlab.errors import FlexlabError, unknown
+from flexlab.tomlfile import Table, explain, read_toml
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -36,27 +35,12 @@ def _as_list(value: object) -> object:
 Name = Annotated[str, BeforeValidator(_lower), Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,79}$")]
 Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1)]
 Switch = Annotated[Literal["off", "on"], BeforeValidator(_lower)]
-Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate"]
+Call = Annotated[
+    Literal["null", "stat", "pread", "pwrite", "open-close", "mmap-munmap", "open-write-close"],
+    BeforeValidator(_lower),
+]
+Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate", "interval"]
 Values = (BeforeValidator(_as_list), Field(min_length=1))
-
-
-class Table(BaseModel):
-    """A TOML table. Its keys ignore case, and an unknown one is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, data: object) -> object:
-        if not isinstance(data, dict):
-            return data
-        lowered = {key.lower(): value for key, value in data.items()}
-        if len(lowered) < len(data):
-            raise ValueError("two keys differ only in case")
-        for key in lowered:
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return lowered
 
 
 class Grid(Table):
@@ -68,6 +52,9 @@ class Grid(Table):
     threads: Annotated[list[Annotated[StrictInt, Field(ge=1, le=4096)]], *Values] | None = None
     pages: Annotated[list[Annotated[StrictInt, Field(ge=1, le=1024)]], *Values] | None = None
     rate: Annotated[list[Annotated[StrictInt, Field(ge=20, le=10**6)]], *Values] | None = None
+    interval: Annotated[list[Annotated[StrictInt, Field(ge=100, le=10**6)]], *Values] | None = None
+    call: Annotated[list[Call], *Values] | None = None
+    server: Names | None = None
     mitigations: Annotated[list[Switch], *Values] | None = None
 
     def values(self) -> dict[str, list[int | str]]:
@@ -91,6 +78,8 @@ DEFAULT_PROFILES = {"quick": Profile(repeats=2, seconds=3), "full": Profile(repe
 
 class Figure(Table):
     x: Annotated[Axis, BeforeValidator(_lower)] | None = None
+    # A metric that places the points along x, where what was asked for is only approximate.
+    measured_x: Name | None = None
     # Adds points at which each variant has the value of this that gave it most throughput.
     best_of: Annotated[Axis, BeforeValidator(_lower)] | None = None
     metrics: Names = ["ops_per_s"]
@@ -119,6 +108,14 @@ class Claim(Table):
         return self
 
 
+class Published(Table):
+    """Figures from the source, to be shown beside ours."""
+
+    variants: Names
+    where: Grid = Grid()
+    values: dict[Name, float]
+
+
 class Experiment(Table):
     format: StrictInt = FORMAT
     id: Name
@@ -127,6 +124,8 @@ class Experiment(Table):
     # Stand-ins, and where the set-up differs from the published one.
     notes: list[str] = []
     workload: Name
+    # Those that give what it measures. Without any, all do.
+    backends: Annotated[list[Name], BeforeValidator(_as_list)] = []
     # The first is the baseline.
     variants: Names
     settings: dict[str, Any] = {}
@@ -134,6 +133,9 @@ class Experiment(Table):
     profiles: dict[Name, Profile] = DEFAULT_PROFILES
     figure: Figure = Figure()
     claims: list[Claim] = []
+    published: list[Published] = []
+
+    _directory: Path = PrivateAttr(default_factory=Path)
 
     @field_validator("profiles")
     @classmethod
@@ -144,9 +146,10 @@ class Experiment(Table):
     def _check(self) -> Self:
         if len(set(self.variants)) < len(self.variants):
             raise ValueError("a variant is listed twice")
-        for variant in (variant for claim in self.claims for variant in claim.variants):
-            if variant not in self.variants:
-                raise ValueError(unknown("variant in a claim", variant, self.variants))
+        for place, entries in (("a claim", self.claims), ("published", self.published)):
+            for variant in (variant for entry in entries for variant in entry.variants):
+                if variant not in self.variants:
+                    raise ValueError(unknown(f"variant in {place}", variant, self.variants))
         for name, profile in self.profiles.items():
             points = sum(math.prod(map(len, grid.values())) for grid in self._grids(profile))
             if (runs := points * len(self.variants) * profile.repeats) > MAX_RUNS:
@@ -156,6 +159,17 @@ class Experiment(Table):
     def _grids(self, profile: Profile) -> list[dict[str, list[int | str]]]:
         defaults: dict[str, list[int | str]] = {"cores": [1], "mitigations": ["off"]}
         return [defaults | self.sweeps.values() | grid.values() for grid in profile.grids]
+
+    @property
+    def directory(self) -> Path:
+        """That of its file."""
+        return self._directory
+
+    def published_value(self, variant: str, point: Params, metric: str) -> float | None:
+        for entry in self.published:
+            if variant in entry.variants and entry.where.contains(point) and metric in entry.values:
+                return entry.values[metric]
+        return None
 
     def profile(self, name: str) -> Profile:
         if name not in self.profiles:
@@ -171,18 +185,6 @@ class Experiment(Table):
         return [dict(point) for point in points]
 
 
-def explain(error: ValidationError, within: str = "") -> str:
-    """pydantic's complaints, each with the key that it is about."""
-    lines = []
-    for problem in error.errors():
-        key = ".".join(str(part) for part in (within, *problem["loc"]) if part != "")
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] not in ("value_error", "missing"):
-            message += f", not {problem['input']!r:.60}"
-        lines.append(f"{key}: {message}" if key else message)
-    return "; ".join(lines)
-
-
 def parse(data: dict[str, Any], origin: Path) -> Experiment:
     version = data.get("format", FORMAT)
     if version != FORMAT:
@@ -190,15 +192,12 @@ def parse(data: dict[str, Any], origin: Path) -> Experiment:
     if "id" not in map(str.lower, data):
         data = data | {"id": origin.stem}
     try:
-        return Experiment.model_validate(data)
+        experiment = Experiment.model_validate(data)
     except ValidationError as error:
         raise FlexlabError(f"{origin}: {explain(error)}") from None
+    experiment._directory = origin.resolve().parent
+    return experiment
 
 
 def load(path: Path) -> Experiment:
-    try:
-        return parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
-    except UnicodeDecodeError:
-        raise FlexlabError(f"{path} is not UTF-8 text") from None
-    except tomllib.TOMLDecodeError as error:
-        raise FlexlabError(f"{path} is not valid TOML: {error}") from None
+    return parse(read_toml(path), path)

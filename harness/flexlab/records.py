@@ -12,8 +12,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flexlab import ui
 from flexlab.errors import FlexlabError
-from flexlab.experiment import Experiment, Params, explain, parse
+from flexlab.experiment import Experiment, Params, parse
 from flexlab.paths import write_atomically
+from flexlab.tomlfile import explain
 
 FORMAT = 1
 SAMPLES = "samples.jsonl"

@@ -1,9 +1,10 @@
 """Turns experiments into runs, and runs into samples."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flexlab import provenance, ui, workloads
@@ -11,12 +12,15 @@ from flexlab.backends.base import Backend, CommandError, Machine, Spec
 from flexlab.build import Guest, cache
 from flexlab.errors import GuestError
 from flexlab.experiment import Experiment, Params
+from flexlab.hardware import Hardware
+from flexlab.hardware import load as load_hardware
 from flexlab.records import Metrics, Records, Sample
 from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
 BOOT_S = 3
 MAX_CLIENT_CORES = 4
 CLIENT_SATURATED = 0.95
+TIMES = re.compile(r"cycles|_us(_|$)|^ns_|_per_s$|^mbps$")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Plan:
     experiments: list[Experiment]
     profile: str
     out: Path
+    hardware: Hardware = field(default_factory=load_hardware)
 
     def __post_init__(self) -> None:
         for experiment in self.experiments:
@@ -52,10 +57,9 @@ class Run:
         point = " ".join(f"{name}={value}" for name, value in self.params.items())
         return f"{self.experiment.id} {self.variant} {point} repeat={self.repeat}"
 
-    def setup(self, guest: Guest) -> str:
-        settings = self.workload.settings.model_dump_json()
-        build = guest.kernel_dir.name + guest.disk.parent.name
-        return cache.key(build, self.experiment.workload, settings, str(self.seconds))
+    def setup(self, backend: Backend, guest: Guest) -> str:
+        build = guest.kernel_dir.name + guest.disk.parent.name + backend.setup
+        return cache.key(build, self.experiment.workload, self.workload.setup, str(self.seconds))
 
 
 def _spec(params: Params) -> Spec:
@@ -86,7 +90,7 @@ class _Machines:
     """Keeps guests up for as long as consecutive runs can use them."""
 
     def __init__(self, backend: Backend, stack: ExitStack) -> None:
-        self._backend = backend
+        self.backend = backend
         self._stack = stack
         self._purpose: tuple[str, Spec] | None = None
         self._machines: tuple[Machine, ...] = ()
@@ -97,10 +101,10 @@ class _Machines:
             if run.workload.needs_client:
                 spare = provenance.host_cores() - run.spec.cores
                 client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
-                pair = self._backend.boot_pair(replace(run.spec, slowed=True), client)
+                pair = self.backend.boot_pair(replace(run.spec, slowed=True), client)
                 self._machines = self._stack.enter_context(pair)
             else:
-                self._machines = (self._stack.enter_context(self._backend.boot(run.spec)),)
+                self._machines = (self._stack.enter_context(self.backend.boot(run.spec)),)
             self._purpose = (run.experiment.id, run.spec)
         return self._machines
 
@@ -109,19 +113,22 @@ class _Machines:
         self._stack.close()
 
 
-def _flags(machines: tuple[Machine, ...], metrics: Metrics) -> list[str]:
+def _flags(backend: Backend, machines: tuple[Machine, ...], metrics: Metrics) -> list[str]:
     flags = []
-    if sum(machine.spec.cores for machine in machines) > provenance.host_cores():
+    if (
+        backend.gives_time
+        and sum(machine.spec.cores for machine in machines) > provenance.host_cores()
+    ):
         flags.append("more virtual CPUs than real ones")
     if metrics.get("client_load", 0) > CLIENT_SATURATED:
         flags.append("client saturated")
     return flags
 
 
-def _measure(run: Run, machines: _Machines, sample: Sample) -> str:
+def _measure(run: Run, machines: _Machines, hardware: Hardware, sample: Sample) -> str:
     """Fills in the sample, and returns the raw output. A guest that cannot boot ends it all."""
     guests = machines.get(run)
-    trial = Trial(run.variant, run.params, run.seconds, guests[0], guests[-1])
+    trial = Trial(run.variant, run.params, run.seconds, guests[0], guests[-1], hardware=hardware)
     trial.log.extend(f"# {machine.description}\n" for machine in guests)
     try:
         try:
@@ -135,8 +142,12 @@ def _measure(run: Run, machines: _Machines, sample: Sample) -> str:
         trial.log.append(f"# invalid: {error}\n")
         # The run may have left a server or a tainted kernel behind.
         machines.discard()
-    sample.metrics = trial.metrics
-    sample.flags = _flags(guests, trial.metrics)
+    sample.metrics = {
+        name: value
+        for name, value in trial.metrics.items()
+        if machines.backend.gives_time or not TIMES.search(name)
+    }
+    sample.flags = _flags(machines.backend, guests, trial.metrics)
     return provenance.portable("\n".join(trial.log))
 
 
@@ -153,17 +164,18 @@ def _blank_sample(run: Run, backend: Backend, guest: Guest) -> Sample:
         params=run.params,
         repeat=run.repeat,
         valid=False,
-        setup=run.setup(guest),
+        setup=run.setup(backend, guest),
     )
 
 
-def _execute(todo: list[tuple[Run, Sample]], backend: Backend, records: Records, line: int) -> None:
+def _execute(todo: list[tuple[Run, Sample]], plan: Plan, backend: Backend, line: int) -> None:
     total_s, done_s = sum(run.estimate_s for run, _ in todo), 0.0
+    records = Records(plan.out)
     with ui.progress(f"Measuring {len(todo)} runs", total_s) as report, ExitStack() as stack:
         machines = _Machines(backend, stack)
         for number, (run, sample) in enumerate(todo, line):
             report(done_s / total_s, run.name)
-            raw = _measure(run, machines, sample)
+            raw = _measure(run, machines, plan.hardware, sample)
             sample.raw = records.store(
                 f"raw/{run.experiment.id}/{number:05}-{run.variant}.txt", raw
             )
@@ -176,7 +188,8 @@ def _execute(todo: list[tuple[Run, Sample]], backend: Backend, records: Records,
 def run(plan: Plan, backend: Backend, guest: Guest) -> int:
     """Makes the runs that have no valid sample yet. Returns how many of them were invalid."""
     records = Records(plan.out)
-    ui.say(f"Backend: {backend.name}" + ("" if backend.real_time else " (times are emulated)"))
+    emulated = backend.gives_time and not backend.real_time
+    ui.say(f"Backend: {backend.name}" + (" (times are emulated)" if emulated else ""))
     with records.writing():
         stored = records.samples()
         done = {_identity(sample) for sample in stored if sample.valid}
@@ -192,11 +205,13 @@ def run(plan: Plan, backend: Backend, guest: Guest) -> int:
             records.store_experiment(experiment)
         if todo:
             line = len(stored) + 1
-            facts = json.dumps(provenance.collect(guest), indent=1)
-            name = records.store(f"provenance/{line:05}.json", facts + "\n")
+            facts = provenance.collect(guest)
+            if backend.setup:
+                facts["machine"] = plan.hardware.model_dump()
+            name = records.store(f"provenance/{line:05}.json", json.dumps(facts, indent=1) + "\n")
             for _, sample in todo:
                 sample.provenance = name
-            _execute(todo, backend, records, line)
+            _execute(todo, plan, backend, line)
 
     invalid = sum(not sample.valid for _, sample in todo)
     ui.say(f"{len(todo) - invalid} valid and {invalid} invalid runs added to {records.path}")

@@ -15,7 +15,7 @@ from flexlab.workloads.base import InvalidRunError, Trial
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
 
 LONG = pytest.mark.long
-CLIENTS = Path(__file__).parent / "clients/http_clients.py"
+CLIENTS = Path(__file__).parent / "programs/http_clients.py"
 TIMEOUT_S = 3
 SITE = """
     error_log /tmp/nginx.log info;

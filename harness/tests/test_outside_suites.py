@@ -18,15 +18,16 @@ from flexlab.provenance import host_cores
 # Each test that passes only natively must be explained on this page.
 MANUAL = PROJECT / "docs/threads.md"
 POSIX_FLAGS = ["-O1", "-w", "-s", "-std=gnu99", "-D_GNU_SOURCE", "-fcommon", "-pthread"]
-# Some tests are timed by sleep(), so one that fails gets another try on either side.
+# They mostly sleep, so several run at once. Some are timed by sleep(), so one that fails gets
+# another try, alone, on either side. One that fails natively is not run preloaded.
 RUN_EACH = """
 cd /tmp/posix || exit
-for test in *; do
-    for try in 1 2; do
-        timeout -s KILL 120 "$@" "./$test" >/dev/null 2>&1 </dev/null && echo "$test" && break
-    done
-done
-true
+export LAUNCHER="$*"
+try='timeout -s KILL 120 $LAUNCHER ./$0 >/dev/null 2>&1 </dev/null && echo $0; true'
+ls | xargs -n 1 -P 4 sh -c "$try" >../passed
+ls | grep -vxFf ../passed | xargs -r -n 1 sh -c "$try" >../passed-alone
+cat ../passed ../passed-alone | tee ../all
+ls | grep -vxFf ../all | xargs rm -f
 """
 
 

@@ -2,15 +2,20 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flexlab import ui
 from flexlab.backends.base import Spec
+from flexlab.backends.cachesim import CacheSim
 from flexlab.backends.qemu import QEMU, Kvm, Qemu, Tcg
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError, GuestError, unknown
 from flexlab.paths import cache_dir, write_atomically
 
-BACKENDS: dict[str, type[Qemu]] = {backend.name: backend for backend in (Tcg, Kvm)}
+if TYPE_CHECKING:
+    from flexlab.hardware import Hardware
+
+BACKENDS: dict[str, type[Qemu]] = {backend.name: backend for backend in (Tcg, Kvm, CacheSim)}
 
 KVM_PROBE_LIMIT_S = 8.0
 
@@ -46,8 +51,14 @@ def check_name(name: str) -> str:
     return name.lower()
 
 
-def choose(name: str, guest: Guest) -> Qemu:
+def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
+    """`hardware` is what a simulator models, if not the papers' machine."""
     name = check_name(name)
+    if name == "cachesim":
+        # Only now, since importing pydantic would slow `flexlab exec` down.
+        from flexlab.hardware import load
+
+        return CacheSim(guest, hardware or load())
     if name == "tcg":
         return Tcg(guest)
     problem = kvm_problem(guest)

@@ -4,14 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from flexlab.errors import FlexlabError
+from flexlab.tallies import Tallies
 
 DEFAULT_TIMEOUT_S = 120.0
 
 # Takes 1 for standard output or 2 for standard error, and the data.
 OutputSink = Callable[[int, bytes], None]
+# Run the model without counting, count, or stop the model.
+Mark = Literal["warm", "count", "off"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,13 @@ class Machine(ABC):
     def check_kernel_log(self) -> None:
         """Raises GuestError if the kernel has logged a warning."""
 
+    def mark(self, mark: Mark) -> None:  # noqa: B027
+        """Tells a simulator what to measure, as FLEXMARK() does from within a program."""
+
+    def take_tallies(self, region: int = 0) -> Tallies:
+        """What a simulator has counted since this was last asked. Other machines have nothing."""
+        return []
+
     def run(self, *argv: str, timeout: float = DEFAULT_TIMEOUT_S, check: bool = True) -> Result:
         job = self.start(argv)
         job.write(b"")
@@ -91,6 +101,13 @@ class Backend(ABC):
     name: ClassVar[str]
     # Emulated time shows that the pipeline works, and never decides a claim about time.
     real_time: ClassVar[bool]
+    # Without it, no time is recorded at all.
+    gives_time: ClassVar[bool] = True
+
+    @property
+    def setup(self) -> str:
+        """What, beside the guest, must be the same for two runs to be repeats."""
+        return ""
 
     @abstractmethod
     def boot(self, spec: Spec) -> AbstractContextManager[Machine]:

@@ -22,6 +22,7 @@ MAX_CORES = 64  # CONFIG_NR_CPUS
 BOOT_LIMIT_S = 120.0
 HANG_LIMIT_S = 30.0
 CONSOLE_SHOWN = 16000
+SERVER, CLIENT = 1, 2  # the last bytes of their addresses
 
 KERNEL_ARGUMENTS = [
     "console=ttyS0 loglevel=5 panic=-1 oops=panic",
@@ -43,10 +44,11 @@ class QemuMachine(Machine):
         self.spec = spec
         self.address = address
         self._stack = stack
+        self.inherited: list[int] = []  # descriptors that QEMU's arguments name
         # Nameless, so that nothing is left behind if we are killed.
         self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
-    def launch(self, arguments: list[str], inherited: list[int], hang_limit_s: float) -> None:
+    def launch(self, arguments: list[str], hang_limit_s: float) -> None:
         ours, theirs = socket.socketpair()
         self._stack.enter_context(ours)
         command = [
@@ -67,7 +69,7 @@ class QemuMachine(Machine):
                 stdin=subprocess.DEVNULL,
                 stdout=self._console,
                 stderr=self._console,
-                pass_fds=[theirs.fileno(), *inherited],
+                pass_fds=[theirs.fileno(), *self.inherited],
                 start_new_session=True,
             )
         self._stack.callback(self._process.wait)
@@ -129,15 +131,24 @@ class Qemu(Backend):
         self._boot_limit_s = boot_limit_s
         self._hang_limit_s = hang_limit_s
 
+    def _machine(
+        self, stack: ExitStack, spec: Spec, address: str, is_client: bool
+    ) -> tuple[QemuMachine, list[str]]:
+        """A machine that is yet to be launched, and the arguments for its processors."""
+        slowing = self.slowing if spec.slowed else []
+        return QemuMachine(spec, address, stack), [*self.accelerator, *slowing]
+
     def _launch(
         self, stack: ExitStack, spec: Spec, host: int = 0, link: socket.socket | None = None
     ) -> QemuMachine:
         if not 1 <= spec.cores <= MAX_CORES:
             raise FlexlabError(f"a guest has 1 to {MAX_CORES} cores, not {spec.cores}")
         address = f"10.0.0.{host}" if link else "127.0.0.1"
+        machine, processors = self._machine(stack, spec, address, host == CLIENT)
         words = [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
         network = []
         if link:
+            machine.inherited.append(link.fileno())
             words.append(f"flexlab_address={address}/24")
             network = [
                 *("-netdev", f"socket,id=link,fd={link.fileno()}"),
@@ -145,14 +156,12 @@ class Qemu(Backend):
             ]
         arguments = [
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
-            *(*self.accelerator, "-smp", str(spec.cores), "-m", str(spec.memory_mb)),
+            *(*processors, "-smp", str(spec.cores), "-m", str(spec.memory_mb)),
             *("-kernel", str(self.guest.kernel), "-append", " ".join(words)),
             *("-drive", f"file={self.guest.disk},format=raw,if=virtio,snapshot=on"),
             *network,
-            *(self.slowing if spec.slowed else []),
         ]
-        machine = QemuMachine(spec, address, stack)
-        machine.launch(arguments, [link.fileno()] if link else [], self._hang_limit_s)
+        machine.launch(arguments, self._hang_limit_s)
         return machine
 
     @contextmanager
@@ -168,8 +177,8 @@ class Qemu(Backend):
             server_end, client_end = socket.socketpair()
             with server_end, client_end:
                 pair = (
-                    self._launch(stack, server, 1, server_end),
-                    self._launch(stack, client, 2, client_end),
+                    self._launch(stack, server, SERVER, server_end),
+                    self._launch(stack, client, CLIENT, client_end),
                 )
             for machine in pair:
                 machine.agent.await_boot(self._boot_limit_s)

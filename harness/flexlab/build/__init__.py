@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from flexlab.build import kernel, kernel_source, ports, rootfs, userspace
+from flexlab.build import cachesim, kernel, kernel_source, ports, rootfs, userspace
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class Guest:
     kernel_dir: Path
     disk: Path
     packages: Path  # one "name<TAB>version" line for each of Debian's
+    simulator: Path  # the directory of the cachesim plugin
 
     @property
     def kernel(self) -> Path:
@@ -43,4 +44,4 @@ def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
         ports.httperf(),
     ]
     disk = rootfs.image(base, [ours, *programs]) / "root.img"
-    return Guest(flavour, kernel_dir, disk, base / "packages.txt")
+    return Guest(flavour, kernel_dir, disk, base / "packages.txt", cachesim.build())

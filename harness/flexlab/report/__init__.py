@@ -27,8 +27,13 @@ class Chapter:
 
 def _paragraphs(section: Section) -> list[str]:
     source = f"{section.experiment.source}. " if section.experiment.source else ""
-    paragraphs = [f"{source}Measured on the {labels.backend(section.backend)}."]
-    if not labels.has_real_time(section.backend):
+    paragraphs = [f"{source}Measured on the {section.setting}."]
+    if section.backend == "cachesim":
+        paragraphs.append(
+            "These are a model's counts. It has no prefetching and no speculation, which the "
+            "hardware counters behind the published figures took in. TLB misses are page walks."
+        )
+    if labels.has_emulated_time(section.backend):
         paragraphs.append(
             "Counts of calls and traps are real. Times are not those of any hardware."
         )
@@ -59,6 +64,7 @@ def _chapter(section: Section, stem: str, out: Path) -> Chapter:
     all_tables = {
         "Verdicts": tables.claims(section),
         "Measurements": tables.measurements(section),
+        "Published": tables.published(section),
         "Invalid runs": tables.invalid_runs(section),
         "Provenance": tables.provenance(section),
     }

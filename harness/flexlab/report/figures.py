@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from flexlab.experiment import Params
 from flexlab.report import labels
@@ -17,6 +17,9 @@ from flexlab.report.sections import Section
 
 FORMATS = ("svg", "pdf", "png")
 MAX_COLUMNS = 6
+LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
+# More bars than fit beside one another get a row for each panel.
+MAX_NARROW_BARS = 9
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 STYLES = {
@@ -26,8 +29,12 @@ STYLES = {
     "flexsc": ("#0072B2", "o"),
     "flexsc-paper": ("#D55E00", "D"),
     "nginx": ("#009E73", "^"),
+    "undisturbed": ("#555555", "s"),
+    "null": ("#009E73", "^"),
 }
 OTHER_STYLE = ("#CC79A7", "v")
+PLAIN = "{x:,.10g}"
+PUBLISHED: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 5}
 
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
@@ -49,18 +56,33 @@ def _panels(section: Section) -> dict[str, list[Params]]:
     return panels
 
 
+def _position(section: Section, variant: str, point: Params, x: str) -> float:
+    measured = section.values(variant, point, section.experiment.figure.measured_x or "")
+    return fmean(measured) if measured else int(point[x])
+
+
 def _draw_lines(axes: Axes, section: Section, points: list[Params], metric: str, x: str) -> None:
     points = [point for point in points if isinstance(point.get(x), int)]
     for variant in section.variants:
         colour, marker = STYLES.get(variant, OTHER_STYLE)
-        runs = [(p, values) for p in points if (values := section.values(variant, p, metric))]
-        axes.plot([p[x] for p, _ in runs], [fmean(v) for _, v in runs], color=colour, linewidth=1.4)
-        for point, values in runs:
+        runs = [
+            (point, _position(section, variant, point, x), values)
+            for point in points
+            if (values := section.values(variant, point, metric))
+        ]
+        axes.plot([at for _, at, _ in runs], [fmean(v) for *_, v in runs], color=colour, lw=1.4)
+        for point, at, values in runs:
             doubtful = metric not in labels.COUNTS and section.caveats(variant, point)
-            axes.vlines(int(point[x]), min(values), max(values), color=colour, linewidth=1)
+            axes.vlines(at, min(values), max(values), color=colour, linewidth=1)
             face = "white" if doubtful else colour
-            axes.plot(point[x], fmean(values), marker, color=colour, markerfacecolor=face, ms=5)
+            axes.plot(at, fmean(values), marker, color=colour, markerfacecolor=face, ms=5)
 
+    if measured := section.experiment.figure.measured_x:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(PLAIN)
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set_xlabel(f"{labels.name(measured)}, as measured")
+        return
     ticks = sorted({int(p[x]) for p in section.points if isinstance(p.get(x), int)})
     if ticks and ticks[0] > 0:
         axes.set_xscale("log", base=2)
@@ -81,44 +103,55 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
                 axes.bar(at, fmean(values), width, color=STYLES.get(variant, OTHER_STYLE)[0])
                 axes.vlines(at, min(values), max(values), color="black", linewidth=1)
                 text = labels.number(fmean(values), metric)
-                axes.text(at, max(values), text, ha="center", va="bottom", size=7)
-    heights = [bar.get_height() for bars in axes.containers for bar in bars]
-    if heights and min(heights) > 0 and max(heights) > 1000 * min(heights):
-        axes.set_yscale("log")
-    axes.margins(y=0.12)
-    axes.set_ylabel(labels.unit(metrics))
-    axes.set_xticks(range(len(metrics)), [textwrap.fill(labels.name(m), 12) for m in metrics])
+                # The numbers would collide with the published marks. The table has both.
+                if not section.experiment.published:
+                    axes.text(at, max(values), text, ha="center", va="bottom", size=7)
+                theirs = section.experiment.published_value(variant, point, metric)
+                if theirs is not None:
+                    axes.plot(at, theirs, **PUBLISHED)
+    axes.set_xticks(
+        range(len(metrics)),
+        [
+            textwrap.fill(labels.name(m), 12 if len(metrics) < 5 else 7, break_long_words=False)
+            for m in metrics
+        ],
+    )
 
 
-def _scale(row: list[Axes], section: Section, metric: str) -> None:
+def _scale(row: list[Axes], section: Section, metrics: list[str], span: int) -> None:
     """From zero, unless the values span so much that the small ones would vanish."""
     values = [
         value
         for variant in section.variants
         for point in section.points
-        for value in section.values(variant, point, metric)
+        for metric in metrics
+        for theirs in [section.experiment.published_value(variant, point, metric)]
+        for value in [*section.values(variant, point, metric), *filter(None, [theirs])]
     ]
-    if values and min(values) > 0 and max(values) > 20 * min(values):
+    if values and min(values) > 0 and max(values) > span * min(values):
         row[0].set_yscale("log")
+        row[0].set_ylim(min(values) / 1.5, max(values) * 1.8)
         # Powers of ten alone could leave the axis with one tick.
         steps = (1,) if max(values) > 1000 * min(values) else (1, 2, 5)
         row[0].yaxis.set_major_locator(LogLocator(subs=steps))
         row[0].yaxis.set_minor_locator(NullLocator())
     else:
-        row[0].set_ylim(0, 1.08 * max([*values, 1e-9]))
-    row[0].yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    row[0].set_ylabel(labels.name(metric))
+        row[0].set_ylim(0, 1.12 * max([*values, 1e-9]))
+    row[0].yaxis.set_major_formatter(PLAIN)
+    row[0].set_ylabel(labels.name(metrics[0]) if len(metrics) == 1 else labels.unit(metrics))
 
 
 def _annotate(figure: Figure, section: Section) -> None:
     width = int(figure.get_figwidth() * 16)
     title = f"{section.name}: {section.experiment.title}".removesuffix(": ")
-    figure.suptitle(f"{textwrap.fill(title, width * 3 // 4)}\n({labels.backend(section.backend)})")
+    figure.suptitle(f"{textwrap.fill(title, width * 3 // 4)}\n({section.setting})")
 
     handles = []
     for variant in section.variants:
         colour, marker = STYLES.get(variant, OTHER_STYLE)
         handles.append(Line2D([], [], color=colour, marker=marker, label=variant))
+    if section.experiment.published:
+        handles.append(Line2D([], [], label="published", **PUBLISHED))
     figure.legend(handles=handles, loc="outside right center", frameon=False)
 
     notes = ["Means of valid runs; whiskers span the repeats.", *section.experiment.notes]
@@ -130,23 +163,30 @@ def _annotate(figure: Figure, section: Section) -> None:
 def _compose(section: Section) -> Figure:
     spec, panels = section.experiment.figure, _panels(section)
     rows, columns = len(spec.metrics) if spec.x else 1, min(len(panels), MAX_COLUMNS)
+    width = 3.1
+    if not spec.x:
+        columns = min(columns, 3)
+        if len(spec.metrics) * len(section.variants) > MAX_NARROW_BARS:
+            columns, width = 1, 9
     bands = -(-len(panels) // columns)
-    size = (max(3.1 * columns, 5.5) + 1.3, 2.6 * rows * bands + 1.4)
+    size = (max(width * columns, 5.5) + 1.3, 2.6 * rows * bands + 1.4)
     figure = Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(rows * bands, columns, sharey="row" if spec.x else False, squeeze=False)
+    grid = figure.subplots(rows * bands, columns, sharey="row", squeeze=False)
 
     for number, (title, points) in enumerate(panels.items()):
         band, column = divmod(number, columns)
-        grid[band * rows][column].set_title(title, size=9)
+        grid[band * rows][column].set_title(textwrap.fill(title, int(width * 11)), size=9)
         if not spec.x:
             _draw_bars(grid[band][column], section, points[0], spec.metrics)
             continue
         for row, metric in enumerate(spec.metrics, band * rows):
             _draw_lines(grid[row][column], section, points, metric, spec.x)
             grid[row][column].grid(axis="y", color="#e4e4e4")
-    if spec.x:
-        for row, axes in enumerate(grid):
-            _scale(list(axes), section, spec.metrics[row % rows])
+    for row, axes in enumerate(grid):
+        if spec.x:
+            _scale(list(axes), section, [spec.metrics[row % rows]], LINEAR_SPAN_OF_LINES)
+        else:
+            _scale(list(axes), section, spec.metrics, LINEAR_SPAN_OF_BARS)
     _annotate(figure, section)
     return figure
 

@@ -1,6 +1,7 @@
 """How metrics, parameters, backends and numbers are written."""
 
 import math
+import re
 
 from flexlab.backends import BACKENDS
 from flexlab.experiment import Params
@@ -8,6 +9,7 @@ from flexlab.report.stats import Estimate
 
 NAMES = {
     "batch": "Calls in a batch",
+    "calls_per_op": "Calls for each operation",
     "client_load": "Client load",
     "concurrency": "Concurrent connections",
     "cores": "Cores",
@@ -15,6 +17,10 @@ NAMES = {
     "entry_cycles": "Cycles to enter",
     "exit_cycles": "Cycles to leave",
     "files_changed": "Files changed or added",
+    "interrupts_per_million": "Interrupts for a million instructions",
+    "interval": "Intended instructions between calls",
+    "kernel_instructions_per_call": "Kernel instructions for each call",
+    "kernel_instructions_per_op": "Kernel instructions for each operation",
     "latency_mean_us": "Mean latency (µs)",
     "latency_p50_us": "Median latency (µs)",
     "latency_p99_us": "99th percentile (µs)",
@@ -35,23 +41,49 @@ NAMES = {
     "threads": "Server threads",
     "timeouts": "Sessions that timed out",
     "traps_per_op": "Traps for each operation",
+    "user_instructions_per_call": "User instructions for each call",
+    "user_instructions_per_op": "User instructions for each operation",
+}
+LEVELS = {
+    "l1i": "L1i",
+    "l1d": "L1d",
+    "l2": "L2",
+    "l3": "L3",
+    "itlb": "i-TLB",
+    "dtlb": "d-TLB",
+    "tlb": "TLB",
 }
 SHARES = {"client_load", "off_owner_share", "server_idle", "server_kernel", "server_user"}
 # Emulation gets these right. Every other metric depends on time.
 COUNTS = {
-    *("posted_calls", "trapped_calls", "traps_per_op", "socket_traps"),
+    *("posted_calls", "trapped_calls", "traps_per_op", "calls_per_op", "socket_traps"),
     *("lines_in_all", "lines_changed", "lines_added", "files_changed"),
 }
 
 
 def name(key: str) -> str:
+    if match := re.fullmatch(r"(user|kernel)_(\w+)_mpki", key):
+        return f"{match[1].capitalize()} {LEVELS.get(match[2], match[2])} MPKI"
+    if match := re.fullmatch(r"(\w+)_(probed|evicted)", key):
+        return LEVELS.get(match[1], match[1]) + (" (counted)" if match[2] == "evicted" else "")
     return NAMES.get(key, key)
+
+
+def is_exact(backend: str, metric: str) -> bool:
+    """Whether the backend's figure for this metric can decide a claim."""
+    if backend in BACKENDS and not BACKENDS[backend].gives_time:
+        return metric not in SHARES
+    return has_real_time(backend) or metric in COUNTS
 
 
 def unit(metrics: list[str]) -> str:
     """For an axis that several metrics share."""
     if SHARES.issuperset(metrics):
         return "Share"
+    if all(metric.endswith("_mpki") for metric in metrics):
+        return "Misses for 1,000 instructions"
+    if all(metric.endswith(("_probed", "_evicted")) for metric in metrics):
+        return "Entries evicted"
     return "Cycles" if all("cycles" in metric for metric in metrics) else ""
 
 
@@ -59,8 +91,12 @@ def has_real_time(backend: str) -> bool:
     return backend in BACKENDS and BACKENDS[backend].real_time
 
 
+def has_emulated_time(backend: str) -> bool:
+    return not has_real_time(backend) and (backend not in BACKENDS or BACKENDS[backend].gives_time)
+
+
 def backend(key: str) -> str:
-    return f"{key} backend" + ("" if has_real_time(key) else ", emulated time")
+    return f"{key} backend" + (", emulated time" if has_emulated_time(key) else "")
 
 
 def point(params: Params) -> str:

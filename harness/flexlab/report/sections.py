@@ -11,6 +11,7 @@ from flexlab import catalogue
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Experiment, Figure, Params, load
 from flexlab.records import Records, Sample, read_json
+from flexlab.report import labels
 
 # Beyond these, a comparison of peak throughput says little about the server.
 MAX_BASELINE_IDLE = 0.05
@@ -55,6 +56,12 @@ class Section:
     @property
     def baseline(self) -> str:
         return self.experiment.variants[0]
+
+    @property
+    def setting(self) -> str:
+        """The backend, and the machine that it modelled."""
+        titles = [facts["machine"]["title"] for facts in self.provenance if "machine" in facts]
+        return labels.backend(self.backend) + (f", modelling {titles[0]}" if titles else "")
 
     @property
     def variants(self) -> list[str]:

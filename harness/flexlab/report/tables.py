@@ -17,6 +17,7 @@ CONTEXT = [
     "server_busy_us_per_op",
     "server_idle",
     "client_load",
+    "interrupts_per_million",
     "latency_p50_us",
     "latency_p99_us",
 ]
@@ -32,7 +33,8 @@ def _setting(nominal: int | str, actual: int | str) -> str:
 
 
 def measurements(section: Section) -> Rows:
-    main, *others = dict.fromkeys([*section.experiment.figure.metrics, *CONTEXT])
+    figure = section.experiment.figure
+    main, *others = dict.fromkeys([*figure.metrics, *filter(None, [figure.measured_x]), *CONTEXT])
     params = list(dict.fromkeys(name for point in section.points for name in point))
     ratio_heading = f"Ratio to {section.baseline} [95%]"
     rows = [[*params, "Variant", "Runs", labels.name(main), ratio_heading]]
@@ -52,6 +54,24 @@ def measurements(section: Section) -> Rows:
             row = [_setting(point.get(name, ""), actual.get(name, "")) for name in params]
             row += [variant, str(len(section.valid(variant, point))), means[0], shown, *means[1:]]
             rows.append([*row, "; ".join(section.caveats(variant, point))])
+    return _without_empty_columns(rows)
+
+
+def published(section: Section) -> Rows:
+    """Each cell has our figure, and then the source's."""
+    experiment = section.experiment
+    metrics = list(dict.fromkeys(name for entry in experiment.published for name in entry.values))
+    rows = [["Point", "Variant", *(f"{labels.name(m)}: ours / published" for m in metrics)]]
+    for point in section.points:
+        for variant in section.variants:
+            cells = []
+            for metric in metrics:
+                ours = section.values(variant, point, metric)
+                theirs = experiment.published_value(variant, point, metric)
+                shown = ours and theirs is not None
+                cells.append(f"{labels.number(fmean(ours))} / {theirs:,g}" if shown else "")
+            if any(cells):
+                rows.append([labels.point(point), variant, *cells])
     return _without_empty_columns(rows)
 
 

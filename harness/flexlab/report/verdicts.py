@@ -53,8 +53,8 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
         return Verdict(claim.text, variant, word, measured, reason)
 
     measured = ""
-    real = labels.has_real_time(section.backend)
-    backend = section.backend if real else "kvm"
+    exact = labels.is_exact(section.backend, claim.metric)
+    backend = "kvm" if labels.has_emulated_time(section.backend) or not exact else section.backend
     command = f"flexlab run {shlex.quote(section.name)} --backend {backend} --profile full"
     if not (estimates := _estimates(section, claim, variant)):
         return verdict("not run", f"No valid run covers it. Run: {command}")
@@ -65,7 +65,7 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
     unit = f" times {section.baseline}" if claim.relative else ""
     measured = f"{labels.estimate(estimate, claim.metric)}{unit}, at {labels.point(point)}"
 
-    if not real and claim.metric not in labels.COUNTS:
+    if not exact:
         return verdict("not run", f"Emulated time cannot decide it. Run: {command}")
     if not fair:
         return verdict("inconclusive", "; ".join(section.caveats(variant, point)))

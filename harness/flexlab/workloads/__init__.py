@@ -3,16 +3,20 @@
 from pydantic import ValidationError
 
 from flexlab.errors import FlexlabError, unknown
-from flexlab.experiment import Experiment, explain
+from flexlab.experiment import Experiment
+from flexlab.tomlfile import explain
 from flexlab.workloads.apache import Apache
 from flexlab.workloads.base import Workload
 from flexlab.workloads.bind import Bind
+from flexlab.workloads.command import Command
 from flexlab.workloads.http import Http
 from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.micro import ModeSwitch, NullCall
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
+from flexlab.workloads.pollution import Footprint, Injection
 from flexlab.workloads.portsize import PortSize
+from flexlab.workloads.several import Several
 
 WORKLOADS: dict[str, type[Workload]] = {
     "modeswitch": ModeSwitch,
@@ -25,6 +29,10 @@ WORKLOADS: dict[str, type[Workload]] = {
     "nginx": NginxUnderApacheBench,
     "nginx-httperf": NginxUnderHttperf,
     "port-size": PortSize,
+    "several": Several,
+    "footprint": Footprint,
+    "injection": Injection,
+    "command": Command,
 }
 
 
@@ -47,6 +55,11 @@ def create(experiment: Experiment, profile_name: str) -> Workload:
             raise FlexlabError(f"the {name} workload has no parameter {min(extra)}")
     settings = [*experiment.settings.items(), *profile.settings.items()]
     try:
-        return kind({key.lower(): value for key, value in settings})
+        workload = kind({key.lower(): value for key, value in settings})
     except ValidationError as error:
         raise FlexlabError(explain(error, "settings")) from None
+    workload.find_files(experiment.directory)
+    for point in experiment.points(profile):
+        for variant in experiment.variants:
+            workload.check_point(variant, point)
+    return workload

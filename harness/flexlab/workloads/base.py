@@ -4,12 +4,17 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
+from flexlab import tallies
 from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine, Result, Spec
 from flexlab.errors import FlexlabError
-from flexlab.experiment import Params, Table
+from flexlab.experiment import Params
+from flexlab.hardware import Hardware
+from flexlab.hardware import load as load_hardware
 from flexlab.records import Metrics
+from flexlab.tomlfile import Table
 
 THREADED_VARIANTS = ("sync", "flexsc", "flexsc-paper")
 
@@ -29,6 +34,8 @@ class Trial:
     client: Machine  # the server itself, unless the workload needs a client
     metrics: Metrics = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
+    # The machine that is simulated, or whose caches a microbenchmark should assume.
+    hardware: Hardware = field(default_factory=load_hardware)
 
     @property
     def uses_flexsc(self) -> bool:
@@ -46,6 +53,20 @@ class Trial:
         timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds + extra_s
         return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
 
+    def add_tallies(self, calls: int | None) -> None:
+        """Adds what a simulator counted, if there is one. The region had `calls` system calls."""
+        if not (cores := self.server.take_tallies()):
+            return
+        self.log.append(tallies.as_text(cores))
+        self.metrics |= tallies.to_metrics(cores)
+        if not self.metrics["user_instructions"]:
+            raise InvalidRunError("no mark began a region to measure")
+        for mode in tallies.MODES:
+            for unit, count in (("op", self.metrics.get("ops")), ("call", calls)):
+                if count:
+                    instructions = self.metrics[f"{mode}_instructions"]
+                    self.metrics[f"{mode}_instructions_per_{unit}"] = instructions / count
+
 
 class Workload(ABC):
     variants: ClassVar[tuple[str, ...]]
@@ -61,6 +82,17 @@ class Workload(ABC):
     @property
     def memory_mb(self) -> int:
         return Spec.memory_mb
+
+    @property
+    def setup(self) -> str:
+        """What must be the same for two runs to be repeats."""
+        return self.settings.model_dump_json()
+
+    def find_files(self, directory: Path) -> None:  # noqa: B027
+        """Finds, from the experiment's directory, any files that the settings name."""
+
+    def check_point(self, variant: str, point: Params) -> None:  # noqa: B027
+        """Raises FlexlabError for what `variants` and `params` cannot rule out."""
 
     @abstractmethod
     def estimate_s(self, seconds: float) -> float:

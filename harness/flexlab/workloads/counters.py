@@ -24,6 +24,11 @@ def read(machine: Machine) -> Counter[str]:
     return flexsc_stats(machine) + Counter(traps=_table(machine, "/proc/testbed/traps").total())
 
 
+def calls(counts: Counter[str]) -> int:
+    """Those that the program asked for, which leaves out flexsc_wait()."""
+    return counts["traps"] + counts["posted"] - counts["waits"]
+
+
 def to_metrics(counts: Counter[str], ops: int) -> Metrics:
     metrics: Metrics = {
         "posted_calls": counts["posted"],

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
-from flexlab.experiment import Table
+from flexlab.tomlfile import Table
 from flexlab.workloads.base import (
     THREADED_VARIANTS,
     InvalidRunError,

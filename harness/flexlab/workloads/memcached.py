@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
-from flexlab.experiment import Table
+from flexlab.tomlfile import Table
 from flexlab.workloads.base import InvalidRunError, Trial, number, placement
 from flexlab.workloads.server import ServerWorkload
 

@@ -72,6 +72,15 @@ def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
     }
 
 
+def _await_quiet(machine: Machine) -> None:
+    """A slow server is still busy with the warm-up's connections when its client has gone."""
+    deadline, quiet = time.monotonic() + START_LIMIT_S, 0
+    while quiet < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+        # The one that runs is the agent, which reads this.
+        quiet = quiet + 1 if "procs_running 1\n" in machine.read("/proc/stat") else 0
+
+
 def await_listening(machine: Machine, job: Job, port: int) -> bool:
     """Returns false if the server exits first, or takes too long."""
     deadline = time.monotonic() + START_LIMIT_S
@@ -153,9 +162,13 @@ class ServerWorkload(Workload):
     def measure(self, trial: Trial) -> None:
         self.prepare(trial)
         with self.serving(trial):
+            trial.server.mark("warm")
             self.warm_up(trial)
+            _await_quiet(trial.server)
             before = counters.read(trial.server)
+            trial.server.mark("count")
             output, readings = self._watch_load(trial)
+            trial.server.mark("off")
             counts = counters.read(trial.server) - before
             self.check_server(trial)
 
@@ -167,4 +180,6 @@ class ServerWorkload(Workload):
         trial.metrics |= counters.to_metrics(counts, ops) | _steady_loads(trial, readings)
         trial.metrics["server_busy_us_per_op"] = 1e6 * busy_s / ops
         trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / max(busy_s, 0.01)
+        trial.metrics["calls_per_op"] = counters.calls(counts) / ops
+        trial.add_tallies(counters.calls(counts))
         counters.check_flexsc_use(trial, counts, ops)

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Each set is in order of use, the latest first. An entry is its key, a valid bit and the mode that
+ * last used it. L3 includes every private cache. L2 neither includes nor excludes L1.
+ */
+#include "model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MODE_BIT 1UL
+#define VALID_BIT 2UL
+#define KEY_SHIFT 2
+
+/* A TLB's key: the page number, then enough of the frame to notice a remapping, then flags. */
+#define PAGE_BITS 12
+#define LARGE_PAGE_BITS 21
+#define NUMBER_BITS 36
+#define FRAME_BITS 24
+#define GLOBAL_KEY (1UL << (NUMBER_BITS + FRAME_BITS))
+#define FETCH_KEY (GLOBAL_KEY << 1)
+
+struct cache {
+    uint64_t *entries;
+    uint64_t set_mask;
+    uint32_t ways;
+};
+
+struct model {
+    struct geometry geometry;
+    struct cache caches[][NR_ARRAYS]; /* by core. All have the same L3. */
+};
+
+static inline uint64_t entry_of(uint64_t key)
+{
+    return key << KEY_SHIFT | VALID_BIT;
+}
+
+static inline uint64_t *set_of(const struct cache *cache, uint64_t key)
+{
+    return cache->entries + (key & cache->set_mask) * cache->ways;
+}
+
+/* Returns true on a hit. Otherwise `victim` is the entry that made room, or 0. */
+static inline bool use(const struct cache *cache, uint64_t key, enum mode mode, uint64_t *victim)
+{
+    uint64_t *set = set_of(cache, key), wanted = entry_of(key), moving = wanted | mode;
+
+    for (uint32_t way = 0; way < cache->ways; way++) {
+        uint64_t found = set[way];
+
+        set[way] = moving;
+        if ((found & ~MODE_BIT) == wanted)
+            return true;
+        moving = found;
+    }
+    *victim = moving;
+    return false;
+}
+
+/* Returns the entry, or 0 if it was not there. */
+static uint64_t drop(const struct cache *cache, uint64_t key)
+{
+    uint64_t *set = set_of(cache, key);
+
+    for (uint32_t way = 0; way < cache->ways; way++) {
+        uint64_t found = set[way];
+
+        if ((found & ~MODE_BIT) == entry_of(key)) {
+            memmove(set + way, set + way + 1, (cache->ways - way - 1) * sizeof(*set));
+            set[cache->ways - 1] = 0;
+            return found;
+        }
+    }
+    return 0;
+}
+
+static inline void count_eviction(const struct actor *actor, enum array level, uint64_t victim)
+{
+    if (victim)
+        actor->tally->of[level].evicted[victim & MODE_BIT]++;
+}
+
+static inline bool look_up(struct model *model, const struct actor *actor, enum array array,
+                           enum array level, uint64_t key, uint64_t *victim)
+{
+    if (use(&model->caches[actor->core][array], key, actor->mode, victim))
+        return true;
+    actor->tally->of[level].misses++;
+    count_eviction(actor, level, *victim);
+    return false;
+}
+
+static void fill_from_below(struct model *model, const struct actor *actor, uint64_t line)
+{
+    uint64_t victim = 0;
+
+    if (look_up(model, actor, L2, L2, line, &victim) ||
+        look_up(model, actor, L3, L3, line, &victim) || !victim)
+        return;
+    for (uint32_t core = 0; core < model->geometry.cores; core++)
+        for (enum array array = L1I; array <= L2; array++)
+            count_eviction(actor, array, drop(&model->caches[core][array], victim >> KEY_SHIFT));
+}
+
+void model_fetch(struct model *model, const struct actor *actor, uint64_t address)
+{
+    uint64_t line = address >> model->geometry.line_bits, victim;
+
+    if (!look_up(model, actor, L1I, L1I, line, &victim))
+        fill_from_below(model, actor, line);
+}
+
+void model_access(struct model *model, const struct actor *actor, uint64_t address, bool store)
+{
+    uint64_t line = address >> model->geometry.line_bits, victim;
+
+    if (!look_up(model, actor, L1D, L1D, line, &victim))
+        fill_from_below(model, actor, line);
+    if (!store)
+        return;
+
+    for (uint32_t core = 0; core < model->geometry.cores; core++) {
+        const struct cache *other = model->caches[core];
+
+        if (core != actor->core &&
+            (drop(&other[L1I], line) | drop(&other[L1D], line) | drop(&other[L2], line)))
+            actor->tally->invalidations++;
+    }
+}
+
+static inline uint64_t low_bits(uint64_t value, unsigned count)
+{
+    return value & ((1UL << count) - 1);
+}
+
+void model_translate(struct model *model, const struct actor *actor, const struct page *page,
+                     bool fetch)
+{
+    unsigned bits = page->large ? LARGE_PAGE_BITS : PAGE_BITS;
+    uint64_t key = low_bits(page->address >> bits, NUMBER_BITS) |
+                   low_bits(page->frame >> bits, FRAME_BITS) << NUMBER_BITS |
+                   ((int64_t)page->address < 0 ? GLOBAL_KEY : 0) | (fetch ? FETCH_KEY : 0);
+    enum array level = fetch ? ITLB : DTLB;
+    uint64_t victim;
+
+    if (!page->large) {
+        if (!look_up(model, actor, level, level, key, &victim))
+            look_up(model, actor, TLB, TLB, key, &victim);
+    } else if (!look_up(model, actor, fetch ? LARGE_ITLB : LARGE_DTLB, level, key, &victim)) {
+        actor->tally->of[TLB].misses++;
+    }
+}
+
+static void flush(const struct cache *cache, uint64_t keep)
+{
+    for (uint64_t index = 0; index <= cache->set_mask; index++) {
+        uint64_t *set = set_of(cache, index);
+        uint32_t kept = 0;
+
+        for (uint32_t way = 0; way < cache->ways; way++) {
+            uint64_t entry = set[way];
+
+            set[way] = 0;
+            if (entry & keep)
+                set[kept++] = entry;
+        }
+    }
+}
+
+void model_flush_tlbs(struct model *model, uint32_t core, bool global)
+{
+    for (enum array array = ITLB; array < NR_ARRAYS; array++)
+        flush(&model->caches[core][array], global ? 0 : GLOBAL_KEY << KEY_SHIFT);
+}
+
+void model_clear(struct model *model)
+{
+    for (uint32_t core = 0; core < model->geometry.cores; core++)
+        for (enum array array = 0; array < NR_ARRAYS; array++)
+            flush(&model->caches[core][array], 0);
+}
+
+/* One allocation holds it all, so free() is all that a model needs. */
+struct model *model_create(const struct geometry *geometry)
+{
+    size_t total = 0;
+
+    for (enum array array = 0; array < NR_ARRAYS; array++) {
+        struct shape shape = geometry->shapes[array];
+
+        if (!shape.sets || (shape.sets & (shape.sets - 1)) || !shape.ways)
+            return NULL;
+        total += (size_t)shape.sets * shape.ways * (array == L3 ? 1 : geometry->cores);
+    }
+
+    struct model *model = calloc(1, sizeof(*model) + geometry->cores * sizeof(*model->caches) +
+                                        total * sizeof(uint64_t));
+
+    if (!model)
+        return NULL;
+    model->geometry = *geometry;
+
+    uint64_t *next = (uint64_t *)(model->caches + geometry->cores);
+
+    for (uint32_t core = 0; core < geometry->cores; core++) {
+        for (enum array array = 0; array < NR_ARRAYS; array++) {
+            struct shape shape = geometry->shapes[array];
+
+            if (array == L3 && core) {
+                model->caches[core][L3] = model->caches[0][L3];
+                continue;
+            }
+            model->caches[core][array] = (struct cache){next, shape.sets - 1, shape.ways};
+            next += (size_t)shape.sets * shape.ways;
+        }
+    }
+    return model;
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/* Caches and TLBs with least-recently-used replacement. It knows nothing of QEMU. */
+#ifndef CACHESIM_MODEL_H
+#define CACHESIM_MODEL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* flexlab/hardware.py has these lists, and the layout of struct tally, in the same order. */
+enum array {
+    L1I,
+    L1D,
+    L2,
+    L3,
+    ITLB,
+    DTLB,
+    TLB, /* the second level. Its misses take in those of large pages, so they are page walks. */
+    NR_COUNTED,
+    LARGE_ITLB = NR_COUNTED,
+    LARGE_DTLB,
+    NR_ARRAYS
+};
+
+enum mode {
+    USER,
+    KERNEL,
+    NR_MODES
+};
+
+/* What one core did in one mode. */
+struct tally {
+    uint64_t instructions;
+    uint64_t interrupts;
+    uint64_t invalidations; /* of lines in other cores, by its stores */
+    struct {
+        uint64_t misses;
+        uint64_t evicted[NR_MODES]; /* by the mode that last used the victim */
+    } of[NR_COUNTED];
+};
+
+struct shape {
+    uint32_t sets; /* a power of two */
+    uint32_t ways;
+};
+
+struct geometry {
+    uint32_t cores;
+    uint32_t line_bits;
+    struct shape shapes[NR_ARRAYS];
+};
+
+/* Who makes an access, and where it is counted. */
+struct actor {
+    uint32_t core;
+    enum mode mode;
+    struct tally *tally;
+};
+
+struct page {
+    uint64_t address; /* virtual */
+    uint64_t frame;   /* physical address */
+    bool large;
+};
+
+struct model;
+
+/* Returns NULL if the geometry is not valid. */
+struct model *model_create(const struct geometry *geometry);
+void model_clear(struct model *model);
+
+/* Each takes a physical address, and touches the one line that holds it. */
+void model_fetch(struct model *model, const struct actor *actor, uint64_t address);
+void model_access(struct model *model, const struct actor *actor, uint64_t address, bool store);
+
+void model_translate(struct model *model, const struct actor *actor, const struct page *page,
+                     bool fetch);
+/* Entries for the upper half of the address space are global, and go only if `global` is set. */
+void model_flush_tlbs(struct model *model, uint32_t core, bool global);
+
+#endif

@@ -1,0 +1,49 @@
+"""Reading the TOML files that users write, with errors that name the key."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from flexlab.errors import FlexlabError, unknown
+
+
+class Table(BaseModel):
+    """A TOML table. Its keys ignore case, and an unknown one is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        lowered = {key.lower(): value for key, value in data.items()}
+        if len(lowered) < len(data):
+            raise ValueError("two keys differ only in case")
+        for key in lowered:
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return lowered
+
+
+def explain(error: ValidationError, within: str = "") -> str:
+    """pydantic's complaints, each with the key that it is about."""
+    lines = []
+    for problem in error.errors():
+        key = ".".join(str(part) for part in (within, *problem["loc"]) if part != "")
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] not in ("value_error", "missing"):
+            message += f", not {problem['input']!r:.60}"
+        lines.append(f"{key}: {message}" if key else message)
+    return "; ".join(lines)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise FlexlabError(f"{path} is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise FlexlabError(f"{path} is not valid TOML: {error}") from None

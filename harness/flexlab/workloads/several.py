@@ -1,0 +1,61 @@
+"""Several servers in one experiment, for the tables that compare them."""
+
+from typing import Any
+
+from flexlab.errors import FlexlabError, unknown
+from flexlab.experiment import Params
+from flexlab.tomlfile import Table
+from flexlab.workloads.apache import Apache
+from flexlab.workloads.apachebench import HttpSettings
+from flexlab.workloads.base import Trial, Workload
+from flexlab.workloads.bind import Bind, BindSettings
+from flexlab.workloads.mariadb import MariaDb, MariaDbSettings
+from flexlab.workloads.memcached import Memcached, MemcachedSettings
+from flexlab.workloads.nginx import NginxUnderApacheBench
+
+SERVERS: dict[str, type[Workload]] = {
+    "apache": Apache,
+    "bind": Bind,
+    "mariadb": MariaDb,
+    "memcached": Memcached,
+    "nginx": NginxUnderApacheBench,
+}
+
+
+class SeveralSettings(Table):
+    apache: HttpSettings = HttpSettings()
+    bind: BindSettings = BindSettings()
+    mariadb: MariaDbSettings = MariaDbSettings()
+    memcached: MemcachedSettings = MemcachedSettings()
+    nginx: HttpSettings = HttpSettings()
+
+
+class Several(Workload):
+    variants = ("sync", "epoll", "flexsc", "flexsc-paper")
+    params = frozenset({"server", "concurrency"})
+    optional_params = frozenset({"threads"})
+    needs_client = True
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = SeveralSettings.model_validate(settings)
+        each = self.settings.model_dump()
+        self._servers = {name: kind(each[name]) for name, kind in SERVERS.items()}
+
+    @property
+    def memory_mb(self) -> int:
+        return max(server.memory_mb for server in self._servers.values())
+
+    def check_point(self, variant: str, point: Params) -> None:
+        name = str(point["server"])
+        if name not in SERVERS:
+            raise FlexlabError(unknown("server", name, SERVERS))
+        if variant not in SERVERS[name].variants:
+            raise FlexlabError(unknown(f"variant of {name}", variant, SERVERS[name].variants))
+        if missing := SERVERS[name].params - set(point):
+            raise FlexlabError(f"the {name} server needs a sweep of {min(missing)}")
+
+    def estimate_s(self, seconds: float) -> float:
+        return sum(server.estimate_s(seconds) for server in self._servers.values()) / len(SERVERS)
+
+    def measure(self, trial: Trial) -> None:
+        self._servers[str(trial.params["server"])].measure(trial)
