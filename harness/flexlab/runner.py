@@ -101,7 +101,8 @@ class _Machines:
             if run.workload.needs_client:
                 spare = provenance.host_cores() - run.spec.cores
                 client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
-                pair = self.backend.boot_pair(replace(run.spec, slowed=True), client)
+                server = replace(run.spec, slowed=run.workload.outruns_client)
+                pair = self.backend.boot_pair(server, client)
                 self._machines = self._stack.enter_context(pair)
             else:
                 self._machines = (self._stack.enter_context(self.backend.boot(run.spec)),)

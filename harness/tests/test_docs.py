@@ -2,8 +2,11 @@
 
 import re
 
+import pytest
+
 from flexlab import calltable
 from flexlab.paths import PROJECT
+from flexlab.report.sections import gather
 
 
 def test_the_table_of_calls_is_current():
@@ -17,3 +20,11 @@ def test_links_lead_somewhere():
     for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize("path", sorted(PROJECT.glob("results/*/samples.jsonl")), ids=lambda p: p.parent.name)
+def test_stored_records_open_whole(path):
+    sections, samples = gather([path.parent])
+    assert len(samples) == len(path.read_text().splitlines())
+    assert all(section.points and section.provenance for section in sections)
+    assert all((path.parent / sample.raw).is_file() for sample in samples)

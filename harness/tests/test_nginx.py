@@ -207,6 +207,16 @@ def test_what_it_cannot_serve_is_refused_by_name(pool, old, new, complaint):
     assert complaint in result.stderr
 
 
+def test_it_does_not_start_without_flexsc(pool):
+    site = Site(pool.get(Spec(), Spec()), "flexsc")
+    site.prepare(site.trial)
+    site.server.run("sysctl", "kernel.flexsc_disabled=2")
+    result = site.server.run(*site.server_command(site.trial), check=False)
+    site.server.run("sysctl", "kernel.flexsc_disabled=0")
+    assert result.status == 1
+    assert '"use flexsc" cannot register' in result.stderr
+
+
 def measure(workload, machines, variant, seconds, **params):
     trial = Trial(variant, params, seconds, *machines)
     workload.measure(trial)

@@ -152,7 +152,16 @@ SERVERS = [
 def test_at_256_clients_a_fifth_of_the_traps_remain(pool, workload, name, params):
     traps = {}
     for variant in ("sync", "flexsc"):
-        trial = start(pool, workload, 1, variant, 20, slowed=True, concurrency=256, **params)
+        trial = start(
+            pool,
+            workload,
+            1,
+            variant,
+            20,
+            slowed=workload.outruns_client,
+            concurrency=256,
+            **params,
+        )
         workload.measure(trial)
         print(name, variant, trial.metrics)
         traps[variant] = trial.metrics["traps_per_op"]
@@ -160,11 +169,23 @@ def test_at_256_clients_a_fifth_of_the_traps_remain(pool, workload, name, params
 
 
 def footprint(server, name):
-    """Of the process that serves: kilobytes, threads and descriptors."""
+    """Of the process that serves."""
     pid = pids(server, name)[-1]
     status = server.read(f"/proc/{pid}/status")
-    fields = [int(re.search(rf"{field}:\s+(\d+)", status)[1]) for field in ("RssAnon", "Threads")]
-    return (*fields, len(server.run("ls", f"/proc/{pid}/fd").stdout.split()))
+    fields = ("VmData", "RssAnon", "Threads")
+    return {field: int(re.search(rf"{field}:\s+(\d+)", status)[1]) for field in fields}
+
+
+# Apache keeps a pool for each connection that it has ever had at once, so this has the most.
+OCCUPY_EVERY_WORKER = r"""
+for i in $(seq 256); do
+    exec {fd}<>/dev/tcp/$0/80
+    printf 'GET /document HTTP/1.0\r\n' >&$fd; all+=($fd)
+done
+sleep 15
+for fd in ${all[@]}; do printf '\r\n' >&$fd; done
+for fd in ${all[@]}; do read -r -u $fd; done
+"""
 
 
 @LONG
@@ -179,8 +200,16 @@ def test_ten_minutes_at_256_clients(pool, workload, name, params):
             readings.append(footprint(trial.server, name))
 
     with workload.serving(trial) as job:
+        if name == "apache2":
+            trial.client.run("bash", "-c", OCCUPY_EVERY_WORKER, trial.server.address)
         under_load(workload, trial, watch)
         print(name, trial.metrics, readings)
         stop(trial, job, name)
     # The first minutes fill the server's own pools.
-    assert max(r[0] for r in readings[6:]) <= 1.05 * max(r[0] for r in readings[:5])
+    early, late = (
+        {field: max(reading[field] for reading in part) for field in readings[0]}
+        for part in (readings[:5], readings[6:])
+    )
+    assert late["VmData"] <= 1.001 * early["VmData"]
+    # A thread's first eviction touches pages that it has had from the start.
+    assert late["RssAnon"] <= 1.02 * early["RssAnon"] + 4 * late["Threads"]

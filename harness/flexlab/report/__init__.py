@@ -39,7 +39,7 @@ def _paragraphs(section: Section) -> list[str]:
         )
         if any("server_idle" in sample.metrics for sample in section.samples):
             paragraphs.append(
-                "The server is slowed on purpose, so that the client can saturate it."
+                "Every server but MariaDB is slowed on purpose, so that the client can saturate it."
             )
         if any(point.get("mitigations") == "on" for point in section.points):
             paragraphs.append(

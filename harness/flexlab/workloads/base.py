@@ -73,6 +73,8 @@ class Workload(ABC):
     params: ClassVar[frozenset[str]] = frozenset()  # beyond cores and mitigations
     optional_params: ClassVar[frozenset[str]] = frozenset()
     needs_client: ClassVar[bool] = False
+    # Whether an emulated server has to be slowed for an emulated client to saturate it.
+    outruns_client: ClassVar[bool] = True
 
     settings: Table
 

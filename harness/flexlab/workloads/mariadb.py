@@ -34,6 +34,7 @@ class MariaDb(ServerWorkload):
     params = frozenset({"concurrency"})
     optional_params = frozenset({"pages"})
     port = 3306
+    outruns_client = False
     # sysbench finishes the transactions that it has begun, which under emulation takes long.
     overrun_s = 600
     settings: MariaDbSettings

@@ -150,6 +150,7 @@ struct carrier {
     _Alignas(64) struct thread *current; /* NULL in the scheduler */
     void *sp;                            /* the scheduler's */
     int budget;                          /* switches left in this round */
+    int slack;                           /* those of them that a tick takes back */
     unsigned enough;                     /* ready threads beyond these are worth another core */
     bool recruited;                      /* it has asked for one in this round */
     bool must_flush;

@@ -82,7 +82,8 @@ static void begin_round(struct carrier *carrier)
 {
     unsigned count = LOAD(carrier->count);
 
-    carrier->budget = carrier->core.remote ? REMOTE_ROUND : (int)count + SLACK;
+    carrier->slack = carrier->core.remote ? REMOTE_ROUND : SLACK;
+    carrier->budget = carrier->slack + (carrier->core.remote ? 0 : (int)count);
     carrier->recruited = process.nr_carriers == 1;
     if (count > carrier->enough && !carrier->recruited)
         send_nudge((struct nudge){.carrier = recruit(carrier)});
@@ -133,7 +134,9 @@ void on_tick(struct carrier *carrier, ucontext_t *context)
     bool hogging = carrier->tally.switches == carrier->switches_at_tick;
 
     carrier->switches_at_tick = carrier->tally.switches;
-    carrier->budget = 0;
+    /* Those that were ready keep their turns. Whatever a flush woke would queue behind them. */
+    carrier->budget -= carrier->slack;
+    carrier->slack = 0;
     if (thread && !thread->busy && hogging)
         evict(carrier, context);
 }
