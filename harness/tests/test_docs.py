@@ -22,7 +22,9 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-@pytest.mark.parametrize("path", sorted(PROJECT.glob("results/*/samples.jsonl")), ids=lambda p: p.parent.name)
+@pytest.mark.parametrize(
+    "path", sorted(PROJECT.glob("results/*/samples.jsonl")), ids=lambda p: p.parent.name
+)
 def test_stored_records_open_whole(path):
     sections, samples = gather([path.parent])
     assert len(samples) == len(path.read_text().splitlines())

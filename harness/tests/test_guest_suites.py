@@ -33,12 +33,14 @@ PLACES = [(1, False), (2, True), (4, True), (4, False)]
 SETTINGS = [Setting(cores, remote, park) for cores, remote in PLACES for park in (True, False)]
 # By guest. `make test-long` runs the settings that these leave out.
 QUICK_SETTINGS = {
-    "release": SETTINGS[:6],
+    "release": [*SETTINGS[:2], Setting(2, True, False), Setting(4, True, True)],
     "debug": [Setting(1, False, True), Setting(2, True, False)],
     "sanitized": [Setting(2, True, True)],
 }
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000"]
 ONCE = Setting(4, False, True)
+# Linux reports it when a new thread's stack is the allocation that a test has made to fail.
+FAILED_STACK = re.compile(r"vmalloc error: .*\n(.*\n){1,3}?.*Call Trace:")
 
 
 def find(macro, threads=False):
@@ -78,6 +80,8 @@ def run(machine, name, *environment, timeout=120):
 def test_suite(pool, debug_kernel, setting, name):
     (machine,) = pool.get(Spec(setting.cores))
     sizes = DEBUG_SIZES if debug_kernel else []
+    if name in find("TEST_DEBUG"):
+        machine.expected = FAILED_STACK
     result = run(machine, name, *setting.environment, *sizes, timeout=600 if debug_kernel else 60)
     assert result.status == 0, result.stderr
 

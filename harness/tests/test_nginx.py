@@ -67,8 +67,9 @@ class Site(NginxUnderApacheBench):
         self.prepare(self.trial)
         before = counters.read(self.server)
         with self.serving(self.trial) as job:
+            # It listens before it has written the file, and answers only afterwards.
+            self.status()
             self.master = self.server.read("/tmp/nginx.pid").strip()
-            eventually(self.status)
             yield self
             self.server.run("kill", "-QUIT", self.master, check=False)
             result = job.wait()
@@ -144,6 +145,7 @@ def test_bad_clients_end_as_on_the_baseline(pool, variant, cores):
     assert port[1].total() == 3
 
 
+@LONG
 def test_vanishing_clients_leave_no_memory(pool):
     with Site(pool.get(Spec(), Spec()), "flexsc").running() as site:
         site.play("vanishing", 20)
@@ -153,7 +155,7 @@ def test_vanishing_clients_leave_no_memory(pool):
         assert site.worker_status("RssAnon") - before < 500
 
 
-@pytest.mark.parametrize(("variant", "cores"), [("epoll", 1), *PORTS])
+@pytest.mark.parametrize(("variant", "cores"), [pytest.param("epoll", 1, marks=LONG), *PORTS])
 def test_reload_and_stop_lose_nothing(pool, variant, cores):
     with Site(pool.get(Spec(cores), Spec()), variant).running() as site:
 
@@ -175,6 +177,7 @@ def test_reload_and_stop_lose_nothing(pool, variant, cores):
     assert seen == {"cut": 0, "late": "200", "download": 10_000_000}
 
 
+@LONG
 def test_it_serves_beside_10000_idle_connections(pool):
     with Site(pool.get(Spec(), Spec()), "flexsc", "keepalive_timeout 1h;").running() as site:
         clients = site.start("idle", 10_000)
@@ -238,6 +241,7 @@ def test_httperf_agrees_with_the_stock_one(pool):
     assert reports[0] == reports[1]
 
 
+@LONG
 def test_only_our_httperf_passes_1024_connections(pool):
     class Held(NginxUnderHttperf):
         def configuration(self, trial):

@@ -34,7 +34,8 @@ def under_load(workload, trial, meanwhile=lambda: None):
     meanwhile()
     workload.read_load(trial, trial.record(argv, load.wait(trial.seconds + 900)))
     assert trial.metrics["ops"] > 0
-    counters.check_flexsc_use(trial, counters.read(trial.server) - before, trial.metrics["ops"])
+    at_least = max(trial.metrics["ops"] // workload.ops_per_call, 1)
+    counters.check_flexsc_use(trial, counters.read(trial.server) - before, at_least)
     workload.check_server(trial)
 
 
@@ -210,6 +211,7 @@ def test_ten_minutes_at_256_clients(pool, workload, name, params):
         {field: max(reading[field] for reading in part) for field in readings[0]}
         for part in (readings[:5], readings[6:])
     )
-    assert late["VmData"] <= 1.001 * early["VmData"]
+    # InnoDB starts background threads on demand, each with a stack of 8 MB.
+    assert late["VmData"] <= (1.001 if name == "apache2" else 1.02) * early["VmData"]
     # A thread's first eviction touches pages that it has had from the start.
     assert late["RssAnon"] <= 1.02 * early["RssAnon"] + 4 * late["Threads"]

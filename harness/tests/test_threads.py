@@ -29,7 +29,7 @@ SETTINGS = [
     Setting(4),
     Setting(4, ("FLEXSC_PARK=0", "FLEXSC_CORES=3-1")),
 ]
-QUICK = {"release": [SETTINGS[0], SETTINGS[2], SETTINGS[5]], "debug": [], "sanitized": []}
+QUICK = {"release": [SETTINGS[0], SETTINGS[2]], "debug": [], "sanitized": []}
 
 
 def pytest_generate_tests(metafunc):

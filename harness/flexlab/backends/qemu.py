@@ -45,6 +45,7 @@ class QemuMachine(Machine):
         self.address = address
         self._stack = stack
         self.inherited: list[int] = []  # descriptors that QEMU's arguments name
+        self.expected: re.Pattern[str] | None = None  # messages that are no warning here
         # Nameless, so that nothing is left behind if we are killed.
         self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
@@ -91,7 +92,7 @@ class QemuMachine(Machine):
         return GuestError(reason, console[-CONSOLE_SHOWN:])
 
     def check_kernel_log(self) -> None:
-        console = self.console()
+        console = self.expected.sub("", self.console()) if self.expected else self.console()
         if warning := KERNEL_WARNING.search(console):
             start = max(warning.start() - 500, 0)
             raise GuestError(

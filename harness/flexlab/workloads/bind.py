@@ -40,6 +40,7 @@ class Bind(ServerWorkload):
     params = frozenset({"concurrency", "threads"})
     optional_params = frozenset({"pages"})
     port = 53
+    ops_per_call = 20  # by recvmmsg() and sendmmsg()
     settings: BindSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:

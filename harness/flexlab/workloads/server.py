@@ -95,6 +95,8 @@ class ServerWorkload(Workload):
     port: ClassVar[int]
     # How much longer than asked the load generator may take.
     overrun_s: ClassVar[float] = 0
+    # The most requests that one system call can serve.
+    ops_per_call: ClassVar[int] = 1
 
     def prepare(self, trial: Trial) -> None:
         """Puts in place what the server and the load generator read."""
@@ -182,4 +184,4 @@ class ServerWorkload(Workload):
         trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / max(busy_s, 0.01)
         trial.metrics["calls_per_op"] = counters.calls(counts) / ops
         trial.add_tallies(counters.calls(counts))
-        counters.check_flexsc_use(trial, counts, ops)
+        counters.check_flexsc_use(trial, counts, ops // self.ops_per_call)

@@ -308,7 +308,8 @@ TEST(registering_and_exiting_leaks_nothing)
            after.slab_kb, before.vmalloc_kb, after.vmalloc_kb);
     /* The slack is for kworkers and per-CPU caches. It does not grow with the cycles. */
     COMPARE(after.tasks, <, before.tasks + 10);
-    COMPARE(after.files, <, before.files + 10);
+    /* Each CPU adds to this count in batches of 32. */
+    COMPARE(after.files, <=, before.files + 32 * sysconf(_SC_NPROCESSORS_ONLN));
     COMPARE(after.vmalloc_kb, <, before.vmalloc_kb + 512);
     /* KASAN keeps freed memory in quarantine. There, kmemleak looks for leaks instead. */
     if (access("/sys/kernel/debug", F_OK) != 0)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "posted.h"
 
+#include <glob.h>
+
 __thread struct flexsc__core core;
 static __thread struct call **calls;
 
@@ -34,12 +36,34 @@ static long calls_put_to_wait(void)
     return counter("parked") + counter("handoffs");
 }
 
+/* A thread also hands off when it sleeps for a lock or for memory, before it has begun the call. */
+static bool syscall_threads_are_asleep(void)
+{
+    bool asleep = true;
+    glob_t tasks;
+
+    CHECK(glob("/proc/self/task/*/stat", GLOB_NOSORT, NULL, &tasks) == 0);
+    for (size_t i = 0; i < tasks.gl_pathc; i++) {
+        FILE *file = fopen(tasks.gl_pathv[i], "r");
+        char state;
+
+        if (!file)
+            continue;
+        if (fscanf(file, "%*s (flexsc-%*[0-9]) %c", &state) == 1 && (state == 'R' || state == 'D'))
+            asleep = false;
+        fclose(file);
+    }
+    globfree(&tasks);
+    return asleep;
+}
+
 void post_blocked(struct call *call, const struct flexsc__call *what)
 {
     long before = calls_put_to_wait();
 
     post(call, what);
     EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && calls_put_to_wait() > before);
+    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && syscall_threads_are_asleep());
     collect();
     CHECK(!call->done);
 }

@@ -88,18 +88,22 @@ TEST(contended_locks_and_switches_do_not_trap)
         COMPARE(statistic("tls_traps"), <=, 1);
 }
 
-static atomic_bool spin_lock;
+static atomic_bool spin_lock = true, contended;
 
-static void *hold_across_calls(void *unused)
+/* The first thread holds the lock, and makes calls until another spins on it. */
+static void *hold_across_calls(void *number)
 {
-    for (int i = 0; i < 5; i++) {
-        roam();
+    roam();
+    if (number) {
+        contended = true;
         while (atomic_exchange(&spin_lock, true))
             continue;
-        COMPARE(getppid(), >, 0);
-        atomic_store(&spin_lock, false);
     }
-    return unused;
+    do
+        COMPARE(getppid(), >, 0);
+    while (!contended);
+    atomic_store(&spin_lock, false);
+    return NULL;
 }
 
 static void spin_on_one_core(void)

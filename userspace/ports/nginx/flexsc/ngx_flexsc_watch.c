@@ -11,7 +11,7 @@
 
 #define MAX_EVENTS 256
 
-static ngx_cycle_t *watched_cycle;
+static ngx_connection_t *connections;
 static int epoll_fd;
 static ngx_flexsc_call_t waiting;
 static struct epoll_event events[MAX_EVENTS];
@@ -19,12 +19,12 @@ static struct epoll_event events[MAX_EVENTS];
 /* An event can arrive after its connection's slot has been reused, so it names both. */
 static uint64_t tag_of(const ngx_connection_t *c)
 {
-    return (uint64_t)(c - watched_cycle->connections) << 32 | (uint32_t)c->number;
+    return (uint64_t)(c - connections) << 32 | (uint32_t)c->number;
 }
 
 static ngx_connection_t *connection_of(uint64_t tag)
 {
-    ngx_connection_t *c = &watched_cycle->connections[tag >> 32];
+    ngx_connection_t *c = &connections[tag >> 32];
 
     return c->fd != -1 && tag_of(c) == tag ? c : NULL;
 }
@@ -75,7 +75,6 @@ ngx_int_t ngx_flexsc_watch_init(ngx_cycle_t *cycle)
         ngx_log_error(NGX_LOG_EMERG, cycle->log, ngx_errno, "epoll_create1() failed");
         return NGX_ERROR;
     }
-    watched_cycle = cycle;
     waiting.handler = on_events;
     post_wait();
     return NGX_OK;
@@ -95,6 +94,8 @@ static ngx_int_t control(ngx_connection_t *c, int operation, uint32_t mask)
 
 ngx_int_t ngx_flexsc_watch(ngx_connection_t *c, uint32_t mask)
 {
+    /* nginx allocates them after it has initialised the module. */
+    connections = ngx_cycle->connections;
     return control(c, EPOLL_CTL_ADD, mask);
 }
 
