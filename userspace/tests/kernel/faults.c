@@ -68,8 +68,12 @@ static void fail_thread_creation(bool by_owner)
         start();
         int fail_nth = open_fail_nth(by_owner ? gettid() : syscall_thread());
 
+        /* A remote thread takes a call at once. The owner must not fail a fault of its own. */
+        if (!by_owner)
+            arm(fail_nth, n);
         post(&call, CALL(poll));
-        arm(fail_nth, n);
+        if (by_owner)
+            arm(fail_nth, n);
         await(&call);
         injected = disarm(fail_nth);
         EQUAL(call.result, call.outcome ? -EAGAIN : 0);
