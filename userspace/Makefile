@@ -28,7 +28,8 @@ LOADER := $(call objects,threads/loader/*.c) $(O)/threads/core/config.o
 THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
-	flexmark footprint flexlab-agent)
+	flexmark footprint latency flexlab-agent)
+PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
 ROOT := $(DESTDIR)$(PREFIX)
 
@@ -82,6 +83,12 @@ $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 	$(LINK) $^ -luring
 $(O)/bin/threadbench: $(O)/bench/threadbench.o
 	$(LINK) $^
+$(O)/bin/latency: $(O)/bench/latency.o
+	$(LINK) $^
+$(O)/libflexlab-gate.so: $(O)/bench/gate.o
+	$(LINK) -shared $^
+$(O)/bench/gate.o: FLAGS += -fPIC
+$(O)/bench/gate.o $(O)/libflexlab-gate.so: SANITIZERS :=
 $(O)/bin/flexmark: $(O)/pollution/flexmark.o
 	$(LINK) $^
 $(O)/bin/footprint: $(O)/pollution/footprint.o $(O)/pollution/calls.o
@@ -117,8 +124,8 @@ install: all
 	libflexsc/man/install.sh "$(ROOT)/share/man"
 	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1
 
-install-guest: install $(PROGRAMS) $(SUITES) $(O)/libflexsc-inject.so
-	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-inject.so
+install-guest: install $(PROGRAMS) $(SUITES) $(PRELOADS)
+	install -D -m 644 -t "$(ROOT)/lib" $(PRELOADS)
 	install -D -t "$(ROOT)/bin" $(PROGRAMS) $(SUITES)
 
 print-flags:

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The guest's agent: runs programs for the host, over a virtio-serial port. It is process 1.
+ * The guest's agent: runs programs for the host, over a serial port. It is process 1.
  *
  * A frame is a header and a payload. The host numbers the jobs. The other end of the protocol
  * is harness/flexlab/backends/agent.py.
@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/random.h>
 #include <poll.h>
 #include <pty.h>
 #include <signal.h>
@@ -17,10 +18,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/reboot.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 enum type {
@@ -338,7 +341,7 @@ static void serve(int signals)
 }
 
 /* The port appears a moment after its driver has started, and connects a moment after that. */
-static int open_port(void)
+static int open_virtio_port(void)
 {
     for (int tries = 0; tries < 1000; tries++, usleep(10000)) {
         glob_t found;
@@ -354,6 +357,29 @@ static int open_port(void)
     errx(1, "no virtio-serial port");
 }
 
+static int open_uart(const char *path)
+{
+    int fd = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    struct termios modes;
+
+    if (fd < 0 || tcgetattr(fd, &modes))
+        err(1, "%s", path);
+    cfmakeraw(&modes);
+    if (tcsetattr(fd, TCSANOW, &modes))
+        err(1, "%s", path);
+    return fd;
+}
+
+/* A deterministic machine has no jitter to gather, so getrandom() would wait for ever. */
+static void trust_entropy(void)
+{
+    int fd = open("/dev/random", O_WRONLY | O_CLOEXEC);
+
+    if (ioctl(fd, RNDADDTOENTCNT, &(int){256}))
+        err(1, "/dev/random");
+    close(fd);
+}
+
 int main(void)
 {
     sigset_t children;
@@ -366,7 +392,11 @@ int main(void)
 
     int signals = signalfd(-1, &children, SFD_CLOEXEC);
 
-    port = open_port();
+    const char *uart = getenv("flexlab_uart");
+
+    if (getenv("flexlab_deterministic"))
+        trust_entropy();
+    port = uart ? open_uart(uart) : open_virtio_port();
     send_frame(PING, 0, "", 0);
     for (;;)
         serve(signals);

@@ -34,11 +34,12 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
     for path in map(_find, names):
         experiment = load(path)
         try:
-            for name in experiment.backends:
+            for name in [*experiment.backends, *experiment.on]:
                 if name not in BACKENDS:
                     raise FlexlabError(unknown("backend", name, BACKENDS))
-            for profile in experiment.profiles:
-                workloads.create(experiment, profile)
+            for form in (experiment, *map(experiment.for_backend, experiment.on)):
+                for profile in form.profiles:
+                    workloads.create(form, profile)
         except FlexlabError as error:
             raise FlexlabError(f"{path}: {error}") from None
         if found.setdefault(experiment.id, experiment) != experiment:
@@ -61,7 +62,11 @@ def print_list() -> None:
     for heading in ("Experiment", "Backends", "Quick", "Full", "Title"):
         table.add_column(heading, no_wrap=heading != "Title")
     for experiment in resolve(list(shipped())):
-        times = [ui.duration(runner.estimate_s(experiment, name)) for name in ("quick", "full")]
+        backend = BACKENDS.get(backend_for(experiment, "auto"), BACKENDS["tcg"])
+        times = [
+            ui.duration(runner.estimate_s(experiment.for_backend(backend.name), name, backend))
+            for name in ("quick", "full")
+        ]
         table.add_row(
             experiment.id, ", ".join(experiment.backends or BACKENDS), *times, experiment.title
         )

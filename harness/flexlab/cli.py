@@ -11,7 +11,9 @@ import typer
 from typer import Argument, Option
 
 from flexlab import backends, interactive, ui
+from flexlab.backends import gem5
 from flexlab.backends.base import Spec
+from flexlab.backends.gem5.process import find as find_gem5
 from flexlab.backends.qemu import MAX_CORES, QemuMachine
 from flexlab.build import build_guest, cache, kernel_source, series
 from flexlab.errors import FlexlabError, GuestError
@@ -30,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-BackendName = Annotated[str, Option("--backend", help="auto, tcg, kvm or cachesim.")]
+BackendName = Annotated[str, Option("--backend", help="auto, tcg, kvm, cachesim or gem5.")]
 Cores = Annotated[int, Option(min=1, max=MAX_CORES, help="Virtual cores.")]
 Put = Annotated[list[Path] | None, Option(help="A file to copy into the working directory.")]
 Debug = Annotated[bool, Option("--debug", help="Use the KASAN and lockdep kernel.")]
@@ -137,23 +139,33 @@ def run(
     profile: Annotated[str, Option(help="quick or full.")] = "quick",
     out: Annotated[Path, Option(help="Where the records go.")] = Path("out/run"),
     machine: Annotated[
-        str, Option(help="What cachesim models: nehalem, nehalem-256k or a TOML file.")
+        str, Option(help="What a simulator models: a shipped machine or a TOML file.")
     ] = "nehalem",
+    jobs: Annotated[
+        int | None, Option(min=1, help="gem5 runs at a time. Default: one for each core.")
+    ] = None,
+    limit: Annotated[
+        float, Option(min=1e-6, help="Simulated seconds after which a gem5 run is given up.")
+    ] = gem5.LIMIT_S,
 ) -> None:
     """Measure. Running the same command again resumes it."""
-    from flexlab import catalogue, hardware, runner
+    from flexlab import catalogue, hardware, provenance, runner
 
     asked, modelled = backends.check_name(backend), hardware.load(machine)
     groups: dict[str, list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):
         groups.setdefault(catalogue.backend_for(experiment, asked), []).append(experiment)
+    if "gem5" in groups:
+        find_gem5()
+    jobs = jobs or provenance.host_cores()
     plans = {
-        name: runner.Plan(group, profile.lower(), out, modelled) for name, group in groups.items()
+        name: runner.Plan(group, profile.lower(), out, modelled, jobs)
+        for name, group in groups.items()
     }
 
     guest = build_guest()
     invalid = sum(
-        runner.run(plan, backends.choose(name, guest, modelled), guest)
+        runner.run(plan, backends.for_measuring(name, guest, modelled, limit), guest)
         for name, plan in plans.items()
     )
     raise typer.Exit(1 if invalid else 0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import backends, provenance
+from flexlab.backends.gem5 import process as gem5
 from flexlab.build import build_guest, cache, kernel_source
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT, cache_dir
@@ -82,11 +83,20 @@ def _guest() -> Iterator[Finding]:
         yield Finding("kvm", "boots a guest")
 
 
+def _gem5() -> Finding:
+    try:
+        binary, version = gem5.find()
+    except FlexlabError as error:
+        return Finding("gem5", "not available", str(error).removeprefix("not run: "))
+    return Finding("gem5", f"version {version} at {binary}")
+
+
 def _findings() -> Iterator[Finding]:
     yield (system := _system())
     if not system.fatal:
         yield from (_packages(), _space(), _cores())
         yield from _guest()
+        yield _gem5()
 
 
 def examine() -> bool:

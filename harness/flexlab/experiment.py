@@ -52,7 +52,7 @@ class Grid(Table):
     threads: Annotated[list[Annotated[StrictInt, Field(ge=1, le=4096)]], *Values] | None = None
     pages: Annotated[list[Annotated[StrictInt, Field(ge=1, le=1024)]], *Values] | None = None
     rate: Annotated[list[Annotated[StrictInt, Field(ge=20, le=10**6)]], *Values] | None = None
-    interval: Annotated[list[Annotated[StrictInt, Field(ge=100, le=10**6)]], *Values] | None = None
+    interval: Annotated[list[Annotated[StrictInt, Field(ge=100, le=10**7)]], *Values] | None = None
     call: Annotated[list[Call], *Values] | None = None
     server: Names | None = None
     mitigations: Annotated[list[Switch], *Values] | None = None
@@ -83,6 +83,8 @@ class Figure(Table):
     # Adds points at which each variant has the value of this that gave it most throughput.
     best_of: Annotated[Axis, BeforeValidator(_lower)] | None = None
     metrics: Names = ["ops_per_s"]
+    # Draws the metrics CURVE_N as a line over N, which counts cycles.
+    curve: Name | None = None
 
 
 class Claim(Table):
@@ -134,6 +136,8 @@ class Experiment(Table):
     figure: Figure = Figure()
     claims: list[Claim] = []
     published: list[Published] = []
+    # For a backend, the keys that are different there.
+    on: dict[Name, dict[str, Any]] = {}
 
     _directory: Path = PrivateAttr(default_factory=Path)
 
@@ -164,6 +168,31 @@ class Experiment(Table):
     def directory(self) -> Path:
         """That of its file."""
         return self._directory
+
+    def for_backend(self, backend: str) -> "Experiment":
+        """Profiles merge key by key, and claims add up unless the workload is another."""
+        if not (changes := {key.lower(): v for key, v in self.on.get(backend, {}).items()}):
+            return self
+        if fixed := {"format", "id", "backends", "on"} & set(changes):
+            raise FlexlabError(f"on.{backend}: {min(fixed)} cannot depend on the backend")
+        data = self.model_dump(exclude_none=True, exclude={"on"})
+        for key in () if "workload" in changes else ("claims", "published"):
+            if isinstance(changes.get(key), list):
+                changes[key] = data[key] + changes[key]
+        if isinstance(changes.get("profiles"), dict):
+            profiles = data["profiles"]
+            for name, profile in changes.pop("profiles").items():
+                known = profiles.get(name.lower(), {})
+                is_table = isinstance(profile, dict)
+                profiles[name.lower()] = (
+                    known | {key.lower(): v for key, v in profile.items()} if is_table else profile
+                )
+        try:
+            changed = Experiment.model_validate(data | changes)
+        except ValidationError as error:
+            raise FlexlabError(explain(error, f"on.{backend}")) from None
+        changed._directory = self._directory
+        return changed
 
     def published_value(self, variant: str, point: Params, metric: str) -> float | None:
         for entry in self.published:

@@ -29,13 +29,14 @@ class Tlb(Table):
 
 
 class Hardware(Table):
-    """The speeds are for backends that model time."""
+    """The speeds and the prefetching are for backends that model time."""
 
     format: StrictInt = FORMAT
     title: str
     ghz: Annotated[float, Field(gt=0)]
     line_bytes: Annotated[StrictInt, Field(ge=16, le=4096)]
     memory_cycles: Positive
+    prefetch: bool = True
     l1i: Cache
     l1d: Cache
     l2: Cache

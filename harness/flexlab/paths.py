@@ -10,6 +10,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 KERNEL_PATCHES = PROJECT / "kernel-patches"
 USERSPACE = PROJECT / "userspace"
 GUEST_ROOTFS = PROJECT / "guest-rootfs"
+GEM5_CONFIGS = PROJECT / "gem5-configs"
 
 
 def cache_dir() -> Path:

@@ -41,6 +41,8 @@ class Sample(BaseModel):
     # A hash of the guest, the workload's settings and the run length. Only samples that share
     # it are repeats of one another.
     setup: str = ""
+    # How long it took to make, without booting.
+    host_seconds: float | None = None
     # Paths within the directory.
     raw: str | None = None
     provenance: str | None = None

@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flexlab import provenance, ui, workloads
 from flexlab.backends.base import Backend, CommandError, Machine, Spec
+from flexlab.backends.qemu import Tcg
 from flexlab.build import Guest, cache
-from flexlab.errors import GuestError
+from flexlab.errors import FlexlabError, GuestError
 from flexlab.experiment import Experiment, Params
 from flexlab.hardware import Hardware
 from flexlab.hardware import load as load_hardware
@@ -29,6 +32,8 @@ class Plan:
     profile: str
     out: Path
     hardware: Hardware = field(default_factory=load_hardware)
+    # Runs at a time, on a backend whose results cannot depend on the host's load.
+    jobs: int = 1
 
     def __post_init__(self) -> None:
         for experiment in self.experiments:
@@ -51,6 +56,9 @@ class Run:
     @property
     def estimate_s(self) -> float:
         return self.workload.estimate_s(self.seconds)
+
+    def estimate_on(self, backend: type[Backend]) -> float:
+        return self.workload.simulated_s if backend.counts_cycles else self.estimate_s
 
     @property
     def name(self) -> str:
@@ -81,9 +89,16 @@ def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
                     yield Run(experiment, workload, variant, params, repeat, profile.seconds)
 
 
-def estimate_s(experiment: Experiment, profile_name: str) -> float:
+def _runs_on(experiment: Experiment, profile_name: str, backend: type[Backend]) -> list[Run]:
     runs = list(runs_of(experiment, profile_name))
-    return sum(run.estimate_s for run in runs) + BOOT_S * len({run.spec for run in runs})
+    if runs[0].workload.needs_cycles and not backend.counts_cycles:
+        raise FlexlabError(f"{experiment.id}: the {experiment.workload} workload needs gem5")
+    return [run for run in runs if not (backend.deterministic and run.repeat)]
+
+
+def estimate_s(experiment: Experiment, profile_name: str, backend: type[Backend] = Tcg) -> float:
+    runs = _runs_on(experiment, profile_name, backend)
+    return sum(run.estimate_on(backend) for run in runs) + BOOT_S * len({run.spec for run in runs})
 
 
 class _Machines:
@@ -118,6 +133,7 @@ def _flags(backend: Backend, machines: tuple[Machine, ...], metrics: Metrics) ->
     flags = []
     if (
         backend.gives_time
+        and not backend.deterministic
         and sum(machine.spec.cores for machine in machines) > provenance.host_cores()
     ):
         flags.append("more virtual CPUs than real ones")
@@ -131,6 +147,7 @@ def _measure(run: Run, machines: _Machines, hardware: Hardware, sample: Sample) 
     guests = machines.get(run)
     trial = Trial(run.variant, run.params, run.seconds, guests[0], guests[-1], hardware=hardware)
     trial.log.extend(f"# {machine.description}\n" for machine in guests)
+    began = time.monotonic()
     try:
         try:
             run.workload.measure(trial)
@@ -143,6 +160,7 @@ def _measure(run: Run, machines: _Machines, hardware: Hardware, sample: Sample) 
         trial.log.append(f"# invalid: {error}\n")
         # The run may have left a server or a tainted kernel behind.
         machines.discard()
+    sample.host_seconds = round(time.monotonic() - began, 1)
     sample.metrics = {
         name: value
         for name, value in trial.metrics.items()
@@ -169,19 +187,48 @@ def _blank_sample(run: Run, backend: Backend, guest: Guest) -> Sample:
     )
 
 
-def _execute(todo: list[tuple[Run, Sample]], plan: Plan, backend: Backend, line: int) -> None:
-    total_s, done_s = sum(run.estimate_s for run, _ in todo), 0.0
-    records = Records(plan.out)
-    with ui.progress(f"Measuring {len(todo)} runs", total_s) as report, ExitStack() as stack:
+Todo = list[tuple[Run, Sample]]
+# Each run as it finishes, with its filled-in sample and its raw output.
+Finished = Generator[tuple[Run, Sample, str], None, None]
+
+
+def _in_turn(todo: Todo, plan: Plan, backend: Backend) -> Finished:
+    with ExitStack() as stack:
         machines = _Machines(backend, stack)
-        for number, (run, sample) in enumerate(todo, line):
-            report(done_s / total_s, run.name)
-            raw = _measure(run, machines, plan.hardware, sample)
+        for run, sample in todo:
+            yield run, sample, _measure(run, machines, plan.hardware, sample)
+
+
+def _each_afresh(todo: Todo, plan: Plan, backend: Backend) -> Finished:
+    def one(run: Run, sample: Sample) -> tuple[Run, Sample, str]:
+        with ExitStack() as stack:
+            return run, sample, _measure(run, _Machines(backend, stack), plan.hardware, sample)
+
+    with ThreadPoolExecutor(plan.jobs) as pool:
+        try:
+            for future in as_completed([pool.submit(one, *pair) for pair in todo]):
+                yield future.result()
+        except BaseException:
+            backend.cancel()
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+def _execute(todo: Todo, plan: Plan, backend: Backend, line: int) -> None:
+    total_s, done_s = sum(run.estimate_on(type(backend)) for run, _ in todo), 0.0
+    records = Records(plan.out)
+    schedule, jobs = (_each_afresh, plan.jobs) if backend.deterministic else (_in_turn, 1)
+    with (
+        ui.progress(f"Measuring {len(todo)} runs", total_s / jobs) as report,
+        closing(schedule(todo, plan, backend)) as finished,
+    ):
+        for number, (run, sample, raw) in enumerate(finished, line):
             sample.raw = records.store(
                 f"raw/{run.experiment.id}/{number:05}-{run.variant}.txt", raw
             )
             records.append(sample)
-            done_s += run.estimate_s
+            done_s += run.estimate_on(type(backend))
+            report(done_s / total_s, f"after {run.name}")
             if not sample.valid:
                 ui.say(f"Invalid: {run.name}: {sample.reason} ({records.directory / sample.raw})")
 
@@ -197,7 +244,7 @@ def run(plan: Plan, backend: Backend, guest: Guest) -> int:
         wanted = [
             (run, _blank_sample(run, backend, guest))
             for experiment in plan.experiments
-            for run in runs_of(experiment, plan.profile)
+            for run in _runs_on(experiment.for_backend(backend.name), plan.profile, type(backend))
         ]
         todo = [(run, sample) for run, sample in wanted if _identity(sample) not in done]
         if len(todo) < len(wanted):
@@ -207,6 +254,7 @@ def run(plan: Plan, backend: Backend, guest: Guest) -> int:
         if todo:
             line = len(stored) + 1
             facts = provenance.collect(guest)
+            facts["tools"] |= backend.tools
             if backend.setup:
                 facts["machine"] = plan.hardware.model_dump()
             name = records.store(f"provenance/{line:05}.json", json.dumps(facts, indent=1) + "\n")

@@ -11,24 +11,37 @@ FIELDS = (
     *(f"{level}_{what}" for level in LEVELS for what in ("misses", "evicts_user", "evicts_kernel")),
 )
 
-# For each core, its counts by names such as "kernel_l1d_evicts_user".
+# For each core, its counts by names such as "kernel_l1d_evicts_user". What a simulator does not
+# count is absent, not zero.
 Tallies = list[Counter[str]]
+# From time to time: the mode from then on, and the user cycles and instructions so far.
+Timeline = list[tuple[str, int, int]]
 
 
 def total(tallies: Iterable[Counter[str]]) -> Counter[str]:
-    return sum(tallies, Counter())
+    counts: Counter[str] = Counter()
+    for core in tallies:
+        counts.update(core)
+    return counts if counts.total() else Counter()
 
 
 def to_metrics(tallies: Tallies) -> dict[str, int | float]:
     """Each mode's misses are for a thousand of that mode's own instructions, as in the papers."""
     counts = total(tallies)
-    metrics: dict[str, int | float] = {}
+    metrics: dict[str, int | float] = {
+        name: count
+        for name, count in counts.items()
+        if not name.startswith("call_") and not name.endswith("_interrupts")
+    }
     for mode in MODES:
-        instructions = metrics[f"{mode}_instructions"] = counts[f"{mode}_instructions"]
-        for field in FIELDS[2:]:
-            metrics[f"{mode}_{field}"] = counts[f"{mode}_{field}"]
-        for level in LEVELS if instructions else ():
-            metrics[f"{mode}_{level}_mpki"] = 1000 * counts[f"{mode}_{level}_misses"] / instructions
+        if not (instructions := metrics.setdefault(f"{mode}_instructions", 0)):
+            continue
+        for level in (*LEVELS, "branch"):
+            if (misses := counts.get(f"{mode}_{level}_misses")) is not None:
+                metrics[f"{mode}_{level}_mpki"] = 1000 * misses / instructions
+        if cycles := counts[f"{mode}_cycles"]:
+            metrics[f"{mode}_ipc"] = instructions / cycles
+            metrics[f"{mode}_cpi"] = cycles / instructions
     if instructions := counts["user_instructions"] + counts["kernel_instructions"]:
         metrics["interrupts_per_million"] = 1e6 * counts["kernel_interrupts"] / instructions
     return metrics
@@ -37,6 +50,5 @@ def to_metrics(tallies: Tallies) -> dict[str, int | float]:
 def as_text(tallies: Tallies) -> str:
     """A row for each count, and a column for each core."""
     rows = [["count", *(f"core{core}" for core in range(len(tallies)))]]
-    for name in (f"{mode}_{field}" for mode in MODES for field in FIELDS):
-        rows.append([name, *(str(core[name]) for core in tallies)])
+    rows += [[name, *(str(core[name]) for core in tallies)] for name in tallies[0]]
     return "".join(f"{name:26}{''.join(f'{n:>13}' for n in row)}\n" for name, *row in rows)

@@ -2,11 +2,12 @@
 /*
  * The cost of a call that does nothing. Prints one line of JSON.
  *
- *     flexbench sync|flexsc|io_uring|modeswitch|switch BATCH SECONDS
+ *     flexbench sync|flexsc|io_uring|modeswitch|switch|tls BATCH SECONDS
  *
  * As in the OSDI paper, flexsc uses the syscall pages directly, without the event loop. With
  * FLEXSC_CORES set, it polls for the results while another core runs the calls.
  */
+#include <asm/prctl.h>
 #include <err.h>
 #include <liburing.h>
 #include <stdio.h>
@@ -16,13 +17,18 @@
 #include <x86intrin.h>
 
 #include "config.h"
+#include "flexmark.h"
 
 enum {
     NR_GETTSC = 1010, /* from the testbed's kernel patch */
     MAX_BATCH = 4096,
     CALLS_BETWEEN_CLOCK_READS = 2048,
+    /* For a simulator's runs, which last under SHORT_RUN_S. */
+    CALLS_BETWEEN_CLOCK_READS_IF_SHORT = 128,
     WARM_UP_SHARE = 4,
 };
+
+#define SHORT_RUN_S 0.005
 
 static unsigned batch;
 static long parent;
@@ -103,6 +109,14 @@ static void run_modeswitch(void)
     }
 }
 
+/* What FlexSC-Threads pays for a switch on a CPU that has no other way to load TLS. */
+static void run_tls(void)
+{
+    for (unsigned i = 0; i < batch; i++)
+        if (syscall(SYS_arch_prctl, ARCH_SET_FS, __builtin_thread_pointer()))
+            err(1, "arch_prctl");
+}
+
 /* One "call" is a round trip through two pipes, and so two context switches. */
 static void run_switch(void)
 {
@@ -141,7 +155,9 @@ static double now(void)
 
 static uint64_t run_for(void (*run_batch)(void), double seconds)
 {
-    unsigned batches = (CALLS_BETWEEN_CLOCK_READS + batch - 1) / batch;
+    unsigned between =
+        seconds < SHORT_RUN_S ? CALLS_BETWEEN_CLOCK_READS_IF_SHORT : CALLS_BETWEEN_CLOCK_READS;
+    unsigned batches = (between + batch - 1) / batch;
     double end = now() + seconds;
     uint64_t calls = 0;
 
@@ -159,6 +175,8 @@ static void (*set_up(const char *mode))(void)
         return run_sync;
     if (strcmp(mode, "modeswitch") == 0)
         return run_modeswitch;
+    if (strcmp(mode, "tls") == 0)
+        return run_tls;
     if (strcmp(mode, "switch") == 0) {
         start_echo();
         return run_switch;
@@ -185,22 +203,32 @@ int main(int argc, char **argv)
 
     if (requested < 1 || requested > MAX_BATCH || !(seconds > 0))
         errx(2,
-             "usage: flexbench sync|flexsc|io_uring|modeswitch|switch BATCH SECONDS, with BATCH up "
+             "usage: flexbench sync|flexsc|io_uring|modeswitch|switch|tls BATCH SECONDS, with "
+             "BATCH up "
              "to %d",
              MAX_BATCH);
     batch = requested;
     parent = getppid();
 
     void (*run_batch)(void) = set_up(argv[1]);
-    uint64_t warm_up_calls = run_for(run_batch, seconds / WARM_UP_SHARE);
+
+    /* Page faults, lazy binding and new syscall threads are not worth simulating in detail. */
+    run_batch();
+    now();
+    FLEXMARK(FLEXMARK_WARM);
+    uint64_t warm_up_calls = batch + run_for(run_batch, seconds / WARM_UP_SHARE);
 
     memset(&cycles, 0, sizeof(cycles));
+    FLEXMARK(0);
     double start = now();
     uint64_t start_tsc = read_tsc(), calls = run_for(run_batch, seconds);
+    uint64_t elapsed_cycles = read_tsc() - start_tsc;
+    double elapsed = now() - start;
 
+    FLEXMARK(FLEXMARK_OFF);
     printf("{\"calls\": %lu, \"warm_up_calls\": %lu, \"cycles\": %lu, \"seconds\": %.9f, "
            "\"entry_cycles\": %lu, \"exit_cycles\": %lu, \"clock_read_cycles\": %lu}\n",
-           calls, warm_up_calls, read_tsc() - start_tsc, now() - start, cycles.entry, cycles.exit,
+           calls, warm_up_calls, elapsed_cycles, elapsed, cycles.entry, cycles.exit,
            cycles.clock_read);
     return 0;
 }

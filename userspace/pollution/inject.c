@@ -7,6 +7,9 @@
  *
  * It measures STEPS steps after the first SKIP, so every run covers the same stretch of the
  * program. Then it prints one line of JSON and ends the program.
+ *
+ * FLEXSC_INJECT=N runs N steps, prints "ready", and then reads those four words from standard
+ * input. A simulator can keep that state, and so start the program once for many runs.
  */
 #include <dlfcn.h>
 #include <err.h>
@@ -29,6 +32,7 @@ void __libc_free(void *memory);
 #define WARM_UP_SHARE 4
 
 static enum {
+    STARTING,
     SKIPPING,
     WARMING_UP,
     MEASURING
@@ -37,8 +41,34 @@ static call_function *call;
 static long every, steps, calls_left, countdown = -1;
 static unsigned long long began;
 
+static void configure(const char *settings)
+{
+    char name[32];
+    long skip;
+
+    /* NOLINTNEXTLINE(cert-err34-c): the ranges are checked */
+    if (!settings || sscanf(settings, "%31s %ld %ld %ld", name, &every, &skip, &steps) != 4 ||
+        every < 1 || skip < 1 || steps < every)
+        errx(2, "FLEXSC_INJECT must be \"CALL EVERY SKIP STEPS\", with EVERY at most STEPS");
+    call = prepare_call(name);
+    phase = SKIPPING;
+    countdown = skip;
+}
+
+static void ask(void)
+{
+    char line[128] = "";
+
+    dprintf(STDERR_FILENO, "ready\n");
+    configure(read(STDIN_FILENO, line, sizeof(line) - 1) > 0 ? line : NULL);
+}
+
 static __attribute__((noinline)) void on_due(void)
 {
+    if (phase == STARTING) {
+        ask();
+        return;
+    }
     countdown = every;
     if (phase != SKIPPING)
         call();
@@ -72,15 +102,13 @@ static inline void step(void)
 __attribute__((constructor)) static void start(void)
 {
     const char *settings = getenv("FLEXSC_INJECT");
-    char name[32];
-    long skip;
+    char *end = NULL;
+    long first = settings ? strtol(settings, &end, 10) : 0;
 
-    /* NOLINTNEXTLINE(cert-err34-c): the ranges are checked */
-    if (!settings || sscanf(settings, "%31s %ld %ld %ld", name, &every, &skip, &steps) != 4 ||
-        every < 1 || skip < 1 || steps < every)
-        errx(2, "FLEXSC_INJECT must be \"CALL EVERY SKIP STEPS\", with EVERY at most STEPS");
-    call = prepare_call(name);
-    countdown = skip;
+    if (first > 0 && !*end)
+        countdown = first;
+    else
+        configure(settings);
 }
 
 void *malloc(size_t size)

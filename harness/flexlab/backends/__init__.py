@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flexlab import ui
-from flexlab.backends.base import Spec
+from flexlab.backends.base import Backend, Spec
 from flexlab.backends.cachesim import CacheSim
+from flexlab.backends.gem5 import LIMIT_S, Gem5
 from flexlab.backends.qemu import QEMU, Kvm, Qemu, Tcg
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError, GuestError, unknown
@@ -15,7 +16,12 @@ from flexlab.paths import cache_dir, write_atomically
 if TYPE_CHECKING:
     from flexlab.hardware import Hardware
 
-BACKENDS: dict[str, type[Qemu]] = {backend.name: backend for backend in (Tcg, Kvm, CacheSim)}
+BACKENDS: dict[str, type[Backend]] = {
+    Tcg.name: Tcg,
+    Kvm.name: Kvm,
+    CacheSim.name: CacheSim,
+    Gem5.name: Gem5,
+}
 
 KVM_PROBE_LIMIT_S = 8.0
 
@@ -54,6 +60,8 @@ def check_name(name: str) -> str:
 def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
     """`hardware` is what a simulator models, if not the papers' machine."""
     name = check_name(name)
+    if name == "gem5":
+        raise FlexlabError("gem5 is not interactive. Use an experiment with the command workload.")
     if name == "cachesim":
         # Only now, since importing pydantic would slow `flexlab exec` down.
         from flexlab.hardware import load
@@ -67,3 +75,12 @@ def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
     if name == "kvm":
         raise FlexlabError(f"the kvm backend does not work here: {problem}. Use --backend tcg.")
     return Tcg(guest)
+
+
+def for_measuring(
+    name: str, guest: Guest, hardware: "Hardware", limit_s: float = LIMIT_S
+) -> Backend:
+    """Also gives the backends that `exec` and `shell` cannot use."""
+    if check_name(name) == "gem5":
+        return Gem5(guest, hardware, limit_s)
+    return choose(name, guest, hardware)

@@ -6,15 +6,18 @@ import select
 import socket
 import struct
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 
-from flexlab.backends.base import DEFAULT_TIMEOUT_S, Job, OutputSink, Result
+from flexlab.backends.base import DEFAULT_TIMEOUT_S, CommandError, Job, OutputSink, Result
 from flexlab.errors import GuestError
 
 HEADER = struct.Struct("<III")
 CHUNK = 1 << 16
+READY = b"ready\n"
+READY_LIMIT_S = 600.0
 
 # A guest that has been silent for this long is asked whether it is alive.
 PING_AFTER_S = 5.0
@@ -34,7 +37,7 @@ class Frame(IntEnum):
 
 
 class AgentJob(Job):
-    def __init__(self, agent: "Agent", number: int, name: str, sink: OutputSink | None) -> None:
+    def __init__(self, agent: "Jobs", number: int, name: str, sink: OutputSink | None) -> None:
         self._agent = agent
         self._number = number
         self._name = name
@@ -67,25 +70,60 @@ class AgentJob(Job):
         self._agent.send(Frame.SIGNAL, self._number, bytes([number]))
 
     def write(self, data: bytes) -> None:
-        for start in range(0, len(data) or 1, CHUNK):
+        for start in range(0, len(data) or 1, self._agent.chunk):
             self._agent.wait_for(lambda: self._input_taken or self._status is not None, None)
             if self._status is not None:
                 return
             self._input_taken = not data
-            self._agent.send(Frame.INPUT, self._number, data[start : start + CHUNK])
+            self._agent.send(Frame.INPUT, self._number, data[start : start + self._agent.chunk])
+
+    def await_ready(self) -> None:
+        errors = self._output[2]
+        self._agent.wait_for(lambda: READY in errors or self._status is not None, READY_LIMIT_S)
+        if READY not in errors:
+            said = errors.decode(errors="replace").strip()
+            raise CommandError(f"`{self._name}` never became ready:\n{said}")
+        del errors[: errors.index(READY) + len(READY)]
 
 
-class Agent:
+class Jobs(ABC):
+    """The jobs of one agent, however its frames travel."""
+
+    chunk = CHUNK
+
+    def __init__(self, error: Callable[[str], GuestError]) -> None:
+        self.error = error
+        self._jobs: dict[int, AgentJob] = {}
+        self._numbers = itertools.count(1)
+
+    @abstractmethod
+    def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool: ...
+
+    @abstractmethod
+    def send(self, kind: Frame, number: int, payload: bytes) -> None: ...
+
+    def start(self, kind: Frame, payload: bytes, name: str, sink: OutputSink | None) -> Job:
+        number = next(self._numbers)
+        job = self._jobs[number] = AgentJob(self, number, name, sink)
+        self.send(kind, number, payload)
+        return job
+
+    def deliver(self, kind: int, number: int, payload: bytes) -> None:
+        if job := self._jobs.get(number):
+            job.receive(kind, payload)
+            if kind == Frame.EXIT:
+                del self._jobs[number]
+
+
+class Agent(Jobs):
     """A thread reads frames and watches for silence. Any thread may use the jobs."""
 
     def __init__(
         self, connection: socket.socket, hang_limit_s: float, error: Callable[[str], GuestError]
     ) -> None:
-        self.error = error
+        super().__init__(error)
         self._connection = connection
         self._hang_limit_s = hang_limit_s
-        self._jobs: dict[int, AgentJob] = {}
-        self._numbers = itertools.count(1)
         self._changed = threading.Condition()
         self._sending = threading.Lock()
         self._alive = False
@@ -107,12 +145,6 @@ class Agent:
         # The listener reports a broken connection, with more to say about it.
         with self._sending, suppress(OSError):
             self._connection.sendall(HEADER.pack(kind, number, len(payload)) + payload)
-
-    def start(self, kind: Frame, payload: bytes, name: str, sink: OutputSink | None) -> Job:
-        number = next(self._numbers)
-        job = self._jobs[number] = AgentJob(self, number, name, sink)
-        self.send(kind, number, payload)
-        return job
 
     def _receive(self, size: int) -> bytes:
         data = b""
@@ -137,10 +169,7 @@ class Agent:
                 kind, number, length = HEADER.unpack(self._receive(HEADER.size))
                 payload = self._receive(length)
                 self._alive = True
-                if job := self._jobs.get(number):
-                    job.receive(kind, payload)
-                    if kind == Frame.EXIT:
-                        del self._jobs[number]
+                self.deliver(kind, number, payload)
                 with self._changed:
                     self._changed.notify_all()
         except TimeoutError:

@@ -1,5 +1,6 @@
 """What workloads may ask of a machine, and the runner of a backend."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from flexlab.errors import FlexlabError
-from flexlab.tallies import Tallies
+from flexlab.tallies import Tallies, Timeline
 
 DEFAULT_TIMEOUT_S = 120.0
 
@@ -54,11 +55,17 @@ class Job(ABC):
     def write(self, data: bytes) -> None:
         """Writes to standard input. Empty data closes it."""
 
+    def await_ready(self) -> None:
+        """Waits for the line "ready" on standard error, and leaves it out of the result."""
+        raise NotImplementedError
+
 
 class Machine(ABC):
     spec: Spec
     address: str  # at which the other machine of a pair reaches this one
     description: str  # for the records
+    # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
+    counts_cycles: bool = False
 
     @abstractmethod
     def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:
@@ -77,6 +84,36 @@ class Machine(ABC):
     def take_tallies(self, region: int = 0) -> Tallies:
         """What a simulator has counted since this was last asked. Other machines have nothing."""
         return []
+
+    def sample_every(self, cycles: int) -> None:  # noqa: B027
+        """Has a machine that counts cycles keep a timeline of its regions. 0 stops that."""
+
+    def take_timeline(self) -> Timeline:
+        return []
+
+    def messages(self) -> int:
+        """How many writes to TCP and UDP sockets a machine that counts cycles has made."""
+        raise NotImplementedError
+
+    def await_messages(self, count: int, sender: Job) -> int:
+        """Returns `messages()` once that reaches `count`, or the sender ends."""
+        raise NotImplementedError
+
+    def now(self) -> float:
+        """In seconds, by the clock that this machine's time limits run on."""
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def start_ready(self, name: str, argv: Sequence[str]) -> Job:
+        """Starts a program that says "ready" and then waits for input.
+
+        A simulator may keep that state under `name`, for later runs that begin the same way.
+        """
+        job = self.start(argv)
+        job.await_ready()
+        return job
 
     def run(self, *argv: str, timeout: float = DEFAULT_TIMEOUT_S, check: bool = True) -> Result:
         job = self.start(argv)
@@ -103,11 +140,22 @@ class Backend(ABC):
     real_time: ClassVar[bool]
     # Without it, no time is recorded at all.
     gives_time: ClassVar[bool] = True
+    # Each run starts from the same state. So repeats add nothing, and runs can share a host.
+    deterministic: ClassVar[bool] = False
+    counts_cycles: ClassVar[bool] = False
 
     @property
     def setup(self) -> str:
         """What, beside the guest, must be the same for two runs to be repeats."""
         return ""
+
+    @property
+    def tools(self) -> dict[str, str]:
+        """The versions of what it runs on, beyond the usual."""
+        return {}
+
+    def cancel(self) -> None:  # noqa: B027
+        """Ends the runs that other threads are making."""
 
     @abstractmethod
     def boot(self, spec: Spec) -> AbstractContextManager[Machine]:

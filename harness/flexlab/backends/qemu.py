@@ -1,7 +1,6 @@
 """Guests under QEMU: emulated (tcg) or virtualised (kvm)."""
 
 import os
-import re
 import shlex
 import shutil
 import socket
@@ -13,16 +12,15 @@ from contextlib import ExitStack, contextmanager
 from typing import ClassVar
 
 from flexlab.backends.agent import Agent, Frame
-from flexlab.backends.base import Backend, CommandError, Job, Machine, OutputSink, Spec
+from flexlab.backends.base import Backend, Job, OutputSink, Spec
+from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
 from flexlab.build import Guest
-from flexlab.errors import FlexlabError, GuestError
+from flexlab.errors import FlexlabError
 
 QEMU = "qemu-system-x86_64"
 MAX_CORES = 64  # CONFIG_NR_CPUS
 BOOT_LIMIT_S = 120.0
 HANG_LIMIT_S = 30.0
-CONSOLE_SHOWN = 16000
-SERVER, CLIENT = 1, 2  # the last bytes of their addresses
 
 KERNEL_ARGUMENTS = [
     "console=ttyS0 loglevel=5 panic=-1 oops=panic",
@@ -31,21 +29,17 @@ KERNEL_ARGUMENTS = [
     "no_timer_check tsc=reliable",
     # Interpreting ACPI routing tables takes half a second under emulation.
     "pci=noacpi",
+    # The driver is for gem5. Here it would only probe two empty channels.
+    "initcall_blacklist=piix_init",
 ]
 
-KERNEL_WARNING = re.compile(
-    r"^\[[ \d.]+\] ((?:\w+: )?(?:BUG|INFO)\b.*|(?:WARNING|UBSAN|Oops|Kernel panic|Call Trace).*)",
-    re.MULTILINE,
-)
 
-
-class QemuMachine(Machine):
+class QemuMachine(GuestMachine):
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
         self.spec = spec
         self.address = address
         self._stack = stack
         self.inherited: list[int] = []  # descriptors that QEMU's arguments name
-        self.expected: re.Pattern[str] | None = None  # messages that are no warning here
         # Nameless, so that nothing is left behind if we are killed.
         self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
@@ -75,7 +69,11 @@ class QemuMachine(Machine):
             )
         self._stack.callback(self._process.wait)
         self._stack.callback(self._process.kill)
-        self.agent = Agent(ours, hang_limit_s, self._error)
+        self.agent = Agent(ours, hang_limit_s, self.error)
+
+    @property
+    def jobs(self) -> Agent:
+        return self.agent
 
     @property
     def pid(self) -> int:
@@ -85,38 +83,11 @@ class QemuMachine(Machine):
         size = os.fstat(self._console.fileno()).st_size
         return os.pread(self._console.fileno(), size, 0).decode(errors="replace").replace("\r", "")
 
-    def _error(self, reason: str) -> GuestError:
-        console = self.console()
-        if panic := re.search(r"Kernel panic.*", console):
-            reason = f"the guest panicked: {panic[0]}"
-        return GuestError(reason, console[-CONSOLE_SHOWN:])
-
-    def check_kernel_log(self) -> None:
-        console = self.expected.sub("", self.console()) if self.expected else self.console()
-        if warning := KERNEL_WARNING.search(console):
-            start = max(warning.start() - 500, 0)
-            raise GuestError(
-                f"kernel warning: {warning[1]}", console[start : start + CONSOLE_SHOWN]
-            )
-
-    def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:
-        return self.agent.start(Frame.SPAWN, _encode(argv), shlex.join(argv), sink)
-
     def start_on_terminal(
         self, argv: Sequence[str], size: os.terminal_size, sink: OutputSink
     ) -> Job:
         window = struct.pack("<4H", size.lines, size.columns, 0, 0)
-        return self.agent.start(Frame.SPAWN_TTY, window + _encode(argv), shlex.join(argv), sink)
-
-    def read(self, path: str) -> str:
-        result = self.agent.start(Frame.READ_FILE, path.encode(), f"read {path}", None).wait()
-        if result.status:
-            raise CommandError(result.stderr.strip())
-        return result.stdout
-
-
-def _encode(argv: Sequence[str]) -> bytes:
-    return b"".join(os.fsencode(word) + b"\0" for word in argv)
+        return self.agent.start(Frame.SPAWN_TTY, window + encode(argv), shlex.join(argv), sink)
 
 
 class Qemu(Backend):

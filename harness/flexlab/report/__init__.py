@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from flexlab.paths import write_atomically
-from flexlab.report import figures, labels, tables
+from flexlab.report import corrections, figures, labels, tables
 from flexlab.report.sections import Section, gather
 
 
@@ -32,6 +32,11 @@ def _paragraphs(section: Section) -> list[str]:
         paragraphs.append(
             "These are a model's counts. It has no prefetching and no speculation, which the "
             "hardware counters behind the published figures took in. TLB misses are page walks."
+        )
+    if section.backend == "gem5":
+        paragraphs.append(
+            "These are a model's cycles, from one short deterministic run for each point. It has "
+            "one level of TLB, and more micro-operations for an instruction than Nehalem."
         )
     if labels.has_emulated_time(section.backend):
         paragraphs.append(
@@ -56,7 +61,8 @@ def _paragraphs(section: Section) -> list[str]:
     return paragraphs
 
 
-def _chapter(section: Section, stem: str, out: Path) -> Chapter:
+def _chapter(section: Section, sections: Sequence[Section], stem: str, out: Path) -> Chapter:
+    correction, corrected = corrections.explain(section, sections)
     svg = b""
     if section.points:
         figures.draw(section, out / "figures", stem)
@@ -64,6 +70,7 @@ def _chapter(section: Section, stem: str, out: Path) -> Chapter:
     all_tables = {
         "Verdicts": tables.claims(section),
         "Measurements": tables.measurements(section),
+        "Corrected for the model's traps": corrected,
         "Published": tables.published(section),
         "Invalid runs": tables.invalid_runs(section),
         "Provenance": tables.provenance(section),
@@ -72,7 +79,7 @@ def _chapter(section: Section, stem: str, out: Path) -> Chapter:
     return Chapter(
         stem,
         f"{title} ({section.backend})",
-        _paragraphs(section),
+        [*_paragraphs(section), *filter(None, [correction])],
         section.experiment.notes,
         base64.b64encode(svg).decode(),
         {name: rows for name, rows in all_tables.items() if rows},
@@ -95,7 +102,10 @@ def write_report(directories: Sequence[Path], out: Path) -> Path:
     """Returns the path of report.html."""
     sections, samples = gather(directories)
     stems = _stems(sections)
-    chapters = [_chapter(section, stem, out) for section, stem in zip(sections, stems, strict=True)]
+    chapters = [
+        _chapter(section, sections, stem, out)
+        for section, stem in zip(sections, stems, strict=True)
+    ]
     write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
 
     templates = Environment(

@@ -1,5 +1,6 @@
 """One figure for each section: a row for each metric, and a column for each kind of machine."""
 
+import re
 import textwrap
 from pathlib import Path
 from statistics import fmean
@@ -118,6 +119,21 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
     )
 
 
+def _draw_curves(axes: Axes, section: Section, point: Params, prefix: str) -> None:
+    for variant in section.variants:
+        names = {name for sample in section.valid(variant, point) for name in sample.metrics}
+        matches = (re.fullmatch(rf"{re.escape(prefix)}_(-?\d+)", name) for name in names)
+        xs = sorted(int(match[1]) for match in matches if match)
+        ys = [fmean(section.values(variant, point, f"{prefix}_{x}")) for x in xs]
+        colour, marker = STYLES.get(variant, OTHER_STYLE)
+        axes.plot(xs, ys, color=colour, marker=marker, lw=1.4, ms=4)
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_formatter(PLAIN)
+    axes.set_xlabel("User cycles since the call")
+    axes.set_ylabel(labels.name(prefix.removesuffix("_at")))
+    axes.grid(axis="y", color="#e4e4e4")
+
+
 def _scale(row: list[Axes], section: Section, metrics: list[str], span: int) -> None:
     """From zero, unless the values span so much that the small ones would vanish."""
     values = [
@@ -154,7 +170,9 @@ def _annotate(figure: Figure, section: Section) -> None:
         handles.append(Line2D([], [], label="published", **PUBLISHED))
     figure.legend(handles=handles, loc="outside right center", frameon=False)
 
-    notes = ["Means of valid runs; whiskers span the repeats.", *section.experiment.notes]
+    once = labels.is_deterministic(section.backend)
+    method = "One run each." if once else "Means of valid runs; whiskers span the repeats."
+    notes = [method, *section.experiment.notes]
     if any(section.caveats(v, point) for v in section.variants for point in section.points):
         notes.insert(1, "A hollow marker is no fair comparison of peak speed; the table says why.")
     figure.supxlabel(textwrap.fill(" ".join(notes), width), size=7, color="#444444")
@@ -176,13 +194,16 @@ def _compose(section: Section) -> Figure:
     for number, (title, points) in enumerate(panels.items()):
         band, column = divmod(number, columns)
         grid[band * rows][column].set_title(textwrap.fill(title, int(width * 11)), size=9)
+        if spec.curve:
+            _draw_curves(grid[band][column], section, points[0], spec.curve)
+            continue
         if not spec.x:
             _draw_bars(grid[band][column], section, points[0], spec.metrics)
             continue
         for row, metric in enumerate(spec.metrics, band * rows):
             _draw_lines(grid[row][column], section, points, metric, spec.x)
             grid[row][column].grid(axis="y", color="#e4e4e4")
-    for row, axes in enumerate(grid):
+    for row, axes in enumerate([] if spec.curve else grid):
         if spec.x:
             _scale(list(axes), section, [spec.metrics[row % rows]], LINEAR_SPAN_OF_LINES)
         else:

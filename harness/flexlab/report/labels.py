@@ -10,15 +10,21 @@ from flexlab.report.stats import Estimate
 NAMES = {
     "batch": "Calls in a batch",
     "calls_per_op": "Calls for each operation",
+    "call_cycles": "Cycles of the call",
+    "call_instructions": "Instructions of the call",
+    "call_ipc": "IPC of the call",
     "client_load": "Client load",
     "concurrency": "Concurrent connections",
     "cores": "Cores",
-    "cycles_per_op": "Cycles for each call",
+    "cycles_per_op": "Cycles for each operation",
     "entry_cycles": "Cycles to enter",
     "exit_cycles": "Cycles to leave",
     "files_changed": "Files changed or added",
+    "getppid_cycles": "getppid",
     "interrupts_per_million": "Interrupts for a million instructions",
     "interval": "Intended instructions between calls",
+    "ipc_after_call": "User IPC just after a call",
+    "ipc_before_call": "User IPC before a call",
     "kernel_instructions_per_call": "Kernel instructions for each call",
     "kernel_instructions_per_op": "Kernel instructions for each operation",
     "latency_mean_us": "Mean latency (µs)",
@@ -29,17 +35,22 @@ NAMES = {
     "lines_in_all": "Lines in all",
     "mbps": "Throughput (Mbit/s)",
     "mean_batch": "Mean batch",
+    "memory_cycles": "Memory latency",
     "ns_per_call": "Time for each call (ns)",
     "off_owner_share": "Calls on other cores",
     "ops_per_s": "Operations a second",
     "pages": "Syscall pages for each core",
     "rate": "Offered requests a second",
+    "recovery_cycles": "Cycles to recover",
     "server_busy_us_per_op": "Server busy (µs/op)",
     "server_idle": "Server idle",
     "server_kernel": "Server in the kernel",
     "server_user": "Server in user mode",
     "threads": "Server threads",
     "timeouts": "Sessions that timed out",
+    "tls_trap_cycles": "Setting TLS",
+    "tls_traps_per_op": "Of which to switch TLS",
+    "trap_cycles": "Trap, round trip",
     "traps_per_op": "Traps for each operation",
     "user_instructions_per_call": "User instructions for each call",
     "user_instructions_per_op": "User instructions for each operation",
@@ -52,6 +63,7 @@ LEVELS = {
     "itlb": "i-TLB",
     "dtlb": "d-TLB",
     "tlb": "TLB",
+    "branch": "branch",
 }
 SHARES = {"client_load", "off_owner_share", "server_idle", "server_kernel", "server_user"}
 # Emulation gets these right. Every other metric depends on time.
@@ -64,7 +76,11 @@ COUNTS = {
 def name(key: str) -> str:
     if match := re.fullmatch(r"(user|kernel)_(\w+)_mpki", key):
         return f"{match[1].capitalize()} {LEVELS.get(match[2], match[2])} MPKI"
-    if match := re.fullmatch(r"(\w+)_(probed|evicted)", key):
+    if match := re.fullmatch(r"(user|kernel)_(ipc|cpi)", key):
+        return f"{match[1].capitalize()} {match[2].upper()}"
+    if match := re.fullmatch(r"(l1d|l2|l3)_cycles", key):
+        return f"{LEVELS[match[1]]} latency"
+    if match := re.fullmatch(r"(\w+)_(probed|evicted|filled)", key):
         return LEVELS.get(match[1], match[1]) + (" (counted)" if match[2] == "evicted" else "")
     return NAMES.get(key, key)
 
@@ -84,11 +100,19 @@ def unit(metrics: list[str]) -> str:
         return "Misses for 1,000 instructions"
     if all(metric.endswith(("_probed", "_evicted")) for metric in metrics):
         return "Entries evicted"
+    if all(metric.endswith("_filled") for metric in metrics):
+        return "Entries brought in"
+    if all(metric.endswith(("_mpki", "_ipc", "_cpi")) for metric in metrics):
+        return "As named"
     return "Cycles" if all("cycles" in metric for metric in metrics) else ""
 
 
 def has_real_time(backend: str) -> bool:
     return backend in BACKENDS and BACKENDS[backend].real_time
+
+
+def is_deterministic(backend: str) -> bool:
+    return backend in BACKENDS and BACKENDS[backend].deterministic
 
 
 def has_emulated_time(backend: str) -> bool:

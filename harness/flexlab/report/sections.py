@@ -145,7 +145,7 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
         Section(
             key[0],
             key[1],
-            _describe(key[0], samples, stored),
+            _describe(key[0], samples, stored).for_backend(key[1]),
             samples,
             [read_json(path) for path in provenance[key] if path.is_file()],
             superseded[key],

@@ -14,6 +14,7 @@ Rows = list[list[str]]
 # Shown when the samples have them, since they say where the bottleneck was.
 CONTEXT = [
     "mean_batch",
+    "tls_traps_per_op",
     "server_busy_us_per_op",
     "server_idle",
     "client_load",
@@ -23,7 +24,7 @@ CONTEXT = [
 ]
 
 
-def _without_empty_columns(rows: Rows) -> Rows:
+def without_empty_columns(rows: Rows) -> Rows:
     used = [i for i in range(len(rows[0])) if any(row[i] for row in rows[1:])]
     return [[row[i] for i in used] for row in rows] if used else []
 
@@ -54,7 +55,7 @@ def measurements(section: Section) -> Rows:
             row = [_setting(point.get(name, ""), actual.get(name, "")) for name in params]
             row += [variant, str(len(section.valid(variant, point))), means[0], shown, *means[1:]]
             rows.append([*row, "; ".join(section.caveats(variant, point))])
-    return _without_empty_columns(rows)
+    return without_empty_columns(rows)
 
 
 def published(section: Section) -> Rows:
@@ -72,13 +73,13 @@ def published(section: Section) -> Rows:
                 cells.append(f"{labels.number(fmean(ours))} / {theirs:,g}" if shown else "")
             if any(cells):
                 rows.append([labels.point(point), variant, *cells])
-    return _without_empty_columns(rows)
+    return without_empty_columns(rows)
 
 
 def claims(section: Section) -> Rows:
     rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
     rows += [[v.claim, v.variant, v.verdict, v.measured, v.reason] for v in verdicts.judge(section)]
-    return _without_empty_columns(rows)
+    return without_empty_columns(rows)
 
 
 def invalid_runs(section: Section) -> Rows:
@@ -87,7 +88,7 @@ def invalid_runs(section: Section) -> Rows:
         rows.append(
             [labels.point(sample.params), sample.variant, sample.reason or "", sample.raw or ""]
         )
-    return _without_empty_columns(rows)
+    return without_empty_columns(rows)
 
 
 def provenance(section: Section) -> Rows:
@@ -96,7 +97,7 @@ def provenance(section: Section) -> Rows:
         commit = str(facts.get("commit", ""))[:12] + (" (modified)" if facts.get("dirty") else "")
         rest = (str(facts.get(key, "")) for key in ("kernel_version", "host_cpu", "host_cores"))
         rows.append([str(facts.get("started", "")), commit, *rest])
-    return _without_empty_columns(rows)
+    return without_empty_columns(rows)
 
 
 def _cell(value: object) -> object:

@@ -54,7 +54,9 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
 
     measured = ""
     exact = labels.is_exact(section.backend, claim.metric)
-    backend = "kvm" if labels.has_emulated_time(section.backend) or not exact else section.backend
+    backend = section.backend
+    if labels.has_emulated_time(backend) or not exact:
+        backend = "gem5" if "gem5" in section.experiment.backends else "kvm"
     command = f"flexlab run {shlex.quote(section.name)} --backend {backend} --profile full"
     if not (estimates := _estimates(section, claim, variant)):
         return verdict("not run", f"No valid run covers it. Run: {command}")
@@ -69,6 +71,9 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
         return verdict("not run", f"Emulated time cannot decide it. Run: {command}")
     if not fair:
         return verdict("inconclusive", "; ".join(section.caveats(variant, point)))
+    if labels.is_deterministic(section.backend):
+        exactly = (estimate.value, estimate.value)
+        return verdict(compare(claim, exactly), f"From {len(fair)} fair points, simulated once.")
     if not estimate.interval:
         return verdict("inconclusive", f"One repeat gives no interval. Run: {command}")
     return verdict(compare(claim, estimate.interval), f"From {len(fair)} fair points.")

@@ -8,13 +8,15 @@ from flexlab.tomlfile import explain
 from flexlab.workloads.apache import Apache
 from flexlab.workloads.base import Workload
 from flexlab.workloads.bind import Bind
+from flexlab.workloads.calibration import Calibration
 from flexlab.workloads.command import Command
 from flexlab.workloads.http import Http
+from flexlab.workloads.injection import CallCost, Injection, Recovery
 from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.micro import ModeSwitch, NullCall
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
-from flexlab.workloads.pollution import Footprint, Injection
+from flexlab.workloads.pollution import Footprint
 from flexlab.workloads.portsize import PortSize
 from flexlab.workloads.several import Several
 
@@ -32,6 +34,9 @@ WORKLOADS: dict[str, type[Workload]] = {
     "several": Several,
     "footprint": Footprint,
     "injection": Injection,
+    "call-cost": CallCost,
+    "recovery": Recovery,
+    "calibration": Calibration,
     "command": Command,
 }
 

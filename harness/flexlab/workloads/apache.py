@@ -21,6 +21,9 @@ class Apache(ApacheBench):
 
     def is_ready(self, trial: Trial) -> bool:
         """The parent listens long before the worker has made its threads."""
-        names = trial.server.run("ps", "-eL", "-o", "comm=").stdout.split()
+        # Not ps, which takes a simulator ten times as long.
+        names = trial.server.run(
+            "sh", "-c", "cat /proc/[0-9]*/task/*/comm", check=False
+        ).stdout.split()
         # Beside the workers: the parent, and the worker process's main and listening threads.
         return names.count("apache2") >= int(trial.params["threads"]) + 3

@@ -31,13 +31,19 @@ class ApacheBench(ServerWorkload):
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
 
-    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+    def _ab(self, trial: Trial, *length: str) -> list[str]:
         return [
             *("ab", "-q", "-e", PERCENTILES, *(["-k"] if self.settings.keep_alive else [])),
-            *("-c", str(trial.params["concurrency"])),
-            *("-t", str(seconds), "-n", str(min(seconds * MAX_REQUESTS_PER_S, MAX_REQUESTS))),
+            *("-c", str(trial.params["concurrency"]), *length),
             f"http://{trial.server.address}:{self.port}/{DOCUMENT}",
         ]
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        requests = min(seconds * MAX_REQUESTS_PER_S, MAX_REQUESTS)
+        return self._ab(trial, "-t", str(seconds), "-n", str(requests))
+
+    def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
+        return self._ab(trial, "-n", str(requests))
 
     def read_load(self, trial: Trial, output: str) -> None:
         # The table in the output is in whole milliseconds.

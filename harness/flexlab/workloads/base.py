@@ -3,6 +3,7 @@
 import re
 import shlex
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -53,10 +54,10 @@ class Trial:
         timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds + extra_s
         return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
 
-    def add_tallies(self, calls: int | None) -> None:
-        """Adds what a simulator counted, if there is one. The region had `calls` system calls."""
+    def add_tallies(self, calls: int | None) -> Counter[str]:
+        """Adds and returns what any simulator counted. The region had `calls` system calls."""
         if not (cores := self.server.take_tallies()):
-            return
+            return Counter()
         self.log.append(tallies.as_text(cores))
         self.metrics |= tallies.to_metrics(cores)
         if not self.metrics["user_instructions"]:
@@ -66,6 +67,7 @@ class Trial:
                 if count:
                     instructions = self.metrics[f"{mode}_instructions"]
                     self.metrics[f"{mode}_instructions_per_{unit}"] = instructions / count
+        return tallies.total(cores)
 
 
 class Workload(ABC):
@@ -75,6 +77,9 @@ class Workload(ABC):
     needs_client: ClassVar[bool] = False
     # Whether an emulated server has to be slowed for an emulated client to saturate it.
     outruns_client: ClassVar[bool] = True
+    needs_cycles: ClassVar[bool] = False
+    # About how long a quick run takes where cycles are simulated.
+    simulated_s: ClassVar[float] = 30
 
     settings: Table
 

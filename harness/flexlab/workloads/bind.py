@@ -77,13 +77,20 @@ class Bind(ServerWorkload):
         if self.look_up(trial, *numbers) != [str(FIRST_ADDRESS + i) for i in numbers]:
             raise InvalidRunError("BIND gave a wrong address")
 
-    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+    def _dnsperf(self, trial: Trial, *queries: str) -> list[str]:
         concurrency = int(trial.params["concurrency"])
         return [
-            *("dnsperf", "-s", trial.server.address, "-d", QUERIES, "-l", str(seconds)),
+            *("dnsperf", "-s", trial.server.address, *queries),
             # From several ports, since each of BIND's threads has a socket of its own.
             *("-q", str(concurrency), "-c", str(min(concurrency, 64)), "-t", "30"),
         ]
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        return self._dnsperf(trial, "-d", QUERIES, "-l", str(seconds))
+
+    def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
+        feed = f'while cat {QUERIES}; do :; done | head -n {requests} | "$@"'
+        return ["sh", "-c", feed, "sh", *self._dnsperf(trial)]
 
     def read_load(self, trial: Trial, output: str) -> None:
         trial.metrics |= {

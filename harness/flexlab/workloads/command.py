@@ -1,6 +1,5 @@
 """A user's own program, on NPTL and on FlexSC-Threads."""
 
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,9 +51,9 @@ class Command(Workload):
         marks = [] if self.settings.marked else ["flexmark", "run"]
         argv = [*counters.COUNT_TRAPS, *marks, *threads_launcher(trial), *self.settings.command]
 
-        before, began = counters.read(trial.server), time.monotonic()
+        before, began = counters.read(trial.server), trial.server.now()
         trial.run(trial.server, argv, self.settings.timeout_s)
-        elapsed = time.monotonic() - began
+        elapsed = trial.server.now() - began
         trial.server.mark("off")
         counts = counters.read(trial.server) - before
 

@@ -53,8 +53,11 @@ class Httperf(ServerWorkload):
         trial.client.put(LOG, request_log(self.settings).encode())
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        return self.counted_load_command(trial, int(trial.params["rate"]) * seconds)
+
+    def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
         sessions_per_s = int(trial.params["rate"]) / self.settings.requests_per_connection
-        sessions = max(round(sessions_per_s * seconds), 1)
+        sessions = max(round(requests / self.settings.requests_per_connection), 1)
         return [
             *(self.program, f"--server={trial.server.address}", f"--port={self.port}"),
             *(f"--wsesslog={sessions},0,{LOG}", f"--rate={sessions_per_s}"),

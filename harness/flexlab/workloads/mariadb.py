@@ -50,6 +50,11 @@ class MariaDb(ServerWorkload):
     def memory_mb(self) -> int:
         return 1024 + self._pool_mb
 
+    @property
+    def messages_per_op(self) -> int:
+        """BEGIN, 14 reads, any 4 writes, and COMMIT."""
+        return 16 if self.settings.read_only else 20
+
     def estimate_s(self, seconds: float) -> float:
         return super().estimate_s(seconds) + 30
 
@@ -110,6 +115,10 @@ class MariaDb(ServerWorkload):
             *(*self._sysbench(trial), f"--threads={trial.params['concurrency']}"),
             *(f"--time={seconds}", "--percentile=99", "--histogram", "run"),
         ]
+
+    def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
+        *options, run = self.load_command(trial, 0)
+        return [*options, f"--events={requests}", run]
 
     def check_server(self, trial: Trial) -> None:
         """Every transaction that deletes a row inserts it again."""

@@ -41,6 +41,7 @@ class Memcached(ServerWorkload):
     variants = ("epoll", "flexsc", "flexsc-paper")
     params = frozenset({"concurrency"})
     port = 11211
+    load_starts_slowly = True
     settings: MemcachedSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -67,15 +68,21 @@ class Memcached(ServerWorkload):
         memory = trial.server.spec.memory_mb * 3 // 4
         return [*program, "-u", "nobody", "-c", str(connections), "-m", str(memory), "-b", "4096"]
 
-    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+    def _memcaslap(self, trial: Trial, *length: str) -> list[str]:
         concurrency = int(trial.params["concurrency"])
         return [
             *("memcaslap", "-s", f"{trial.server.address}:{self.port}", "-F", MIX_FILE),
             *("-c", str(concurrency), "-T", str(math.gcd(concurrency, trial.client.spec.cores))),
-            *("-t", f"{seconds}s", "-S", f"{seconds}s", "-v", str(self.settings.verify_share)),
+            *(*length, "-v", str(self.settings.verify_share)),
             # The default of 10k keys for each connection takes long to set up.
             *("-w", "1k"),
         ]
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        return self._memcaslap(trial, "-t", f"{seconds}s", "-S", f"{seconds}s")
+
+    def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
+        return self._memcaslap(trial, "-x", str(requests), "-S", "1s")
 
     def read_load(self, trial: Trial, output: str) -> None:
         # Its Ops and TPS count requests that were sent. The histogram counts the replies.

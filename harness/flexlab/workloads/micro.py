@@ -9,9 +9,13 @@ from flexlab.tomlfile import Table
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial, Workload, placement
 
+# Where cycles are simulated, a profile's second is a millisecond.
+SIMULATED_SHARE = 0.001
 
-def _flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[str, Any]:
-    argv = [*prefix, *counters.COUNT_TRAPS, "flexbench", mode, str(batch), str(trial.seconds)]
+
+def flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[str, Any]:
+    seconds = trial.seconds * (SIMULATED_SHARE if trial.server.counts_cycles else 1)
+    argv = [*prefix, *counters.COUNT_TRAPS, "flexbench", mode, str(batch), f"{seconds:g}"]
     before = counters.read(trial.server)
     result: dict[str, Any] = json.loads(trial.run(trial.server, argv))
     counts = counters.read(trial.server) - before
@@ -25,6 +29,7 @@ def _flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[s
     }
     # The kernel's counts take in the warm-up too.
     trial.metrics |= counters.to_metrics(counts, calls + result["warm_up_calls"])
+    trial.add_tallies(calls)
     counters.check_flexsc_use(trial, counts, calls)
     return result
 
@@ -38,7 +43,7 @@ class ModeSwitch(_Micro):
     variants = ("sync",)
 
     def measure(self, trial: Trial) -> None:
-        result = _flexbench(trial, ["taskset", "-c", "0"], "modeswitch", 64)
+        result = flexbench(trial, ["taskset", "-c", "0"], "modeswitch", 64)
         clock_read = result["clock_read_cycles"] / result["calls"]
         # Each interval also holds one reading of the clock.
         entry, leave = (
@@ -70,6 +75,6 @@ class NullCall(_Micro):
         batch = int(trial.params["batch"])
         if trial.uses_flexsc:
             prefix = [*placement(trial), f"FLEXSC_SPIN_US={self.settings.spin_us}"]
-            _flexbench(trial, prefix, "flexsc", batch)
+            flexbench(trial, prefix, "flexsc", batch)
         else:
-            _flexbench(trial, ["taskset", "-c", "0"], trial.variant, batch)
+            flexbench(trial, ["taskset", "-c", "0"], trial.variant, batch)

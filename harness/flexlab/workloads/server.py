@@ -3,7 +3,6 @@
 import re
 import shlex
 import signal
-import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import ClassVar
 
 from flexlab.backends.base import DEFAULT_TIMEOUT_S, Job, Machine
 from flexlab.records import Metrics
-from flexlab.workloads import counters
+from flexlab.workloads import counters, window
 from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
 START_LIMIT_S = 60
@@ -74,17 +73,17 @@ def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
 
 def _await_quiet(machine: Machine) -> None:
     """A slow server is still busy with the warm-up's connections when its client has gone."""
-    deadline, quiet = time.monotonic() + START_LIMIT_S, 0
-    while quiet < 2 and time.monotonic() < deadline:
-        time.sleep(0.05)
+    deadline, quiet = machine.now() + START_LIMIT_S, 0
+    while quiet < 2 and machine.now() < deadline:
+        machine.sleep(0.05)
         # The one that runs is the agent, which reads this.
         quiet = quiet + 1 if "procs_running 1\n" in machine.read("/proc/stat") else 0
 
 
 def await_listening(machine: Machine, job: Job, port: int) -> bool:
     """Returns false if the server exits first, or takes too long."""
-    deadline = time.monotonic() + START_LIMIT_S
-    while not job.finished(within=0.05) and time.monotonic() < deadline:
+    deadline = machine.now() + START_LIMIT_S
+    while not job.finished(within=0.05) and machine.now() < deadline:
         if re.search(rf":{port:04X} 0+:0000 {TCP_LISTEN} ", machine.read("/proc/net/tcp")):
             return True
     return False
@@ -92,11 +91,19 @@ def await_listening(machine: Machine, job: Job, port: int) -> bool:
 
 class ServerWorkload(Workload):
     needs_client = True
+    simulated_s = 300
     port: ClassVar[int]
     # How much longer than asked the load generator may take.
     overrun_s: ClassVar[float] = 0
     # The most requests that one system call can serve.
     ops_per_call: ClassVar[int] = 1
+    # Whether it is worth a checkpoint to start the load generator only once.
+    load_starts_slowly: ClassVar[bool] = False
+
+    @property
+    def messages_per_op(self) -> int:
+        """The load generator's writes for each request."""
+        return 1
 
     def prepare(self, trial: Trial) -> None:
         """Puts in place what the server and the load generator read."""
@@ -118,6 +125,10 @@ class ServerWorkload(Workload):
     @abstractmethod
     def load_command(self, trial: Trial, seconds: int) -> list[str]: ...
 
+    def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
+        """For machines that count cycles."""
+        raise InvalidRunError("this load generator cannot make a set number of requests")
+
     @abstractmethod
     def read_load(self, trial: Trial, output: str) -> None:
         """Adds `ops`, `ops_per_s` and the latencies to the metrics, and checks the replies."""
@@ -137,9 +148,9 @@ class ServerWorkload(Workload):
         try:
             if not await_listening(trial.server, job, self.port):
                 raise InvalidRunError("the server did not start listening")
-            deadline = time.monotonic() + START_LIMIT_S
+            deadline = trial.server.now() + START_LIMIT_S
             while not self.is_ready(trial):
-                if job.finished(within=0.2) or time.monotonic() > deadline:
+                if job.finished(within=0.2) or trial.server.now() > deadline:
                     raise InvalidRunError("the server did not become ready")
             yield job
         finally:
@@ -153,15 +164,18 @@ class ServerWorkload(Workload):
 
     def _watch_load(self, trial: Trial) -> tuple[str, list[_Reading]]:
         argv = self.load_command(trial, max(round(trial.seconds), 1))
-        deadline = time.monotonic() + DEFAULT_TIMEOUT_S + trial.seconds + self.overrun_s
+        deadline = trial.server.now() + DEFAULT_TIMEOUT_S + trial.seconds + self.overrun_s
         readings = [_Reading.take(trial)]
         job = trial.client.start(argv)
-        while not job.finished(within=trial.seconds / READINGS) and time.monotonic() < deadline:
+        while not job.finished(within=trial.seconds / READINGS) and trial.server.now() < deadline:
             readings.append(_Reading.take(trial))
         readings.append(_Reading.take(trial))
         return trial.record(argv, job.wait(timeout=1)), readings
 
     def measure(self, trial: Trial) -> None:
+        if trial.server.counts_cycles:
+            window.measure(self, trial)
+            return
         self.prepare(trial)
         with self.serving(trial):
             trial.server.mark("warm")

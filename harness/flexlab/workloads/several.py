@@ -35,6 +35,7 @@ class Several(Workload):
     params = frozenset({"server", "concurrency"})
     optional_params = frozenset({"threads"})
     needs_client = True
+    simulated_s = 300
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = SeveralSettings.model_validate(settings)

@@ -1,0 +1,27 @@
+"""What the harness tells these scripts. flexlab/backends/gem5/session.py writes it."""
+
+from typing import Any, TypedDict
+
+# A machine file of flexlab's, as flexlab/hardware.py reads it.
+Hardware = dict[str, Any]
+
+
+class Computer(TypedDict):
+    cores: int
+    memory_mb: int
+    command_line: str
+    port: str  # a Unix socket, for the first serial port
+
+
+class Settings(TypedDict):
+    kernel: str
+    disk: str
+    hardware: Hardware
+    cycle_ticks: int
+    server: Computer
+    client: Computer
+    # To restore. Without one the machines boot, and have no caches or detailed cores.
+    checkpoint: str | None
+    split_modes: bool
+    # The kernel's addresses, by the names in flexlab/backends/gem5/addresses.py.
+    addresses: dict[str, list[int]]

@@ -1,0 +1,164 @@
+"""A server and a client, joined by Ethernet, that run only when the harness says so.
+
+    gem5 --listener-mode=on simulate.py SETTINGS.json FD
+
+FD is a socket. Each line that comes on it is a JSON list: a method of `Simulation`, and its
+arguments. The answer is a line with {"result": ...} or {"error": ...}.
+"""
+
+import json
+import os
+import socket
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import m5
+from m5 import objects as g
+
+import _m5
+import cores
+import pc
+from modes import CoreLedger, transition_stops
+from probes import Probe
+from settings import Settings
+
+# As in userspace/pollution/flexmark.h. Lower marks are regions.
+WARM, OFF = 0xFE, 0xFF
+TIME_IS_UP = "simulate() limit reached"
+PROBE_STOPPED = "simpoint starting point found"
+MARKED = "workbegin"
+
+
+class Simulation:
+    def __init__(self, settings: Settings) -> None:
+        restored = settings["checkpoint"] is not None
+        self._root = root = g.Root(full_system=True)
+        root.server = pc.build(settings, settings["server"], 1, cached=restored)
+        root.client = pc.build(settings, settings["client"], 2, cached=False)
+        # Ten times the papers' speed, at which a simulated server could fill the link.
+        root.link = g.EtherLink(speed="10Gbps", delay="10us")
+        root.link.int0, root.link.int1 = root.server.nic.interface, root.client.nic.interface
+
+        self._ledgers: list[CoreLedger] = []
+        if restored:
+            self._cores = cores.add_server(root.server, settings)
+            self._clients = cores.add_client(root.client, settings)
+            stop_at = transition_stops(settings)
+            self._ledgers = [CoreLedger(core, settings, stop_at) for core in self._cores]
+        else:
+            self._cores = cores.add_for_boot(root.server, settings["server"]["cores"])
+            self._clients = cores.add_for_boot(root.client, settings["client"]["cores"])
+        self._sends = settings["addresses"]["send"]
+        self._senders = [
+            Probe(core.fast, "sends", self._sends, []) for core in self._clients
+        ]
+
+        m5.instantiate(settings["checkpoint"])
+        for ledger in self._ledgers:
+            ledger.bind(root.server)
+        self._cpu = "fast"
+        self._region: int | None = None
+        self._region_began = 0
+        self._region_ticks: Counter[int] = Counter()
+        self._sample_ticks = 0
+        self._timeline: list[tuple[str, int, int]] = []
+
+    def _follow_modes(self) -> None:
+        for ledger in self._ledgers:
+            ledger.follow(self._cpu, self._region)
+
+    def _sample(self) -> None:
+        """The first core's mode from here on, and its user cycles and instructions so far."""
+        if self._sample_ticks and self._region is not None:
+            ledger = self._ledgers[0]
+            ledger.settle(self._region)
+            user = ledger.regions[self._region]["user"]
+            cycles, instructions = (
+                user["detailed.numCycles"],
+                user["detailed.commitStats0.numInsts"],
+            )
+            self._timeline.append((ledger.mode, cycles, instructions))
+
+    def run(self, ticks: int) -> dict[str, Any]:
+        end = m5.curTick() + ticks
+        while (left := end - m5.curTick()) > 0:
+            sampling = self._sample_ticks and self._region is not None
+            event = m5.simulate(min(left, self._sample_ticks) if sampling else left)
+            self._follow_modes()
+            self._sample()
+            if event.getCause() == MARKED:
+                self.mark(event.getCode())
+            elif event.getCause() not in (TIME_IS_UP, PROBE_STOPPED):
+                raise ValueError(f"gem5 stopped: {event.getCause()}")
+
+        cpus = [core.fast for core in (*self._cores, *self._clients)]
+        return {
+            "tick": m5.curTick(),
+            "cpu": self._cpu,
+            "fast_instructions": sum(cpu.totalInsts() for cpu in cpus),
+            "detailed_instructions": sum(
+                core.detailed.totalInsts() for core in self._cores if self._ledgers
+            ),
+            "messages": sum(probe.count(self._sends) for probe in self._senders),
+        }
+
+    def _end_region(self) -> None:
+        for ledger in self._ledgers:
+            ledger.settle(self._region)
+        if self._region is not None:
+            self._region_ticks[self._region] += m5.curTick() - self._region_began
+        self._region = None
+
+    def mark(self, mark: int) -> None:
+        self._end_region()
+        if (cpu := "fast" if mark == OFF else "detailed") != self._cpu:
+            pairs = [(getattr(core, self._cpu), getattr(core, cpu)) for core in self._cores]
+            m5.switchCpus(self._root.server, pairs, verbose=False)
+            # The old CPUs ran on while they drained.
+            self._follow_modes()
+            self._end_region()
+            self._cpu = cpu
+        if mark < WARM:
+            self._region, self._region_began = mark, m5.curTick()
+
+    def take(self, region: int) -> dict[str, Any]:
+        """What has been counted in a region that has ended."""
+        return {
+            "ticks": self._region_ticks.pop(region, 0),
+            "cores": [ledger.regions.pop(region, {}) for ledger in self._ledgers],
+        }
+
+    def sample_every(self, ticks: int) -> None:
+        self._sample_ticks = ticks
+
+    def take_timeline(self) -> list[tuple[str, int, int]]:
+        timeline, self._timeline = self._timeline, []
+        return timeline
+
+    def checkpoint(self, directory: str) -> None:
+        m5.checkpoint(directory)
+
+
+def main() -> None:
+    # It would log a line for each slice of time.
+    _m5.core.setLogLevel(_m5.core.LogLevel.WARN)
+    with socket.socket(fileno=int(sys.argv[2])).makefile("rw") as channel:
+
+        def answer(**reply: Any) -> None:
+            print(json.dumps(reply), file=channel, flush=True)
+
+        try:
+            simulation = Simulation(json.loads(Path(sys.argv[1]).read_text()))
+            answer(result=None)
+            for line in channel:
+                method, *arguments = json.loads(line)
+                answer(result=getattr(simulation, method)(*arguments))
+        except ValueError as error:
+            answer(error=str(error))
+    # Skips gem5's dump of every statistic, which nothing reads.
+    os._exit(0)
+
+
+main()

@@ -1,0 +1,40 @@
+"""Measures what the papers state of their machine, so that a model can be held against it."""
+
+import json
+from dataclasses import replace
+
+from flexlab.hardware import Hardware
+from flexlab.workloads.base import Trial, Workload
+from flexlab.workloads.micro import ModeSwitch, flexbench
+
+PINNED = ["taskset", "-c", "0"]
+
+
+def _areas(hardware: Hardware) -> dict[str, tuple[int, str]]:
+    """Each overflows the level inside it, whatever frames it gets, and fits its own."""
+    l1d, l2 = hardware.l1d.kib << 10, hardware.l2.kib << 10
+    return {
+        "l1d": (l1d // 2, "cached"),
+        "l2": (min(4 * l1d, l2 // 2), "cached"),
+        "l3": (3 * l2, "cached"),
+        "memory": (2 * l2, "flushed"),
+    }
+
+
+class Calibration(Workload):
+    variants = ("sync",)
+
+    def estimate_s(self, seconds: float) -> float:
+        return 4 * seconds + 2
+
+    def measure(self, trial: Trial) -> None:
+        for level, (size, state) in _areas(trial.hardware).items():
+            argv = [*PINNED, "latency", str(size), str(trial.hardware.line_bytes), state]
+            trial.metrics[f"{level}_cycles"] = json.loads(trial.run(trial.server, argv))["cycles"]
+
+        scratch = replace(trial, metrics={})
+        ModeSwitch({}).measure(scratch)
+        trial.metrics["trap_cycles"] = scratch.metrics["cycles_per_op"]
+        for name, mode in (("getppid", "sync"), ("tls_trap", "tls")):
+            flexbench(scratch, PINNED, mode, 64)
+            trial.metrics[f"{name}_cycles"] = scratch.metrics["cycles_per_op"]

@@ -1,0 +1,92 @@
+"""Measures a server on a machine that counts cycles, and is too slow for a timed run.
+
+One load runs from start to end. The measured window is a stretch in the middle, so neither the
+opening of connections nor the last stragglers are in it.
+"""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from flexlab.backends.base import Job
+from flexlab.workloads import counters
+from flexlab.workloads.base import InvalidRunError, Trial
+
+if TYPE_CHECKING:
+    from flexlab.workloads.server import ServerWorkload
+
+REQUESTS_PER_PROFILE_SECOND = 250
+# A batching server answers every connection in turn. Windows of whole rounds begin and end at
+# the same point of that cycle.
+SHORTEST_ROUND = 64
+FAST_ROUNDS, WARM_ROUNDS, LAST_ROUNDS = 4, 1, 1
+GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
+
+
+def _await(trial: Trial, load: Job, argv: list[str], messages: int) -> int:
+    if (sent := trial.client.await_messages(messages, load)) < messages:
+        trial.record(argv, load.wait())
+        raise InvalidRunError(f"the load ended after {sent} of {messages} messages")
+    return sent
+
+
+def measure(workload: "ServerWorkload", trial: Trial) -> None:
+    concurrency = int(trial.params.get("concurrency", 4 * SHORTEST_ROUND))
+    size = math.ceil(SHORTEST_ROUND / concurrency) * concurrency
+    rounds = math.ceil(trial.seconds * REQUESTS_PER_PROFILE_SECOND / size)
+    requests = (FAST_ROUNDS + WARM_ROUNDS + rounds + LAST_ROUNDS) * size
+    step = size * workload.messages_per_op
+
+    workload.prepare(trial)
+    argv = workload.counted_load_command(trial, requests)
+    held = trial.client.start_ready(argv[0], GATE + argv) if workload.load_starts_slowly else None
+    with workload.serving(trial):
+        before = counters.read(trial.server)
+        sent = trial.client.messages()
+        load = held or trial.client.start(argv)
+        load.write(b"\n")
+
+        _await(trial, load, argv, sent + FAST_ROUNDS * step)
+        trial.server.mark("warm")
+        first = _await(trial, load, argv, sent + (FAST_ROUNDS + WARM_ROUNDS) * step)
+        began = trial.server.now()
+        trial.server.mark("count")
+        last = _await(trial, load, argv, first + rounds * step)
+        elapsed = trial.server.now() - began
+        trial.server.mark("off")
+
+        output = trial.record(argv, load.wait())
+        counts = counters.read(trial.server) - before
+        workload.check_server(trial)
+
+    # Only to check the replies: the load generator's own figures take in the fast CPU's stretch.
+    whole = replace(trial, metrics={})
+    workload.read_load(whole, output)
+    served = int(whole.metrics["ops"])
+    if served < requests - size:
+        raise InvalidRunError(f"only {served} of {requests} requests were served")
+
+    ops = (last - first) / workload.messages_per_op
+    trial.metrics |= counters.to_metrics(counts, served) | {"ops": ops, "ops_per_s": ops / elapsed}
+    trial.add_tallies(None)
+    _derive(trial, ops, posted_per_op=(counts["posted"] - counts["waits"]) / served)
+    trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / served * ops / elapsed
+    counters.check_flexsc_use(trial, counts, served // workload.ops_per_call)
+
+
+def _derive(trial: Trial, ops: float, posted_per_op: float) -> None:
+    metrics = trial.metrics
+    cycles = metrics["elapsed_cycles"]
+    user, kernel = metrics["user_cycles"] / cycles, metrics["kernel_cycles"] / cycles
+    metrics |= {
+        "cycles_per_op": cycles / ops,
+        "server_user": user,
+        "server_kernel": kernel,
+        "server_idle": max(1 - user - kernel, 0),
+        "traps_per_op": metrics["traps"] / ops,
+        "tls_traps_per_op": metrics["tls_traps"] / ops,
+        "calls_per_op": (metrics["traps"] - metrics["tls_traps"]) / ops + posted_per_op,
+    }
+    for mode in ("user", "kernel"):
+        per_op = metrics[f"{mode}_instructions_per_op"]
+        metrics[f"{mode}_instructions_per_call"] = per_op / metrics["calls_per_op"]
