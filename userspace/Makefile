@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 #
-#   make install        libflexsc and FlexSC-Threads, with their manual pages
+#   make install        the three libraries, with their manual pages
 #   make install-guest  the same, with the example, benchmarks, tests and the guest's agent
 #
 # O is the build directory. PREFIX and DESTDIR are as usual. SANITIZE=1 adds ASan and UBSan.
@@ -14,7 +14,7 @@ KERNEL_FILES := ../kernel-patches/1-flexsc/files
 # No -march: gem5 implements only baseline x86-64.
 CFLAGS ?= -O2 -g
 FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wmissing-prototypes -Werror \
-	-Ilibflexsc/include -Ilibflexsc/src -Ipollution \
+	-Ilibflexsc/include -Ilibflexsc/src -Ilauncher -Ipollution \
 	-I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
 ifdef SANITIZE
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -26,6 +26,8 @@ LIBRARY := $(call objects,libflexsc/src/*.c)
 RUNTIME := $(call objects,threads/runtime/*.[cS]) $(O)/threads/core/core.o $(O)/threads/core/statsline.o
 LOADER := $(call objects,threads/loader/*.c) $(O)/threads/core/config.o
 THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
+SOCKET_OBJECTS := $(filter-out %/launcher.o,$(call objects,sockets/*.c))
+SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
 	flexmark footprint latency flexlab-agent)
@@ -36,7 +38,7 @@ ROOT := $(DESTDIR)$(PREFIX)
 .PHONY: all install install-guest print-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
-all: $(O)/libflexsc.a $(O)/$(SONAME) $(THREADS)
+all: $(O)/libflexsc.a $(O)/$(SONAME) $(THREADS) $(SOCKETS)
 
 define COMPILE
 @mkdir -p $(@D) $(O)/bin
@@ -70,7 +72,15 @@ $(O)/threads/% $(THREADS): SANITIZERS :=
 $(O)/libflexsc-threads.so: $(RUNTIME) $(LOADER)
 	$(CC) -shared -nostdlib -Wl,--no-undefined -o $@ $(RUNTIME)
 	$(LINK) -shared -Wl,-z,now,-z,initfirst,-z,nodelete $^ -lZydis
-$(O)/bin/flexsc-threads: $(O)/threads/launcher.o $(O)/threads/core/config.o $(O)/threads/core/core.o
+
+# It defines the functions that fortification would rename.
+$(SOCKET_OBJECTS): FLAGS += -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS
+$(O)/libflexsc-sockets.so: $(SOCKET_OBJECTS) $(addprefix $(O)/libflexsc/src/,config.o core.o statsline.o)
+	$(LINK) -shared -Wl,-z,now,-z,nodelete $^
+
+$(O)/launcher/% $(O)/sockets/launcher.o $(O)/bin/flexsc-sockets: SANITIZERS :=
+$(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(O)/threads/core/config.o \
+		$(O)/threads/core/core.o
 	$(LINK) $^
 
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
@@ -113,16 +123,16 @@ $(O)/tests/threads/%: FLAGS += -fexceptions
 
 install: all
 	install -D -m 644 -t "$(ROOT)/include" libflexsc/include/flexsc.h pollution/flexmark.h
-	install -D -m 644 -t "$(ROOT)/include/linux" $(KERNEL_FILES)/include/uapi/linux/flexsc.h
+	install -D -m 644 -t "$(ROOT)/include/linux" $(KERNEL_FILES)/include/uapi/linux/*.h
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc.a $(O)/$(SONAME)
 	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
-	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so
-	install -D -t "$(ROOT)/bin" $(O)/bin/flexsc-threads
+	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so $(O)/libflexsc-sockets.so
+	install -D -t "$(ROOT)/bin" $(O)/bin/flexsc-threads $(O)/bin/flexsc-sockets
 	install -d "$(ROOT)/lib/pkgconfig"
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' libflexsc/flexsc.pc.in \
 		>"$(ROOT)/lib/pkgconfig/flexsc.pc"
 	libflexsc/man/install.sh "$(ROOT)/share/man"
-	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1
+	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1 sockets/flexsc-sockets.1
 
 install-guest: install $(PROGRAMS) $(SUITES) $(PRELOADS)
 	install -D -m 644 -t "$(ROOT)/lib" $(PRELOADS)

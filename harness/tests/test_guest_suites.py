@@ -37,7 +37,9 @@ QUICK_SETTINGS = {
     "debug": [Setting(1, False, True), Setting(2, True, False)],
     "sanitized": [Setting(2, True, True)],
 }
-DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000"]
+DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
+# A preloaded library comes before ASan's.
+ON_RINGS = ["ASAN_OPTIONS=verify_asan_link_order=0", "FLEXSC_SOCKETS=64", "flexsc-sockets"]
 ONCE = Setting(4, False, True)
 # Linux reports it when a new thread's stack is the allocation that a test has made to fail.
 FAILED_STACK = re.compile(r"vmalloc error: .*\n(.*\n){1,3}?.*Call Trace:")
@@ -63,6 +65,9 @@ def pytest_generate_tests(metafunc):
             # The comparison with trapping takes minutes on the debug kernel.
             slow = debug and name.startswith("calls/")
             marks = [] if setting in (quick[:1] if slow else quick) else [pytest.mark.long]
+            # The rings park nothing.
+            if name.startswith("sockets/") and not setting.park and setting != quick[-1]:
+                continue
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
     cases += [pytest.param(ONCE, name, id=name) for name in find("TEST_ONCE")]
     metafunc.parametrize(("setting", "name"), cases)
@@ -70,7 +75,8 @@ def pytest_generate_tests(metafunc):
 
 def run(machine, name, *environment, timeout=120):
     suite, test = name.split("/")
-    result = machine.run("env", *environment, f"test-{suite}", test, check=False, timeout=timeout)
+    argv = ["env", *environment, *(ON_RINGS if suite == "sockets" else []), f"test-{suite}", test]
+    result = machine.run(*argv, check=False, timeout=timeout)
     print(result.stdout, result.stderr)
     return result
 
@@ -122,6 +128,14 @@ def test_long_fuzz(pool):
     settings = [f"FUZZ_SECONDS={seconds}", f"FUZZ_SEED={os.environ.get('FUZZ_SEED', '1000')}"]
     (machine,) = pool.get(Spec(2))
     assert run(machine, "fuzz/fuzz", *settings, timeout=seconds + 600).status == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cores", [1, 2])
+def test_exposed_sockets_behave_as_plain_ones_for_many_seeds(pool, cores):
+    (machine,) = pool.get(Spec(cores))
+    name = "sockets/random_calls_give_the_same_streams_and_errors"
+    assert run(machine, name, "SEED=100", "SEEDS=1000", timeout=1800).status == 0
 
 
 class InstructionClock(Tcg):

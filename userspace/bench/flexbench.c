@@ -2,7 +2,7 @@
 /*
  * The cost of a call that does nothing. Prints one line of JSON.
  *
- *     flexbench sync|flexsc|io_uring|modeswitch|switch|tls BATCH SECONDS
+ *     flexbench sync|flexsc|io_uring|modeswitch|switch|tls|recv BATCH SECONDS
  *
  * As in the OSDI paper, flexsc uses the syscall pages directly, without the event loop. With
  * FLEXSC_CORES set, it polls for the results while another core runs the calls.
@@ -10,6 +10,7 @@
 #include <asm/prctl.h>
 #include <err.h>
 #include <liburing.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -28,11 +29,12 @@ enum {
     WARM_UP_SHARE = 4,
 };
 
+#define MODES "sync|flexsc|io_uring|modeswitch|switch|tls|recv"
 #define SHORT_RUN_S 0.005
 
 static unsigned batch;
 static long parent;
-static int to_echo[2], from_echo[2];
+static int to_echo[2], from_echo[2], connection;
 static struct flexsc__core core;
 static struct io_uring ring;
 static struct {
@@ -127,6 +129,29 @@ static void run_switch(void)
             err(1, "pipe");
 }
 
+/* Through libc, where flexsc-sockets can answer it. */
+static void run_recv(void)
+{
+    char byte;
+
+    for (unsigned i = 0; i < batch; i++)
+        if (recv(connection, &byte, 1, MSG_DONTWAIT) != -1 || errno != EAGAIN)
+            errx(1, "recv did not fail with EAGAIN");
+}
+
+static void connect_to_self(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr *name = (struct sockaddr *)&address;
+    socklen_t length = sizeof(address);
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+    connection = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, name, length) || listen(listener, 1) ||
+        getsockname(listener, name, &length) || connect(connection, name, length))
+        err(1, "cannot connect over loopback");
+}
+
 static void start_echo(void)
 {
     char byte;
@@ -181,6 +206,10 @@ static void (*set_up(const char *mode))(void)
         start_echo();
         return run_switch;
     }
+    if (strcmp(mode, "recv") == 0) {
+        connect_to_self();
+        return run_recv;
+    }
     if (strcmp(mode, "flexsc") == 0) {
         struct flexsc_config config = {.pages = (batch - 1) / FLEXSC_ENTRIES_PER_PAGE + 1};
 
@@ -202,11 +231,7 @@ int main(int argc, char **argv)
     double seconds = argc == 4 ? strtod(argv[3], NULL) : 0;
 
     if (requested < 1 || requested > MAX_BATCH || !(seconds > 0))
-        errx(2,
-             "usage: flexbench sync|flexsc|io_uring|modeswitch|switch|tls BATCH SECONDS, with "
-             "BATCH up "
-             "to %d",
-             MAX_BATCH);
+        errx(2, "usage: flexbench " MODES " BATCH SECONDS, with BATCH up to %d", MAX_BATCH);
     batch = requested;
     parent = getppid();
 

@@ -46,6 +46,7 @@ NAMES = {
     "server_idle": "Server idle",
     "server_kernel": "Server in the kernel",
     "server_user": "Server in user mode",
+    "socket_traps": "Socket and polling traps for each operation",
     "threads": "Server threads",
     "timeouts": "Sessions that timed out",
     "tls_trap_cycles": "Setting TLS",

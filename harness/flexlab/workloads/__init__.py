@@ -12,9 +12,10 @@ from flexlab.workloads.calibration import Calibration
 from flexlab.workloads.command import Command
 from flexlab.workloads.http import Http
 from flexlab.workloads.injection import CallCost, Injection, Recovery
+from flexlab.workloads.lighttpd import Lighttpd
 from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
-from flexlab.workloads.micro import ModeSwitch, NullCall
+from flexlab.workloads.micro import FailedReceive, ModeSwitch, NullCall
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
 from flexlab.workloads.pollution import Footprint
 from flexlab.workloads.portsize import PortSize
@@ -23,6 +24,7 @@ from flexlab.workloads.several import Several
 WORKLOADS: dict[str, type[Workload]] = {
     "modeswitch": ModeSwitch,
     "null-call": NullCall,
+    "failed-recv": FailedReceive,
     "memcached": Memcached,
     "http": Http,
     "apache": Apache,
@@ -30,6 +32,7 @@ WORKLOADS: dict[str, type[Workload]] = {
     "bind": Bind,
     "nginx": NginxUnderApacheBench,
     "nginx-httperf": NginxUnderHttperf,
+    "lighttpd": Lighttpd,
     "port-size": PortSize,
     "several": Several,
     "footprint": Footprint,

@@ -140,3 +140,12 @@ def threads_launcher(trial: Trial) -> list[str]:
     if "pages" in trial.params:
         variables.append(f"FLEXSC_PAGES={trial.params['pages']}")
     return ["env", "FLEXSC_REQUIRE=1", *variables, "flexsc-threads"]
+
+
+def sockets_launcher(trial: Trial) -> list[str]:
+    """The pump gets the first core, which takes the network's interrupts too."""
+    if not trial.uses_flexsc:
+        return []
+    last = trial.server.spec.cores - 1
+    pump = ["FLEXSC_CORES=0"] if last else []
+    return ["taskset", "-c", str(last), "env", "FLEXSC_REQUIRE=1", *pump, "flexsc-sockets"]

@@ -8,6 +8,15 @@ from flexlab.workloads.base import InvalidRunError, Trial
 
 # Put before a command, to have its traps counted.
 COUNT_TRAPS = ["sh", "-c", 'echo 1 >/proc/testbed/traps && exec "$@"', "sh"]
+# By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
+SOCKET_CALLS = {
+    **{"read": 0, "write": 1, "close": 3, "poll": 7, "ioctl": 16, "readv": 19, "writev": 20},
+    **{"select": 23, "sendfile": 40, "socket": 41, "connect": 42, "accept": 43, "sendto": 44},
+    **{"recvfrom": 45, "sendmsg": 46, "recvmsg": 47, "shutdown": 48, "getsockname": 51},
+    **{"getpeername": 52, "setsockopt": 54, "getsockopt": 55, "fcntl": 72, "epoll_wait": 232},
+    **{"epoll_ctl": 233, "pselect6": 270, "ppoll": 271, "splice": 275, "epoll_pwait": 281},
+    **{"accept4": 288, "epoll_pwait2": 441, "flexsc_wait": 1001},
+}
 
 
 def _table(machine: Machine, path: str) -> Counter[str]:
@@ -21,7 +30,9 @@ def flexsc_stats(machine: Machine) -> Counter[str]:
 
 def read(machine: Machine) -> Counter[str]:
     """Subtract two of these, and pass the difference to `to_metrics`."""
-    return flexsc_stats(machine) + Counter(traps=_table(machine, "/proc/testbed/traps").total())
+    traps = _table(machine, "/proc/testbed/traps")
+    on_sockets = sum(traps[str(number)] for number in SOCKET_CALLS.values())
+    return flexsc_stats(machine) + Counter(traps=traps.total(), socket_traps=on_sockets)
 
 
 def calls(counts: Counter[str]) -> int:
@@ -34,7 +45,10 @@ def to_metrics(counts: Counter[str], ops: int) -> Metrics:
         "posted_calls": counts["posted"],
         "trapped_calls": counts["traps"],
         "traps_per_op": counts["traps"] / ops,
+        "socket_traps": counts["socket_traps"] / ops,
     }
+    if counts["sockets_exposed"]:
+        metrics |= {name: counts[name] for name in ("ring_sends", "ring_receives")}
     if counts["executed"]:
         batches = sum(count for name, count in counts.items() if name.startswith("batches_of_"))
         metrics |= {
@@ -50,6 +64,9 @@ def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
     if not trial.uses_flexsc:
         if counts["posted"]:
             raise InvalidRunError(f"the baseline posted {counts['posted']} calls")
+    elif trial.variant == "flexsc-sockets":
+        if not counts["sockets_exposed"] or counts["ring_receives"] < at_least:
+            raise InvalidRunError(f"the rings served {counts['ring_receives']} of {at_least} requests")
     elif counts["not_executed"]:
         raise InvalidRunError(f"FlexSC fell back on {counts['not_executed']} calls")
     elif counts["executed"] < at_least:

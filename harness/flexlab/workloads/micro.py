@@ -7,7 +7,7 @@ from pydantic import Field, StrictInt
 
 from flexlab.tomlfile import Table
 from flexlab.workloads import counters
-from flexlab.workloads.base import Trial, Workload, placement
+from flexlab.workloads.base import InvalidRunError, Trial, Workload, placement, sockets_launcher
 
 # Where cycles are simulated, a profile's second is a millisecond.
 SIMULATED_SHARE = 0.001
@@ -30,7 +30,7 @@ def flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[st
     # The kernel's counts take in the warm-up too.
     trial.metrics |= counters.to_metrics(counts, calls + result["warm_up_calls"])
     trial.add_tallies(calls)
-    counters.check_flexsc_use(trial, counts, calls)
+    counters.check_flexsc_use(trial, counts, 0 if mode == "recv" else calls)
     return result
 
 
@@ -78,3 +78,14 @@ class NullCall(_Micro):
             flexbench(trial, prefix, "flexsc", batch)
         else:
             flexbench(trial, ["taskset", "-c", "0"], trial.variant, batch)
+
+
+class FailedReceive(_Micro):
+    """recv() on a connection that has nothing to read."""
+
+    variants = ("sync", "flexsc-sockets")
+
+    def measure(self, trial: Trial) -> None:
+        flexbench(trial, sockets_launcher(trial) or ["taskset", "-c", "0"], "recv", 64)
+        if trial.uses_flexsc and trial.metrics["socket_traps"] > 0.5:
+            raise InvalidRunError("the receives trapped")

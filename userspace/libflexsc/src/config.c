@@ -39,7 +39,7 @@ static bool take_number(const char **text, unsigned long max, uint32_t *number)
     return value <= max;
 }
 
-static int read_number(const char *name, uint32_t min, uint32_t max, uint32_t *number)
+int flexsc__read_number(const char *name, uint32_t min, uint32_t max, uint32_t *number)
 {
     const char *text = get_variable(name);
     char expected[64];
@@ -83,9 +83,9 @@ static int read_environment(struct flexsc_params *params, uint32_t *cores)
 
     if (list && !parse_cores(list, cores, &params->nr_cores))
         return bad_variable("FLEXSC_CORES", "a list of CPUs such as 3,1-2");
-    if (read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
-        read_number("FLEXSC_SPIN_US", 0, FLEXSC_MAX_SPIN_US, &params->spin_us) ||
-        read_number("FLEXSC_PARK", 0, 1, &park))
+    if (flexsc__read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
+        flexsc__read_number("FLEXSC_SPIN_US", 0, FLEXSC_MAX_SPIN_US, &params->spin_us) ||
+        flexsc__read_number("FLEXSC_PARK", 0, 1, &park))
         return -EINVAL;
     if (!park)
         params->flags |= FLEXSC_REGISTER_NO_PARKING;

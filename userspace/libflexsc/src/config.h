@@ -8,6 +8,9 @@ enum {
     FLEXSC__MAX_CORES = 1024
 };
 
+/* Leaves `number` alone if the variable is not set. Says what is wrong with a bad one. */
+int flexsc__read_number(const char *name, uint32_t min, uint32_t max, uint32_t *number);
+
 /* Merges `config`, which may be NULL, the environment and the defaults into `params`. */
 int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES],
                       const struct flexsc_config *config);

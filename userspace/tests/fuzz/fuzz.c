@@ -32,7 +32,7 @@ static void confined_round(void)
     OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 16, 1 << 16}));
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}));
     OK(setresuid(NOBODY, NOBODY, NOBODY - 1));
-    play_round(seed);
+    (seed % 3 ? play_round : play_arena_round)(seed);
 }
 
 /* Disturbs the round from outside as well, and in the end kills it. Returns its status. */
@@ -61,7 +61,7 @@ TEST(fuzz)
     time_t end = time(NULL) + environment_number("FUZZ_SECONDS", 2);
     uint64_t first = seed = environment_number("FUZZ_SEED", 1);
     const char *names[] = {"posted",   "executed",  "parked",
-                           "handoffs", "cancelled", "threads_created"};
+                           "handoffs", "cancelled", "threads_created", "sockets_exposed", "ring_sends", "ring_receives"};
     long before[LENGTH(names)], killed = 0;
 
     for (size_t i = 0; i < LENGTH(names); i++)

@@ -8,8 +8,8 @@
 #include <sys/rseq.h>
 #include <sys/single_threaded.h>
 
-#include "../probe.h"
 #include "loader.h"
+#include "probe.h"
 
 enum {
     LIBC,
@@ -64,21 +64,6 @@ static enum tls_mode choose_tls_mode(void)
     return TLS_FSGSBASE;
 }
 
-/* Made absolute now, since a server changes its directory. */
-static void find_stats_path(void)
-{
-    const char *path = getenv("FLEXSC_STATS");
-    char directory[PATH_MAX] = "";
-
-    if (!path || !*path)
-        return;
-    if (*path != '/' && !getcwd(directory, sizeof(directory)))
-        strcpy(directory, "."); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
-    if (snprintf(settings.stats_path, sizeof(settings.stats_path), "%s%s%s", directory,
-                 *directory ? "/" : "", path) >= (int)sizeof(settings.stats_path))
-        give_up("FLEXSC_STATS is too long", path);
-}
-
 static void find_syscall_function(void)
 {
     const Elf64_Sym *symbol = NULL;
@@ -103,7 +88,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     (void)argc, (void)argv;
     if (!environ)
         environ = environment;
-    if (!probe_flexsc(&settings.params, settings.cores))
+    if (!probe_flexsc("flexsc-threads", &settings.params, settings.cores))
         return;
     if (!__libc_single_threaded)
         give_up("cannot rewrite libc", "the program has threads already; preload this library");
@@ -127,7 +112,8 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     settings.clock_gettime = vdso_symbol("__vdso_clock_gettime");
     settings.text = (const char *)search.found[SELF].start;
     settings.text_end = (const char *)search.found[SELF].end;
-    find_stats_path();
+    if (!find_stats_path(settings.stats_path))
+        give_up("FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
     find_syscall_function();
     if (madvise(&process, sizeof(process), MADV_WIPEONFORK))
         give_up("cannot prepare for fork", strerror(errno));

@@ -12,7 +12,7 @@
 #include <signal.h>
 #include <ucontext.h>
 
-#include "../failure.h"
+#include "failure.h"
 #include "config.h"
 #include "lock.h"
 #include "offsets.h"

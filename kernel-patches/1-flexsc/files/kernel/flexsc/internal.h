@@ -140,6 +140,7 @@ struct flexsc_account {
 	refcount_t		refs;
 	unsigned int		pages;		/* under flexsc_owners_lock */
 	atomic_t		threads;
+	atomic_long_t		arena_bytes;
 };
 
 struct flexsc_ctx {
@@ -257,10 +258,14 @@ int flexsc_charge_pages(struct flexsc_ctx *ctx);
 void flexsc_uncharge_pages(struct flexsc_ctx *ctx);
 bool flexsc_charge_thread(struct flexsc_ctx *ctx);
 void flexsc_uncharge_thread(struct flexsc_ctx *ctx);
+struct flexsc_account *flexsc_charge_arena(struct flexsc_ctx *ctx, size_t bytes);
+void flexsc_uncharge_arena(struct flexsc_account *account, size_t bytes);
+void flexsc_put_account(struct flexsc_account *account);
 extern struct list_head flexsc_owners;
 extern struct mutex flexsc_owners_lock;
 
 /* pages.c */
+int flexsc_map_memory(struct vm_area_struct *vma, void *memory);
 int flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params);
 
 /* park.c */
@@ -326,6 +331,10 @@ struct flexsc_stats {
 	u64	cores_recruited;
 	u64	cores_released;
 	u64	spin_ns;
+	u64	sockets_exposed;
+	u64	sockets_detached;
+	u64	ring_sends;
+	u64	ring_receives;
 	u64	batches[FLEXSC_BATCH_BUCKETS];	/* by log2 of the size */
 };
 

@@ -4,6 +4,7 @@
  */
 #include <linux/capability.h>
 #include <linux/sched/signal.h>
+#include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/sysctl.h>
 
@@ -18,6 +19,7 @@ enum {
 static int flexsc_disabled __read_mostly = FLEXSC_FOR_ALL;
 static int flexsc_max_pages __read_mostly = 4096;
 static int flexsc_max_threads __read_mostly = 4096;
+static int flexsc_max_arena_mb __read_mostly = 256;
 
 LIST_HEAD(flexsc_owners);
 DEFINE_MUTEX(flexsc_owners_lock);
@@ -51,6 +53,12 @@ static struct flexsc_account *flexsc_get_account(void)
 	if (account)
 		refcount_set(&account->refs, 1);
 	return account;
+}
+
+void flexsc_put_account(struct flexsc_account *account)
+{
+	if (refcount_dec_and_test(&account->refs))
+		kfree(account);
 }
 
 static unsigned int flexsc_nr_pages(const struct flexsc_ctx *ctx)
@@ -93,6 +101,25 @@ void flexsc_uncharge_thread(struct flexsc_ctx *ctx)
 	atomic_dec(&ctx->account->threads);
 }
 
+/* Returns the account, which an arena keeps since it can outlive @ctx. */
+struct flexsc_account *flexsc_charge_arena(struct flexsc_ctx *ctx, size_t bytes)
+{
+	struct flexsc_account *account = ctx->account;
+
+	refcount_inc(&account->refs);
+	if (atomic_long_add_return(bytes, &account->arena_bytes) <=
+	    (long)READ_ONCE(flexsc_max_arena_mb) * SZ_1M)
+		return account;
+	flexsc_uncharge_arena(account, bytes);
+	return NULL;
+}
+
+void flexsc_uncharge_arena(struct flexsc_account *account, size_t bytes)
+{
+	atomic_long_sub(bytes, &account->arena_bytes);
+	flexsc_put_account(account);
+}
+
 #define FLEXSC_SYSCTL(name, max) {			\
 	.procname	= #name,			\
 	.data		= &name,			\
@@ -107,6 +134,7 @@ static struct ctl_table flexsc_sysctls[] = {
 	FLEXSC_SYSCTL(flexsc_disabled, SYSCTL_TWO),
 	FLEXSC_SYSCTL(flexsc_max_pages, SYSCTL_INT_MAX),
 	FLEXSC_SYSCTL(flexsc_max_threads, SYSCTL_INT_MAX),
+	FLEXSC_SYSCTL(flexsc_max_arena_mb, SYSCTL_INT_MAX),
 };
 
 static int __init flexsc_sysctl_init(void)

@@ -16,15 +16,21 @@
 
 static_assert(sizeof(struct flexsc_entry) * FLEXSC_ENTRIES_PER_PAGE == PAGE_SIZE);
 
-static int flexsc_pages_mmap(struct file *file, struct vm_area_struct *vma)
+/* Maps the whole of @memory, which is from vmalloc. */
+int flexsc_map_memory(struct vm_area_struct *vma, void *memory)
 {
-	struct vm_struct *area = find_vm_area(file->private_data);
+	struct vm_struct *area = find_vm_area(memory);
 	unsigned long count = area->nr_pages;
 
 	if (vma->vm_pgoff || vma_pages(vma) != count)
 		return -EINVAL;
 	vm_flags_set(vma, VM_DONTCOPY | VM_DONTEXPAND);
 	return vm_insert_pages(vma, vma->vm_start, area->pages, &count);
+}
+
+static int flexsc_pages_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	return flexsc_map_memory(vma, file->private_data);
 }
 
 static int flexsc_pages_release(struct inode *inode, struct file *file)

@@ -17,8 +17,8 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 	if (!refcount_dec_and_test(&ctx->refs))
 		return;
 
-	if (ctx->account && refcount_dec_and_test(&ctx->account->refs))
-		kfree(ctx->account);
+	if (ctx->account)
+		flexsc_put_account(ctx->account);
 	if (ctx->pages)
 		fput(ctx->pages);
 	put_task_struct(ctx->owner);

@@ -42,6 +42,10 @@ static const struct {
 	FLEXSC_COUNTER(cores_recruited),
 	FLEXSC_COUNTER(cores_released),
 	FLEXSC_COUNTER(spin_ns),
+	FLEXSC_COUNTER(sockets_exposed),
+	FLEXSC_COUNTER(sockets_detached),
+	FLEXSC_COUNTER(ring_sends),
+	FLEXSC_COUNTER(ring_receives),
 };
 
 static int flexsc_stats_show(struct seq_file *m, void *unused)

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef THREADS_FAILURE_H
-#define THREADS_FAILURE_H
+#ifndef FAILURE_H
+#define FAILURE_H
 
 #include <errno.h>
 
 #define CANNOT_RUN 126 /* the exit status, as from a shell */
 
-/* Why a carrier could not be started. */
+/* Why a registration failed. */
 static inline const char *why_not(int error)
 {
     switch (-error) {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* For the launcher, and for the library when it is preloaded by hand. */
-#ifndef THREADS_PROBE_H
-#define THREADS_PROBE_H
+/* For the launchers, and for their libraries, which can be preloaded by hand. */
+#ifndef PROBE_H
+#define PROBE_H
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -17,8 +18,22 @@ static inline bool flexsc_is_required(void)
     return value && *value && strcmp(value, "0") != 0;
 }
 
+/* Made absolute now, since a server changes its directory. Returns false if it is too long. */
+static inline bool find_stats_path(char absolute[PATH_MAX])
+{
+    const char *path = getenv("FLEXSC_STATS");
+    char directory[PATH_MAX] = "";
+
+    if (!path || !*path)
+        return true;
+    if (*path != '/' && !getcwd(directory, sizeof(directory)))
+        strcpy(directory, "."); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
+    return snprintf(absolute, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", path) <
+           PATH_MAX;
+}
+
 /* Returns false, after a warning, if the program should run natively. Exits if it must not run. */
-static inline bool probe_flexsc(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES])
+static inline bool probe_flexsc(const char *name, struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES])
 {
     struct flexsc__core core;
 
@@ -33,7 +48,7 @@ static inline bool probe_flexsc(struct flexsc_params *params, uint32_t cores[FLE
     }
     bool refuse = flexsc_is_required() || error == -EINVAL;
 
-    dprintf(STDERR_FILENO, "flexsc-threads: %s: %s\n",
+    dprintf(STDERR_FILENO, "%s: %s: %s\n", name,
             refuse ? "cannot start FlexSC" : "running without FlexSC", why_not(error));
     if (refuse)
         _exit(CANNOT_RUN);

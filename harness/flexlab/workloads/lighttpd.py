@@ -1,0 +1,67 @@
+"""Debian's lighttpd, on plain and on exposed sockets, under ApacheBench."""
+
+import random
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt, model_validator
+
+from flexlab.workloads.apachebench import DOCUMENT, ROOT, ApacheBench, HttpSettings
+from flexlab.workloads.base import Trial, sockets_launcher
+
+CONFIGURATION = "/tmp/lighttpd.conf"
+EXPECTED = "/tmp/expected"
+DESCRIPTORS = 40_000
+
+
+class LighttpdSettings(HttpSettings):
+    requests_per_connection: Annotated[StrictInt, Field(ge=1, le=65535)] = 10
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_alive_follows(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "keep_alive" in given:
+            raise ValueError("set requests_per_connection in place of keep_alive")
+        return given | {"keep_alive": given.get("requests_per_connection") != 1}
+
+
+class Lighttpd(ApacheBench):
+    variants = ("epoll", "flexsc-sockets")
+    port = 80
+    settings: LighttpdSettings
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = LighttpdSettings.model_validate(settings)
+
+    @property
+    def document(self) -> bytes:
+        """Random, so that a byte out of place shows."""
+        return random.Random(0).randbytes(self.settings.document_bytes)
+
+    def prepare(self, trial: Trial) -> None:
+        """The pump takes a core. So that cores are equal, the baseline has a process on each."""
+        cores = trial.server.spec.cores
+        configuration = f"""
+            server.document-root = "{ROOT}"
+            server.port = {self.port}
+            server.username = "nobody"
+            server.groupname = "nogroup"
+            server.max-fds = {DESCRIPTORS}
+            server.max-connections = {DESCRIPTORS // 2 - 1}
+            server.listen-backlog = 4096
+            server.max-worker = {0 if trial.uses_flexsc or cores == 1 else cores}
+            server.max-keep-alive-requests = {self.settings.requests_per_connection - 1}
+            server.max-keep-alive-idle = 600
+            mimetype.assign = ("" => "application/octet-stream")
+        """
+        trial.server.put(CONFIGURATION, configuration.encode())
+        trial.server.put(f"{ROOT}/{DOCUMENT}", self.document)
+
+    def server_command(self, trial: Trial) -> list[str]:
+        return [*sockets_launcher(trial), "lighttpd", "-D", "-f", CONFIGURATION]
+
+    def check_server(self, trial: Trial) -> None:
+        """ab checks only the length."""
+        trial.client.put(EXPECTED, self.document)
+        fetch = rf"printf 'GET /{DOCUMENT} HTTP/1.0\r\n\r\n' | nc {trial.server.address} {self.port}"
+        compare = f"tail -c {self.settings.document_bytes} | cmp - {EXPECTED}"
+        trial.run(trial.client, ["sh", "-c", f"{fetch} | {compare}"])
