@@ -14,10 +14,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import _m5
 import m5
 from m5 import objects as g
 
-import _m5
 import cores
 import pc
 from modes import CoreLedger, transition_stops
@@ -51,9 +51,7 @@ class Simulation:
             self._cores = cores.add_for_boot(root.server, settings["server"]["cores"])
             self._clients = cores.add_for_boot(root.client, settings["client"]["cores"])
         self._sends = settings["addresses"]["send"]
-        self._senders = [
-            Probe(core.fast, "sends", self._sends, []) for core in self._clients
-        ]
+        self._senders = [Probe(core.fast, "sends", self._sends, []) for core in self._clients]
 
         m5.instantiate(settings["checkpoint"])
         for ledger in self._ledgers:

@@ -29,7 +29,8 @@ int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
     return (int)syscall(SYS_connect, fd, address, length);
 }
 
-/* memcaslap fills 10 MB from this as it starts, which with libc's takes 600 million instructions. */
+/* memcaslap fills 10 MB from this as it starts, which with libc's takes 600 million instructions.
+ */
 long random(void)
 {
     static unsigned long state;

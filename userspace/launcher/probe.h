@@ -33,7 +33,8 @@ static inline bool find_stats_path(char absolute[PATH_MAX])
 }
 
 /* Returns false, after a warning, if the program should run natively. Exits if it must not run. */
-static inline bool probe_flexsc(const char *name, struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES])
+static inline bool probe_flexsc(const char *name, struct flexsc_params *params,
+                                uint32_t cores[FLEXSC__MAX_CORES])
 {
     struct flexsc__core core;
 

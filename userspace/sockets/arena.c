@@ -67,8 +67,8 @@ static int post_pump(void)
 
     if (error)
         return error;
-    uint32_t index = flexsc__submit(
-        core, &(struct flexsc__call){SYS_ioctl, {arena.fd, FLEXSC_SOCKETS_PUMP}});
+    uint32_t index =
+        flexsc__submit(core, &(struct flexsc__call){SYS_ioctl, {arena.fd, FLEXSC_SOCKETS_PUMP}});
 
     while (LOAD(arena.control->flags) & FLEXSC_PUMP_GONE) {
         int64_t soon = now_ns() + START_POLL_NS;

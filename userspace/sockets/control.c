@@ -138,8 +138,7 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
     va_end(arguments);
     if (request == FIONREAD && argument && kind_of(fd) >= CONNECTION)
         return ANSWER(count_unread(fd, argument), LIBC(ioctl)(fd, request, argument));
-    if (kind_of(fd) == CLOSING ||
-        (request != FIONBIO && request != FIOCLEX && request != FIONCLEX))
+    if (kind_of(fd) == CLOSING || (request != FIONBIO && request != FIOCLEX && request != FIONCLEX))
         fall_back_fd(fd);
     int result = LIBC(ioctl)(fd, request, argument);
 

@@ -93,8 +93,7 @@ void return_to_kernel(struct descriptor *descriptor)
 {
     return_interest(descriptor);
     /* The kernel's epoll cannot be given an interest that is disarmed, so we remember that. */
-    STORE(descriptor->kind,
-          descriptor->barred && !descriptor->interest.disarmed ? PLAIN : PRIVATE);
+    STORE(descriptor->kind, descriptor->barred && !descriptor->interest.disarmed ? PLAIN : PRIVATE);
 }
 
 static void finish_closing(struct descriptor *closing)

@@ -5,7 +5,7 @@
  */
 #include "sockets.h"
 
-#define SERVED_EVENTS                                                                       \
+#define SERVED_EVENTS                                                                    \
     (EPOLLIN | EPOLLOUT | EPOLLRDNORM | EPOLLWRNORM | EPOLLRDHUP | EPOLLPRI | EPOLLERR | \
      EPOLLHUP | EPOLLET | EPOLLONESHOT)
 

@@ -27,9 +27,9 @@
 
 /* Beside results and negative error numbers: libc has to make this call. */
 #define UNSERVED LONG_MIN
-#define ANSWER(ours, libcs)                                  \
-    ({                                                       \
-        long answer_ = (ours);                               \
+#define ANSWER(ours, libcs)                                    \
+    ({                                                         \
+        long answer_ = (ours);                                 \
         answer_ == UNSERVED ? (long)(libcs) : report(answer_); \
     })
 
@@ -69,7 +69,7 @@ struct interest {
 struct descriptor {
     uint8_t kind;
     bool nonblocking;
-    bool barred; /* from being exposed */
+    bool barred;     /* from being exposed */
     uint32_t serial; /* tells a sleeper that the number has been reused */
     uint32_t slot;
     struct interest interest;

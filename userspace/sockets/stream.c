@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Reading and writing a connection's rings. */
-#include <sys/param.h>
-
 #include "sockets.h"
 
 #define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_PEEK | MSG_WAITALL | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC)
@@ -15,6 +13,12 @@ struct cursor {
     int file;
     off_t *position;
 };
+
+/* Not MIN(), which would read a ring's position twice. */
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
 
 /* Has nothing left if the kernel would refuse it. */
 static struct cursor over(const struct iovec *parts, size_t count)
@@ -36,7 +40,7 @@ static struct iovec next_stretch(struct cursor *cursor, size_t at_most)
         cursor->part++;
 
     struct iovec stretch = {(char *)cursor->part->iov_base + cursor->offset,
-                            MIN(cursor->part->iov_len - cursor->offset, at_most)};
+                            smaller(cursor->part->iov_len - cursor->offset, at_most)};
 
     cursor->offset += stretch.iov_len;
     cursor->left -= stretch.iov_len;
@@ -48,7 +52,7 @@ static void copy(struct cursor *cursor, uint8_t *ring, uint32_t position, uint32
 {
     while (length) {
         uint32_t offset = position & (arena.ring_bytes - 1);
-        struct iovec stretch = next_stretch(cursor, MIN(length, arena.ring_bytes - offset));
+        struct iovec stretch = next_stretch(cursor, smaller(length, arena.ring_bytes - offset));
 
         if (to_ring)
             memcpy(ring + offset, stretch.iov_base, stretch.iov_len);
@@ -102,7 +106,7 @@ static long read_ring(struct descriptor *connection, struct cursor *cursor, int 
     struct flexsc_slot *slot = slot_of(connection);
     /* First, or the end could be seen before the last bytes. */
     bool ended = LOAD(slot->flags) & FLEXSC_SLOT_EOF;
-    uint32_t length = MIN(unread_bytes(connection), cursor->left);
+    uint32_t length = smaller(unread_bytes(connection), cursor->left);
 
     if (length < cursor->left && !ended &&
         ((flags & MSG_WAITALL) || ((flags & MSG_PEEK) && length == arena.ring_bytes)))
@@ -120,7 +124,7 @@ static long read_ring(struct descriptor *connection, struct cursor *cursor, int 
 static long read_file(struct cursor *cursor, uint8_t *ring, uint32_t position, uint32_t length)
 {
     uint32_t offset = position & (arena.ring_bytes - 1);
-    uint32_t first = MIN(length, arena.ring_bytes - offset);
+    uint32_t first = smaller(length, arena.ring_bytes - offset);
     struct iovec parts[] = {{ring + offset, first}, {ring, length - first}};
     long result = RAW(SYS_preadv, cursor->file, parts, 2, *cursor->position);
 
@@ -140,7 +144,7 @@ static long write_ring(struct descriptor *connection, struct cursor *cursor)
         return UNSERVED;
     if (!has_room(slot, 1))
         return -EAGAIN;
-    long length = MIN(room(slot), cursor->left);
+    long length = smaller(room(slot), cursor->left);
 
     if (cursor->position)
         length = read_file(cursor, ring, slot->tx_tail, length);
@@ -159,12 +163,14 @@ static long write_ring(struct descriptor *connection, struct cursor *cursor)
 /* One pass over a ring, after as much waiting as it takes. */
 static long transfer(int fd, struct cursor *cursor, int flags, bool sending, struct waiter *waiter)
 {
-    for (uint32_t serial = descriptors[fd].serial;;) {
+    uint32_t serial = descriptors[fd].serial;
+
+    for (bool waited = false;; waited = true) {
         if (waiter)
             prepare(waiter);
         struct descriptor *connection = look_up(fd);
 
-        if (connection->kind == CLOSING || connection->serial != serial)
+        if (connection->kind == CLOSING || (waited && connection->serial != serial))
             return -EBADF;
         if (connection->kind != CONNECTION)
             return UNSERVED;
@@ -172,7 +178,8 @@ static long transfer(int fd, struct cursor *cursor, int flags, bool sending, str
         long result = UNSERVED;
 
         if (cursor->left && !(flags & ~(sending ? SEND_FLAGS : RECEIVE_FLAGS)))
-            result = sending ? write_ring(connection, cursor) : read_ring(connection, cursor, flags);
+            result =
+                sending ? write_ring(connection, cursor) : read_ring(connection, cursor, flags);
         if (result == UNSERVED)
             fall_back(connection);
         if (result != -EAGAIN || !waiter || (result = doze(waiter, NULL, 0)))
@@ -218,7 +225,7 @@ static long send_plainly(int fd, struct cursor *cursor)
             stretch = next_stretch(cursor, cursor->left);
             result = LIBC(send)(fd, stretch.iov_base, stretch.iov_len, MSG_NOSIGNAL);
         }
-        sent += MAX(result, 0);
+        sent += result > 0 ? result : 0;
         if (result != (long)stretch.iov_len)
             break;
     }
@@ -255,7 +262,7 @@ long transmit(int fd, const struct iovec *parts, size_t count, int flags)
 
 long transmit_file(int fd, int file, off_t *offset, size_t length)
 {
-    struct cursor cursor = {.left = offset ? MIN(length, INT_MAX) : 0, .file = file};
+    struct cursor cursor = {.left = offset ? smaller(length, INT_MAX) : 0, .file = file};
 
     cursor.position = offset;
     return kind_of(fd) < CONNECTION ? UNSERVED : send_all(fd, cursor, 0);

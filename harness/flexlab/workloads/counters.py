@@ -66,7 +66,9 @@ def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
             raise InvalidRunError(f"the baseline posted {counts['posted']} calls")
     elif trial.variant == "flexsc-sockets":
         if not counts["sockets_exposed"] or counts["ring_receives"] < at_least:
-            raise InvalidRunError(f"the rings served {counts['ring_receives']} of {at_least} requests")
+            raise InvalidRunError(
+                f"the rings served {counts['ring_receives']} of {at_least} requests"
+            )
     elif counts["not_executed"]:
         raise InvalidRunError(f"FlexSC fell back on {counts['not_executed']} calls")
     elif counts["executed"] < at_least:

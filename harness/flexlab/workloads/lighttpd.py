@@ -62,6 +62,8 @@ class Lighttpd(ApacheBench):
     def check_server(self, trial: Trial) -> None:
         """ab checks only the length."""
         trial.client.put(EXPECTED, self.document)
-        fetch = rf"printf 'GET /{DOCUMENT} HTTP/1.0\r\n\r\n' | nc {trial.server.address} {self.port}"
+        fetch = (
+            rf"printf 'GET /{DOCUMENT} HTTP/1.0\r\n\r\n' | nc {trial.server.address} {self.port}"
+        )
         compare = f"tail -c {self.settings.document_bytes} | cmp - {EXPECTED}"
         trial.run(trial.client, ["sh", "-c", f"{fetch} | {compare}"])

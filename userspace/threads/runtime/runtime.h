@@ -12,8 +12,8 @@
 #include <signal.h>
 #include <ucontext.h>
 
-#include "failure.h"
 #include "config.h"
+#include "failure.h"
 #include "lock.h"
 #include "offsets.h"
 #include "statsline.h"

@@ -33,7 +33,11 @@ def _version(binary: Path) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             asked = subprocess.run(
-                [binary, "-c", ASK_FOR_ISA], cwd=scratch, capture_output=True, timeout=60, check=False
+                [binary, "-c", ASK_FOR_ISA],
+                cwd=scratch,
+                capture_output=True,
+                timeout=60,
+                check=False,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise FlexlabError(f"GEM5 is {binary}, which does not run: {error}") from None

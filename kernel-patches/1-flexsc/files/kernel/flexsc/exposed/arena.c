@@ -127,7 +127,8 @@ static long flexsc_arena_detach(struct flexsc_arena *arena, unsigned long number
 	guard(mutex)(&arena->mutex);
 	if (slot->kind == FLEXSC_SLOT_FREE)
 		return -ENOENT;
-	flexsc_count(sockets_detached, slot->kind == FLEXSC_SLOT_CONNECTION);
+	if (slot->kind == FLEXSC_SLOT_CONNECTION)
+		flexsc_count(sockets_detached, 1);
 	flexsc_detach(slot);
 	/* Another thread may be waiting for this socket's rings. */
 	flexsc_announce(arena);

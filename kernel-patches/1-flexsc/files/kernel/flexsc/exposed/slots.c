@@ -2,9 +2,10 @@
 /*
  * Slots: taking one for a file, accepting into them, and letting go.
  */
-#include <linux/eventpoll.h>
 #include <linux/fdtable.h>
 #include <linux/file.h>
+#include <linux/poll.h>
+#include <linux/eventpoll.h>
 #include <net/sock.h>
 #include <net/tcp_states.h>
 
@@ -91,7 +92,8 @@ static struct flexsc_exposed *flexsc_take_slot(struct flexsc_arena *arena, u8 ki
 	poll.slot = slot;
 	init_poll_funcptr(&poll.table, flexsc_slot_queue);
 	vfs_poll(file, &poll.table);
-	flexsc_count(sockets_exposed, kind == FLEXSC_SLOT_CONNECTION);
+	if (kind == FLEXSC_SLOT_CONNECTION)
+		flexsc_count(sockets_exposed, 1);
 	return slot;
 }
 
