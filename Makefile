@@ -8,7 +8,7 @@ BACKEND ?= auto
 FUZZ_SECONDS ?= 3600
 FUZZ_SEED ?= 1000
 
-.PHONY: figures guest debug-guest setup patches test test-debug test-long fuzz lint format
+.PHONY: figures guest debug-guest vng deb setup patches test test-debug test-long fuzz lint format
 .NOTPARALLEL:
 
 figures: guest
@@ -20,10 +20,18 @@ setup:
 	@harness/setup-host.sh
 
 guest: setup
-	@$(BIN)/flexlab build $(if $(KERNEL),--kernel "$(KERNEL)")
+	@$(BIN)/flexlab build $(if $(KERNEL),--kernel "$(KERNEL)") \
+		$(if $(BUILDROOT),--buildroot "$(BUILDROOT)") $(if $(DEFCONFIG),--defconfig "$(DEFCONFIG)")
 
 debug-guest: setup
 	@$(BIN)/flexlab build --debug
+
+vng:
+	@harness/setup-host.sh udev
+	@$(BIN)/flexlab vng $(if $(CORES),--cores $(CORES)) $(if $(GDB),--gdb "$(GDB)") -- $(CMD)
+
+deb: setup
+	@$(BIN)/flexlab deb
 
 patches: setup
 	@$(BIN)/flexlab patches
@@ -36,6 +44,7 @@ test-debug: debug-guest
 	$(BIN)/pytest --guest=sanitized -m 'sanitized and not long'
 
 test-long: guest debug-guest
+	@harness/setup-host.sh udev slurmctld slurmd slurm-client
 	$(BIN)/pytest -m 'long and not fuzz'
 	$(BIN)/pytest --guest=debug -m 'kernel and long'
 

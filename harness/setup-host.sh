@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages and the Python environment that this checkout needs, if missing.
+# Any arguments are more packages.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -11,7 +12,8 @@ fail() {
 install_packages() {
     command -v dpkg-query >/dev/null || fail "This is not a Debian system. FlexSC builds on Debian 12."
     installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
-    missing=$(grep '^[^#]' harness/host-packages.txt | grep -vxF "$installed" | xargs)
+    missing=$(printf '%s\n' "$@" | cat - harness/host-packages.txt | grep '^[^#]' |
+        grep -vxF "$installed" | xargs)
     [ -n "$missing" ] || return 0
 
     install="apt-get update && apt-get install -y --no-install-recommends $missing"
@@ -38,5 +40,5 @@ install_python() {
     echo "$stamp" >.venv/stamp
 }
 
-install_packages
+install_packages "$@"
 install_python

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The guest's agent: runs programs for the host, over a serial port. It is process 1.
+ * With --stdio it serves an ssh connection instead, as process 1 of a namespace.
  *
  * A frame is a header and a payload. The host numbers the jobs. The other end of the protocol
  * is harness/flexlab/backends/agent.py.
@@ -48,6 +49,8 @@ enum {
     MAX_PAYLOAD = 1 << 20,
     CHUNK = 1 << 15,
     MAX_OPEN_FILES = 1 << 16,
+    /* The host asks after us every few seconds, unless its connection is lost. */
+    SILENCE_LIMIT_MS = 120000,
 };
 
 struct job {
@@ -59,7 +62,8 @@ struct job {
 };
 
 static struct job jobs[MAX_JOBS];
-static int port;
+static int port, reply_port;
+static bool over_ssh;
 
 static void send_frame(enum type type, uint32_t job, const void *payload, size_t length)
 {
@@ -69,7 +73,7 @@ static void send_frame(enum type type, uint32_t job, const void *payload, size_t
     memcpy(frame, &(struct header){type, job, length}, sizeof(struct header));
     memcpy(frame + sizeof(struct header), payload, length);
     for (size_t sent = 0; sent < size;) {
-        ssize_t count = write(port, frame + sent, size - sent);
+        ssize_t count = write(reply_port, frame + sent, size - sent);
 
         if (count < 0)
             err(1, "writing to the host");
@@ -82,7 +86,10 @@ static void receive(void *buffer, size_t size)
     for (size_t received = 0; received < size;) {
         ssize_t count = read(port, (char *)buffer + received, size - received);
 
-        if (count <= 0) /* The host has gone. */
+        /* The host has gone. */
+        if (count <= 0 && over_ssh)
+            exit(0);
+        if (count <= 0)
             reboot(RB_POWER_OFF);
         received += count;
     }
@@ -317,7 +324,11 @@ static void serve(int signals)
         fds[4 + 3 * count] = (struct pollfd){job->fds[2], POLLIN, 0};
         active[count++] = job;
     }
-    if (poll(fds, 2 + 3 * count, -1) < 0)
+    int ready = poll(fds, 2 + 3 * count, over_ssh ? SILENCE_LIMIT_MS : -1);
+
+    if (!ready)
+        errx(1, "the host has fallen silent");
+    if (ready < 0)
         return;
 
     for (int j = 0; j < count; j++) {
@@ -380,10 +391,28 @@ static void trust_entropy(void)
     close(fd);
 }
 
-int main(void)
+static void open_port(void)
+{
+    const char *uart = getenv("flexlab_uart");
+
+    if (over_ssh) {
+        port = STDIN_FILENO;
+        reply_port = STDOUT_FILENO;
+        return;
+    }
+    if (getenv("flexlab_deterministic"))
+        trust_entropy();
+    port = reply_port = uart ? open_uart(uart) : open_virtio_port();
+}
+
+int main(int argc, char **argv)
 {
     sigset_t children;
 
+    /* It would power a real machine off, or leave its jobs behind. */
+    if (getpid() != 1)
+        errx(2, "only flexlab starts this program");
+    over_ssh = argc == 2 && strcmp(argv[1], "--stdio") == 0;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
@@ -392,11 +421,7 @@ int main(void)
 
     int signals = signalfd(-1, &children, SFD_CLOEXEC);
 
-    const char *uart = getenv("flexlab_uart");
-
-    if (getenv("flexlab_deterministic"))
-        trust_entropy();
-    port = uart ? open_uart(uart) : open_virtio_port();
+    open_port();
     send_frame(PING, 0, "", 0);
     for (;;)
         serve(signals);

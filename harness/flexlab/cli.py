@@ -15,7 +15,9 @@ from flexlab.backends import gem5
 from flexlab.backends.base import Spec
 from flexlab.backends.gem5.process import find as find_gem5
 from flexlab.backends.qemu import MAX_CORES, QemuMachine
-from flexlab.build import build_guest, cache, kernel_source, series
+from flexlab.backends.ssh import Ssh
+from flexlab.backends.ssh.hosts import Hosts
+from flexlab.build import build_guest, buildroot, cache, host, kernel_source, series
 from flexlab.errors import FlexlabError, GuestError
 
 if TYPE_CHECKING:
@@ -32,12 +34,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-BackendName = Annotated[str, Option("--backend", help="auto, tcg, kvm, cachesim or gem5.")]
+BackendName = Annotated[str, Option("--backend", help="auto, tcg, kvm, cachesim, gem5 or ssh.")]
 Cores = Annotated[int, Option(min=1, max=MAX_CORES, help="Virtual cores.")]
 Put = Annotated[list[Path] | None, Option(help="A file to copy into the working directory.")]
 Debug = Annotated[bool, Option("--debug", help="Use the KASAN and lockdep kernel.")]
 Mitigations = Annotated[bool, Option("--mitigations", help="Leave CPU mitigations on.")]
 Memory = Annotated[int, Option(min=128, help="Memory in MiB.")]
+Server = Annotated[str | None, Option(help="The machine to measure, as ssh names it.")]
+Client = Annotated[str | None, Option(help="The machine that loads it.")]
+Address = Annotated[
+    str | None, Option(help="Where the client finds the server. Default: where ssh found it.")
+]
+SshConfig = Annotated[Path | None, Option(help="A configuration file in place of your usual one.")]
 
 
 def _flavour(debug: bool) -> str:
@@ -72,8 +80,18 @@ def build(
         Option(help="A Linux 6.12 tree or tarball to use from now on, or 'debian'."),
     ] = None,
     debug: Debug = False,
+    tree: Annotated[
+        str | None,
+        Option("--buildroot", help="A Buildroot 2025.02 tree to use from now on, or 'none'."),
+    ] = None,
+    defconfig: Annotated[str, Option(help="With --buildroot: small, full or a file.")] = "small",
 ) -> None:
     """Build the guest, or what has changed of it."""
+    if kernel and (buildroot.chosen() if tree is None else tree != "none"):
+        raise FlexlabError("Buildroot brings its own kernel. --buildroot none stops using it.")
+    host.check_packages()
+    if tree:
+        buildroot.choose(None if tree == "none" else Path(tree).expanduser(), defconfig)
     source = None
     if kernel:
         source = kernel_source.DEBIAN_TARBALL if kernel == "debian" else Path(kernel).expanduser()
@@ -92,6 +110,42 @@ def patches(
         source.unpack()
         for path in series.export(source.original, out):
             print(path)
+
+
+@app.command()
+def deb(out: Annotated[Path, Option(help="Where to write them.")] = Path("out/deb")) -> None:
+    """Build Debian packages of the kernel, the libraries and the workloads, for real machines."""
+    from flexlab.build.deb import build as build_packages
+
+    host.check_packages()
+    for path in build_packages(out):
+        print(path)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def vng(
+    command: Annotated[list[str] | None, Argument(help="Without one, a shell.")] = None,
+    cores: Cores = 1,
+    memory: Memory = Spec.memory_mb,
+    gdb: Annotated[Path | None, Option(help="A Unix socket on which to await gdb.")] = None,
+) -> None:
+    """Rebuild what changed, and boot it on this host's own files with virtme-ng."""
+    from flexlab.vng import boot
+
+    boot(command or [], cores, memory, gdb)
+
+
+@app.command()
+def preflight(
+    server: Server = None,
+    client: Client = None,
+    server_address: Address = None,
+    ssh_config: SshConfig = None,
+) -> None:
+    """Say how two real machines are set up, in the ways that the papers controlled."""
+    backend = Ssh(Hosts(server, client, server_address, ssh_config))
+    print(backend.preflight())
+    backend.check(needs_client=False)
 
 
 @app.command("exec", context_settings={"allow_interspersed_args": False})
@@ -142,27 +196,50 @@ def run(
         str, Option(help="What a simulator models: a shipped machine or a TOML file.")
     ] = "nehalem",
     jobs: Annotated[
-        int | None, Option(min=1, help="gem5 runs at a time. Default: one for each core.")
+        int | None,
+        Option(min=1, help="Simulations at a time. Default: one a core on gem5, else 1."),
     ] = None,
     limit: Annotated[
         float, Option(min=1e-6, help="Simulated seconds after which a gem5 run is given up.")
     ] = gem5.LIMIT_S,
+    slurm: Annotated[str | None, Option(help="A Slurm partition to simulate on.")] = None,
+    slurm_minutes: Annotated[int, Option(min=1, help="The time limit of each job.")] = 240,
+    server: Server = None,
+    client: Client = None,
+    server_address: Address = None,
+    ssh_config: SshConfig = None,
+    offline_cores: Annotated[
+        bool, Option("--offline-cores", help="Switch the server's spare cores off meanwhile.")
+    ] = False,
 ) -> None:
     """Measure. Running the same command again resumes it."""
-    from flexlab import catalogue, hardware, provenance, runner
+    from flexlab import catalogue, hardware, provenance, runner, schedule
 
     asked, modelled = backends.check_name(backend), hardware.load(machine)
+    hosts = Hosts(server, client, server_address, ssh_config, offline_cores)
+    if asked != "ssh" and hosts != Hosts():
+        raise FlexlabError("--server and the options beside it need --backend ssh")
     groups: dict[str, list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):
         groups.setdefault(catalogue.backend_for(experiment, asked), []).append(experiment)
     if "gem5" in groups:
         find_gem5()
-    jobs = jobs or provenance.host_cores()
-    plans = {
-        name: runner.Plan(group, profile.lower(), out, modelled, jobs)
-        for name, group in groups.items()
-    }
 
+    plans = {}
+    for name, group in groups.items():
+        simulates = name != "auto" and backends.BACKENDS[name].simulates
+        if slurm and not simulates:
+            raise FlexlabError("--slurm needs a simulator: --backend gem5 or cachesim")
+        at_once = jobs or (provenance.host_cores() if name == "gem5" else 1)
+        cluster = schedule.Slurm(slurm, slurm_minutes) if slurm else None
+        plans[name] = runner.Plan(
+            group, profile.lower(), out, modelled, at_once if simulates else 1, cluster
+        )
+
+    if asked == "ssh":
+        machines = Ssh(hosts)
+        ui.say(machines.preflight())
+        raise typer.Exit(1 if runner.run(plans[asked], machines, None) else 0)
     guest = build_guest()
     invalid = sum(
         runner.run(plan, backends.for_measuring(name, guest, modelled, limit), guest)

@@ -2,16 +2,15 @@
 
 import platform
 import shutil
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import backends, provenance
 from flexlab.backends.gem5 import process as gem5
-from flexlab.build import build_guest, cache, kernel_source
+from flexlab.build import build_guest, cache, host, kernel_source
 from flexlab.errors import FlexlabError
-from flexlab.paths import PROJECT, cache_dir
+from flexlab.paths import cache_dir
 
 NEEDED_GB = 8
 CORES_FOR_FAIR_SWEEPS = 8
@@ -35,17 +34,9 @@ def _system() -> Finding:
 
 
 def _packages() -> Finding:
-    lines = (PROJECT / "harness/host-packages.txt").read_text().splitlines()
-    wanted = {line for line in lines if line and not line.startswith("#")}
-    query = ["dpkg-query", "--show", "--showformat", "${Package} ${db:Status-Status}\n"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
-    missing = wanted - {
-        line.split()[0] for line in listing.splitlines() if line.endswith(" installed")
-    }
-    if missing:
-        return Finding(
-            "packages", f"missing {' '.join(sorted(missing))}", "Run `make guest`.", True
-        )
+    if missing := host.missing_packages():
+        mend = f"Run `make guest`, or: {host.install_command(missing)}"
+        return Finding("packages", f"missing {' '.join(missing)}", mend, True)
     return Finding("packages", "all installed")
 
 

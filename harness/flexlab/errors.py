@@ -23,3 +23,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"unknown {kind} '{name}'. {hint}Known: {', '.join(names)}"
+
+
+class ConnectionLostError(GuestError):
+    """The machine itself may be fine."""

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from flexlab.errors import FlexlabError
 
-PROJECT = Path(__file__).resolve().parents[2]
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries what the guest is built from.
+PROJECT = _PACKAGE / "source" if (_PACKAGE / "source").is_dir() else _PACKAGE.parents[1]
 KERNEL_PATCHES = PROJECT / "kernel-patches"
 USERSPACE = PROJECT / "userspace"
 GUEST_ROOTFS = PROJECT / "guest-rootfs"

@@ -38,6 +38,8 @@ class Sample(BaseModel):
     metrics: Metrics = {}
     # Why the figures may not mean what they seem to, though the run was valid.
     flags: list[str] = []
+    # Which hardware counters were missing, and whether they were multiplexed.
+    counters: list[str] | None = None
     # A hash of the guest, the workload's settings and the run length. Only samples that share
     # it are repeats of one another.
     setup: str = ""

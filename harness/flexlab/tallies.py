@@ -34,7 +34,7 @@ def to_metrics(tallies: Tallies) -> dict[str, int | float]:
         if not name.startswith("call_") and not name.endswith("_interrupts")
     }
     for mode in MODES:
-        if not (instructions := metrics.setdefault(f"{mode}_instructions", 0)):
+        if not (instructions := counts[f"{mode}_instructions"]):
             continue
         for level in (*LEVELS, "branch"):
             if (misses := counts.get(f"{mode}_{level}_misses")) is not None:
@@ -42,7 +42,8 @@ def to_metrics(tallies: Tallies) -> dict[str, int | float]:
         if cycles := counts[f"{mode}_cycles"]:
             metrics[f"{mode}_ipc"] = instructions / cycles
             metrics[f"{mode}_cpi"] = cycles / instructions
-    if instructions := counts["user_instructions"] + counts["kernel_instructions"]:
+    instructions = counts["user_instructions"] + counts["kernel_instructions"]
+    if instructions and "kernel_interrupts" in counts:
         metrics["interrupts_per_million"] = 1e6 * counts["kernel_interrupts"] / instructions
     return metrics
 

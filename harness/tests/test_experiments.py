@@ -19,7 +19,8 @@ def test_shipped_profiles_follow_the_rules(name):
     (experiment,) = catalogue.resolve([name])
     quick, full = (experiment.points(experiment.profile(name)) for name in ("quick", "full"))
     assert experiment.id == name
-    assert experiment.profile("full").repeats >= 5
+    # Reruns of a deterministic simulation are one sample.
+    assert experiment.profile("full").repeats >= 5 or experiment.backends == ["gem5"]
     assert all(point in full for point in quick)
 
     headline = {"cores": min(p["cores"] for p in full), "mitigations": "off"}
@@ -57,6 +58,8 @@ def test_spelling_and_line_ends_do_not_matter(tmp_path):
         (GOOD.replace("64", "0"), "sweeps.batch.1: Input should be greater"),
         (GOOD.replace("64", "true"), "valid integer"),
         (GOOD.replace("1, 64", ""), "at least 1 item"),
+        (GOOD + "[on.gem6]", "Did you mean 'gem5'"),
+        (GOOD + "[on.gem5]\ntitel = 'x'", "Did you mean 'title'"),
         (GOOD + "[settings]\nspin = 1", "settings: unknown key 'spin'"),
         (GOOD + "[profiles.quick]\nrepeats = 9999\nseconds = 1", "the limit is 10000"),
         (GOOD + "[profiles.quick]\nrepeats = 1\nseconds = nan", "seconds"),
@@ -81,3 +84,10 @@ def test_a_bad_command_writes_nothing(flexlab, tmp_path, arguments, complaint):
     assert result.returncode == 1
     assert complaint in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_backend_can_have_its_own_keys(tmp_path):
+    experiment = resolve(tmp_path, GOOD + "[on.gem5]\nprofiles.quick = { seconds = 0.5 }\n")
+    assert experiment.for_backend("tcg") == experiment
+    changed, usual = experiment.for_backend("gem5").profile("quick"), experiment.profile("quick")
+    assert (changed.seconds, changed.repeats) == (0.5, usual.repeats)

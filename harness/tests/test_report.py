@@ -8,9 +8,10 @@ import re
 import pytest
 from scipy.stats import ttest_ind
 
+from flexlab import catalogue
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Claim
-from flexlab.report import sections, stats, verdicts, write_report
+from flexlab.report import overview, sections, stats, verdicts, write_report
 from flexlab.workloads.memcached import percentile
 
 
@@ -134,3 +135,24 @@ def test_damaged_records_are_refused_and_left_alone(tmp_path, line, complaint):
     with pytest.raises(FlexlabError, match=complaint):
         write_report([tmp_path], tmp_path)
     assert (tmp_path / "samples.jsonl").read_text() == text
+
+
+def test_the_summary_takes_each_claim_from_the_best_backend(tmp_path):
+    store(tmp_path / "emulated", comparison(9, backend="tcg"))
+    on = {"params": {"cores": 1, "concurrency": 256, "mitigations": "on"}}
+    store(tmp_path / "real", comparison(1.3, backend="ssh") + comparison(2, backend="ssh", **on))
+    rows = overview.summary(sections.gather([tmp_path])[0])
+
+    (row,) = (row for row in rows if "best gain" in row[1] and row[2] == "flexsc")
+    assert [cell[:4] for cell in row[3:7]] == ["1.30", "2.00", "ssh", "agre"]
+    assert {row[0] for row in rows[1:]} == set(catalogue.shipped())
+    (absent,) = (row for row in rows if row[0] == "osdi10-fig1")
+    assert absent[-1].endswith("Run: flexlab run osdi10-fig1 --backend gem5")
+
+
+def test_hardware_and_gem5_stand_side_by_side(tmp_path):
+    real = store(tmp_path / "real", [sample("epoll", 1000, backend="ssh")])
+    model = store(tmp_path / "model", [sample("epoll", 800, backend="gem5")])
+    write_report([real, model], tmp_path)
+    assert "| Operations a second | 1,000 | 800 | -20% |" in (tmp_path / "report.md").read_text()
+    assert "gem5&#39;s error" in (tmp_path / "report.html").read_text()

@@ -9,6 +9,7 @@ from flexlab.backends.base import Backend, Spec
 from flexlab.backends.cachesim import CacheSim
 from flexlab.backends.gem5 import LIMIT_S, Gem5
 from flexlab.backends.qemu import QEMU, Kvm, Qemu, Tcg
+from flexlab.backends.ssh import Ssh
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError, GuestError, unknown
 from flexlab.paths import cache_dir, write_atomically
@@ -21,6 +22,7 @@ BACKENDS: dict[str, type[Backend]] = {
     Kvm.name: Kvm,
     CacheSim.name: CacheSim,
     Gem5.name: Gem5,
+    Ssh.name: Ssh,
 }
 
 KVM_PROBE_LIMIT_S = 8.0
@@ -62,6 +64,8 @@ def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
     name = check_name(name)
     if name == "gem5":
         raise FlexlabError("gem5 is not interactive. Use an experiment with the command workload.")
+    if name == "ssh":
+        raise FlexlabError("the ssh backend only runs experiments. Log in with ssh itself.")
     if name == "cachesim":
         # Only now, since importing pydantic would slow `flexlab exec` down.
         from flexlab.hardware import load

@@ -127,7 +127,7 @@ class Agent(Jobs):
         self._changed = threading.Condition()
         self._sending = threading.Lock()
         self._alive = False
-        self._lost: str | None = None
+        self.lost: str | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def await_boot(self, timeout: float) -> None:
@@ -136,9 +136,9 @@ class Agent(Jobs):
 
     def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: condition() or self._lost, timeout)
-        if self._lost and not condition():
-            raise self.error(self._lost)
+            self._changed.wait_for(lambda: condition() or self.lost, timeout)
+        if self.lost and not condition():
+            raise self.error(self.lost)
         return condition()
 
     def send(self, kind: Frame, number: int, payload: bytes) -> None:
@@ -178,5 +178,5 @@ class Agent(Jobs):
             pass
         finally:
             with self._changed:
-                self._lost = reason
+                self.lost = reason
                 self._changed.notify_all()

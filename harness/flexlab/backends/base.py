@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from flexlab.errors import FlexlabError
 from flexlab.tallies import Tallies, Timeline
@@ -66,6 +66,9 @@ class Machine(ABC):
     description: str  # for the records
     # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
     counts_cycles: bool = False
+    # Of the hardware counters behind the last tallies: their shortcomings, and the tool's output.
+    counter_notes: Sequence[str] = ()
+    counter_output = ""
 
     @abstractmethod
     def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:
@@ -143,6 +146,10 @@ class Backend(ABC):
     # Each run starts from the same state. So repeats add nothing, and runs can share a host.
     deterministic: ClassVar[bool] = False
     counts_cycles: ClassVar[bool] = False
+    # It models a machine, so that runs can be spread over cores or a cluster.
+    simulates: ClassVar[bool] = False
+    # Its machines share this host's cores.
+    uses_host: ClassVar[bool] = True
 
     @property
     def setup(self) -> str:
@@ -153,6 +160,22 @@ class Backend(ABC):
     def tools(self) -> dict[str, str]:
         """The versions of what it runs on, beyond the usual."""
         return {}
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For the provenance, in place of this host's."""
+        return {}
+
+    def check(self, needs_client: bool) -> None:  # noqa: B027
+        """Raises FlexlabError if it cannot measure at all."""
+
+    def why_not(self, spec: Spec) -> str:
+        """Why it cannot give such a machine, or "" if it can."""
+        return ""
+
+    def flags(self, spec: Spec) -> list[str]:
+        """Why a run on such a machine may not mean what it seems to."""
+        return []
 
     def cancel(self) -> None:  # noqa: B027
         """Ends the runs that other threads are making."""

@@ -44,6 +44,7 @@ class CacheSim(Qemu):
     name = "cachesim"
     real_time = False
     gives_time = False
+    simulates = True
     # An instruction takes a nanosecond, which is about what the papers' servers managed.
     accelerator: ClassVar[list[str]] = ["-icount", "shift=0", "-cpu", "Nehalem"]
 

@@ -14,6 +14,7 @@ from typing import ClassVar
 from flexlab.backends.agent import Agent, Frame
 from flexlab.backends.base import Backend, Job, OutputSink, Spec
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
+from flexlab.backends.perf import Counted
 from flexlab.build import Guest
 from flexlab.errors import FlexlabError
 
@@ -118,6 +119,7 @@ class Qemu(Backend):
         address = f"10.0.0.{host}" if link else "127.0.0.1"
         machine, processors = self._machine(stack, spec, address, host == CLIENT)
         words = [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
+        disk = self.guest.client_disk if host == CLIENT else self.guest.disk
         network = []
         if link:
             machine.inherited.append(link.fileno())
@@ -130,7 +132,7 @@ class Qemu(Backend):
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
             *(*processors, "-smp", str(spec.cores), "-m", str(spec.memory_mb)),
             *("-kernel", str(self.guest.kernel), "-append", " ".join(words)),
-            *("-drive", f"file={self.guest.disk},format=raw,if=virtio,snapshot=on"),
+            *("-drive", f"file={disk},format=raw,if=virtio,snapshot=on"),
             *network,
         ]
         machine.launch(arguments, self._hang_limit_s)
@@ -165,7 +167,16 @@ class Tcg(Qemu):
     slowing: ClassVar[list[str]] = ["-d", "nochain"]
 
 
+class KvmMachine(Counted, QemuMachine):
+    """It has hardware counters if the host passes them on."""
+
+
 class Kvm(Qemu):
     name = "kvm"
     real_time = True
     accelerator: ClassVar[list[str]] = ["-accel", "kvm", "-cpu", "host"]
+
+    def _machine(
+        self, stack: ExitStack, spec: Spec, address: str, is_client: bool
+    ) -> tuple[QemuMachine, list[str]]:
+        return KvmMachine(spec, address, stack), self.accelerator

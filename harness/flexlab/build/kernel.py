@@ -12,7 +12,7 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
 
 # The config fragments of each flavour, in order.
-FLAVOURS = {"release": ["base"], "debug": ["base", "debug"], "off": ["base", "off"]}
+FLAVOURS = {"release": ["base"]} | {n: ["base", n] for n in ("debug", "off", "metal", "vng")}
 
 # For the progress bar, from a cold build on two cores.
 OBJECTS = 1350

@@ -7,26 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import cache, series
+from flexlab.build import cache, choices, series
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
-from flexlab.paths import PROJECT, cache_dir, write_atomically
+from flexlab.paths import cache_dir, write_atomically
 
 DEBIAN_TARBALL = Path("/usr/src/linux-source-6.12.tar.xz")
 
 
-def _choice_file() -> Path:
-    return cache_dir() / "chosen-kernel" / cache.key(str(PROJECT))
-
-
 def chosen() -> Path:
     """The source that this checkout last built from."""
-    choice = _choice_file()
-    return Path(choice.read_text()) if choice.exists() else DEBIAN_TARBALL
-
-
-def choose(path: Path) -> None:
-    write_atomically(_choice_file(), str(path.resolve()).encode())
+    return choices.chosen("kernel") or DEBIAN_TARBALL
 
 
 def _check_tree(tree: Path, name: Path) -> None:

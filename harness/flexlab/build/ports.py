@@ -138,3 +138,8 @@ def httperf() -> Path:
 
     source = apt.source_tree("httperf", with_debians_patches=False)
     return _program("httperf-large", source, CHANGES["httperf"], compile_in)
+
+
+def programs(libflexsc: Path, sanitized: bool = False) -> list[Path]:
+    servers = [memcached(None), memcached(libflexsc), nginx(None), nginx(libflexsc, sanitized)]
+    return [*servers, httperf()]

@@ -15,10 +15,15 @@ LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/us
 
 # Under fakeroot, so that files keep their owners without our being root.
 MAKE_IMAGE = """
-tar -xpf root.tar --numeric-owner --exclude='./dev/*' -C root &&
-rm root/etc/apt/apt.conf.d/99mmdebstrap &&
-mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root "$0" "$1"
+tar -xpf "$0" --numeric-owner --exclude='./dev/*' &&
+rm -f etc/apt/apt.conf.d/99mmdebstrap &&
+mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d . "$1" "$2"
 """
+
+
+def from_archive(archive: Path, scratch: Path, disk: Path) -> None:
+    cache.fresh_directory(scratch)
+    run("fakeroot", "sh", "-c", MAKE_IMAGE, archive, disk, IMAGE_SIZE, cwd=scratch)
 
 
 def debian_base() -> Path:
@@ -36,8 +41,7 @@ def debian_base() -> Path:
             *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
             *(apt.suite(), f"{work}/root.tar", *apt.sources("deb")),
         )
-        (work / "root").mkdir()
-        run("fakeroot", "sh", "-c", MAKE_IMAGE, out / "root.img", IMAGE_SIZE, cwd=work)
+        from_archive(work / "root.tar", work / "root", out / "root.img")
         versions = run("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "--show")
         (out / "packages.txt").write_text(versions)
         cache.fresh_directory(work)

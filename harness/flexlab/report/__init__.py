@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from flexlab.paths import write_atomically
-from flexlab.report import corrections, figures, labels, tables
+from flexlab.report import corrections, figures, labels, overview, tables
 from flexlab.report.sections import Section, gather
 
 
@@ -53,6 +53,8 @@ def _paragraphs(section: Section) -> list[str]:
             )
     if not section.points:
         paragraphs.append("No run was valid, so there is no figure.")
+    notes = dict.fromkeys(note for sample in section.samples for note in sample.counters or [])
+    paragraphs += [f"Hardware counters {note}." for note in notes]
     if section.superseded:
         paragraphs.append(
             f"{section.superseded} samples from an earlier build or profile are left out. "
@@ -108,6 +110,10 @@ def write_report(directories: Sequence[Path], out: Path) -> Path:
     ]
     write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
 
+    opening = {
+        "Summary": overview.summary(sections),
+        "Hardware, gem5 and the papers": overview.side_by_side(sections),
+    }
     templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=select_autoescape(),
@@ -117,7 +123,6 @@ def write_report(directories: Sequence[Path], out: Path) -> Path:
     )
     templates.filters["md"] = _escape_markdown
     for name in ("report.md", "report.html"):
-        write_atomically(
-            out / name, templates.get_template(name).render(chapters=chapters).encode()
-        )
+        text = templates.get_template(name).render(overview=opening, chapters=chapters)
+        write_atomically(out / name, text.encode())
     return out / "report.html"

@@ -10,7 +10,7 @@ from typing import Any
 from flexlab import catalogue
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Experiment, Figure, Params, load
-from flexlab.records import Records, Sample, read_json
+from flexlab.records import SAMPLES, Records, Sample, read_json
 from flexlab.report import labels
 
 # Beyond these, a comparison of peak throughput says little about the server.
@@ -113,6 +113,12 @@ def _describe(name: str, samples: list[Sample], stored: dict[str, Experiment]) -
     return Experiment.model_construct(id=name, workload="", variants=variants, figure=figure)
 
 
+def _runs_in(directory: Path) -> list[Path]:
+    """A directory without records of its own stands for those of its subdirectories."""
+    below = sorted(path.parent for path in directory.glob(f"*/{SAMPLES}"))
+    return below if below and not (directory / SAMPLES).exists() else [directory]
+
+
 def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
     """Returns the sections, and every sample.
 
@@ -124,7 +130,8 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
     stored: dict[str, Experiment] = {}
     everything: list[Sample] = []
 
-    for directory in {path.resolve(): path for path in directories}.values():
+    runs = (path for directory in directories for path in _runs_in(directory))
+    for directory in {path.resolve(): path for path in runs}.values():
         records = Records(directory)
         samples = records.samples()
         everything += samples

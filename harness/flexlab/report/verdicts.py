@@ -17,6 +17,7 @@ class Verdict:
     verdict: str
     measured: str
     reason: str
+    mitigated: str = ""  # the same measure at the same point, with mitigations on
 
 
 def compare(claim: Claim, interval: tuple[float, float]) -> str:
@@ -33,26 +34,31 @@ def compare(claim: Claim, interval: tuple[float, float]) -> str:
     return "inconclusive"
 
 
+def _estimate(section: Section, claim: Claim, variant: str, point: Params) -> Estimate | None:
+    if not (values := section.values(variant, point, claim.metric)):
+        return None
+    baseline = section.values(section.baseline, point, claim.metric)
+    return stats.ratio(values, baseline) if claim.relative else stats.mean(values)
+
+
 def _estimates(section: Section, claim: Claim, variant: str) -> list[tuple[Estimate, Params]]:
     estimates = []
     for point in section.points:
         # The papers are older than the mitigations.
         if point.get("mitigations", "off") not in (claim.where.mitigations or ["off"]):
             continue
-        values = section.values(variant, point, claim.metric)
-        if not values or not claim.where.contains(point) or not section.is_best(point):
+        if not claim.where.contains(point) or not section.is_best(point):
             continue
-        baseline = section.values(section.baseline, point, claim.metric)
-        if estimate := stats.ratio(values, baseline) if claim.relative else stats.mean(values):
+        if estimate := _estimate(section, claim, variant, point):
             estimates.append((estimate, point))
     return estimates
 
 
 def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
     def verdict(word: str, reason: str) -> Verdict:
-        return Verdict(claim.text, variant, word, measured, reason)
+        return Verdict(claim.text, variant, word, measured, reason, mitigated)
 
-    measured = ""
+    measured = mitigated = ""
     exact = labels.is_exact(section.backend, claim.metric)
     backend = section.backend
     if labels.has_emulated_time(backend) or not exact:
@@ -66,6 +72,9 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
     estimate, point = pick(fair or estimates, key=lambda pair: pair[0].value)
     unit = f" times {section.baseline}" if claim.relative else ""
     measured = f"{labels.estimate(estimate, claim.metric)}{unit}, at {labels.point(point)}"
+    # Emulation makes page-table isolation many times too dear.
+    if exact and (other := _estimate(section, claim, variant, point | {"mitigations": "on"})):
+        mitigated = labels.estimate(other, claim.metric)
 
     if not exact:
         return verdict("not run", f"Emulated time cannot decide it. Run: {command}")

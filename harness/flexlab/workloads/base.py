@@ -35,6 +35,7 @@ class Trial:
     client: Machine  # the server itself, unless the workload needs a client
     metrics: Metrics = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
+    counter_notes: list[str] = field(default_factory=list)
     # The machine that is simulated, or whose caches a microbenchmark should assume.
     hardware: Hardware = field(default_factory=load_hardware)
 
@@ -55,17 +56,19 @@ class Trial:
         return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
 
     def add_tallies(self, calls: int | None) -> Counter[str]:
-        """Adds and returns what any simulator counted. The region had `calls` system calls."""
-        if not (cores := self.server.take_tallies()):
+        """Adds and returns what the machine counted. The region had `calls` system calls."""
+        cores = self.server.take_tallies()
+        self.counter_notes = list(self.server.counter_notes)
+        self.log.extend(filter(None, [self.server.counter_output]))
+        if not cores:
             return Counter()
         self.log.append(tallies.as_text(cores))
         self.metrics |= tallies.to_metrics(cores)
-        if not self.metrics["user_instructions"]:
+        if not self.metrics.get("user_instructions"):
             raise InvalidRunError("no mark began a region to measure")
         for mode in tallies.MODES:
             for unit, count in (("op", self.metrics.get("ops")), ("call", calls)):
-                if count:
-                    instructions = self.metrics[f"{mode}_instructions"]
+                if count and (instructions := self.metrics.get(f"{mode}_instructions")) is not None:
                     self.metrics[f"{mode}_instructions_per_{unit}"] = instructions / count
         return tallies.total(cores)
 

@@ -25,11 +25,18 @@ USER_HZ = 100
 @dataclass(frozen=True)
 class _Clock:
     uptime_s: float
-    idle_s: float  # summed over the cores
+    # Summed over the cores that are measured. A real machine may have more.
+    idle_s: float
+    user_s: float
 
     @classmethod
     def read(cls, machine: Machine) -> "_Clock":
-        return cls(*map(float, machine.read("/proc/uptime").split()))
+        uptime_s = float(machine.read("/proc/uptime").split()[0])
+        rows = re.findall(
+            r"^cpu\d+ (\d+) (\d+) \d+ (\d+)", machine.read("/proc/stat"), re.MULTILINE
+        )
+        user, nice, idle = (sum(map(int, c)) for c in zip(*rows[: machine.spec.cores], strict=True))
+        return cls(uptime_s, idle / USER_HZ, (user + nice) / USER_HZ)
 
     def busy_s(self, earlier: "_Clock", machine: Machine) -> float:
         capacity = (self.uptime_s - earlier.uptime_s) * machine.spec.cores
@@ -45,14 +52,13 @@ class _Reading:
     server: _Clock
     client: _Clock
     packets: int
-    user_s: float  # the server's, over all cores
 
     @classmethod
     def take(cls, trial: Trial) -> "_Reading":
-        packets = trial.client.read("/sys/class/net/eth0/statistics/rx_packets")
-        _, user, nice, *_ = trial.server.read("/proc/stat").split()
-        user_s = (int(user) + int(nice)) / USER_HZ
-        return cls(_Clock.read(trial.server), _Clock.read(trial.client), int(packets), user_s)
+        received = re.findall(
+            r"^ *+(?!lo:)\S+: *\d+ +(\d+)", trial.client.read("/proc/net/dev"), re.MULTILINE
+        )
+        return cls(_Clock.read(trial.server), _Clock.read(trial.client), sum(map(int, received)))
 
 
 def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
@@ -62,7 +68,7 @@ def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
     start, *_, end = steady if len(steady) > 1 else readings
     busy = end.server.load(start.server, trial.server)
     busy_s = max(end.server.busy_s(start.server, trial.server), 0.01)
-    user = busy * min((end.user_s - start.user_s) / busy_s, 1)
+    user = busy * min((end.server.user_s - start.server.user_s) / busy_s, 1)
     return {
         "server_idle": 1 - busy,
         "server_user": user,

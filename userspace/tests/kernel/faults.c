@@ -59,10 +59,10 @@ TEST_DEBUG(registration_survives_each_failed_allocation)
 /* The owner makes the first syscall thread, and that thread its own spare. */
 static void fail_thread_creation(bool by_owner)
 {
-    bool injected = true;
     int failures = 0;
 
-    for (int n = 1; injected; n++) {
+    /* Cached stacks and full slabs make the number of allocations vary, so one miss is no end. */
+    for (int n = 1, misses = 0; misses < 3; n++) {
         struct call call;
 
         start();
@@ -75,7 +75,7 @@ static void fail_thread_creation(bool by_owner)
         if (by_owner)
             arm(fail_nth, n);
         await(&call);
-        injected = disarm(fail_nth);
+        misses = disarm(fail_nth) ? 0 : misses + 1;
         EQUAL(call.result, call.outcome ? -EAGAIN : 0);
         failures += call.outcome == FLEXSC_OUTCOME_NOT_EXECUTED;
 
@@ -83,8 +83,7 @@ static void fail_thread_creation(bool by_owner)
         close(fail_nth);
         flexsc__core_close(&core);
     }
-    /* How many are fatal varies from run to run. */
-    COMPARE(failures, >=, 1);
+    COMPARE(failures, >=, 3);
 }
 
 TEST_DEBUG(thread_creation_survives_each_failed_allocation)

@@ -94,6 +94,7 @@ class Gem5(Backend):
     name = "gem5"
     real_time = True
     deterministic = True
+    simulates = True
     counts_cycles = True
 
     def __init__(self, guest: Guest, hardware: "Hardware", limit_s: float = LIMIT_S) -> None:
@@ -106,6 +107,10 @@ class Gem5(Backend):
         self._cancelled = threading.Event()
         scripts = sorted(GEM5_CONFIGS.glob("*.py"))
         self._scripts_key = cache.key(*scripts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a Slurm job, which finds its own gem5."""
+        return Gem5, (self.guest, self.hardware, self._limit_s)
 
     @property
     def setup(self) -> str:

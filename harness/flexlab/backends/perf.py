@@ -1,0 +1,92 @@
+"""Hardware counters on a real processor, user and kernel apart, through `perf stat`."""
+
+import re
+from collections import Counter
+
+from flexlab.backends.base import CommandError, Job, Machine, Mark
+from flexlab.tallies import Tallies
+
+GENERIC = {
+    "cycles": "cycles",
+    "instructions": "instructions",
+    "branch_misses": "branch-misses",
+    "l1i_misses": "L1-icache-load-misses",
+    "l1d_misses": "L1-dcache-load-misses",
+    "l3_misses": "cache-misses",
+    "itlb_misses": "iTLB-load-misses",
+    "dtlb_misses": "dTLB-load-misses",
+}
+# From the kernel's tables of events. The papers do not say which they counted.
+NEHALEM = GENERIC | {
+    "l1i_misses": "r0280",  # L1I.MISSES
+    "l1d_misses": "r0151",  # L1D.REPL
+    "l2_misses": "raa24",  # L2_RQSTS.MISS
+    "l3_misses": "r412e",  # LONGEST_LAT_CACHE.MISS
+    "itlb_misses": "r0185",  # ITLB_MISSES.ANY
+    "dtlb_misses": "r0149",  # DTLB_MISSES.ANY
+}
+NEHALEM_MODELS = {0x1A, 0x1E, 0x1F, 0x2E}
+MODES = {"user": "u", "kernel": "k"}
+
+
+def events_for(cpuinfo: str) -> dict[str, str]:
+    """Each of our counts, and perf's name for it."""
+    found = re.search(r"GenuineIntel\ncpu family\s*: 6\nmodel\s*: (\d+)", cpuinfo)
+    table = NEHALEM if found and int(found[1]) in NEHALEM_MODELS else GENERIC
+    return {
+        f"{mode}_{n}": f"{event}:{m}" for mode, m in MODES.items() for n, event in table.items()
+    }
+
+
+def parse(output: str, events: dict[str, str]) -> tuple[Counter[str], float]:
+    """The counts that there are, and the least share of the time that any had a counter.
+
+    perf has scaled each count up by its share.
+    """
+    names = {event: name for name, event in events.items()}
+    counts: Counter[str] = Counter()
+    least = 1.0
+    for fields in (line.split(",") for line in output.splitlines()):
+        if len(fields) > 4 and fields[2] in names and fields[0].isdigit():
+            counts[names[fields[2]]] = int(fields[0])
+            least = min(least, float(fields[4]) / 100)
+    for mode in MODES:
+        parts = [f"{mode}_{tlb}_misses" for tlb in ("itlb", "dtlb")]
+        if all(part in counts for part in parts):
+            counts[f"{mode}_tlb_misses"] = sum(counts[part] for part in parts)
+    return counts, least
+
+
+class Counted(Machine):
+    """Counts on the machine's cores from the mark "count" to the mark "off"."""
+
+    _perf: Job | None = None
+    _output: str | None = None
+
+    def mark(self, mark: Mark) -> None:
+        if mark == "count":
+            self._events = events_for(self.read("/proc/cpuinfo"))
+            argv = [
+                *("perf", "stat", "-x,", "--log-fd=1", f"--cpu=0-{self.spec.cores - 1}"),
+                *("-e", ",".join(self._events.values()), "sh", "-c", "echo ready >&2; cat"),
+            ]
+            try:
+                self._perf = self.start_ready("perf", argv)
+            except CommandError as error:
+                self._perf, self._output = None, str(error)
+        elif mark == "off" and self._perf:
+            self._perf.write(b"")
+            self._output, self._perf = self._perf.wait().stdout, None
+
+    def take_tallies(self, region: int = 0) -> Tallies:
+        if (output := self._output) is None:
+            return []
+        self._output = None
+        counts, share = parse(output, self._events)
+        missing = [name for name in self._events if name not in counts]
+        self.counter_notes = [
+            *([f"missing: {', '.join(missing)}"] if missing else []),
+            *([f"multiplexed: each ran for {share:.0%} or more"] if share < 1 else []),
+        ]
+        self.counter_output = output
+        return [counts] if counts["user_instructions"] else []

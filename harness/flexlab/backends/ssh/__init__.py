@@ -1,0 +1,158 @@
+"""The reference: a server and a client machine that the user names."""
+
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from flexlab.backends.agent import Agent
+from flexlab.backends.base import Backend, Spec
+from flexlab.backends.guest import CONSOLE_SHOWN, GuestMachine
+from flexlab.backends.perf import Counted
+from flexlab.backends.ssh.hosts import Host, Hosts, describe
+from flexlab.build import cache
+from flexlab.errors import ConnectionLostError, FlexlabError, GuestError
+
+# Longer than session.sh waits for its lock.
+CONNECT_LIMIT_S = 200.0
+HANG_LIMIT_S = 60.0
+RETRY_PAUSES_S = (2, 5, 15, 30)
+SSH_FAILED = 255
+CLEAN_UP_LIMIT_S = 30.0
+
+
+class SshMachine(Counted, GuestMachine):
+    def __init__(self, hosts: Hosts, host: Host, spec: Spec, stack: ExitStack) -> None:
+        self.spec = spec
+        self.address = host.facts["address"]
+        self.description = f"ssh: {spec.cores} of {host.cores} cores of {host.facts['cpu']}"
+        self._name = host.name
+        self._errors = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        self._connection, theirs = socket.socketpair()
+        arguments = [str(spec.cores), *(["offline"] if hosts.offline_cores else [])]
+        command = hosts.command(host.name, "session.sh", *arguments, sudo=host.facts["user"] != "0")
+        with theirs:
+            self.process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "TERM", "--", *command],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self._errors,
+                start_new_session=True,
+            )
+        stack.callback(self._hang_up)
+        self._agent = Agent(self._connection, HANG_LIMIT_S, self.error)
+        self._began = 0.0
+
+    def connect(self) -> None:
+        self._agent.await_boot(CONNECT_LIMIT_S)
+        self._began = float(self.read("/proc/uptime").split()[0])
+
+    def _hang_up(self) -> None:
+        """Waits for the other end to clean up."""
+        with self._connection, suppress(OSError, subprocess.TimeoutExpired):
+            self._connection.shutdown(socket.SHUT_WR)
+            self.process.wait(CLEAN_UP_LIMIT_S)
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def jobs(self) -> Agent:
+        return self._agent
+
+    def console(self) -> str:
+        """What the kernel has logged since we came."""
+        lines = re.finditer(r"^\[ *([\d.]+)\].*\n", self.run("dmesg").stdout, re.MULTILINE)
+        return "".join(line[0] for line in lines if float(line[1]) >= self._began)
+
+    def error(self, reason: str) -> GuestError:
+        if not self._agent.lost:
+            return GuestError(reason, "")
+        self._errors.seek(0)
+        said = self._errors.read().decode(errors="replace").strip()[-CONSOLE_SHOWN:]
+        return ConnectionLostError(f"the connection to {self._name} ended\n{said}".strip(), "")
+
+
+class Ssh(Backend):
+    name = "ssh"
+    real_time = True
+    uses_host = False
+
+    def __init__(self, hosts: Hosts) -> None:
+        if not hosts.server:
+            raise FlexlabError("the ssh backend has no default host. Name one with --server.")
+        if hosts.server == hosts.client:
+            raise FlexlabError("the client must be another machine than the server")
+        self._hosts = hosts
+        self._server = Host.examine(hosts, hosts.server, hosts.server_address)
+        self._client = Host.examine(hosts, hosts.client) if hosts.client else None
+
+    def preflight(self) -> str:
+        found = {"server": self._server, "client": self._client}
+        return "\n".join(describe(role, host) for role, host in found.items() if host)
+
+    def check(self, needs_client: bool) -> None:
+        self._server.check_kernel()
+        if needs_client and not self._client:
+            raise FlexlabError("this experiment needs a second machine. Name it with --client.")
+
+    @property
+    def setup(self) -> str:
+        controls = self._server.controls()
+        # One directory can hold the runs from before and after a reboot that changes these.
+        del controls["mitigations"], controls["cores"]
+        return cache.key(
+            repr(controls), self._server.facts["build"], str(self._hosts.offline_cores)
+        )
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        server = self._server.controls()
+        return {
+            "kernel_version": server["kernel"],
+            "host_cpu": server["processor"],
+            "host_cores": self._server.cores,
+            "preflight": {"server": server, "client": self._client and self._client.controls()},
+        }
+
+    def why_not(self, spec: Spec) -> str:
+        if spec.cores > self._server.cores:
+            return f"the server has only {self._server.cores} cores"
+        if spec.mitigations != self._server.mitigations:
+            change = "without" if spec.mitigations else "with"
+            return f"the server has to be booted {change} mitigations=off"
+        return ""
+
+    def flags(self, spec: Spec) -> list[str]:
+        spare = spec.cores < self._server.cores and not self._hosts.offline_cores
+        return ["other cores could take interrupts"] if spare else []
+
+    def _connect(self, stack: ExitStack, host: Host, spec: Spec) -> SshMachine:
+        """The host has answered the preflight, so a failure of ssh itself may pass."""
+        pauses = iter(RETRY_PAUSES_S)
+        while True:
+            try:
+                with ExitStack() as attempt:
+                    machine = SshMachine(self._hosts, host, spec, attempt)
+                    machine.connect()
+                    stack.enter_context(attempt.pop_all())
+                    return machine
+            except ConnectionLostError:
+                if machine.process.returncode != SSH_FAILED or not (pause := next(pauses, 0)):
+                    raise
+                time.sleep(pause)
+
+    @contextmanager
+    def boot(self, spec: Spec) -> Iterator[SshMachine]:
+        with ExitStack() as stack:
+            yield self._connect(stack, self._server, spec)
+
+    @contextmanager
+    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[SshMachine, SshMachine]]:
+        """The client uses all of its cores."""
+        assert self._client
+        with self.boot(server) as first, ExitStack() as stack:
+            yield first, self._connect(stack, self._client, Spec(self._client.cores))

@@ -1,0 +1,126 @@
+"""A guest from the user's own Buildroot tree, with guest-rootfs/buildroot as its external tree."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.build import cache, choices, rootfs
+from flexlab.build.commands import run
+from flexlab.errors import FlexlabError, unknown
+from flexlab.paths import GUEST_ROOTFS, KERNEL_PATCHES, PROJECT, USERSPACE
+
+SERIES = "2025.02"
+DEFCONFIGS = {
+    name: GUEST_ROOTFS / f"buildroot/configs/flexsc_{name}_defconfig" for name in ("small", "full")
+}
+INPUTS = [GUEST_ROOTFS, KERNEL_PATCHES, USERSPACE]
+PACKAGES = GUEST_ROOTFS / "buildroot/package"
+# Buildroot never notices that a package's inputs have changed.
+BUILT_FROM = {
+    "linux": [KERNEL_PATCHES, GUEST_ROOTFS / "buildroot/linux"],
+    "flexsc": [USERSPACE, GUEST_ROOTFS / "agent", KERNEL_PATCHES, PACKAGES / "flexsc"],
+    **{
+        f"{server}-{kind}": [USERSPACE / "ports" / server, *PACKAGES.glob(f"{server}-*")]
+        for server in ("memcached", "nginx")
+        for kind in ("baseline", "flexsc")
+    },
+}
+COLD_BUILD_S = 1500
+
+
+@dataclass(frozen=True)
+class Recipe:
+    tree: Path
+    defconfig: Path
+
+    def check(self) -> None:
+        makefile = self.tree / "Makefile"
+        text = makefile.read_text(errors="replace") if makefile.is_file() else ""
+        if not (found := re.search(r"^export BR2_VERSION := (\S+)", text, re.MULTILINE)):
+            raise FlexlabError(
+                f"{self.tree} is not a Buildroot tree. `make guest BUILDROOT=none` goes back to "
+                "Debian's guest."
+            )
+        if not found[1].startswith(SERIES):
+            raise FlexlabError(f"{self.tree} is Buildroot {found[1]}, but ours is for {SERIES}")
+        if re.search(r"\s", str(self.tree)):
+            raise FlexlabError(f"Buildroot cannot work in '{self.tree}', whose name has a space")
+        if not self.defconfig.is_file():
+            raise FlexlabError(
+                f"{unknown('defconfig', self.defconfig.name, DEFCONFIGS)}, or a file"
+            )
+
+
+def chosen() -> Recipe | None:
+    tree, defconfig = choices.chosen("buildroot"), choices.chosen("defconfig")
+    return Recipe(tree, defconfig) if tree and defconfig else None
+
+
+def choose(tree: Path | None, defconfig: str) -> None:
+    """`defconfig` is the name of one of ours, or a file."""
+    file = DEFCONFIGS.get(defconfig.lower(), Path(defconfig))
+    if tree:
+        Recipe(tree.resolve(), file).check()
+    choices.choose("defconfig", tree and file)
+    choices.choose("buildroot", tree)
+
+
+def configure(recipe: Recipe, work: Path) -> list[str]:
+    """Returns the make command. It works on a copy of our files, whose path has no space."""
+    names = [str(path.relative_to(PROJECT)) for path in INPUTS]
+    run("rsync", "-rcpR", "--delete", *names, work / "source", cwd=PROJECT)
+    shutil.copyfile(recipe.defconfig, work / "defconfig")
+    downloads = os.environ.get("BR2_DL_DIR") or cache.work_dir("buildroot-downloads")
+    make = [
+        *("make", "-C", str(recipe.tree), f"O={work / 'output'}", f"BR2_DL_DIR={downloads}"),
+        f"BR2_EXTERNAL={work / 'source/guest-rootfs/buildroot'}",
+    ]
+    run(*make, f"BR2_DEFCONFIG={work / 'defconfig'}", "defconfig")
+
+    actual = set((work / "output/.config").read_text().splitlines())
+    wanted = re.findall(r"^BR2_.*", recipe.defconfig.read_text(), re.MULTILINE)
+    if lost := [line for line in wanted if line not in actual]:
+        raise FlexlabError(f"this Buildroot does not accept {', '.join(lost)}")
+    return make
+
+
+def _forget_stale_packages(make: list[str], work: Path) -> None:
+    for package, inputs in BUILT_FROM.items():
+        stamp, key = work / f"{package}.key", cache.key(*sorted(inputs))
+        if stamp.exists() and stamp.read_text() != key:
+            run(*make, f"{package}-dirclean")
+        stamp.write_text(key)
+
+
+def build(recipe: Recipe) -> Path:
+    """Returns a directory with root.img, and with the same files as a kernel's."""
+    recipe.check()
+
+    def make_guest(out: Path) -> None:
+        work = cache.work_dir(f"buildroot-{cache.key(str(recipe.tree), recipe.defconfig)}")
+        make = configure(recipe, work)
+        _forget_stale_packages(make, work)
+        with ui.progress("Running Buildroot", COLD_BUILD_S) as report:
+            steps = 0
+
+            def on_line(line: str) -> None:
+                nonlocal steps
+                if step := re.search(r">>> ([^\x1b\n]*)", line):
+                    steps += 1
+                    report(steps / (steps + 100), step[1])
+
+            run(*make, on_line=on_line)
+
+        output = work / "output"
+        (linux,) = (path.parent for path in output.glob("build/linux-*/vmlinux"))
+        shutil.copy(output / "images/bzImage", out)
+        shutil.copy(linux / "vmlinux", out)
+        shutil.copy(linux / ".config", out / "config")
+        shutil.copy(linux / "include/config/kernel.release", out / "release")
+        rootfs.from_archive(output / "images/rootfs.tar", work / "root", out / "root.img")
+
+    key = cache.key(str(recipe.tree), recipe.tree / "Makefile", recipe.defconfig, *INPUTS)
+    return cache.artefact("buildroot", key, make_guest)

@@ -1,0 +1,112 @@
+"""Debian packages for real machines: the kernel, the libraries, and what the ssh backend runs."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.build import cache, kernel, kernel_source, ports, series, userspace
+from flexlab.build.commands import run
+from flexlab.paths import GUEST_ROOTFS, PROJECT
+
+MAINTAINER = "{} <{}>".format(*series.AUTHOR)
+LIBRARY_FILES = ("include", "share/man", "lib/pkgconfig", "lib/libflexsc.*", "bin/flexsc-*")
+PRELOADED = ("lib/libflexsc-threads.so", "lib/libflexsc-sockets.so")
+# None of these starts a service. bind9 and lighttpd would, so they are only suggested.
+WORKLOAD_NEEDS = [
+    *("libevent-2.1-7", "libpcre2-8-0", "libsasl2-2", "libssl3", "liburing2", "zlib1g"),
+    *("iproute2", "mount", "netcat-openbsd", "procps"),
+]
+WORKLOAD_TOOLS = [
+    *("apache2-bin", "apache2-utils", "bind9-dnsutils", "dnsperf", "libmemcached-tools"),
+    *("linux-perf", "mariadb-client-core", "mariadb-server-core", "sysbench", "xalan"),
+]
+# Debian's hooks make the initramfs and the boot loader's entry.
+KERNEL_HOOKS = {"postinst": "configure", "postrm": "remove|purge"}
+KERNEL_HOOK = """#!/bin/sh
+set -e
+case "$1" in {actions}) ;; *) exit 0 ;; esac
+[ -d /etc/kernel/{hook}.d ] || exit 0
+DEB_MAINT_PARAMS="$*" run-parts --exit-on-error --arg={release} --arg=/boot/vmlinuz-{release} \\
+    /etc/kernel/{hook}.d
+"""
+
+
+def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
+    fields = {
+        "Package": name,
+        "Version": version("flexlab"),
+        "Architecture": "amd64",
+        "Maintainer": MAINTAINER,
+        **fields,
+    }
+    (tree / "DEBIAN").mkdir(exist_ok=True)
+    (tree / "DEBIAN/control").write_text("".join(f"{key}: {v}\n" for key, v in fields.items()))
+    run("install", "-Dm644", PROJECT / "LICENSE", tree / f"usr/share/doc/{name}/copyright")
+    run("chmod", "-R", "u=rwX,go=rX", tree)
+    path = out.resolve() / f"{name}_{fields['Version']}_amd64.deb"
+    run("dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, path)
+    return path
+
+
+def _kernel(tree: Path, out: Path) -> Path:
+    built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), "metal")
+    release = (built / "release").read_text().strip()
+    for name, installed in (("bzImage", "vmlinuz"), ("config", "config")):
+        run("install", "-Dm644", built / name, tree / f"boot/{installed}-{release}")
+    # Every driver is built in, but initramfs-tools and depmod expect these.
+    (modules := tree / f"lib/modules/{release}").mkdir(parents=True)
+    for name in ("order", "builtin", "builtin.modinfo"):
+        (modules / f"modules.{name}").touch()
+    (tree / "DEBIAN").mkdir()
+    for hook, actions in KERNEL_HOOKS.items():
+        script = tree / "DEBIAN" / hook
+        script.write_text(KERNEL_HOOK.format(hook=hook, actions=actions, release=release))
+        script.chmod(0o755)
+    description = "Linux with FlexSC and its testbed's counters"
+    return _pack(tree, f"linux-image-{release}", out, Description=description)
+
+
+def _libraries(tree: Path, everything: Path, out: Path) -> Path:
+    """Takes its files out of `everything`."""
+    for pattern in (*LIBRARY_FILES, *PRELOADED):
+        for path in (everything / "usr").glob(pattern):
+            target = tree / path.relative_to(everything)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target)
+    (tree / "DEBIAN").mkdir()
+    (tree / "DEBIAN/triggers").write_text("activate-noawait ldconfig\n")
+    description = "libflexsc, FlexSC-Threads and exposed sockets"
+    return _pack(tree, "libflexsc", out, Depends="libc6, libzydis4.0", Description=description)
+
+
+def _workloads(tree: Path, out: Path) -> Path:
+    for directory in ("etc/flexlab", "usr/share/flexlab"):
+        shutil.copytree(GUEST_ROOTFS / "overlay" / directory, tree / directory)
+    # Out of the way of Debian's own memcached and nginx.
+    (private := tree / "usr/lib/flexlab").mkdir()
+    (tree / "usr/bin").rename(private / "bin")
+    (private / "build").write_text(cache.key(tree) + "\n")
+    return _pack(
+        tree,
+        "flexlab-workloads",
+        out,
+        Depends=", ".join([f"libflexsc (= {version('flexlab')})", *WORKLOAD_NEEDS]),
+        Recommends=", ".join(WORKLOAD_TOOLS),
+        Suggests="bind9, lighttpd",
+        Description="the agent, benchmarks and ported servers that flexlab runs over ssh",
+    )
+
+
+def build(out: Path) -> list[Path]:
+    library = userspace.build("release")
+    trees = [library, *ports.programs(library)]
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        kernel_package = _kernel(scratch / "kernel", out)
+        ui.say("Packing user space")
+        run("rsync", "-rlp", *(f"{tree}/" for tree in trees), scratch / "all")
+        libraries = _libraries(scratch / "libraries", scratch / "all", out)
+        return [kernel_package, libraries, _workloads(scratch / "all", out)]

@@ -1,0 +1,128 @@
+"""One run: its machines, its workload and its sample."""
+
+import re
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from flexlab import provenance
+from flexlab.backends.base import Backend, CommandError, Machine, Spec
+from flexlab.build import Guest, cache
+from flexlab.errors import ConnectionLostError, GuestError
+from flexlab.experiment import Experiment, Params
+from flexlab.hardware import Hardware
+from flexlab.records import Metrics, Sample
+from flexlab.workloads.base import InvalidRunError, Trial, Workload
+
+MAX_CLIENT_CORES = 4
+CLIENT_SATURATED = 0.95
+TIMES = re.compile(r"cycles|_us(_|$)|^ns_|_per_s$|^mbps$")
+
+
+@dataclass(frozen=True)
+class Run:
+    experiment: Experiment
+    workload: Workload
+    variant: str
+    params: Params
+    repeat: int
+    seconds: float
+
+    @property
+    def spec(self) -> Spec:
+        return replace(spec_of(self.params), memory_mb=self.workload.memory_mb)
+
+    @property
+    def estimate_s(self) -> float:
+        return self.workload.estimate_s(self.seconds)
+
+    def estimate_on(self, backend: type[Backend]) -> float:
+        return self.workload.simulated_s if backend.counts_cycles else self.estimate_s
+
+    @property
+    def name(self) -> str:
+        point = " ".join(f"{name}={value}" for name, value in self.params.items())
+        return f"{self.experiment.id} {self.variant} {point} repeat={self.repeat}"
+
+    def setup(self, backend: Backend, guest: Guest | None) -> str:
+        build = (guest.kernel_dir.name + guest.disk.parent.name if guest else "") + backend.setup
+        return cache.key(build, self.experiment.workload, self.workload.setup, str(self.seconds))
+
+
+def spec_of(params: Params) -> Spec:
+    return Spec(cores=int(params["cores"]), mitigations=params["mitigations"] == "on")
+
+
+class Machines:
+    """Keeps guests up for as long as consecutive runs can use them."""
+
+    def __init__(self, backend: Backend, stack: ExitStack) -> None:
+        self.backend = backend
+        self.connection_lost = False  # in the last run
+        self._stack = stack
+        self._purpose: tuple[str, Spec] | None = None
+        self._machines: tuple[Machine, ...] = ()
+
+    def get(self, run: Run) -> tuple[Machine, ...]:
+        if self._purpose != (run.experiment.id, run.spec):
+            self.discard()
+            if run.workload.needs_client:
+                spare = provenance.host_cores() - run.spec.cores
+                client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
+                server = replace(run.spec, slowed=run.workload.outruns_client)
+                pair = self.backend.boot_pair(server, client)
+                self._machines = self._stack.enter_context(pair)
+            else:
+                self._machines = (self._stack.enter_context(self.backend.boot(run.spec)),)
+            self._purpose = (run.experiment.id, run.spec)
+        return self._machines
+
+    def discard(self) -> None:
+        self._purpose = None
+        self._stack.close()
+
+
+def _flags(backend: Backend, machines: tuple[Machine, ...], metrics: Metrics) -> list[str]:
+    flags = backend.flags(machines[0].spec)
+    if (
+        backend.gives_time
+        and backend.uses_host
+        and not backend.deterministic
+        and sum(machine.spec.cores for machine in machines) > provenance.host_cores()
+    ):
+        flags.append("more virtual CPUs than real ones")
+    if metrics.get("client_load", 0) > CLIENT_SATURATED:
+        flags.append("client saturated")
+    return flags
+
+
+def measure(run: Run, machines: Machines, hardware: Hardware, blank: Sample) -> tuple[Sample, str]:
+    """Returns the sample filled in, and the raw output. A guest that cannot boot ends it all."""
+    sample = blank.model_copy()
+    guests = machines.get(run)
+    machines.connection_lost = False
+    trial = Trial(run.variant, run.params, run.seconds, guests[0], guests[-1], hardware=hardware)
+    trial.log.extend(f"# {machine.description}\n" for machine in guests)
+    began = time.monotonic()
+    try:
+        try:
+            run.workload.measure(trial)
+        finally:
+            for machine in guests:
+                machine.check_kernel_log()
+        sample.valid = True
+    except (InvalidRunError, CommandError, GuestError) as error:
+        sample.reason = str(error).partition("\n")[0].rstrip(":")
+        trial.log.append(f"# invalid: {error}\n")
+        # The run may have left a server or a tainted kernel behind.
+        machines.discard()
+        machines.connection_lost = isinstance(error, ConnectionLostError)
+    sample.host_seconds = round(time.monotonic() - began, 1)
+    sample.metrics = {
+        name: value
+        for name, value in trial.metrics.items()
+        if machines.backend.gives_time or not TIMES.search(name)
+    }
+    sample.flags = _flags(machines.backend, guests, trial.metrics)
+    sample.counters = trial.counter_notes or None
+    return sample, provenance.portable("\n".join(trial.log))

@@ -1,0 +1,98 @@
+"""Tables across experiments and backends."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from flexlab import catalogue
+from flexlab.experiment import Experiment, Params, load
+from flexlab.report import labels, verdicts
+from flexlab.report.sections import Section
+from flexlab.report.tables import Rows, without_empty_columns
+
+# The most telling first.
+BACKENDS = ["ssh", "kvm", "gem5", "cachesim", "tcg"]
+HARDWARE = ("ssh", "kvm")
+
+
+def _rank(section: Section) -> int:
+    return BACKENDS.index(section.backend) if section.backend in BACKENDS else len(BACKENDS)
+
+
+def _by_name(sections: Sequence[Section]) -> dict[str, list[Section]]:
+    groups: dict[str, list[Section]] = defaultdict(list)
+    for section in sorted(sections, key=_rank):
+        groups[section.name].append(section)
+    return groups
+
+
+def _best_verdicts(group: list[Section]) -> Rows:
+    """Each claim once, from the best backend that decides it, or else that measured it."""
+    judged: dict[tuple[str, str], list[tuple[verdicts.Verdict, Section]]] = defaultdict(list)
+    for section in group:
+        for verdict in verdicts.judge(section):
+            judged[verdict.claim, verdict.variant].append((verdict, section))
+    rows = []
+    for candidates in judged.values():
+        v, section = min(candidates, key=lambda c: (c[0].verdict == "not run", not c[0].measured))
+        reason = v.reason if v.verdict in ("not run", "inconclusive") else ""
+        rows.append(
+            [v.claim, v.variant, v.measured, v.mitigated, section.backend, v.verdict, reason]
+        )
+    return rows or [["It states no figure.", "", "See its section.", "", group[0].backend, "", ""]]
+
+
+def _not_run(experiment: Experiment) -> Rows:
+    backend = min(experiment.backends, key=lambda name: name != "gem5")
+    reason = f"There are no records of it. Run: flexlab run {experiment.id} --backend {backend}"
+    claims = [claim.text for claim in experiment.for_backend(backend).claims]
+    return [[" ".join(claims), "", "", "", "", "not run", reason]]
+
+
+def summary(sections: Sequence[Section]) -> Rows:
+    """A report that has any of the shipped experiments lists them all."""
+    groups = _by_name(sections)
+    shipped = catalogue.shipped()
+    rows = [["Id", "Published", "Variant", "Ours [95%]", "With mitigations", "Backend", "Verdict"]]
+    rows[0].append("Why")
+    for name in sorted({*groups, *(shipped if groups.keys() & shipped.keys() else ())}):
+        found = _best_verdicts(groups[name]) if name in groups else _not_run(load(shipped[name]))
+        rows += [[name, *row] for row in found]
+    return without_empty_columns(rows)
+
+
+def _mean(group: list[Section], variant: str, point: Params, metric: str) -> float | None:
+    for section in group:
+        if values := section.values(variant, point, metric):
+            return fmean(values)
+    return None
+
+
+def side_by_side(sections: Sequence[Section]) -> Rows:
+    """Wherever real hardware and gem5 have measured the same thing."""
+    rows = [["Id", "Point", "Variant", "Measure", "Hardware", "gem5", "gem5's error", "Published"]]
+    for name, group in _by_name(sections).items():
+        for simulated in (section for section in group if section.backend == "gem5"):
+            experiment = simulated.experiment
+            published = [metric for entry in experiment.published for metric in entry.values]
+            metrics = dict.fromkeys([*experiment.figure.metrics, "ops_per_s", *published])
+            places: list[tuple[str, Params, str]] = [
+                (variant, point, metric)
+                for point in simulated.points
+                for variant in simulated.variants
+                for metric in metrics
+            ]
+            for variant, point, metric in places:
+                real = _mean([s for s in group if s.backend in HARDWARE], variant, point, metric)
+                model = _mean([simulated], variant, point, metric)
+                if real is None or model is None:
+                    continue
+                stated = experiment.published_value(variant, point, metric)
+                row = [name, labels.point(point), variant, labels.name(metric)]
+                row += [labels.number(real, metric), labels.number(model, metric)]
+                row += [
+                    f"{model / real - 1:+.0%}" if real else "",
+                    f"{stated:,g}" if stated else "",
+                ]
+                rows.append(row)
+    return without_empty_columns(rows)

@@ -1,0 +1,114 @@
+"""The gem5 backend. Its readers are tested on captured output, and the rest needs GEM5."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from flexlab import hardware, tallies
+from flexlab.backends.base import Spec
+from flexlab.backends.gem5 import Gem5, functions, statistics
+from flexlab.errors import FlexlabError, GuestError
+from flexlab.workloads.base import Trial
+from flexlab.workloads.calibration import Calibration
+from flexlab.workloads.micro import NullCall
+
+# From gem5 24.0.0.1, with a loop of getppid in its region.
+CAPTURED = json.loads((Path(__file__).parent / "captured/gem5.json").read_text())
+CYCLE_TICKS = 435
+
+
+def test_the_statistics_agree_with_what_the_guest_saw():
+    metrics = tallies.to_metrics(statistics.to_tallies(CAPTURED["region"], CYCLE_TICKS))
+    seen = CAPTURED["output"]
+    assert metrics["traps"] == seen["calls"]
+    assert metrics["elapsed_cycles"] == pytest.approx(seen["cycles"], rel=0.01)
+    in_modes = metrics["user_cycles"] + metrics["kernel_cycles"]
+    assert in_modes == pytest.approx(metrics["elapsed_cycles"], abs=5)
+    # QEMU counts 220 for the call and the loop together.
+    assert 200 < metrics["kernel_instructions"] / seen["calls"] < 220
+    assert metrics["user_instructions"] / seen["calls"] < 20
+    assert metrics["kernel_ipc"] == metrics["kernel_instructions"] / metrics["kernel_cycles"]
+
+
+def test_a_statistic_that_is_missing_is_an_error():
+    region = json.loads(json.dumps(CAPTURED["region"]).replace("numInsts", "renamed"))
+    with pytest.raises(FlexlabError, match="no statistic .*numInsts"):
+        statistics.to_tallies(region, CYCLE_TICKS)
+
+
+def test_only_a_skipped_instruction_that_matters_is_reported():
+    log = "\n".join(CAPTURED["warnings"])
+    assert "fwait" in log
+    assert statistics.skipped_instructions(log) == []
+    assert statistics.skipped_instructions(log.replace("fwait", "pshufb")) == ["pshufb"]
+
+
+def test_the_function_trace_accounts_for_a_span():
+    start, end = (int(CAPTURED["trace"][i].partition(":")[0]) for i in (0, -1))
+    cycles = functions.cycles_by_function(
+        CAPTURED["trace"], [(start + CYCLE_TICKS, end)], CYCLE_TICKS
+    )
+    assert cycles.total() == (end - start) // CYCLE_TICKS - 1
+    assert {"do_syscall_64", "__x64_sys_getppid", functions.USER} < set(cycles)
+
+
+@pytest.mark.parametrize(
+    ("binary", "complaint"),
+    [
+        ("", "not run: there is no gem5"),
+        ("absent", "not an executable"),
+        ("true", "no gem5 version"),
+    ],
+)
+def test_without_a_gem5_nothing_runs(flexlab, tmp_path, binary, complaint):
+    result = flexlab("run", "osdi10-fig1", env=os.environ | {"GEM5": binary})
+    assert result.returncode == 1
+    assert complaint in result.stderr
+    assert "Set GEM5 to an unmodified gem5" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def gem5(guest):
+    if not os.environ.get("GEM5"):
+        pytest.skip("not run: set GEM5 to an unmodified gem5 24.0 or later, built for x86")
+    return Gem5(guest, hardware.load())
+
+
+def measure(gem5, workload, variant, **params):
+    with gem5.boot(Spec()) as machine:
+        trial = Trial(variant, params, 0.1, machine, machine)
+        workload({}).measure(trial)
+        machine.check_kernel_log()
+    return trial.metrics
+
+
+@pytest.mark.long
+def test_the_latencies_are_the_machine_files(gem5):
+    metrics, machine = measure(gem5, Calibration, "sync"), gem5.hardware
+    for level in ("l1d", "l2", "l3"):
+        assert metrics[f"{level}_cycles"] == pytest.approx(getattr(machine, level).cycles, abs=1)
+    assert metrics["memory_cycles"] == pytest.approx(machine.memory_cycles, rel=0.1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("variant", ["sync", "flexsc"])
+def test_splitting_the_modes_costs_the_guest_nothing(gem5, variant):
+    split = measure(gem5, NullCall, variant, batch=8)
+    gem5.split_modes = False
+    with gem5.boot(Spec()) as machine:
+        trial = Trial(variant, {"batch": 8}, 0.1, machine, machine)
+        machine.take_tallies = list
+        NullCall({}).measure(trial)
+    assert trial.metrics["cycles_per_op"] == split["cycles_per_op"]
+
+
+@pytest.mark.long
+def test_a_panic_or_the_limit_ends_a_run(gem5):
+    with pytest.raises(GuestError, match="the server panicked"), gem5.boot(Spec()) as machine:
+        machine.run("sh", "-c", "echo '<0>Kernel panic - in a test' >/dev/kmsg; sleep 50")
+    limited = Gem5(gem5.guest, gem5.hardware, limit_s=0.05)
+    with pytest.raises(GuestError, match="limit of 0.05"), limited.boot(Spec()) as machine:
+        machine.run("sleep", "1")

@@ -1,0 +1,161 @@
+"""The ways to run it away from the checkout's own guest. Most take minutes, and are long tests."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from guests import FLEXLAB
+
+from flexlab.backends.base import Spec
+from flexlab.backends.qemu import QemuMachine, Tcg
+from flexlab.build import buildroot, cache, deb
+from flexlab.errors import FlexlabError
+from flexlab.paths import GUEST_ROOTFS, PROJECT
+
+MINE = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\nsweeps = { batch = [1, 64] }\n'
+MINE += "profiles.quick = { repeats = 1, seconds = 0.02 }\n"
+ONE_NODE_SLURM = Path(__file__).parent / "programs/one_node_slurm.sh"
+
+
+def run(*argv, **options):
+    result = subprocess.run(argv, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def build_wheel(directory):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", directory, PROJECT)
+    return next(directory.glob("flexlab-*.whl"))
+
+
+def test_the_wheel_carries_what_the_guest_is_built_from(tmp_path):
+    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
+        modes = {entry.filename: entry.external_attr >> 16 for entry in wheel.infolist()}
+    for directory in ("kernel-patches", "userspace", "guest-rootfs", "gem5-configs"):
+        for path in cache.files_under(PROJECT / directory):
+            if "__pycache__" not in path.parts:
+                mode = modes[f"flexlab/source/{path.relative_to(PROJECT)}"]
+                assert mode & 0o100 == path.stat().st_mode & 0o100
+    assert {"flexlab/report/templates/report.html", "flexlab/backends/ssh/session.sh"} < set(modes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_flexlab_gives_a_figure(tmp_path, origin):
+    source = build_wheel(tmp_path) if origin == "wheel" else f"git+{PROJECT.as_uri()}"
+    run("/usr/bin/python3", "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "install", source)
+    (tmp_path / "mine.toml").write_text(MINE)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    for words in (["build"], ["run", "mine.toml", "--backend", "tcg"], ["report", "out/run"]):
+        run(tmp_path / "venv/bin/flexlab", *words, cwd=tmp_path, env=environment)
+    assert "flexsc" in (tmp_path / "out/run/figures/mine-tcg.svg").read_text()
+
+
+@pytest.mark.long
+def test_a_sweep_runs_on_slurm(guest, tmp_path):
+    if os.geteuid() or not shutil.which("/usr/sbin/slurmctld"):
+        pytest.skip("not run: it takes root, and Debian's slurmctld, slurmd and slurm-client")
+    (tmp_path / "mine.toml").write_text(MINE)
+    command = [*FLEXLAB, "run", "mine.toml", "--backend", "cachesim", "--slurm", "only"]
+    # In namespaces, so that the daemons reach nothing and end with the test.
+    alone = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    run(*alone, "sh", ONE_NODE_SLURM, *command, cwd=tmp_path, timeout=1800)
+
+    samples = list(map(json.loads, (tmp_path / "out/run/samples.jsonl").read_text().splitlines()))
+    assert [sample["valid"] for sample in samples] == [True] * 4
+    assert (tmp_path / "slurm/jobs").read_text().count("JobState=COMPLETED") == 4
+
+
+@pytest.mark.long
+def test_vng_runs_a_test_on_the_hosts_files(guest, tmp_path):
+    (tmp_path / "script").write_text("test-sockets a_close_waits_behind_a_full_ring; echo $?")
+    output = run(*FLEXLAB, "vng", "flexsc-sockets", "sh", "script", cwd=tmp_path, input="")
+    assert output.split() == ["0"]
+
+
+class RealMachine(QemuMachine):
+    def launch(self, arguments, hang_limit_s):
+        text = "\0".join(arguments).replace("if=virtio", "if=none,id=disk")
+        text = text.replace("/dev/vda", "/dev/sda rootwait").replace(" pci=noacpi", "")
+        hardware = ["-machine", "q35", "-device", "ide-hd,drive=disk"]
+        super().launch(
+            [*text.replace("virtio-net-pci", "e1000e").split("\0"), *hardware], hang_limit_s
+        )
+
+
+class Metal(Tcg):
+    def _machine(self, stack, spec, address, is_client):
+        return RealMachine(spec, address, stack), self.accelerator
+
+
+@pytest.mark.long
+def test_the_packages_install_and_their_kernel_boots_on_sata_and_intel(guest, tmp_path):
+    packages = deb.build(tmp_path)
+    run("dpkg-deb", "--extract", packages[0], tmp_path)
+    shutil.copy(next(tmp_path.glob("boot/vmlinuz-*")), tmp_path / "bzImage")
+
+    with Metal(replace(guest, kernel_dir=tmp_path)).boot_pair(Spec(), Spec()) as (server, client):
+        drivers = (
+            "readlink -f /sys/class/net/eth0/device/driver; cat /sys/class/scsi_host/*/proc_name"
+        )
+        assert {"e1000e", "ahci"} <= set(
+            server.run("sh", "-c", drivers).stdout.replace("/", " ").split()
+        )
+        assert server.run("uname", "-r").stdout.endswith("-flexsc\n")
+        for package in packages:
+            server.put(package.name, package.read_bytes())
+        server.run("dpkg", "--install", *(package.name for package in packages), timeout=600)
+
+        job = server.start(["/usr/lib/flexlab/bin/memcached-flexsc", "-u", "nobody"])
+        ask = rf"until printf 'version\r\n' | nc -N {server.address} 11211; do sleep 1; done"
+        assert client.run("sh", "-c", ask).stdout.startswith("VERSION"), job.wait(0)
+        server.run("dpkg", "--purge", *(package.name.partition("_")[0] for package in packages))
+        server.check_kernel_log()
+
+
+@pytest.fixture
+def tree():
+    if not (recipe := buildroot.chosen()):
+        pytest.skip("not run: `make guest BUILDROOT=DIR` names your Buildroot 2025.02 tree")
+    return recipe.tree
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", buildroot.DEFCONFIGS)
+def test_a_defconfig_loses_no_symbol(tree, tmp_path, name):
+    buildroot.configure(buildroot.Recipe(tree, buildroot.DEFCONFIGS[name]), tmp_path)
+    assert "BR2_PACKAGE_NGINX_FLEXSC=y" in (tmp_path / "output/.config").read_text()
+
+
+@pytest.mark.long
+def test_the_external_tree_passes_check_package(tree):
+    files = cache.files_under(GUEST_ROOTFS / "buildroot")
+    assert not run("/usr/bin/python3", tree / "utils/check-package", "--br2-external", *files)
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "defconfig", "complaint"),
+    [
+        ("tree", None, "small", "not a Buildroot tree"),
+        ("tree", "2023.02", "small", "is Buildroot 2023.02"),
+        ("a tree", "2025.02.1", "small", "has a space"),
+        ("tree", "2025.02.1", "smal", "Did you mean 'small'"),
+    ],
+)
+def test_a_bad_buildroot_is_refused_and_not_remembered(
+    tmp_path, name, version, defconfig, complaint
+):
+    before = buildroot.chosen()
+    (tmp_path / name).mkdir()
+    if version:
+        (tmp_path / name / "Makefile").write_text(f"export BR2_VERSION := {version}\n")
+    with pytest.raises(FlexlabError, match=complaint):
+        buildroot.choose(tmp_path / name, defconfig)
+    assert buildroot.chosen() == before
