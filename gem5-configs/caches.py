@@ -8,7 +8,7 @@ from settings import Hardware
 
 # The cycles that gem5 adds to a load beyond what each level is given here. They are set so that
 # the experiment gem5-calibration measures the machine file's latencies, and by nothing else.
-L1_OVERHEAD = 3
+L1_OVERHEAD = 1
 L2_OVERHEAD = 3
 L3_OVERHEAD = 3
 MEMORY_OVERHEAD = 14

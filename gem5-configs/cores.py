@@ -97,6 +97,7 @@ def add_server(system: Any, settings: Settings) -> list[Any]:
         caches.add_private(core, system, hardware)
         core.detailed = _nehalem(number, hardware)
         core.detailed.isa = core.fast.isa
+        core.detailed.function_trace = settings["trace_functions"]
         core.detailed.createThreads()
         # gem5's TLBs have one level. It gets the size of the machine's last.
         for cpu in (core.fast, core.detailed):

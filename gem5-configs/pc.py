@@ -115,7 +115,7 @@ def _add_buses(system: Any, cores: int, memory: Any, cached: bool) -> None:
         )
 
 
-def build(settings: Settings, computer: Computer, number: int, cached: bool) -> Any:
+def build(settings: Settings, computer: Computer, disk: str, number: int, cached: bool) -> Any:
     """`number` makes its Ethernet address."""
     memory_bytes = computer["memory_mb"] << 20
     memory = AddrRange(memory_bytes)
@@ -141,6 +141,6 @@ def build(settings: Settings, computer: Computer, number: int, cached: bool) -> 
     system.memory = g.SimpleMemory(
         range=memory, bandwidth="24GiB/s", port=system.memory_bus.mem_side_ports
     )
-    _add_devices(system, computer, settings["disk"], number)
+    _add_devices(system, computer, disk, number)
     _describe_to_linux(system, computer, memory_bytes)
     return system

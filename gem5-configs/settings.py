@@ -16,6 +16,7 @@ class Computer(TypedDict):
 class Settings(TypedDict):
     kernel: str
     disk: str
+    client_disk: str
     hardware: Hardware
     cycle_ticks: int
     server: Computer
@@ -23,5 +24,6 @@ class Settings(TypedDict):
     # To restore. Without one the machines boot, and have no caches or detailed cores.
     checkpoint: str | None
     split_modes: bool
+    trace_functions: bool
     # The kernel's addresses, by the names in flexlab/backends/gem5/addresses.py.
     addresses: dict[str, list[int]]

@@ -10,7 +10,7 @@ import json
 import os
 import socket
 import sys
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,10 @@ class Simulation:
     def __init__(self, settings: Settings) -> None:
         restored = settings["checkpoint"] is not None
         self._root = root = g.Root(full_system=True)
-        root.server = pc.build(settings, settings["server"], 1, cached=restored)
-        root.client = pc.build(settings, settings["client"], 2, cached=False)
+        root.server = pc.build(settings, settings["server"], settings["disk"], 1, cached=restored)
+        root.client = pc.build(
+            settings, settings["client"], settings["client_disk"], 2, cached=False
+        )
         # Ten times the papers' speed, at which a simulated server could fill the link.
         root.link = g.EtherLink(speed="10Gbps", delay="10us")
         root.link.int0, root.link.int1 = root.server.nic.interface, root.client.nic.interface
@@ -59,7 +61,7 @@ class Simulation:
         self._cpu = "fast"
         self._region: int | None = None
         self._region_began = 0
-        self._region_ticks: Counter[int] = Counter()
+        self._spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._sample_ticks = 0
         self._timeline: list[tuple[str, int, int]] = []
 
@@ -106,7 +108,7 @@ class Simulation:
         for ledger in self._ledgers:
             ledger.settle(self._region)
         if self._region is not None:
-            self._region_ticks[self._region] += m5.curTick() - self._region_began
+            self._spans[self._region].append((self._region_began, m5.curTick()))
         self._region = None
 
     def mark(self, mark: int) -> None:
@@ -124,7 +126,7 @@ class Simulation:
     def take(self, region: int) -> dict[str, Any]:
         """What has been counted in a region that has ended."""
         return {
-            "ticks": self._region_ticks.pop(region, 0),
+            "spans": self._spans.pop(region, []),
             "cores": [ledger.regions.pop(region, {}) for ledger in self._ledgers],
         }
 

@@ -147,6 +147,9 @@ def run(
     limit: Annotated[
         float, Option(min=1e-6, help="Simulated seconds after which a gem5 run is given up.")
     ] = gem5.LIMIT_S,
+    functions: Annotated[
+        bool, Option("--functions", help="On gem5, log the cycles of each kernel function.")
+    ] = False,
 ) -> None:
     """Measure. Running the same command again resumes it."""
     from flexlab import catalogue, hardware, provenance, runner
@@ -165,7 +168,7 @@ def run(
 
     guest = build_guest()
     invalid = sum(
-        runner.run(plan, backends.for_measuring(name, guest, modelled, limit), guest)
+        runner.run(plan, backends.for_measuring(name, guest, modelled, limit, functions), guest)
         for name, plan in plans.items()
     )
     raise typer.Exit(1 if invalid else 0)

@@ -51,7 +51,7 @@ class Run:
 
     @property
     def spec(self) -> Spec:
-        return replace(_spec(self.params), memory_mb=self.workload.memory_mb)
+        return replace(_spec(self.params), memory_mb=self.workload.memory_mb_at(self.params))
 
     @property
     def estimate_s(self) -> float:

@@ -78,9 +78,13 @@ def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
 
 
 def for_measuring(
-    name: str, guest: Guest, hardware: "Hardware", limit_s: float = LIMIT_S
+    name: str,
+    guest: Guest,
+    hardware: "Hardware",
+    limit_s: float = LIMIT_S,
+    trace_functions: bool = False,
 ) -> Backend:
     """Also gives the backends that `exec` and `shell` cannot use."""
     if check_name(name) == "gem5":
-        return Gem5(guest, hardware, limit_s)
+        return Gem5(guest, hardware, limit_s, trace_functions)
     return choose(name, guest, hardware)

@@ -66,6 +66,9 @@ class Machine(ABC):
     description: str  # for the records
     # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
     counts_cycles: bool = False
+    # Of the hardware counters behind the last tallies: their shortcomings, and the tool's output.
+    counter_notes: Sequence[str] = ()
+    counter_output = ""
 
     @abstractmethod
     def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:

@@ -56,7 +56,9 @@ class Trial:
 
     def add_tallies(self, calls: int | None) -> Counter[str]:
         """Adds and returns what any simulator counted. The region had `calls` system calls."""
-        if not (cores := self.server.take_tallies()):
+        cores = self.server.take_tallies()
+        self.log.extend(filter(None, [self.server.counter_output]))
+        if not cores:
             return Counter()
         self.log.append(tallies.as_text(cores))
         self.metrics |= tallies.to_metrics(cores)
@@ -89,6 +91,9 @@ class Workload(ABC):
     @property
     def memory_mb(self) -> int:
         return Spec.memory_mb
+
+    def memory_mb_at(self, point: Params) -> int:
+        return self.memory_mb
 
     @property
     def setup(self) -> str:

@@ -8,6 +8,8 @@ from flexlab.workloads.base import Trial, Workload
 from flexlab.workloads.micro import ModeSwitch, flexbench
 
 PINNED = ["taskset", "-c", "0"]
+# In lines. The chase must not use those that a next-line prefetcher brings in.
+SPACING = 4
 
 
 def _areas(hardware: Hardware) -> dict[str, tuple[int, str]]:
@@ -29,7 +31,7 @@ class Calibration(Workload):
 
     def measure(self, trial: Trial) -> None:
         for level, (size, state) in _areas(trial.hardware).items():
-            argv = [*PINNED, "latency", str(size), str(trial.hardware.line_bytes), state]
+            argv = [*PINNED, "latency", str(size), str(SPACING * trial.hardware.line_bytes), state]
             trial.metrics[f"{level}_cycles"] = json.loads(trial.run(trial.server, argv))["cycles"]
 
         scratch = replace(trial, metrics={})

@@ -42,9 +42,8 @@ class Several(Workload):
         each = self.settings.model_dump()
         self._servers = {name: kind(each[name]) for name, kind in SERVERS.items()}
 
-    @property
-    def memory_mb(self) -> int:
-        return max(server.memory_mb for server in self._servers.values())
+    def memory_mb_at(self, point: Params) -> int:
+        return self._servers[str(point["server"])].memory_mb
 
     def check_point(self, variant: str, point: Params) -> None:
         name = str(point["server"])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from flexlab import ui
 from flexlab.backends.agent import Jobs
 from flexlab.backends.base import Backend, Job, Mark, Spec
-from flexlab.backends.gem5 import addresses, process, statistics
+from flexlab.backends.gem5 import addresses, functions, process, statistics
 from flexlab.backends.gem5.session import TICKS_PER_S, Session
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
 from flexlab.build import Guest, cache
@@ -24,9 +24,11 @@ LIMIT_S = 60.0
 MAX_CORES = 8  # what one logical APIC cluster holds
 MAX_MEMORY_MB = 3072
 CLIENT_MEMORY_SHARE = 2
+FILES = ("kernel", "disk", "client_disk")
 MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 
 KERNEL_ARGUMENTS = [
+    # A boot takes minutes, so one that fails should leave all that there is to read.
     "console=ttyS1 earlycon=uart8250,io,0x2f8,115200 loglevel=8 oops=panic",
     "root=/dev/sda rw rootwait rootflags=noinit_itable init=/usr/sbin/flexlab-init",
     "no_timer_check tsc=reliable flexlab_uart=/dev/ttyS0 flexlab_deterministic=1",
@@ -81,7 +83,11 @@ class Gem5Machine(GuestMachine):
     def take_tallies(self, region: int = 0) -> Tallies:
         if self._system != "server":
             return []
-        return statistics.to_tallies(self.session.process.ask("take", region), self._cycle_ticks)
+        counted = self.session.process.ask("take", region)
+        trace = self.session.process.function_trace()
+        cycles = functions.cycles_by_function(trace, counted["spans"], self._cycle_ticks)
+        self.counter_output = functions.as_text(cycles) if cycles else ""
+        return statistics.to_tallies(counted, self._cycle_ticks)
 
     def sample_every(self, cycles: int) -> None:
         self.session.process.ask("sample_every", cycles * self._cycle_ticks)
@@ -96,11 +102,18 @@ class Gem5(Backend):
     deterministic = True
     counts_cycles = True
 
-    def __init__(self, guest: Guest, hardware: "Hardware", limit_s: float = LIMIT_S) -> None:
+    def __init__(
+        self,
+        guest: Guest,
+        hardware: "Hardware",
+        limit_s: float = LIMIT_S,
+        trace_functions: bool = False,
+    ) -> None:
         self._binary, self._version = process.find()
         self.guest = guest
         self.hardware = hardware
         self.split_modes = True
+        self.trace_functions = trace_functions
         self._limit_s = limit_s
         self._cycle_ticks = round(TICKS_PER_S / 1e9 / hardware.ghz)
         self._cancelled = threading.Event()
@@ -139,11 +152,13 @@ class Gem5(Backend):
         return {
             "kernel": str(kernel),
             "disk": str(self.guest.disk),
+            "client_disk": str(self.guest.disk),
             "hardware": self.hardware.model_dump(),
             "cycle_ticks": self._cycle_ticks,
             "server": self._computer(spec, SERVER),
             "client": self._computer(client, CLIENT),
             "split_modes": self.split_modes,
+            "trace_functions": self.trace_functions,
             "addresses": addresses.find(kernel),
         }
 
@@ -165,8 +180,10 @@ class Gem5(Backend):
                     _check_boot(machine)
                 session.save(out)
 
-        inputs = [settings[name] for name in ("kernel", "disk", "cycle_ticks", "server", "client")]
-        key = cache.key(repr(inputs), self._version, GEM5_CONFIGS / "pc.py")
+        # By content: a disk that is built again from the same inputs has other blocks.
+        files = [cache.large_file_hash(Path(settings[name])) for name in FILES]
+        inputs = [settings[name] for name in ("cycle_ticks", "server", "client")]
+        key = cache.key(*files, repr(inputs), self._version, GEM5_CONFIGS / "pc.py")
         return cache.artefact(f"gem5-boot-{spec.cores}", key, make)
 
     @contextmanager

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -105,6 +106,12 @@ class Process:
 
     def log(self) -> str:
         return (self._directory / "log").read_text(errors="replace")
+
+    def function_trace(self) -> Iterator[str]:
+        """The lines of every core's, if there are any."""
+        for path in self._directory.glob("ftrace.*"):
+            with path.open() as lines:
+                yield from lines
 
     def console(self, system: str) -> str:
         path = self._directory / f"{system}.pc.fake_com_2.device"

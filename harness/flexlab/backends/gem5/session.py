@@ -106,7 +106,7 @@ class Session:
         for system in SYSTEMS:
             if panic := self.process.console(system).partition("Kernel panic")[2]:
                 raise self.error(system, f"the {system} panicked{panic.splitlines()[0]}")
-        if skipped := skipped_instructions(self.process.log()) and 0:
+        if skipped := skipped_instructions(self.process.log()):
             raise GuestError(f"gem5 skipped {', '.join(skipped)}, which it lacks", "")
 
     def _supervise(self) -> None:
@@ -162,5 +162,5 @@ class Session:
             wait()
             self.save(out)
 
-        key = cache.key(self.history.hexdigest(), repr(self._settings))
+        key = cache.key(self.history.hexdigest(), repr(self._settings["hardware"]))
         self.open(cache.artefact(f"gem5-{name}", key, make))

@@ -29,6 +29,7 @@ MODES = {"user": ["user"], "kernel": ["call", "interrupt"], "call": ["call"]}
 
 # gem5 warns of an instruction that it lacks, and skips it. For these that changes no result.
 HARMLESS = {
+    "fninit": "Linux runs it at boot, and loads the whole x87 state for each task",
     "fwait": "waits for an x87 exception, and all are masked",
     "prefetch_nta": "a hint",
     "sgdt_Ms": "Linux reads it at boot, to see whether it must switch to a writable GDT",
@@ -56,7 +57,7 @@ def to_tallies(region: dict[str, Any], cycle_ticks: int) -> Tallies:
     """`region` is what `take` in gem5-configs/simulate.py returns."""
     cores = [_core(by_mode) for by_mode in region["cores"]]
     for counts in cores:
-        counts["elapsed_cycles"] = region["ticks"] // cycle_ticks
+        counts["elapsed_cycles"] = sum(end - start for start, end in region["spans"]) // cycle_ticks
     return cores
 
 
