@@ -19,7 +19,9 @@ REQUESTS_PER_PROFILE_SECOND = 250
 # A batching server answers every connection in turn. Windows of whole rounds begin and end at
 # the same point of that cycle.
 SHORTEST_ROUND = 64
-FAST_ROUNDS, WARM_ROUNDS, LAST_ROUNDS = 4, 1, 1
+FAST_ROUNDS, LAST_ROUNDS = 2, 1
+# The fast CPU has warmed the caches. This much of a round trains the predictor and fills the TLB.
+WARM_SHARE = 8
 GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
 
 
@@ -34,7 +36,7 @@ def measure(workload: "ServerWorkload", trial: Trial) -> None:
     concurrency = int(trial.params.get("concurrency", 4 * SHORTEST_ROUND))
     size = math.ceil(SHORTEST_ROUND / concurrency) * concurrency
     rounds = math.ceil(trial.seconds * REQUESTS_PER_PROFILE_SECOND / size)
-    requests = (FAST_ROUNDS + WARM_ROUNDS + rounds + LAST_ROUNDS) * size
+    requests = (FAST_ROUNDS + rounds + LAST_ROUNDS) * size + size // WARM_SHARE
     step = size * workload.messages_per_op
 
     workload.prepare(trial)
@@ -46,9 +48,9 @@ def measure(workload: "ServerWorkload", trial: Trial) -> None:
         load = held or trial.client.start(argv)
         load.write(b"\n")
 
-        _await(trial, load, argv, sent + FAST_ROUNDS * step)
+        sent = _await(trial, load, argv, sent + FAST_ROUNDS * step)
         trial.server.mark("warm")
-        first = _await(trial, load, argv, sent + (FAST_ROUNDS + WARM_ROUNDS) * step)
+        first = _await(trial, load, argv, sent + step // WARM_SHARE)
         began = trial.server.now()
         trial.server.mark("count")
         last = _await(trial, load, argv, first + rounds * step)
