@@ -202,6 +202,9 @@ def run(
     limit: Annotated[
         float, Option(min=1e-6, help="Simulated seconds after which a gem5 run is given up.")
     ] = gem5.LIMIT_S,
+    functions: Annotated[
+        bool, Option("--functions", help="On gem5, log the cycles of each kernel function.")
+    ] = False,
     slurm: Annotated[str | None, Option(help="A Slurm partition to simulate on.")] = None,
     slurm_minutes: Annotated[int, Option(min=1, help="The time limit of each job.")] = 240,
     server: Server = None,
@@ -242,7 +245,7 @@ def run(
         raise typer.Exit(1 if runner.run(plans[asked], machines, None) else 0)
     guest = build_guest()
     invalid = sum(
-        runner.run(plan, backends.for_measuring(name, guest, modelled, limit), guest)
+        runner.run(plan, backends.for_measuring(name, guest, modelled, limit, functions), guest)
         for name, plan in plans.items()
     )
     raise typer.Exit(1 if invalid else 0)

@@ -30,7 +30,7 @@ class Run:
 
     @property
     def spec(self) -> Spec:
-        return replace(spec_of(self.params), memory_mb=self.workload.memory_mb)
+        return replace(spec_of(self.params), memory_mb=self.workload.memory_mb_at(self.params))
 
     @property
     def estimate_s(self) -> float:

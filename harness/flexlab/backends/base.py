@@ -66,7 +66,7 @@ class Machine(ABC):
     description: str  # for the records
     # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
     counts_cycles: bool = False
-    # Of the hardware counters behind the last tallies: their shortcomings, and the tool's output.
+    # Of what counted the last tallies: its shortcomings, and any more that it had to say.
     counter_notes: Sequence[str] = ()
     counter_output = ""
 

@@ -93,6 +93,9 @@ class Workload(ABC):
     def memory_mb(self) -> int:
         return Spec.memory_mb
 
+    def memory_mb_at(self, point: Params) -> int:
+        return self.memory_mb
+
     @property
     def setup(self) -> str:
         """What must be the same for two runs to be repeats."""
