@@ -9,7 +9,7 @@ echo "ruff, mypy"
 .venv/bin/mypy --no-error-summary
 
 echo "shellcheck"
-grep -rlZ '^#!/bin/sh' .ci harness/*.sh harness/flexlab harness/tests guest-rootfs userspace | xargs -0 shellcheck
+grep -rlZ '^#!/bin/sh' .ci harness/*.sh harness/flexlab harness/tests/programs guest-rootfs userspace | xargs -0 shellcheck
 
 echo "clang-format, clang-tidy"
 find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format --dry-run -Werror {} +

@@ -34,7 +34,7 @@ def test_the_statistics_agree_with_what_the_guest_saw():
 
 def test_a_statistic_that_is_missing_is_an_error():
     region = json.loads(json.dumps(CAPTURED["region"]).replace("numInsts", "renamed"))
-    with pytest.raises(FlexlabError, match="no statistic .*numInsts"):
+    with pytest.raises(FlexlabError, match=r"no statistic .*numInsts"):
         statistics.to_tallies(region, CYCLE_TICKS)
 
 
@@ -110,5 +110,5 @@ def test_a_panic_or_the_limit_ends_a_run(gem5):
     with pytest.raises(GuestError, match="the server panicked"), gem5.boot(Spec()) as machine:
         machine.run("sh", "-c", "echo '<0>Kernel panic - in a test' >/dev/kmsg; sleep 50")
     limited = Gem5(gem5.guest, gem5.hardware, limit_s=0.05)
-    with pytest.raises(GuestError, match="limit of 0.05"), limited.boot(Spec()) as machine:
+    with pytest.raises(GuestError, match=r"limit of 0\.05"), limited.boot(Spec()) as machine:
         machine.run("sleep", "1")

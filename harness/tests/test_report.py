@@ -81,7 +81,7 @@ def test_an_interval_decides_the_verdict(interval, verdict):
     [
         (comparison(1.3), "agrees", ""),
         (comparison(0.8), "disagrees", ""),
-        (comparison(1.3, backend="tcg"), "not run", "flexlab run atc11-fig5 --backend kvm"),
+        (comparison(1.3, backend="tcg"), "not run", "flexlab run atc11-fig5 --backend gem5"),
         (comparison(1.3, idle=0.2), "inconclusive", "baseline not saturated"),
         (comparison(1.3, flags=["client saturated"]), "inconclusive", "client saturated"),
         (comparison(1.3)[::3], "inconclusive", "One repeat"),

@@ -55,8 +55,8 @@ def test_lighttpd_makes_few_socket_traps(pool):
         Lighttpd({"document_bytes": 20}).measure(trial)
         traps[variant] = trial.metrics["socket_traps"]
     print(traps)
-    # How often the server runs out of work depends on the host, so this is well short of 99%.
-    assert traps["flexsc-sockets"] < traps["epoll"] / 2
+    # How often the server runs out of work depends on the host, so this asks for less than 99%.
+    assert traps["flexsc-sockets"] < traps["epoll"] / 10
 
 
 @pytest.mark.parametrize("cores", [1, 2])

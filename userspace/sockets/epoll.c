@@ -13,7 +13,7 @@ static void dequeue(struct descriptor *socket)
 {
     struct interest *interest = &socket->interest;
 
-    if (!interest->queued)
+    if (!interest->epoll || !interest->queued)
         return;
     TAILQ_REMOVE(&interest->epoll->ready, socket, interest.link);
     interest->epoll->nr_ready--;

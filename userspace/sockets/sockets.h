@@ -19,7 +19,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 /* A second name for one of our functions, as libc has. */
-#define ALIAS(name, target) EXPORT __typeof__(name) name __attribute__((alias(#target)))
+#define ALIAS(name, target) EXPORT __typeof__(name)(name) __attribute__((alias(#target)))
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)

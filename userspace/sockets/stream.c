@@ -2,7 +2,8 @@
 /* Reading and writing a connection's rings. */
 #include "sockets.h"
 
-#define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_PEEK | MSG_WAITALL | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC)
+#define RECEIVE_FLAGS \
+    (MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC | MSG_WAITALL | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC)
 /* MSG_MORE is only a hint, and the pump sends what has gathered in one go anyway. */
 #define SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE)
 
@@ -113,7 +114,9 @@ static long read_ring(struct descriptor *connection, struct cursor *cursor, int 
         return UNSERVED;
     if (!length)
         return ended ? 0 : -EAGAIN;
-    copy(cursor, receive_ring(connection), slot->rx_head, length, false);
+    /* On TCP, MSG_TRUNC discards. */
+    if (!(flags & MSG_TRUNC))
+        copy(cursor, receive_ring(connection), slot->rx_head, length, false);
     if (!(flags & MSG_PEEK)) {
         STORE(slot->rx_head, slot->rx_head + length);
         ring_doorbell(connection->slot);

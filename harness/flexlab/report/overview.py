@@ -43,7 +43,7 @@ def _best_verdicts(group: list[Section]) -> Rows:
 
 
 def _not_run(experiment: Experiment) -> Rows:
-    backend = min(experiment.backends, key=lambda name: name != "gem5")
+    backend = min(experiment.backends or ["auto"], key=lambda name: name != "gem5")
     reason = f"There are no records of it. Run: flexlab run {experiment.id} --backend {backend}"
     claims = [claim.text for claim in experiment.for_backend(backend).claims]
     return [[" ".join(claims), "", "", "", "", "not run", reason]]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt, model_validator
 
 from flexlab.workloads.apachebench import DOCUMENT, ROOT, ApacheBench, HttpSettings
-from flexlab.workloads.base import Trial, sockets_launcher
+from flexlab.workloads.base import Trial, number, sockets_launcher
 
 CONFIGURATION = "/tmp/lighttpd.conf"
 EXPECTED = "/tmp/expected"
@@ -58,6 +58,18 @@ class Lighttpd(ApacheBench):
 
     def server_command(self, trial: Trial) -> list[str]:
         return [*sockets_launcher(trial), "lighttpd", "-D", "-f", CONFIGURATION]
+
+    def warm_up(self, trial: Trial) -> None:
+        output = trial.run(
+            trial.client, super().load_command(trial, self._warm_up_s(trial.seconds))
+        )
+        trial.metrics["warm_up_ops_per_s"] = number(r"^Requests per second: +([\d.]+)", output)
+
+    def load_command(self, trial: Trial, seconds: int) -> list[str]:
+        """A count, since a timed ab ends by resetting every connection, which then falls back."""
+        lives = int(trial.params["concurrency"]) * self.settings.requests_per_connection
+        requests = max(round(seconds * trial.metrics["warm_up_ops_per_s"]), lives)
+        return self.counted_load_command(trial, requests)
 
     def check_server(self, trial: Trial) -> None:
         """ab checks only the length."""

@@ -91,7 +91,7 @@ static void settle(void)
 static long receive(int fd, char *to, size_t length, uint64_t *random)
 {
     struct iovec parts[] = {{to, length / 3}, {NULL, 0}, {to + length / 3, length - length / 3}};
-    int flags = (int[]){0, 0, MSG_DONTWAIT, MSG_PEEK}[below(random, 4)];
+    int flags = (int[]){0, MSG_TRUNC, MSG_DONTWAIT, MSG_PEEK}[below(random, 4)];
 
     switch (below(random, 4)) {
     case 0:

@@ -17,7 +17,9 @@ NGINX_BASELINE_LICENSE_FILES = LICENSE
 NGINX_BASELINE_ON_HOST = \
 	-Wl,--dynamic-linker=$(STAGING_DIR)/usr/lib/ld-linux-x86-64.so.2,-rpath=$(STAGING_DIR)/usr/lib
 
+# Only auth_basic uses crypt.h, which glibc no longer has.
 define NGINX_BASELINE_CONFIGURE_CMDS
+	$(SED) '/<crypt.h>/d' $(@D)/src/os/unix/ngx_linux_config.h
 	cd $(@D) && $(TARGET_MAKE_ENV) ./configure --prefix=/var/tmp --error-log-path=stderr \
 		--with-cc="$(TARGET_CC)" --with-cc-opt="$(TARGET_CFLAGS)" \
 		--with-ld-opt="$(NGINX_BASELINE_ON_HOST)" --with-threads \

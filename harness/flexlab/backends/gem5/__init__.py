@@ -188,7 +188,12 @@ class Gem5(Backend):
         # By content: a disk that is built again from the same inputs has other blocks.
         files = [cache.large_file_hash(Path(settings[name])) for name in FILES]
         inputs = [settings[name] for name in ("cycle_ticks", "server", "client")]
-        key = cache.key(*files, repr(inputs), self._version, GEM5_CONFIGS / "pc.py")
+        key = cache.key(
+            *files,
+            repr(inputs),
+            self._version,
+            *(GEM5_CONFIGS / name for name in ("pc.py", "cores.py")),
+        )
         return cache.artefact(f"gem5-boot-{spec.cores}", key, make)
 
     @contextmanager

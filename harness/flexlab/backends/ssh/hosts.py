@@ -66,7 +66,7 @@ class Host:
         return host
 
     def check_kernel(self) -> None:
-        if len(self.facts["flexsc"].split()) != 2:
+        if not self.facts["flexsc"]:
             kernel = self.facts["kernel"].split()[0]
             raise FlexlabError(f"{self.name} runs Linux {kernel}, not the one from `make deb`")
 

@@ -11,7 +11,7 @@ show() {
 
 echo "user=$(id -u)"
 echo "agent=$(command -v flexlab-agent)"
-echo "flexsc=$(ls -d /proc/flexsc /proc/testbed 2>/dev/null | xargs)"
+echo "flexsc=$([ -d /proc/flexsc ] && [ -d /proc/testbed ] && echo yes)"
 echo "kernel=$(uname -r) $(uname -v)"
 echo "build=$(cat /usr/lib/flexlab/build "$(command -v flexlab-agent)" 2>/dev/null | cksum)"
 echo "cpu=$(sed -n 's/^model name[^:]*: //p' /proc/cpuinfo | head -n 1)"

@@ -190,7 +190,7 @@ void flexsc_stream_serve(struct flexsc_exposed *slot, u32 requests)
 	struct sock *sk = flexsc_socket(slot)->sk;
 	u32 unsent = flexsc_unsent(slot);
 
-	/* First, so that the reply carries the acknowledgement. */
+	/* First, so that the reply carries the ACK. */
 	if (requests & FLEXSC_SLOT_SHUTDOWN)
 		flexsc_shut_down(slot);
 	else if (unsent)
