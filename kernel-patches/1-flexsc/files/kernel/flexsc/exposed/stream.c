@@ -134,11 +134,12 @@ static void flexsc_discard(struct flexsc_exposed *slot)
 	/* Pairs with the process's release, after it has read the bytes. */
 	u32 length = smp_load_acquire(&slot->shared->rx_head) - slot->rx_head;
 	struct msghdr header = { };
-	struct kvec nowhere = { NULL, length };
+	/* TCP copies nothing, but a protocol that was pushed on top of it might. */
+	struct kvec spare = { flexsc_rx_ring(slot), length };
 
 	if (!length)
 		return;
-	iov_iter_kvec(&header.msg_iter, ITER_DEST, &nowhere, 1, length);
+	iov_iter_kvec(&header.msg_iter, ITER_DEST, &spare, 1, length);
 	if (length > slot->rx_tail - slot->rx_head ||
 	    sock_recvmsg(flexsc_socket(slot), &header, MSG_DONTWAIT | MSG_TRUNC) != length)
 		flexsc_cut(slot);
