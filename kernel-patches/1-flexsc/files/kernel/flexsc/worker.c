@@ -7,6 +7,7 @@
 #include <linux/sched/signal.h>
 #include <linux/sched/task.h>
 #include <linux/slab.h>
+#include <linux/task_work.h>
 #include <uapi/linux/sched/types.h>
 
 #include "internal.h"
@@ -36,6 +37,14 @@ void flexsc_worker_pause(struct flexsc_worker *worker)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
 	bool alive;
+
+	/* A cancellation alone: stay busy, so that unregistering sees the result. */
+	if (!task_sigpending(current)) {
+		clear_notify_signal();
+		if (task_work_pending(current))
+			task_work_run();
+		return;
+	}
 
 	scoped_guard(spinlock_irq, &ctx->lock)
 		flexsc_leave_busy(ctx);
