@@ -37,9 +37,13 @@ QUICK_SETTINGS = {
     "debug": [Setting(1, False, True), Setting(2, True, False)],
     "sanitized": [Setting(2, True, True)],
 }
+# These suites take minutes on the debug kernel.
+DEBUG_ONE_SETTING = {"calls": QUICK_SETTINGS["debug"][:1], "sockets": QUICK_SETTINGS["debug"][1:]}
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
-# A preloaded library comes before ASan's.
-ON_RINGS = ["ASAN_OPTIONS=verify_asan_link_order=0", "FLEXSC_SOCKETS=64", "flexsc-sockets"]
+# A preloaded library comes before ASan's. And ASan trips over its own stale marks when it takes
+# the signal stack from a thread that was cancelled.
+ASAN_OPTIONS = "ASAN_OPTIONS=verify_asan_link_order=0:use_sigaltstack=0"
+ON_RINGS = [ASAN_OPTIONS, "FLEXSC_SOCKETS=64", "flexsc-sockets"]
 ONCE = Setting(4, False, True)
 # Linux reports it when a new thread's stack is the allocation that a test has made to fail.
 FAILED_STACK = re.compile(r"vmalloc error: .*\n(.*\n){1,3}?.*Call Trace:")
@@ -62,12 +66,12 @@ def pytest_generate_tests(metafunc):
     cases = []
     for setting in SETTINGS:
         for name in find("TEST") + (find("TEST_DEBUG") if debug else []):
-            # The comparison with trapping takes minutes on the debug kernel.
-            slow = debug and name.startswith("calls/")
-            marks = [] if setting in (quick[:1] if slow else quick) else [pytest.mark.long]
-            # The rings park nothing.
-            if name.startswith("sockets/") and not setting.park and setting != quick[-1]:
+            suite = name.partition("/")[0]
+            # The rings park nothing, so one of each pair of settings will do.
+            if suite == "sockets" and setting.park == setting.remote and setting not in quick:
                 continue
+            chosen = DEBUG_ONE_SETTING.get(suite, quick) if debug else quick
+            marks = [] if setting in chosen else [pytest.mark.long]
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
     cases += [pytest.param(ONCE, name, id=name) for name in find("TEST_ONCE")]
     metafunc.parametrize(("setting", "name"), cases)
