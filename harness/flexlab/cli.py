@@ -132,7 +132,7 @@ def vng(
     """Rebuild what changed, and boot it on this host's own files with virtme-ng."""
     from flexlab.vng import boot
 
-    boot(command or [], cores, memory, gdb)
+    raise typer.Exit(boot(command or [], cores, memory, gdb))
 
 
 @app.command()

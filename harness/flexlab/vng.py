@@ -3,14 +3,18 @@
 import os
 import shlex
 import shutil
+import stat
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NoReturn
+from typing import IO
 
 from flexlab import backends, ui
 from flexlab.backends.qemu import Tcg
-from flexlab.build import build_guest, kernel, kernel_source, userspace
+from flexlab.build import build_guest, cache, kernel, kernel_source, userspace
 from flexlab.errors import FlexlabError
+from flexlab.paths import write_atomically
 
 KERNEL_ARGUMENTS = [
     "mitigations=off no_timer_check tsc=reliable oops=panic panic=-1",
@@ -30,8 +34,22 @@ def _kvm_works() -> bool:
     return os.access("/dev/kvm", os.R_OK | os.W_OK) and not backends.kvm_problem(build_guest())
 
 
-def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> NoReturn:
-    """Becomes virtme-ng. Without a command, that gives a shell."""
+def _shell(prefix: list[str]) -> str:
+    script = cache.work_dir("vng") / "shell"
+    write_atomically(script, f"#!/bin/sh\nexec {shlex.join(prefix)} bash --norc\n".encode())
+    script.chmod(0o755)
+    return str(script)
+
+
+def _safe_to_reopen(fd: int, stack: ExitStack) -> IO[bytes] | None:
+    """QEMU opens its output again by name, which would empty a file. So a file gets a pipe."""
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        return None
+    return stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=fd)).stdin
+
+
+def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> int:
+    """Returns the command's status. Without a command, it gives a shell."""
     vng = _find_vng()
     built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), "vng")
     ours = userspace.build("release") / "usr"
@@ -47,8 +65,10 @@ def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> No
         *(vng, "--run", str(built / "bzImage"), "--user", "root"),
         *("--cpus", str(cores), "--memory", f"{memory_mb}M", "--force-9p", "--disable-microvm"),
         *(*emulated, *debugging, *(f"--append={words}" for words in KERNEL_ARGUMENTS)),
-        *("--exec", shlex.join([*inside, *(command or ["setsid", "-c", "bash", "--norc", "-i"])])),
+        *(["--exec", shlex.join([*inside, *command])] if command else ["--shell", _shell(inside)]),
     ]
     # vng looks for its helpers on the path.
-    os.environ["PATH"] = f"{Path(vng).parent}:{os.environ.get('PATH', '')}"
-    os.execv(vng, argv)
+    environment = os.environ | {"PATH": f"{Path(vng).parent}:{os.environ.get('PATH', '')}"}
+    with ExitStack() as stack:
+        out, err = (_safe_to_reopen(fd, stack) for fd in (1, 2))
+        return subprocess.call(argv, stdout=out, stderr=err, env=environment)
