@@ -170,6 +170,7 @@ TEST(a_filter_binds_a_socket_that_was_exposed)
     expect_text(pair.peer, "parentchild");
 }
 
+/* On every thread, since the last to exit is the one that empties the rings. */
 static void send_and_filter_unseen(void)
 {
     long result = SYS_seccomp;
@@ -177,7 +178,8 @@ static void send_and_filter_unseen(void)
     fill_the_ring();
     __asm__ volatile("syscall"
                      : "+a"(result)
-                     : "D"(SECCOMP_SET_MODE_FILTER), "S"(0), "d"(refuse_recvfrom())
+                     : "D"(SECCOMP_SET_MODE_FILTER), "S"(SECCOMP_FILTER_FLAG_TSYNC),
+                       "d"(refuse_recvfrom())
                      : "rcx", "r11", "memory");
     _exit((int)result);
 }
