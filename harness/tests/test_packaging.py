@@ -42,6 +42,7 @@ def test_the_wheel_carries_what_the_guest_is_built_from(tmp_path):
             if "__pycache__" not in path.parts:
                 mode = modes[f"flexlab/source/{path.relative_to(PROJECT)}"]
                 assert mode & 0o100 == path.stat().st_mode & 0o100
+    assert {"flexlab/source/LICENSE", "flexlab/source/harness/host-packages.txt"} < set(modes)
     assert {"flexlab/report/templates/report.html", "flexlab/backends/ssh/session.sh"} < set(modes)
 
 
