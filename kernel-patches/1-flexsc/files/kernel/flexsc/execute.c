@@ -21,7 +21,8 @@ static noinline void flexsc_give_up(struct flexsc_call *call, int error)
 	call->result = error;
 	if (!call->file) {
 		call->outcome |= FLEXSC_OUTCOME_NOT_EXECUTED;
-		flexsc_count(not_executed, error != -EINTR);
+		if (error != -EINTR)
+			flexsc_count(not_executed, 1);
 	} else {
 		flexsc_socket_release(call);
 		if (call->result >= 0)
