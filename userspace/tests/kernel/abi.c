@@ -63,6 +63,22 @@ TEST_ONCE(a_newer_params_struct_works_if_its_excess_is_zero)
     check_it_works();
 }
 
+TEST_ONCE(calls_of_one_kind_run_together)
+{
+    const uint32_t kinds[] = {SYS_getpid, SYS_getppid, SYS_getuid};
+    const uint32_t each = 50;
+
+    start();
+    for (uint32_t i = 0; i < each * LENGTH(kinds); i++)
+        flexsc__submit(&core, &(struct flexsc__call){.nr = kinds[i % LENGTH(kinds)]});
+    OK(flexsc__wait(&core, each * LENGTH(kinds), NULL));
+
+    /* A new core hands its entries out in order. */
+    for (uint32_t kind = 0; kind < LENGTH(kinds); kind++)
+        for (uint32_t i = 0; i < each; i++)
+            EQUAL(flexsc__reap(&core), i * LENGTH(kinds) + kind);
+}
+
 TEST_ONCE(one_trap_runs_a_whole_batch)
 {
     static struct call calls[512];

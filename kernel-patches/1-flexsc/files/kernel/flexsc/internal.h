@@ -71,9 +71,16 @@ struct flexsc_call {
 	u8			false_alarms;
 };
 
+/* A call's kind is its number modulo this. Sharing a kind only joins groups. */
+#define FLEXSC_NR_KINDS		BITS_PER_TYPE(u64)
+
+/* Calls of one kind stand together, so that their code is fetched once. */
 struct flexsc_queue {
 	struct list_head	calls;
 	unsigned int		count;
+	u32			tail_nr;	/* a hint */
+	u64			open;		/* kinds with a group to join */
+	struct flexsc_call	*last[FLEXSC_NR_KINDS];	/* of those groups */
 };
 
 /* The calls before @next have been executed. */
@@ -227,12 +234,20 @@ static inline struct flexsc_queue *flexsc_queue_for(struct flexsc_ctx *ctx,
 	return call->parkable && !ctx->remote ? &ctx->for_owner : &ctx->for_workers;
 }
 
+/* queue.c */
+void flexsc_join_group(struct flexsc_queue *queue, struct flexsc_call *call);
+void flexsc_claim(struct flexsc_queue *queue, struct flexsc_batch *batch,
+		  unsigned int max);
+
 static __always_inline void flexsc_enqueue(struct flexsc_ctx *ctx,
 					   struct flexsc_call *call)
 {
 	struct flexsc_queue *queue = flexsc_queue_for(ctx, call);
 
-	list_add_tail(&call->link, &queue->calls);
+	if (likely(call->nr == queue->tail_nr))
+		list_add_tail(&call->link, &queue->calls);
+	else
+		flexsc_join_group(queue, call);
 	WRITE_ONCE(queue->count, queue->count + 1);
 }
 
@@ -304,8 +319,6 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx);
 
 /* ring.c */
 bool flexsc_intake(struct flexsc_ctx *ctx);
-void flexsc_claim(struct flexsc_queue *queue, struct flexsc_batch *batch,
-		  unsigned int max);
 void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
 		   struct flexsc_call *running);
 

@@ -159,25 +159,6 @@ bool flexsc_intake(struct flexsc_ctx *ctx)
 }
 static_assert(ilog2(FLEXSC_MAX_INTAKE) < FLEXSC_BATCH_BUCKETS);
 
-/* @batch must be empty. */
-void flexsc_claim(struct flexsc_queue *queue, struct flexsc_batch *batch,
-		  unsigned int max)
-{
-	unsigned int count = min(queue->count, max);
-
-	if (count == queue->count) {
-		list_splice_init(&queue->calls, &batch->calls);
-	} else {
-		struct list_head *last = &queue->calls;
-
-		for (unsigned int i = 0; i < count; i++)
-			last = last->next;
-		list_cut_position(&batch->calls, &queue->calls, last);
-	}
-	WRITE_ONCE(queue->count, queue->count - count);
-	batch->next = batch->calls.next;
-}
-
 /*
  * Acts on the calls that were executed, and gives back the others. Only
  * @running, the call that is in progress if there is one, stays in the batch.
