@@ -2,6 +2,7 @@
 /* Batching, switching, stealing and preemption. */
 #include <fenv.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -37,6 +38,50 @@ TEST(calls_inside_libc_are_posted_in_batches)
     COMPARE(traps(SYS_openat) - trapped, <, 5);
     if (!getenv("FLEXSC_CORES"))
         COMPARE(counter("waits") - waits, <, 64 * 50 * 4 / 8);
+}
+
+enum {
+    PIECES = 64
+};
+
+static sem_t piece_ready;
+static atomic_long handed_out, taken, longest_lead;
+static int incoming;
+
+static void *hand_out_or_take(void *number)
+{
+    char byte;
+
+    roam();
+    pthread_barrier_wait(&barrier);
+    if (number) {
+        OK(sem_wait(&piece_ready));
+        long lead = handed_out - taken++;
+
+        if (lead > longest_lead)
+            longest_lead = lead;
+        return NULL;
+    }
+    OK(usleep(100000));
+    for (; handed_out < PIECES; handed_out++) {
+        EQUAL(recv(incoming, &byte, 1, 0), 1);
+        OK(sem_post(&piece_ready));
+    }
+    return NULL;
+}
+
+TEST_ONCE(a_thread_that_hands_out_work_runs_a_wave_ahead)
+{
+    int listener = tcp_listener(), outgoing = tcp_connect(listener);
+
+    incoming = (int)OK(accept(listener, NULL, NULL));
+    EQUAL(write(outgoing, (char[PIECES]){0}, PIECES), PIECES);
+    use_one_core();
+    OK(sem_init(&piece_ready, 0, 0));
+    pthread_barrier_init(&barrier, NULL, PIECES + 1);
+    run_threads(hand_out_or_take, PIECES + 1);
+    COMPARE(longest_lead, >=, 8);
+    COMPARE(longest_lead, <, PIECES);
 }
 
 enum {

@@ -268,6 +268,7 @@ long route_futex(struct thread *thread, struct frame *frame)
     default:
         break;
     }
+    thread->has_woken |= result > 0;
     send_nudge(waker.nudge);
     return result;
 }

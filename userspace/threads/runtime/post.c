@@ -4,6 +4,11 @@
 
 #include "runtime.h"
 
+enum {
+    /* Requests that start together, and so go through the same code together. */
+    WAVE = 16
+};
+
 void harvest(struct carrier *carrier)
 {
     struct flexsc__core *core = &carrier->core;
@@ -70,6 +75,24 @@ static __attribute__((noinline)) long unusual_result(struct thread *thread)
     return thread->result;
 }
 
+/*
+ * A thread that takes in work and wakes another for each piece would admit one piece a round, and
+ * no two calls of a batch would be alike. Its calls run at once instead, a wave at a time. That
+ * pays only where the carrier makes them itself, with no syscall thread to wake.
+ */
+static inline bool runs_ahead(struct thread *thread, uint32_t nr)
+{
+    bool again = thread->has_woken && nr == thread->last_posted;
+
+    thread->has_woken = false;
+    thread->last_posted = nr;
+    if (likely(!again) || thread->carrier->core.remote ||
+        (settings.params.flags & FLEXSC_REGISTER_NO_PARKING))
+        return false;
+    return (nr == SYS_accept || nr == SYS_accept4 || nr == SYS_recvfrom || nr == SYS_recvmsg) &&
+           ++thread->handed_out % WAVE;
+}
+
 long route_post(struct thread *thread, struct frame *frame)
 {
     if (!get_on_carrier(thread) || !await_entry(thread))
@@ -81,6 +104,10 @@ long route_post(struct thread *thread, struct frame *frame)
 
     carrier->posters[index] = thread;
     thread->posted = true;
+    if (runs_ahead(thread, frame->call.nr)) {
+        flexsc__flush(&carrier->core);
+        harvest(carrier);
+    }
     do {
         if (unlikely(signalled(thread)) && !cancelled) {
             flexsc__cancel(&carrier->core, index);

@@ -110,6 +110,10 @@ struct thread {
     long result;
     struct timer timer;
 
+    uint32_t last_posted; /* the call's number */
+    bool has_woken;       /* another thread, since that call */
+    uint8_t handed_out;   /* calls that it has had run ahead of the batch */
+
     /* Under the bucket's lock. */
     struct bucket *bucket; /* NULL unless it waits for a futex */
     struct thread *next_waiter, *previous_waiter;
