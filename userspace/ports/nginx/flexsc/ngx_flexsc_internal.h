@@ -33,7 +33,7 @@ typedef struct {
     ngx_err_t error;
     unsigned reading : 1;
     unsigned ended : 1; /* by end of file, or by `error` */
-    u_char idle_buffer[NGX_FLEXSC_IDLE_BUFFER];
+    u_char *idle_buffer;
 } ngx_flexsc_input_t;
 
 typedef enum {
@@ -60,6 +60,7 @@ typedef struct {
     ngx_socket_t fd;
     ngx_uint_t holds; /* calls that use the request's memory or files */
     ngx_pool_t *request_pool, *connection_pool;
+    u_char idle_buffer[NGX_FLEXSC_IDLE_BUFFER]; /* last, since it need not be cleared */
 } ngx_flexsc_socket_t;
 
 /* ngx_flexsc_module.c */
@@ -85,7 +86,7 @@ ngx_int_t ngx_flexsc_adopt(ngx_connection_t *c);
 void ngx_flexsc_reap(ngx_flexsc_socket_t *s);
 
 /* ngx_flexsc_recv.c */
-void ngx_flexsc_input_init(ngx_flexsc_input_t *in);
+void ngx_flexsc_input_init(ngx_flexsc_input_t *in, u_char *idle_buffer);
 void ngx_flexsc_input_free(ngx_flexsc_input_t *in);
 void ngx_flexsc_want_input(ngx_flexsc_socket_t *s);
 ssize_t ngx_flexsc_recv(ngx_connection_t *c, u_char *buffer, size_t size);

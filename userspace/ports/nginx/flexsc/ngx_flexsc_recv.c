@@ -36,7 +36,7 @@ static void choose_buffer(ngx_flexsc_input_t *in, ngx_log_t *log)
 
     u_char *large = size ? ngx_alloc(size, log) : NULL;
 
-    use_buffer(in, large ? large : in->idle_buffer, large ? size : sizeof(in->idle_buffer));
+    use_buffer(in, large ? large : in->idle_buffer, large ? size : NGX_FLEXSC_IDLE_BUFFER);
 }
 
 static void on_received(ngx_flexsc_call_t *call, long result)
@@ -65,10 +65,11 @@ static void on_received(ngx_flexsc_call_t *call, long result)
     rev->handler(rev);
 }
 
-void ngx_flexsc_input_init(ngx_flexsc_input_t *in)
+void ngx_flexsc_input_init(ngx_flexsc_input_t *in, u_char *idle_buffer)
 {
+    in->idle_buffer = idle_buffer;
     in->call.handler = on_received;
-    use_buffer(in, in->idle_buffer, sizeof(in->idle_buffer));
+    use_buffer(in, in->idle_buffer, NGX_FLEXSC_IDLE_BUFFER);
 }
 
 void ngx_flexsc_want_input(ngx_flexsc_socket_t *s)

@@ -37,13 +37,14 @@ ngx_int_t ngx_flexsc_adopt(ngx_connection_t *c)
      * makes a write to a full socket end with EAGAIN all the same.
      */
     static const struct timeval instant = {.tv_usec = 1};
-    ngx_flexsc_socket_t *s = make_room(c) ? ngx_calloc(sizeof(*s), c->log) : NULL;
+    ngx_flexsc_socket_t *s = make_room(c) ? ngx_alloc(sizeof(*s), c->log) : NULL;
 
     if (!s)
         return NGX_ERROR;
+    ngx_memzero(s, offsetof(ngx_flexsc_socket_t, idle_buffer));
     s->connection = c;
     s->fd = c->fd;
-    ngx_flexsc_input_init(&s->in);
+    ngx_flexsc_input_init(&s->in, s->idle_buffer);
     sockets[c->fd] = s;
 
     c->recv = ngx_flexsc_recv;
