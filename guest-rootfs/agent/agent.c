@@ -381,7 +381,10 @@ static int open_uart(const char *path)
     return fd;
 }
 
-/* A deterministic machine has no jitter to gather, so getrandom() would wait for ever. */
+/*
+ * The emulated CPUs have no RDRAND. Until Linux has seeded itself, each random number for TCP costs
+ * a whole ChaCha block, and on gem5, which has no jitter either, getrandom() would wait for ever.
+ */
 static void trust_entropy(void)
 {
     int fd = open("/dev/random", O_WRONLY | O_CLOEXEC);
@@ -400,8 +403,7 @@ static void open_port(void)
         reply_port = STDOUT_FILENO;
         return;
     }
-    if (getenv("flexlab_deterministic"))
-        trust_entropy();
+    trust_entropy();
     port = reply_port = uart ? open_uart(uart) : open_virtio_port();
 }
 

@@ -31,7 +31,7 @@ KERNEL_ARGUMENTS = [
     # A boot takes minutes, so one that fails should leave all that there is to read.
     "console=ttyS1 earlycon=uart8250,io,0x2f8,115200 loglevel=8 oops=panic",
     "root=/dev/sda rw rootwait rootflags=noinit_itable init=/usr/sbin/flexlab-init",
-    "no_timer_check tsc=reliable flexlab_uart=/dev/ttyS0 flexlab_deterministic=1",
+    "no_timer_check tsc=reliable flexlab_uart=/dev/ttyS0",
     # gem5 does not load a segment's base from the LDT in 64-bit mode.
     "FLEXSC_TLS=arch_prctl",
 ]
