@@ -7,8 +7,9 @@ from m5 import objects as g
 import caches
 from settings import Hardware, Settings
 
-# Baseline x86-64. gem5's default offers SSSE3 and MWAIT too, which it has only in part.
-CPUID_1 = [0x0002_0F51, 0x0000_0805, 0xEFDB_FBFF, 0]
+# Baseline x86-64, and CMPXCHG16B, which Linux's allocator would otherwise emulate.
+# gem5's default offers SSSE3 and MWAIT too, which it has only in part.
+CPUID_1 = [0x0002_0F51, 0x0000_0805, 0xEFDB_FBFF, 1 << 13]
 # Micro-operations a cycle for each of the server's cores, so that the client keeps ahead.
 CLIENT_WIDTH = 4
 BOOT_MEMORY_LATENCY = "100ns"
