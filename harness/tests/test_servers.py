@@ -137,11 +137,12 @@ def test_apachebench(pair, variant):
 
 @pytest.mark.sanitized
 @pytest.mark.parametrize("program", ["httpd-flexsc", "httpd-epoll", "httpd-uring"])
-def test_http_replies(pair, program):
+@pytest.mark.parametrize("how", [(), ("sendfile",)], ids=["read", "sendfile"])
+def test_http_replies(pair, program, how):
     server, _ = pair
     document = "".join(f"{i:07}\n" for i in range(50_000))
     server.put("/var/tmp/a b", document.encode())
-    with serving(server, 80, program, "80", "/var/tmp"):
+    with serving(server, 80, program, "80", "/var/tmp", *how):
         pipelined = (
             "HEAD /a%20b HTTP/1.1\r\n\r\nGET /absent HTTP/1.1\r\n\r\nGET /a%20b HTTP/1.0\r\n\r\n"
         )

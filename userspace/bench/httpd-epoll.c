@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -40,8 +41,11 @@ static long make_call(struct client *client)
     case HTTP_READ:
         result = read(c->file, c->buffer, c->size);
         break;
+    case HTTP_SENDFILE:
+        result = sendfile(c->socket, c->file, NULL, c->size);
+        break;
     default:
-        result = send(c->socket, c->buffer, c->size, 0);
+        result = send(c->socket, c->buffer, c->size, c->send_flags);
     }
     return result < 0 ? -errno : result;
 }
@@ -55,7 +59,7 @@ static void serve(struct client *client, uint32_t events)
     while (c->call != HTTP_CLOSE) {
         long result = make_call(client);
 
-        if (result == -EAGAIN && (c->call == HTTP_RECEIVE || c->call == HTTP_SEND))
+        if (result == -EAGAIN && c->call != HTTP_OPEN && c->call != HTTP_READ)
             return;
         http_advance(c, result);
         if (c->finished_file >= 0)

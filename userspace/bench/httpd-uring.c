@@ -6,7 +6,9 @@
 #include <err.h>
 #include <errno.h>
 #include <liburing.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/sendfile.h>
 
 #include "../examples/httpd/http.h"
 
@@ -30,7 +32,7 @@ static void post_accept(void)
 {
     struct io_uring_sqe *sqe = next_sqe();
 
-    io_uring_prep_multishot_accept(sqe, listener, NULL, NULL, 0);
+    io_uring_prep_multishot_accept(sqe, listener, NULL, NULL, SOCK_NONBLOCK);
     io_uring_sqe_set_data(sqe, &listener);
 }
 
@@ -62,18 +64,30 @@ static void post_next_call(struct http_connection *c)
         io_uring_prep_openat(sqe, AT_FDCWD, c->path, HTTP_OPEN_FLAGS & ~O_NONBLOCK, 0);
     } else if (c->call == HTTP_READ) {
         io_uring_prep_read(sqe, c->file, c->buffer, c->size, -1);
+    } else if (c->call == HTTP_SENDFILE) {
+        /* The socket was full. */
+        io_uring_prep_poll_add(sqe, c->socket, POLLOUT);
     } else {
-        io_uring_prep_send(sqe, c->socket, c->buffer, c->size, 0);
+        io_uring_prep_send(sqe, c->socket, c->buffer, c->size, c->send_flags);
     }
     io_uring_sqe_set_data(sqe, c);
 }
 
 static void on_call_done(struct http_connection *c, int result)
 {
-    http_advance(c, result);
-    /* io_uring always hands statx to a worker thread, which costs far more than this trap. */
+    if (c->call != HTTP_SENDFILE)
+        http_advance(c, result);
+    /* io_uring always hands statx and splice to a worker thread, which costs far more than a trap.
+     */
     if (c->call == HTTP_STAT)
         http_advance(c, http_fstat(c));
+    while (c->call == HTTP_SENDFILE) {
+        ssize_t sent = sendfile(c->socket, c->file, NULL, c->size);
+
+        if (sent < 0 && errno == EAGAIN)
+            break;
+        http_advance(c, sent < 0 ? -errno : sent);
+    }
     if (c->finished_file >= 0)
         post_close(c->finished_file);
     c->finished_file = -1;

@@ -13,14 +13,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+static bool with_sendfile;
+
 int http_listen(int argc, char **argv, int socket_flags)
 {
+    with_sendfile = argc == 4 && strcmp(argv[3], "sendfile") == 0;
+
     char *end = NULL;
-    long port = argc == 3 ? strtol(argv[1], &end, 10) : 0;
+    long port = argc == 3 + with_sendfile ? strtol(argv[1], &end, 10) : 0;
     int on = 1;
 
     if (port < 1 || port > 65535 || *end)
-        errx(2, "usage: %s PORT DIRECTORY", argv[0]);
+        errx(2, "usage: %s PORT DIRECTORY [sendfile]", argv[0]);
     if (chdir(argv[2]))
         err(1, "%s", argv[2]);
     signal(SIGPIPE, SIG_IGN);
@@ -45,7 +49,8 @@ static void next(struct http_connection *c, enum http_call call, char *buffer, s
 
 static void finish_file(struct http_connection *c)
 {
-    c->finished_file = c->file;
+    if (c->file >= 0)
+        c->finished_file = c->file;
     c->file = -1;
     c->unread = 0;
 }
@@ -63,7 +68,9 @@ static void fill_output(struct http_connection *c)
 
     if (!c->unread)
         finish_file(c);
-    if (c->unread && room)
+    /* The header waits for the file, so that both go in one packet. */
+    c->send_flags = with_sendfile && c->unread ? MSG_MORE : 0;
+    if (c->unread && room && !with_sendfile)
         next(c, HTTP_READ, c->output + c->filled,
              c->unread < (off_t)room ? (size_t)c->unread : room);
     else
@@ -146,10 +153,10 @@ static void parse_request(struct http_connection *c)
     }
 }
 
-static void on_sent(struct http_connection *c, size_t sent)
+static void go_on_sending(struct http_connection *c)
 {
-    if (sent < c->size) {
-        next(c, HTTP_SEND, c->buffer + sent, c->size - sent);
+    if (c->unread && with_sendfile) {
+        next(c, HTTP_SENDFILE, NULL, c->unread);
     } else if (c->unread) {
         c->filled = 0;
         fill_output(c);
@@ -199,8 +206,15 @@ void http_advance(struct http_connection *c, long result)
         c->filled += result;
         c->unread -= result;
         fill_output(c);
+    } else if (c->call == HTTP_SENDFILE) {
+        c->unread -= result;
+        if (!c->unread)
+            finish_file(c);
+        go_on_sending(c);
+    } else if ((size_t)result < c->size) {
+        next(c, HTTP_SEND, c->buffer + result, c->size - result);
     } else {
-        on_sent(c, result);
+        go_on_sending(c);
     }
 }
 

@@ -15,12 +15,13 @@
 #define HTTP_OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK)
 
 enum http_call {
-    HTTP_RECEIVE, /* from socket into buffer, at most size bytes */
-    HTTP_OPEN,    /* path */
-    HTTP_STAT,    /* file into status */
-    HTTP_READ,    /* from file into buffer, at most size bytes */
-    HTTP_SEND,    /* size bytes from buffer to socket */
-    HTTP_CLOSE,   /* socket; the connection is over */
+    HTTP_RECEIVE,  /* from socket into buffer, at most size bytes */
+    HTTP_OPEN,     /* path */
+    HTTP_STAT,     /* file into status */
+    HTTP_READ,     /* from file into buffer, at most size bytes */
+    HTTP_SEND,     /* size bytes from buffer to socket, with send_flags */
+    HTTP_SENDFILE, /* size bytes from file to socket */
+    HTTP_CLOSE,    /* socket; the connection is over */
 };
 
 struct http_connection {
@@ -29,6 +30,7 @@ struct http_connection {
     int file;
     char *buffer;
     size_t size;
+    int send_flags;
     const char *path;
     /* If not -1, the server closes this file and resets the field. */
     int finished_file;
@@ -43,7 +45,7 @@ struct http_connection {
     char output[16384];
 };
 
-/* Reads "PORT DIRECTORY" from the command line. Returns a listening socket, or exits. */
+/* Reads "PORT DIRECTORY [sendfile]" from the command line. Returns a listening socket, or exits. */
 int http_listen(int argc, char **argv, int socket_flags);
 
 void http_begin(struct http_connection *connection, int socket);

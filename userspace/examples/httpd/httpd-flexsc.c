@@ -56,7 +56,9 @@ static int post_next_call(struct client *client)
     case HTTP_READ:
         return flexsc_read(event, c->file, c->buffer, c->size);
     case HTTP_SEND:
-        return flexsc_send(event, socket, c->buffer, c->size, 0);
+        return flexsc_send(event, socket, c->buffer, c->size, c->send_flags);
+    case HTTP_SENDFILE:
+        return flexsc_sendfile(event, socket, c->file, NULL, c->size);
     default:
         free(client);
         return flexsc_close(NULL, socket);
