@@ -71,6 +71,8 @@ class Profile(Table):
     grids: Annotated[list[Grid], *Values] = [Grid()]
     # These replace some of the experiment's.
     settings: dict[str, Any] = {}
+    # Only these are run. Without any, all are.
+    variants: Names | None = None
 
 
 DEFAULT_PROFILES = {"quick": Profile(repeats=2, seconds=3), "full": Profile(repeats=5, seconds=10)}
@@ -150,8 +152,13 @@ class Experiment(Table):
     def _check(self) -> Self:
         if len(set(self.variants)) < len(self.variants):
             raise ValueError("a variant is listed twice")
-        for place, entries in (("a claim", self.claims), ("published", self.published)):
-            for variant in (variant for entry in entries for variant in entry.variants):
+        places = {
+            "a claim": [claim.variants for claim in self.claims],
+            "published": [entry.variants for entry in self.published],
+            "a profile": [profile.variants or [] for profile in self.profiles.values()],
+        }
+        for place, lists in places.items():
+            for variant in itertools.chain(*lists):
                 if variant not in self.variants:
                     raise ValueError(unknown(f"variant in {place}", variant, self.variants))
         for name, profile in self.profiles.items():

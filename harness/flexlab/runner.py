@@ -44,11 +44,12 @@ def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
     """
     workload, profile = workloads.create(experiment, profile_name), experiment.profile(profile_name)
     points = experiment.points(profile)
+    variants = list(dict.fromkeys(profile.variants or experiment.variants))
     for spec in dict.fromkeys(map(spec_of, points)):
         for repeat in range(profile.repeats):
-            first = repeat % len(experiment.variants)
+            first = repeat % len(variants)
             for params in (point for point in points if spec_of(point) == spec):
-                for variant in experiment.variants[first:] + experiment.variants[:first]:
+                for variant in variants[first:] + variants[:first]:
                     yield Run(experiment, workload, variant, params, repeat, profile.seconds)
 
 

@@ -52,6 +52,9 @@ def test_the_function_trace_accounts_for_a_span():
     )
     assert cycles.total() == (end - start) // CYCLE_TICKS - 1
     assert {"do_syscall_64", "__x64_sys_getppid", functions.USER} < set(cycles)
+    overheads = functions.overheads(cycles)
+    assert cycles["do_syscall_64"] < overheads["profile_entry_cycles"] < cycles.total()
+    assert overheads["profile_flexsc_cycles"] == overheads["profile_scheduler_cycles"] == 0
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,9 @@ class Apache(ApacheBench):
     params = frozenset({"concurrency", "threads"})
     optional_params = frozenset({"pages"})
     port = 80
+    # Whole waves of FlexSC-Threads. The other clients wait in the listener's queue.
+    longest_round = 256
+    simulated_s = 600
 
     def estimate_s(self, seconds: float) -> float:
         return super().estimate_s(seconds) + 3

@@ -1,6 +1,6 @@
 """ApacheBench, as the load for any HTTP server that serves /var/tmp."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, StrictInt
 
@@ -23,6 +23,7 @@ class HttpSettings(Table):
 
 class ApacheBench(ServerWorkload):
     params = frozenset({"concurrency"})
+    status_when_interrupted: ClassVar[int | None] = 1
     settings: HttpSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:

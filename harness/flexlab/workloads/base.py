@@ -82,7 +82,7 @@ class Workload(ABC):
     outruns_client: ClassVar[bool] = True
     needs_cycles: ClassVar[bool] = False
     # About how long a quick run takes where cycles are simulated.
-    simulated_s: ClassVar[float] = 30
+    simulated_s: ClassVar[float] = 45
 
     settings: Table
 

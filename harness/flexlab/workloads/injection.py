@@ -54,6 +54,7 @@ class Injection(Workload):
 
     variants: ClassVar[tuple[str, ...]] = ("undisturbed", "null", "pwrite")
     params = frozenset({"interval"})
+    simulated_s = 75
     settings: InjectionSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:

@@ -25,6 +25,8 @@ class LighttpdSettings(HttpSettings):
 
 
 class Lighttpd(ApacheBench):
+    # Its socket traps are the kernel's count over the whole load.
+    status_when_interrupted = None
     variants = ("epoll", "flexsc-sockets")
     port = 80
     settings: LighttpdSettings

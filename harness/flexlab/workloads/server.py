@@ -97,7 +97,7 @@ def await_listening(machine: Machine, job: Job, port: int) -> bool:
 
 class ServerWorkload(Workload):
     needs_client = True
-    simulated_s = 300
+    simulated_s = 480
     port: ClassVar[int]
     # How much longer than asked the load generator may take.
     overrun_s: ClassVar[float] = 0
@@ -105,6 +105,10 @@ class ServerWorkload(Workload):
     ops_per_call: ClassVar[int] = 1
     # Whether it is worth a checkpoint to start the load generator only once.
     load_starts_slowly: ClassVar[bool] = False
+    # If SIGINT makes the load generator report and exit, its exit status then.
+    status_when_interrupted: ClassVar[int | None] = None
+    # The requests after which the server's work repeats, however many clients wait.
+    longest_round: ClassVar[int | None] = None
 
     @property
     def messages_per_op(self) -> int:

@@ -35,7 +35,7 @@ class Several(Workload):
     params = frozenset({"server", "concurrency"})
     optional_params = frozenset({"threads"})
     needs_client = True
-    simulated_s = 300
+    simulated_s = 360
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = SeveralSettings.model_validate(settings)

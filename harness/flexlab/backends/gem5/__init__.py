@@ -87,7 +87,11 @@ class Gem5Machine(GuestMachine):
         trace = self.session.process.function_trace()
         cycles = functions.cycles_by_function(trace, counted["spans"], self._cycle_ticks)
         self.counter_output = functions.as_text(cycles) if cycles else ""
-        return statistics.to_tallies(counted, self._cycle_ticks)
+        cores = statistics.to_tallies(counted, self._cycle_ticks)
+        if cycles:
+            # The trace is of all cores together.
+            cores[0].update(functions.overheads(cycles))
+        return cores
 
     def sample_every(self, cycles: int) -> None:
         self.session.process.ask("sample_every", cycles * self._cycle_ticks)
