@@ -125,6 +125,8 @@ class Experiment(Table):
     id: Name
     title: str = ""
     source: str = ""
+    # Other ids for the same measurement, such as those of a talk's slides.
+    covers: list[Name] = []
     # Stand-ins, and where the set-up differs from the published one.
     notes: list[str] = []
     workload: Name

@@ -11,7 +11,7 @@ from scipy.stats import ttest_ind
 from flexlab import catalogue
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Claim
-from flexlab.report import overview, sections, stats, verdicts, write_report
+from flexlab.report import goals, overview, sections, stats, verdicts, write_report
 from flexlab.workloads.memcached import percentile
 
 
@@ -145,7 +145,7 @@ def test_the_summary_takes_each_claim_from_the_best_backend(tmp_path):
 
     (row,) = (row for row in rows if "best gain" in row[1] and row[2] == "flexsc")
     assert [cell[:4] for cell in row[3:7]] == ["1.30", "2.00", "ssh", "agre"]
-    assert {row[0] for row in rows[1:]} == set(catalogue.shipped())
+    assert {row[0] for row in rows[1:]} > {*catalogue.shipped(), "atc11-fig1"}
     (absent,) = (row for row in rows if row[0] == "osdi10-fig1")
     assert absent[-1].endswith("Run: flexlab run osdi10-fig1 --backend gem5")
 
@@ -156,3 +156,59 @@ def test_hardware_and_gem5_stand_side_by_side(tmp_path):
     write_report([real, model], tmp_path)
     assert "| Operations a second | 1,000 | 800 | -20% |" in (tmp_path / "report.md").read_text()
     assert "gem5&#39;s error" in (tmp_path / "report.html").read_text()
+
+
+def simulated(variant, cycles, traps, profile=0):
+    counts = {"user_cycles": 0.2 * cycles, "kernel_cycles": 0.8 * cycles, "elapsed_cycles": cycles}
+    counts |= {"user_instructions": 4000, "kernel_instructions": 8000, "traps": traps}
+    counts["profile_flexsc_cycles"] = profile
+    metrics = {name: 10 * count for name, count in counts.items()}
+    metrics |= {"ops": 10, "cycles_per_op": cycles}
+    return sample(variant, 0, backend="gem5") | {"metrics": metrics}
+
+
+@pytest.mark.parametrize(
+    ("cycles", "speeds", "outcome"),
+    [
+        (10000, ["2.00", "1.80"], "met"),
+        (16000, ["1.25", "1.12"], "met only by the model's dear trap"),
+        (18000, ["1.11", "1.00"], "missed"),
+    ],
+)
+def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, speeds, outcome):
+    calibration = simulated("sync", 0, 0) | {"experiment": "gem5-calibration"}
+    calibration["metrics"] = {"trap_cycles": 650, "tls_trap_cycles": 800}
+    samples = [calibration, simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
+    found, _ = sections.gather([store(tmp_path, samples)])
+
+    rows = {row[0]: row for row in goals.table(found)}
+    assert rows["memcached, one core, 256 connections"][3:6] == [*speeds, outcome]
+    assert rows["nginx, one connection"][-1].endswith("atc11-fig7 --backend gem5 --profile goals")
+    if outcome == "missed":
+        ours = dict(zip(*goals.misses(found)[::2], strict=True))
+        assert (ours["Kernel's work"], ours["Ceiling"], ours["IPC needed"]) == (
+            "12,400",
+            "1.25",
+            "0.75",
+        )
+    else:
+        assert not goals.misses(found)
+
+
+def test_each_goal_has_a_profile_that_measures_it():
+    for goal in goals.load():
+        experiment = catalogue.resolve([goal.experiment])[0].for_backend("gem5")
+        profile = experiment.profile(goal.profile)
+        assert any(map(goal.where.contains, experiment.points(profile))), goal.work
+        assert {goal.against, "flexsc"} <= set(profile.variants or experiment.variants), goal.work
+
+
+def test_a_curve_is_behind_until_it_meets_the_baselines(tmp_path):
+    curves = {"null": [0.9, 0.8, 0.7, 0.9], "pwrite": [0.9, 0.5, 0.6, 0.9]}
+    samples = [
+        sample(variant, 0, backend="gem5", experiment="osdi10-fig1")
+        | {"metrics": {f"user_ipc_at_{1000 * i - 500}": ipc for i, ipc in enumerate(curve)}}
+        for variant, curve in curves.items()
+    ]
+    (section,), _ = sections.gather([store(tmp_path, samples)])
+    assert section.values("pwrite", section.points[0], "cycles_behind") == [2500]

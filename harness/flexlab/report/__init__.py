@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from flexlab.paths import write_atomically
-from flexlab.report import corrections, figures, labels, overview, tables
+from flexlab.report import corrections, figures, goals, labels, overview, tables
 from flexlab.report.sections import Section, gather
 
 
@@ -111,8 +111,10 @@ def write_report(directories: Sequence[Path], out: Path) -> Path:
     write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
 
     opening = {
-        "Summary": overview.summary(sections),
-        "Hardware, gem5 and the papers": overview.side_by_side(sections),
+        "Summary": ("", overview.summary(sections)),
+        "Speed goals": (goals.METHOD, goals.table(sections)),
+        "Where the missed goals' cycles go": (goals.MISSES, goals.misses(sections)),
+        "Hardware, gem5 and the papers": ("", overview.side_by_side(sections)),
     }
     templates = Environment(
         loader=PackageLoader(__name__),

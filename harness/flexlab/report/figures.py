@@ -1,15 +1,16 @@
 """One figure for each section: a row for each metric, and a column for each kind of machine."""
 
-import re
 import textwrap
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator
 
 from flexlab.experiment import Params
@@ -22,7 +23,7 @@ LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
 # More bars than fit beside one another get a row for each panel.
 MAX_NARROW_BARS = 9
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
+# Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, the markers do.
 STYLES = {
     "sync": ("#555555", "s"),
     "epoll": ("#555555", "s"),
@@ -34,8 +35,12 @@ STYLES = {
     "null": ("#009E73", "^"),
 }
 OTHER_STYLE = ("#CC79A7", "v")
+HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "....", "v": "\\\\\\"}
 PLAIN = "{x:,.10g}"
-PUBLISHED: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 5}
+PUBLISHED: dict[str, Any] = {
+    **{"marker": "X", "linestyle": "", "markersize": 7},
+    **{"color": "black", "markeredgecolor": "white", "markeredgewidth": 0.7},
+}
 
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
@@ -95,13 +100,18 @@ def _draw_lines(axes: Axes, section: Section, points: list[Params], metric: str,
     axes.set_xlabel(labels.name(x))
 
 
+def _bar_style(variant: str) -> dict[str, Any]:
+    colour, marker = STYLES.get(variant, OTHER_STYLE)
+    return {"facecolor": colour, "hatch": HATCHES[marker], "edgecolor": "white", "linewidth": 0}
+
+
 def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) -> None:
     width = 0.7 / len(section.variants)
     for offset, variant in enumerate(section.variants):
         for position, metric in enumerate(metrics):
             if values := section.values(variant, point, metric):
                 at = position + (offset + 0.5) * width - 0.35
-                axes.bar(at, fmean(values), width, color=STYLES.get(variant, OTHER_STYLE)[0])
+                axes.bar(at, fmean(values), width, **_bar_style(variant))
                 axes.vlines(at, min(values), max(values), color="black", linewidth=1)
                 text = labels.number(fmean(values), metric)
                 # The numbers would collide with the published marks. The table has both.
@@ -121,12 +131,9 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
 
 def _draw_curves(axes: Axes, section: Section, point: Params, prefix: str) -> None:
     for variant in section.variants:
-        names = {name for sample in section.valid(variant, point) for name in sample.metrics}
-        matches = (re.fullmatch(rf"{re.escape(prefix)}_(-?\d+)", name) for name in names)
-        xs = sorted(int(match[1]) for match in matches if match)
-        ys = [fmean(section.values(variant, point, f"{prefix}_{x}")) for x in xs]
+        curve = section.curve(variant, point)
         colour, marker = STYLES.get(variant, OTHER_STYLE)
-        axes.plot(xs, ys, color=colour, marker=marker, lw=1.4, ms=4)
+        axes.plot(list(curve), list(curve.values()), color=colour, marker=marker, lw=1.4, ms=4)
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_formatter(PLAIN)
     axes.set_xlabel("User cycles since the call")
@@ -162,10 +169,13 @@ def _annotate(figure: Figure, section: Section) -> None:
     title = f"{section.name}: {section.experiment.title}".removesuffix(": ")
     figure.suptitle(f"{textwrap.fill(title, width * 3 // 4)}\n({section.setting})")
 
-    handles = []
+    handles: list[Artist] = []
     for variant in section.variants:
         colour, marker = STYLES.get(variant, OTHER_STYLE)
-        handles.append(Line2D([], [], color=colour, marker=marker, label=variant))
+        if section.experiment.figure.x or section.experiment.figure.curve:
+            handles.append(Line2D([], [], color=colour, marker=marker, label=variant))
+        else:
+            handles.append(Patch(label=variant, **_bar_style(variant)))
     if section.experiment.published:
         handles.append(Line2D([], [], label="published", **PUBLISHED))
     figure.legend(handles=handles, loc="outside right center", frameon=False)

@@ -16,6 +16,7 @@ NAMES = {
     "client_load": "Client load",
     "concurrency": "Concurrent connections",
     "cores": "Cores",
+    "cycles_behind": "Cycles behind the baseline",
     "cycles_per_op": "Cycles for each operation",
     "entry_cycles": "Cycles to enter",
     "exit_cycles": "Cycles to leave",
@@ -104,7 +105,7 @@ def unit(metrics: list[str]) -> str:
     if all(metric.endswith("_filled") for metric in metrics):
         return "Entries brought in"
     if all(metric.endswith(("_mpki", "_ipc", "_cpi")) for metric in metrics):
-        return "As named"
+        return "IPC, CPI, or misses for 1,000 instructions"
     return "Cycles" if all("cycles" in metric for metric in metrics) else ""
 
 

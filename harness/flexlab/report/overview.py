@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
-from flexlab import catalogue
+from flexlab import catalogue, runner, ui
+from flexlab.backends.gem5 import Gem5
 from flexlab.experiment import Experiment, Params, load
 from flexlab.report import labels, verdicts
 from flexlab.report.sections import Section
@@ -39,13 +39,20 @@ def _best_verdicts(group: list[Section]) -> Rows:
         rows.append(
             [v.claim, v.variant, v.measured, v.mitigated, section.backend, v.verdict, reason]
         )
-    return rows or [["It states no figure.", "", "See its section.", "", group[0].backend, "", ""]]
+    unstated = ["The source states no figure.", "", "See its section.", "", group[0].backend]
+    return rows or [[*unstated, "none to give", ""]]
 
 
 def _not_run(experiment: Experiment) -> Rows:
     backend = min(experiment.backends or ["auto"], key=lambda name: name != "gem5")
-    reason = f"There are no records of it. Run: flexlab run {experiment.id} --backend {backend}"
-    claims = [claim.text for claim in experiment.for_backend(backend).claims]
+    there, reason = experiment.for_backend(backend), "No run of it is stored."
+    if backend == "gem5":
+        cost = ui.duration(runner.estimate_s(there, "quick", Gem5))
+        reason += f" Its quick profile takes about {cost} of simulation."
+    elif backend == "auto" or labels.has_emulated_time(backend):
+        backend, reason = "kvm", "It needs real time, from KVM or real machines."
+    reason += f" Run: flexlab run {experiment.id} --backend {backend}"
+    claims = [claim.text for claim in there.claims]
     return [[" ".join(claims), "", "", "", "", "not run", reason]]
 
 
@@ -56,15 +63,17 @@ def summary(sections: Sequence[Section]) -> Rows:
     rows = [["Id", "Published", "Variant", "Ours [95%]", "With mitigations", "Backend", "Verdict"]]
     rows[0].append("Why")
     for name in sorted({*groups, *(shipped if groups.keys() & shipped.keys() else ())}):
-        found = _best_verdicts(groups[name]) if name in groups else _not_run(load(shipped[name]))
+        experiment = load(shipped[name]) if name in shipped else groups[name][0].experiment
+        found = _best_verdicts(groups[name]) if name in groups else _not_run(experiment)
         rows += [[name, *row] for row in found]
+        rows += [[other, f"See {name}.", *[""] * 6] for other in experiment.covers]
     return without_empty_columns(rows)
 
 
 def _mean(group: list[Section], variant: str, point: Params, metric: str) -> float | None:
     for section in group:
-        if values := section.values(variant, point, metric):
-            return fmean(values)
+        if (mean := section.mean(variant, point, metric)) is not None:
+            return mean
     return None
 
 

@@ -1,5 +1,6 @@
 """Sorts samples into sections: one experiment, on one backend, with one set-up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,6 +37,16 @@ class Section:
         self._points = {key: samples[0].params for (_, key), samples in self._valid.items()}
         if name := self.experiment.figure.best_of:
             self._add_best_points(name)
+        if self.experiment.figure.curve:
+            self._add_cycles_behind()
+
+    def _add_cycles_behind(self) -> None:
+        """Until a curve first meets the baseline's. One that never does gets no figure."""
+        for (variant, _), samples in self._valid.items():
+            ours, base = (self.curve(v, samples[0].params) for v in (variant, self.baseline))
+            met = [x for x, value in ours.items() if x >= 0 and x in base and value >= base[x]]
+            for sample in samples if met and variant != self.baseline else ():
+                sample.metrics["cycles_behind"] = met[0]
 
     def _add_best_points(self, name: str) -> None:
         def speed(samples: list[Sample]) -> float:
@@ -77,6 +88,17 @@ class Section:
 
     def values(self, variant: str, point: Params, metric: str) -> list[float]:
         return [s.metrics[metric] for s in self.valid(variant, point) if metric in s.metrics]
+
+    def mean(self, variant: str, point: Params, metric: str) -> float | None:
+        return fmean(values) if (values := self.values(variant, point, metric)) else None
+
+    def curve(self, variant: str, point: Params) -> dict[int, float]:
+        """The metrics CURVE_N, by N in rising order."""
+        prefix = self.experiment.figure.curve or ""
+        names = {name for sample in self.valid(variant, point) for name in sample.metrics}
+        matches = (re.fullmatch(rf"{re.escape(prefix)}_(-?\d+)", name) for name in names)
+        xs = sorted(int(match[1]) for match in matches if match)
+        return {x: fmean(self.values(variant, point, f"{prefix}_{x}")) for x in xs}
 
     def caveats(self, variant: str, point: Params) -> list[str]:
         """Why this point is no fair comparison of peak throughput."""
