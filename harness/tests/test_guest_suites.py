@@ -37,9 +37,13 @@ QUICK_SETTINGS = {
     "debug": [Setting(1, False, True), Setting(2, True, False)],
     "sanitized": [Setting(2, True, True)],
 }
-# These suites take minutes on the debug kernel.
-DEBUG_ONE_SETTING = {"calls": QUICK_SETTINGS["debug"][:1], "sockets": QUICK_SETTINGS["debug"][1:]}
-DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
+# These suites take minutes on the debug kernel, so they have fewer settings there.
+SLOW_ON_DEBUG = {
+    "calls": [],
+    "fuzz": QUICK_SETTINGS["debug"][:1],
+    "sockets": QUICK_SETTINGS["debug"][1:],
+}
+DEBUG_SIZES = ["CONNECTIONS=400", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
 # A preloaded library comes before ASan's. And ASan trips over its own stale marks when it takes
 # the signal stack from a thread that was cancelled.
 ASAN_OPTIONS = "ASAN_OPTIONS=verify_asan_link_order=0:use_sigaltstack=0"
@@ -70,10 +74,12 @@ def pytest_generate_tests(metafunc):
             # The rings park nothing, so one of each pair of settings will do.
             if suite == "sockets" and setting.park == setting.remote and setting not in quick:
                 continue
-            chosen = DEBUG_ONE_SETTING.get(suite, quick) if debug else quick
+            chosen = SLOW_ON_DEBUG.get(suite, quick) if debug else quick
             marks = [] if setting in chosen else [pytest.mark.long]
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
-    cases += [pytest.param(ONCE, name, id=name) for name in find("TEST_ONCE")]
+    for name in find("TEST_ONCE"):
+        marks = [pytest.mark.long] if debug and name.startswith("calls/") else []
+        cases.append(pytest.param(ONCE, name, id=name, marks=marks))
     metafunc.parametrize(("setting", "name"), cases)
 
 
