@@ -43,7 +43,7 @@ SLOW_ON_DEBUG = {
     "fuzz": QUICK_SETTINGS["debug"][:1],
     "sockets": QUICK_SETTINGS["debug"][1:],
 }
-DEBUG_SIZES = ["CONNECTIONS=400", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
+DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
 # A preloaded library comes before ASan's. And ASan trips over its own stale marks when it takes
 # the signal stack from a thread that was cancelled.
 ASAN_OPTIONS = "ASAN_OPTIONS=verify_asan_link_order=0:use_sigaltstack=0"
