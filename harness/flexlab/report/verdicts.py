@@ -80,12 +80,13 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
         return verdict("not run", f"Emulated time cannot decide it. Run: {command}")
     if not fair:
         return verdict("inconclusive", "; ".join(section.caveats(variant, point)))
+    basis = f"From {len(fair)} fair points" if len(fair) > 1 else "From one fair point"
     if labels.is_deterministic(section.backend):
         exactly = (estimate.value, estimate.value)
-        return verdict(compare(claim, exactly), f"From {len(fair)} fair points, simulated once.")
+        return verdict(compare(claim, exactly), f"{basis}, simulated once.")
     if not estimate.interval:
         return verdict("inconclusive", f"One repeat gives no interval. Run: {command}")
-    return verdict(compare(claim, estimate.interval), f"From {len(fair)} fair points.")
+    return verdict(compare(claim, estimate.interval), f"{basis}.")
 
 
 def judge(section: Section) -> list[Verdict]:
