@@ -59,15 +59,16 @@ def backend_for(experiment: Experiment, asked: str) -> str:
 
 def print_list() -> None:
     table = Table(box=None, pad_edge=False)
-    for heading in ("Experiment", "Backends", "Quick", "Full", "Title"):
-        table.add_column(heading, no_wrap=heading != "Title")
+    for heading in ("Experiment", "Quick", "Full"):
+        table.add_column(heading, no_wrap=True)
+    # As two columns they would leave the title one word to a line, in 80 characters.
+    table.add_column("Title, and backends")
     for experiment in resolve(list(shipped())):
         backend = BACKENDS.get(backend_for(experiment, "auto"), BACKENDS["tcg"])
         times = [
             ui.duration(runner.estimate_s(experiment.for_backend(backend.name), name, backend))
             for name in ("quick", "full")
         ]
-        table.add_row(
-            experiment.id, ", ".join(experiment.backends or BACKENDS), *times, experiment.title
-        )
+        backends = ", ".join(experiment.backends or BACKENDS)
+        table.add_row(experiment.id, *times, f"{experiment.title}\n  {backends}")
     Console(markup=False).print(table)
