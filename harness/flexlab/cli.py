@@ -190,7 +190,9 @@ def list_experiments() -> None:
 def run(
     experiments: Annotated[list[str], Argument(help="Experiment ids or TOML files.")],
     backend: BackendName = "auto",
-    profile: Annotated[str, Option(help="quick, full, or another that the experiment has.")] = "quick",
+    profile: Annotated[
+        str, Option(help="quick, full, or another that the experiment has.")
+    ] = "quick",
     out: Annotated[Path, Option(help="Where the records go.")] = Path("out/run"),
     machine: Annotated[
         str, Option(help="What a simulator models: a shipped machine or a TOML file.")

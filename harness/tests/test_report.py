@@ -11,6 +11,7 @@ from scipy.stats import ttest_ind
 from flexlab import catalogue
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Claim
+from flexlab.records import Records
 from flexlab.report import goals, overview, sections, stats, verdicts, write_report
 from flexlab.workloads.memcached import percentile
 
@@ -148,6 +149,15 @@ def test_the_summary_takes_each_claim_from_the_best_backend(tmp_path):
     assert {row[0] for row in rows[1:]} > {*catalogue.shipped(), "atc11-fig1"}
     (absent,) = (row for row in rows if row[0] == "osdi10-fig1")
     assert absent[-1].endswith("Run: flexlab run osdi10-fig1 --backend gem5")
+
+
+def test_each_section_has_the_experiment_that_it_was_run_with(tmp_path):
+    (shipped,) = catalogue.resolve(["atc11-fig5"])
+    for backend in ("kvm", "tcg"):
+        directory = store(tmp_path / backend, comparison(1.3, backend=backend))
+        Records(directory).store_experiment(shipped.model_copy(update={"title": backend}))
+    found, _ = sections.gather([tmp_path])
+    assert [(s.backend, s.experiment.title) for s in found] == [("kvm", "kvm"), ("tcg", "tcg")]
 
 
 def test_hardware_and_gem5_stand_side_by_side(tmp_path):

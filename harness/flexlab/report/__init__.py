@@ -1,9 +1,12 @@
 """Reports. They read records only, so anyone can redraw one without a guest."""
 
 import base64
+import os
 import re
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -103,11 +106,11 @@ def _escape_markdown(text: str) -> str:
 def write_report(directories: Sequence[Path], out: Path) -> Path:
     """Returns the path of report.html."""
     sections, samples = gather(directories)
-    stems = _stems(sections)
-    chapters = [
-        _chapter(section, sections, stem, out)
-        for section, stem in zip(sections, stems, strict=True)
-    ]
+    sections.sort(key=lambda section: labels.natural_order(section.name))
+    # A figure takes about a second to draw.
+    with ProcessPoolExecutor(min(len(sections), os.cpu_count() or 1)) as pool:
+        stems = _stems(sections)
+        chapters = list(pool.map(_chapter, sections, repeat(sections), stems, repeat(out)))
     write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
 
     opening = {

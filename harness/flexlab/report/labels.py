@@ -106,7 +106,7 @@ def unit(metrics: list[str]) -> str:
         return "Entries brought in"
     if all(metric.endswith(("_mpki", "_ipc", "_cpi")) for metric in metrics):
         return "IPC, CPI, or misses for 1,000 instructions"
-    return "Cycles" if all("cycles" in metric for metric in metrics) else ""
+    return "Cycles" if all("cycles" in metric for metric in metrics) else "As named below"
 
 
 def has_real_time(backend: str) -> bool:
@@ -123,6 +123,11 @@ def has_emulated_time(backend: str) -> bool:
 
 def backend(key: str) -> str:
     return f"{key} backend" + (", emulated time" if has_emulated_time(key) else "")
+
+
+def natural_order(name: str) -> str:
+    """A key that puts fig9 before fig10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(8), name)
 
 
 def point(params: Params) -> str:

@@ -62,7 +62,8 @@ def summary(sections: Sequence[Section]) -> Rows:
     shipped = catalogue.shipped()
     rows = [["Id", "Published", "Variant", "Ours [95%]", "With mitigations", "Backend", "Verdict"]]
     rows[0].append("Why")
-    for name in sorted({*groups, *(shipped if groups.keys() & shipped.keys() else ())}):
+    names = {*groups, *(shipped if groups.keys() & shipped.keys() else ())}
+    for name in sorted(names, key=labels.natural_order):
         experiment = load(shipped[name]) if name in shipped else groups[name][0].experiment
         found = _best_verdicts(groups[name]) if name in groups else _not_run(experiment)
         rows += [[name, *row] for row in found]

@@ -121,10 +121,8 @@ def _order(params: Params) -> list[tuple[str, int]]:
     return [(v, 0) if isinstance(v := params[name], str) else ("", v) for name in names]
 
 
-def _describe(name: str, samples: list[Sample], stored: dict[str, Experiment]) -> Experiment:
+def _describe(name: str, samples: list[Sample]) -> Experiment:
     """Samples without a stored experiment are drawn as well as their contents allow."""
-    if name in stored:
-        return stored[name]
     if name in catalogue.shipped():
         return load(catalogue.shipped()[name])
     x = next((x for x in ("concurrency", "batch", "cores") if x in samples[0].params), None)
@@ -149,7 +147,7 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
     groups: dict[tuple[str, str, str], list[Sample]] = defaultdict(list)
     superseded: dict[tuple[str, str, str], int] = defaultdict(int)
     provenance: dict[tuple[str, str, str], dict[Path, None]] = defaultdict(dict)
-    stored: dict[str, Experiment] = {}
+    stored: dict[tuple[str, str, str], Experiment] = {}
     everything: list[Sample] = []
 
     runs = (path for directory in directories for path in _runs_in(directory))
@@ -157,7 +155,7 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
         records = Records(directory)
         samples = records.samples()
         everything += samples
-        stored |= records.experiments()
+        as_run = records.experiments()
         latest = {(s.experiment, s.backend): s.setup for s in samples}
         for sample in samples:
             key = (sample.experiment, sample.backend, latest[sample.experiment, sample.backend])
@@ -165,6 +163,8 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
                 superseded[key] += 1
                 continue
             groups[key].append(sample)
+            if sample.experiment in as_run:
+                stored[key] = as_run[sample.experiment]
             if sample.provenance:
                 provenance[key][directory / sample.provenance] = None
     if not everything:
@@ -174,7 +174,7 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
         Section(
             key[0],
             key[1],
-            _describe(key[0], samples, stored).for_backend(key[1]),
+            (stored.get(key) or _describe(key[0], samples)).for_backend(key[1]),
             samples,
             [read_json(path) for path in provenance[key] if path.is_file()],
             superseded[key],
