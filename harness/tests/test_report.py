@@ -45,7 +45,9 @@ def store(directory, samples):
 
 def best_gain(tmp_path, samples):
     (section,), _ = sections.gather([store(tmp_path, samples)])
-    return next(v for v in verdicts.judge(section) if "best" in v.claim and v.variant == "flexsc")
+    return next(
+        v for v in verdicts.judge(section, []) if "best" in v.claim and v.variant == "flexsc"
+    )
 
 
 def test_the_ratio_interval_is_welchs():
@@ -173,8 +175,22 @@ def simulated(variant, cycles, traps, profile=0):
     counts |= {"user_instructions": 4000, "kernel_instructions": 8000, "traps": traps}
     counts["profile_flexsc_cycles"] = profile
     metrics = {name: 10 * count for name, count in counts.items()}
-    metrics |= {"ops": 10, "cycles_per_op": cycles}
+    metrics |= {"ops": 10, "cycles_per_op": cycles, "ops_per_s": 2.3e9 / cycles}
     return sample(variant, 0, backend="gem5") | {"metrics": metrics}
+
+
+def dear_traps():
+    costs = {"trap_cycles": 650, "tls_trap_cycles": 800}
+    return sample("sync", 0, backend="gem5", experiment="gem5-calibration") | {"metrics": costs}
+
+
+@pytest.mark.parametrize(("traps", "verdict"), [(1, "agrees"), (8, "inconclusive")])
+def test_a_verdict_does_not_rest_on_the_models_traps(tmp_path, traps, verdict):
+    samples = [dear_traps(), simulated("epoll", 20000, traps), simulated("flexsc", 15000, 0)]
+    found, _ = sections.gather([store(tmp_path, samples)])
+    (row,) = (r for r in overview.summary(found) if "25% to 35%" in r[1] and r[2] == "flexsc")
+    assert row[-2] == verdict
+    assert row[-1].endswith("Nehalem's give 1.07.") == (verdict == "inconclusive")
 
 
 @pytest.mark.parametrize(
@@ -186,9 +202,7 @@ def simulated(variant, cycles, traps, profile=0):
     ],
 )
 def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, speeds, outcome):
-    calibration = simulated("sync", 0, 0) | {"experiment": "gem5-calibration"}
-    calibration["metrics"] = {"trap_cycles": 650, "tls_trap_cycles": 800}
-    samples = [calibration, simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
+    samples = [dear_traps(), simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
     found, _ = sections.gather([store(tmp_path, samples)])
 
     rows = {row[0]: row for row in goals.table(found)}

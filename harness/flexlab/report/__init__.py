@@ -12,7 +12,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from flexlab.paths import write_atomically
-from flexlab.report import corrections, figures, goals, labels, overview, tables
+from flexlab.report import corrections, figures, goals, labels, overview, tables, verdicts
 from flexlab.report.sections import Section, gather
 
 
@@ -73,7 +73,7 @@ def _chapter(section: Section, sections: Sequence[Section], stem: str, out: Path
         figures.draw(section, out / "figures", stem)
         svg = (out / "figures" / f"{stem}.svg").read_bytes()
     all_tables = {
-        "Verdicts": tables.claims(section),
+        "Verdicts": verdicts.table(section, sections),
         "Measurements": tables.measurements(section),
         "Corrected for the model's traps": corrected,
         "Published": tables.published(section),

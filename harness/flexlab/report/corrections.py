@@ -65,7 +65,7 @@ def speed_up(
     if not (costs := _calibration(section, sections)):
         return None
     base, ours = (_as_on_nehalem(section, v, point, costs) for v in (baseline, variant))
-    return base / ours
+    return base / ours if base > 0 and ours > 0 else None
 
 
 def explain(section: Section, sections: Sequence[Section]) -> tuple[str, Rows]:

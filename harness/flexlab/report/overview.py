@@ -26,11 +26,11 @@ def _by_name(sections: Sequence[Section]) -> dict[str, list[Section]]:
     return groups
 
 
-def _best_verdicts(group: list[Section]) -> Rows:
+def _best_verdicts(group: list[Section], sections: Sequence[Section]) -> Rows:
     """Each claim once, from the best backend that decides it, or else that measured it."""
     judged: dict[tuple[str, str], list[tuple[verdicts.Verdict, Section]]] = defaultdict(list)
     for section in group:
-        for verdict in verdicts.judge(section):
+        for verdict in verdicts.judge(section, sections):
             judged[verdict.claim, verdict.variant].append((verdict, section))
     rows = []
     for candidates in judged.values():
@@ -65,7 +65,7 @@ def summary(sections: Sequence[Section]) -> Rows:
     names = {*groups, *(shipped if groups.keys() & shipped.keys() else ())}
     for name in sorted(names, key=labels.natural_order):
         experiment = load(shipped[name]) if name in shipped else groups[name][0].experiment
-        found = _best_verdicts(groups[name]) if name in groups else _not_run(experiment)
+        found = _best_verdicts(groups[name], sections) if name in groups else _not_run(experiment)
         rows += [[name, *row] for row in found]
         rows += [[other, f"See {name}.", *[""] * 6] for other in experiment.covers]
     return without_empty_columns(rows)

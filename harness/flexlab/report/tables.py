@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from flexlab.records import Sample
-from flexlab.report import labels, stats, verdicts
+from flexlab.report import labels, stats
 from flexlab.report.sections import Section
 
 Rows = list[list[str]]
@@ -73,12 +73,6 @@ def published(section: Section) -> Rows:
                 cells.append(f"{labels.number(fmean(ours))} / {theirs:,g}" if shown else "")
             if any(cells):
                 rows.append([labels.point(point), variant, *cells])
-    return without_empty_columns(rows)
-
-
-def claims(section: Section) -> Rows:
-    rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
-    rows += [[v.claim, v.variant, v.verdict, v.measured, v.reason] for v in verdicts.judge(section)]
     return without_empty_columns(rows)
 
 

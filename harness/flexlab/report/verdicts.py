@@ -2,12 +2,17 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flexlab.experiment import Claim, Params
-from flexlab.report import labels, stats
+from flexlab.report import corrections, labels, stats
 from flexlab.report.sections import Section
 from flexlab.report.stats import Estimate
+from flexlab.report.tables import Rows, without_empty_columns
+
+# The power to which a speed-up is raised, to give the ratio of each measure of speed.
+SPEEDS = {"ops_per_s": 1, "cycles_per_op": -1, "ns_per_call": -1}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,16 @@ def _estimates(section: Section, claim: Claim, variant: str) -> list[tuple[Estim
     return estimates
 
 
-def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
+def _with_nehalems_traps(
+    section: Section, sections: Sequence[Section], claim: Claim, variant: str, point: Params
+) -> float | None:
+    if not claim.relative or claim.metric not in SPEEDS or point.get("mitigations") != "off":
+        return None
+    speed_up = corrections.speed_up(section, sections, point, variant, section.baseline)
+    return speed_up ** SPEEDS[claim.metric] if speed_up else None
+
+
+def _judge(section: Section, sections: Sequence[Section], claim: Claim, variant: str) -> Verdict:
     def verdict(word: str, reason: str) -> Verdict:
         return Verdict(claim.text, variant, word, measured, reason, mitigated)
 
@@ -82,13 +96,28 @@ def _judge(section: Section, claim: Claim, variant: str) -> Verdict:
         return verdict("inconclusive", "; ".join(section.caveats(variant, point)))
     basis = f"From {len(fair)} fair points" if len(fair) > 1 else "From one fair point"
     if labels.is_deterministic(section.backend):
-        exactly = (estimate.value, estimate.value)
-        return verdict(compare(claim, exactly), f"{basis}, simulated once.")
+        word = compare(claim, (estimate.value, estimate.value))
+        corrected = _with_nehalems_traps(section, sections, claim, variant, point)
+        if corrected and compare(claim, (corrected, corrected)) != word:
+            figure = labels.number(corrected)
+            return verdict("inconclusive", f"The model's traps decide it. Nehalem's give {figure}.")
+        return verdict(word, f"{basis}, simulated once.")
     if not estimate.interval:
         return verdict("inconclusive", f"One repeat gives no interval. Run: {command}")
     return verdict(compare(claim, estimate.interval), f"{basis}.")
 
 
-def judge(section: Section) -> list[Verdict]:
-    claims = section.experiment.claims
-    return [_judge(section, claim, variant) for claim in claims for variant in claim.variants]
+def judge(section: Section, sections: Sequence[Section]) -> list[Verdict]:
+    """`sections` may hold a calibration of the simulator's traps."""
+    return [
+        _judge(section, sections, claim, variant)
+        for claim in section.experiment.claims
+        for variant in claim.variants
+    ]
+
+
+def table(section: Section, sections: Sequence[Section]) -> Rows:
+    rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
+    for v in judge(section, sections):
+        rows.append([v.claim, v.variant, v.verdict, v.measured, v.reason])
+    return without_empty_columns(rows)
