@@ -23,7 +23,8 @@ METHOD = (
 MISSES = (
     "Cycles and instructions are for each operation, on all of the server's cores. The ceiling is "
     "the speed-up if entry and exit, the scheduler and FlexSC's own kernel code took no time at "
-    "all. The IPC needed is that at which FlexSC's instructions would meet the goal."
+    "all, and no core idled under load. The IPC needed is that at which FlexSC's instructions "
+    "would meet the goal."
 )
 
 
@@ -145,10 +146,12 @@ def _ceiling(found: Comparison) -> list[str]:
     mechanism = found.per_op(OURS, *(f"profile_{name}_cycles" for name in OVERHEADS))
     idle = found.per_op(OURS, "elapsed_cycles") - found.both_modes(OURS, "cycles")
     # At one connection the wait for the client stays. Under load, idling is the design's own loss.
-    allowed = base / found.goal.goal - (idle if found.point.get("concurrency") == 1 else 0)
+    waiting = idle if found.point.get("concurrency") == 1 else 0
+    allowed = base / found.goal.goal - waiting
+    least = found.cycles(OURS) - mechanism - (idle - waiting)
     needed = found.both_modes(OURS, "instructions") / allowed if allowed > 0 else None
     return [
-        labels.number(base / (found.cycles(OURS) - mechanism)) if mechanism else "",
+        labels.number(base / least) if mechanism else "",
         f"{needed:.2f}" if needed and not found.goal.smallest else "",
     ]
 
