@@ -37,6 +37,8 @@ class MariaDb(ServerWorkload):
     outruns_client = False
     # sysbench finishes the transactions that it has begun, which under emulation takes long.
     overrun_s = 600
+    # A transaction has four million instructions, and a round at the usual concurrency 256 of them.
+    simulated_s = 5 * 3600
     settings: MariaDbSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:
