@@ -13,6 +13,8 @@ from flexlab.workloads.server import ServerWorkload
 LOG = "/tmp/requests.log"
 SIZES = [64 << step for step in range(8)]
 SESSIONS_IN_LOG = 200
+# httperf rests for a tick of its timer between a session's requests, so few sessions offer little.
+SPARE_SESSIONS = 256
 # Errors of the client's own. The rest are what an overloaded server causes.
 CLIENT_ERRORS = ("fd-unavail", "addrunavail", "ftab-full", "other", "connrefused")
 
@@ -38,6 +40,8 @@ class Httperf(ServerWorkload):
     params = frozenset({"rate"})
     program = "httperf-large"
     overrun_s = 120
+    open_loop = True
+    status_when_interrupted = 0
     settings: HttperfSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -53,11 +57,14 @@ class Httperf(ServerWorkload):
         trial.client.put(LOG, request_log(self.settings).encode())
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:
-        return self.counted_load_command(trial, int(trial.params["rate"]) * seconds)
+        return self._command(trial, int(trial.params["rate"]) * seconds, 0)
 
     def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
+        return self._command(trial, requests, SPARE_SESSIONS)
+
+    def _command(self, trial: Trial, requests: int, spare_sessions: int) -> list[str]:
         sessions_per_s = int(trial.params["rate"]) / self.settings.requests_per_connection
-        sessions = max(round(requests / self.settings.requests_per_connection), 1)
+        sessions = max(round(requests / self.settings.requests_per_connection), 1) + spare_sessions
         return [
             *(self.program, f"--server={trial.server.address}", f"--port={self.port}"),
             *(f"--wsesslog={sessions},0,{LOG}", f"--rate={sessions_per_s}"),

@@ -107,6 +107,8 @@ class ServerWorkload(Workload):
     load_starts_slowly: ClassVar[bool] = False
     # If SIGINT makes the load generator report and exit, its exit status then.
     status_when_interrupted: ClassVar[int | None] = None
+    # Whether clients keep arriving, answered or not.
+    open_loop: ClassVar[bool] = False
     # The requests after which the server's work repeats, however many clients wait.
     longest_round: ClassVar[int | None] = None
 

@@ -23,6 +23,8 @@ REQUESTS_PER_PROFILE_SECOND = 250
 # the same point of that cycle.
 SHORTEST_ROUND = 64
 FAST_ROUNDS, LAST_ROUNDS = 2, 1
+# An open loop offers its whole rate only once its first clients have begun to leave.
+OPEN_LOOP_FAST_ROUNDS = 4
 # The fast CPU has warmed the caches. This much of a round trains the predictor and fills the TLB.
 WARM_SHARE = 8
 GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
@@ -50,7 +52,8 @@ def measure(workload: "ServerWorkload", trial: Trial) -> None:
     size = math.ceil(SHORTEST_ROUND / concurrency) * concurrency
     turn = min(size, workload.longest_round or size)
     rounds = math.ceil(trial.seconds * min(REQUESTS_PER_PROFILE_SECOND / turn, 1))
-    fast, warm, counted = FAST_ROUNDS * size, turn // WARM_SHARE, rounds * turn
+    fast = (OPEN_LOOP_FAST_ROUNDS if workload.open_loop else FAST_ROUNDS) * size
+    warm, counted = turn // WARM_SHARE, rounds * turn
     requests = fast + warm + counted + LAST_ROUNDS * size
     each = workload.messages_per_op
 
@@ -80,7 +83,8 @@ def measure(workload: "ServerWorkload", trial: Trial) -> None:
     whole = replace(trial, metrics={})
     workload.read_load(whole, output)
     served = int(whole.metrics["ops"])
-    if served < fast + counted - size:
+    may_wait = requests // 2 if workload.open_loop else size
+    if served < fast + counted - may_wait:
         raise InvalidRunError(f"only {served} of {requests} requests were served")
 
     ops = (last - first) / each
