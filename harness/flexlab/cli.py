@@ -226,7 +226,10 @@ def run(
         raise FlexlabError("--server and the options beside it need --backend ssh")
     groups: dict[str, list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):
-        groups.setdefault(catalogue.backend_for(experiment, asked), []).append(experiment)
+        name = catalogue.backend_for(experiment, asked)
+        # Before anything is built. A backend can have profiles of its own.
+        experiment.for_backend(name).profile(profile.lower())
+        groups.setdefault(name, []).append(experiment)
     if "gem5" in groups:
         find_gem5()
 

@@ -32,10 +32,6 @@ class Plan:
     jobs: int = 1
     slurm: Slurm | None = None
 
-    def __post_init__(self) -> None:
-        for experiment in self.experiments:
-            experiment.profile(self.profile)
-
 
 def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
     """One boot serves every point that needs the same machine.

@@ -86,6 +86,13 @@ def test_a_bad_command_writes_nothing(flexlab, tmp_path, arguments, complaint):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_profile_of_one_backend_is_known_there(flexlab, monkeypatch):
+    monkeypatch.delenv("GEM5", raising=False)
+    command = ["run", "atc11-fig5", "--profile", "goals", "--backend"]
+    assert "there is no gem5" in flexlab(*command, "gem5").stderr
+    assert "unknown profile 'goals'" in flexlab(*command, "tcg").stderr
+
+
 def test_a_backend_can_have_its_own_keys(tmp_path):
     experiment = resolve(tmp_path, GOOD + "[on.gem5]\nprofiles.quick = { seconds = 0.5 }\n")
     assert experiment.for_backend("tcg") == experiment
