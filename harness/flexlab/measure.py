@@ -37,7 +37,9 @@ class Run:
         return self.workload.estimate_s(self.seconds)
 
     def estimate_on(self, backend: type[Backend]) -> float:
-        return self.workload.simulated_s if backend.counts_cycles else self.estimate_s
+        if backend.counts_cycles:
+            return self.workload.simulated_s_at(self.params)
+        return self.estimate_s
 
     @property
     def name(self) -> str:

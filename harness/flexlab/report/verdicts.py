@@ -104,7 +104,8 @@ def _judge(section: Section, sections: Sequence[Section], claim: Claim, variant:
         return verdict(word, f"{basis}, simulated once.")
     if not estimate.interval:
         return verdict("inconclusive", f"One repeat gives no interval. Run: {command}")
-    return verdict(compare(claim, estimate.interval), f"{basis}.")
+    word = compare(claim, estimate.interval)
+    return verdict(word, "The interval is too wide." if word == "inconclusive" else f"{basis}.")
 
 
 def judge(section: Section, sections: Sequence[Section]) -> list[Verdict]:

@@ -96,6 +96,9 @@ class Workload(ABC):
     def memory_mb_at(self, point: Params) -> int:
         return self.memory_mb
 
+    def simulated_s_at(self, point: Params) -> float:
+        return self.simulated_s
+
     @property
     def setup(self) -> str:
         """What must be the same for two runs to be repeats."""

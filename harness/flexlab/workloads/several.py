@@ -35,7 +35,6 @@ class Several(Workload):
     params = frozenset({"server", "concurrency"})
     optional_params = frozenset({"threads"})
     needs_client = True
-    simulated_s = 360
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = SeveralSettings.model_validate(settings)
@@ -44,6 +43,9 @@ class Several(Workload):
 
     def memory_mb_at(self, point: Params) -> int:
         return self._servers[str(point["server"])].memory_mb
+
+    def simulated_s_at(self, point: Params) -> float:
+        return self._servers[str(point["server"])].simulated_s
 
     def check_point(self, variant: str, point: Params) -> None:
         name = str(point["server"])
