@@ -107,6 +107,7 @@ def _bar_style(variant: str) -> dict[str, Any]:
 
 def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) -> None:
     width = 0.7 / len(section.variants)
+    size = 5 if len(metrics) * len(section.variants) > 2 * MAX_NARROW_BARS else 7
     for offset, variant in enumerate(section.variants):
         for position, metric in enumerate(metrics):
             if values := section.values(variant, point, metric):
@@ -116,16 +117,16 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
                 text = labels.number(fmean(values), metric)
                 # The numbers would collide with the published marks. The table has both.
                 if not section.experiment.published:
-                    axes.text(at, max(values), text, ha="center", va="bottom", size=7)
+                    axes.text(at, max(values), text, ha="center", va="bottom", size=size)
                 theirs = section.experiment.published_value(variant, point, metric)
                 if theirs is not None:
                     axes.plot(at, theirs, **PUBLISHED)
+    line = 12 if len(metrics) < 5 else 7
+    names = [labels.name(metric) for metric in metrics]
+    if len(metrics) >= 5:
+        names = [name.replace("instructions", "instr.") for name in names]
     axes.set_xticks(
-        range(len(metrics)),
-        [
-            textwrap.fill(labels.name(m), 12 if len(metrics) < 5 else 7, break_long_words=False)
-            for m in metrics
-        ],
+        range(len(metrics)), [textwrap.fill(name, line, break_long_words=False) for name in names]
     )
 
 
