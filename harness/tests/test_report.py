@@ -153,6 +153,13 @@ def test_the_summary_takes_each_claim_from_the_best_backend(tmp_path):
     assert absent[-1].endswith("Run: flexlab run osdi10-fig1 --backend gem5")
 
 
+def test_agreement_outside_the_published_range_says_so(tmp_path):
+    samples = [simulated("epoll", 12000, 0), simulated("flexsc", 10000, 0)]
+    found, _ = sections.gather([store(tmp_path, samples)])
+    (row,) = (row for row in overview.summary(found) if "25% to 35%" in row[1])
+    assert row[-2:] == ["agrees", "Within the tolerance of 10%."]
+
+
 def test_each_section_has_the_experiment_that_it_was_run_with(tmp_path):
     (shipped,) = catalogue.resolve(["atc11-fig5"])
     for backend in ("kvm", "tcg"):

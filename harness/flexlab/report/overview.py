@@ -32,13 +32,19 @@ def _best_verdicts(group: list[Section], sections: Sequence[Section]) -> Rows:
     for section in group:
         for verdict in verdicts.judge(section, sections):
             judged[verdict.claim, verdict.variant].append((verdict, section))
+    best = [
+        min(candidates, key=lambda c: (c[0].verdict == "not run", not c[0].measured))
+        for candidates in judged.values()
+    ]
+    # A variant that was not run gets no row beside one that was. Its section lists it.
+    decided = {v.claim for v, _ in best if v.verdict != "not run"}
     rows = []
-    for candidates in judged.values():
-        v, section = min(candidates, key=lambda c: (c[0].verdict == "not run", not c[0].measured))
-        reason = v.reason if v.verdict in ("not run", "inconclusive") else ""
-        rows.append(
-            [v.claim, v.variant, v.measured, v.mitigated, section.backend, v.verdict, reason]
-        )
+    for v, section in best:
+        if v.verdict != "not run" or v.claim not in decided:
+            reason = v.reason if v.verdict in ("not run", "inconclusive") or v.tolerated else ""
+            rows.append(
+                [v.claim, v.variant, v.measured, v.mitigated, section.backend, v.verdict, reason]
+            )
     unstated = ["The source states no figure.", "", "See its section.", "", group[0].backend]
     return rows or [[*unstated, "none to give", ""]]
 

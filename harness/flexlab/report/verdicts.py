@@ -23,6 +23,7 @@ class Verdict:
     measured: str
     reason: str
     mitigated: str = ""  # the same measure at the same point, with mitigations on
+    tolerated: bool = False  # it agrees, but lies outside the published range
 
 
 def compare(claim: Claim, interval: tuple[float, float]) -> str:
@@ -70,7 +71,11 @@ def _with_nehalems_traps(
 
 def _judge(section: Section, sections: Sequence[Section], claim: Claim, variant: str) -> Verdict:
     def verdict(word: str, reason: str) -> Verdict:
-        return Verdict(claim.text, variant, word, measured, reason, mitigated)
+        strict = claim.model_copy(update={"tolerance": 0})
+        tolerated = word == "agrees" and compare(strict, (estimate.value, estimate.value)) != word
+        if tolerated:
+            reason = f"Within the tolerance of {claim.tolerance:.0%}."
+        return Verdict(claim.text, variant, word, measured, reason, mitigated, tolerated)
 
     measured = mitigated = ""
     exact = labels.is_exact(section.backend, claim.metric)
