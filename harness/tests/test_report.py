@@ -226,6 +226,17 @@ def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, sp
         assert not goals.misses(found)
 
 
+def test_a_goal_at_one_connection_gives_the_busy_cycles_too(tmp_path):
+    samples = [simulated("epoll", 10000, 0), simulated("flexsc", 20000, 0)]
+    for one in samples:
+        one["params"] = one["params"] | {"concurrency": 1}
+        one["metrics"] |= {"cycles_per_op": 100000}
+    found, _ = sections.gather([store(tmp_path, samples)])
+    (row,) = (row for row in goals.table(found) if row[0] == "memcached, one connection")
+    assert row[-2] == "met"
+    assert row[-1].endswith("In busy cycles alone it is 0.500.")
+
+
 def test_each_goal_has_a_profile_that_measures_it():
     for goal in goals.load():
         experiment = catalogue.resolve([goal.experiment])[0].for_backend("gem5")
