@@ -233,8 +233,7 @@ def test_a_goal_at_one_connection_gives_the_busy_cycles_too(tmp_path):
         one["metrics"] |= {"cycles_per_op": 100000}
     found, _ = sections.gather([store(tmp_path, samples)])
     (row,) = (row for row in goals.table(found) if row[0] == "memcached, one connection")
-    assert row[-2] == "met"
-    assert row[-1].endswith("In busy cycles alone it is 0.500.")
+    assert row[-2:] == ["met only by the wait for the client", "In busy cycles alone it is 0.500."]
 
 
 def test_each_goal_has_a_profile_that_measures_it():

@@ -105,14 +105,6 @@ def _why_not(goal: Goal, sections: Sequence[Section]) -> str:
     return f"{why} Run: flexlab run {goal.experiment} --backend gem5 --profile {goal.profile}"
 
 
-def _without_waiting(found: Comparison) -> str:
-    """One connection leaves the server idle, which brings any ratio close to 1."""
-    if found.point.get("concurrency") != 1:
-        return ""
-    busy = found.both_modes(found.goal.against, "cycles") / found.both_modes(OURS, "cycles")
-    return f"It takes in the wait for the client. In busy cycles alone it is {labels.number(busy)}."
-
-
 def _outcome(found: Comparison, sections: Sequence[Section]) -> list[str]:
     goal, outcome = found.goal, "met" if found.met else "missed"
     if goal.smallest:
@@ -123,7 +115,13 @@ def _outcome(found: Comparison, sections: Sequence[Section]) -> list[str]:
         outcome = "met only by the model's dear trap"
     mitigated = replace(found, point=found.point | {"mitigations": "on"}).speed_up
     figures = [labels.number(value) if value else "" for value in (found.speed_up, fair, mitigated)]
-    return [*figures, outcome, _without_waiting(found)]
+    if found.point.get("concurrency") != 1:
+        return [*figures, outcome, ""]
+    # One connection leaves the server idle, which brings any ratio close to 1.
+    busy = found.both_modes(goal.against, "cycles") / found.both_modes(OURS, "cycles")
+    if found.met and busy < goal.goal:
+        outcome = "met only by the wait for the client"
+    return [*figures, outcome, f"In busy cycles alone it is {labels.number(busy)}."]
 
 
 def table(sections: Sequence[Section]) -> Rows:
