@@ -7,6 +7,7 @@ OUT ?= out/figures
 BACKEND ?= auto
 FUZZ_SECONDS ?= 3600
 FUZZ_SEED ?= 1000
+DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'
 
 .PHONY: figures guest debug-guest vng deb setup patches test test-debug test-long fuzz lint format
 .NOTPARALLEL:
@@ -39,9 +40,12 @@ patches: setup
 test: guest
 	$(BIN)/pytest
 
+# In two halves at once, since most tests keep only one core busy.
 test-debug: debug-guest
-	$(BIN)/pytest --guest=debug -m 'kernel and not long'
-	$(BIN)/pytest --guest=sanitized -m 'sanitized and not long'
+	$(DEBUG_TESTS) -k 'not sockets' & other=$$!; status=0; \
+	$(DEBUG_TESTS) -k sockets || status=$$?; \
+	$(BIN)/pytest -q --guest=sanitized -m 'sanitized and not long' || status=$$?; \
+	wait $$other && exit $$status
 
 test-long: guest debug-guest
 	@harness/setup-host.sh udev slurmctld slurmd slurm-client
