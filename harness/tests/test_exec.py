@@ -78,6 +78,19 @@ def test_a_kernel_warning_is_an_error(flexlab):
     assert "kernel warning: WARNING: CPU: 0 for a test" in result.stderr
 
 
+def test_emulated_cores_survive_code_patching(guest):
+    # Every core runs these tracepoints while they are being patched, and so translates them anew.
+    script = """
+        mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing; echo 0 >tracing_on
+        for i in $(seq 100); do
+            for state in 1 0; do echo $state >events/irq_vectors/call_function_entry/enable; done
+        done
+        echo $i
+    """
+    with Tcg(guest).boot(Spec(4)) as machine:
+        assert machine.run("sh", "-ec", script, timeout=300).stdout == "100\n"
+
+
 def test_a_hung_guest_is_given_up(guest):
     with Tcg(guest, hang_limit_s=1).boot(Spec()) as machine:
         machine.run("sh", "-c", "echo '<3>last words' >/dev/kmsg")
