@@ -40,10 +40,11 @@ patches: setup
 test: guest
 	$(BIN)/pytest
 
-# In two halves at once, since most tests keep only one core busy.
+# In two halves at once, since most tests keep only one core busy. They divide by guest, because
+# booting one and scanning it for leaks takes a minute.
 test-debug: debug-guest
-	$(DEBUG_TESTS) -k 'not sockets' & other=$$!; status=0; \
-	$(DEBUG_TESTS) -k sockets || status=$$?; \
+	$(DEBUG_TESTS) -k 'not 2cores' & other=$$!; status=0; \
+	$(DEBUG_TESTS) -k 2cores || status=$$?; \
 	$(BIN)/pytest -q --guest=sanitized -m 'sanitized and not long' || status=$$?; \
 	wait $$other && exit $$status
 

@@ -79,7 +79,9 @@ def build(
         str | None,
         Option(help="A Linux 6.12 tree or tarball to use from now on, or 'debian'."),
     ] = None,
-    debug: Debug = False,
+    debug: Annotated[
+        bool, Option("--debug", help="Build the KASAN and lockdep guest, and the sanitized one.")
+    ] = False,
     tree: Annotated[
         str | None,
         Option("--buildroot", help="A Buildroot 2025.02 tree to use from now on, or 'none'."),
@@ -96,6 +98,8 @@ def build(
     if kernel:
         source = kernel_source.DEBIAN_TARBALL if kernel == "debian" else Path(kernel).expanduser()
     guest = build_guest(_flavour(debug), source)
+    if debug:
+        build_guest("sanitized")
     backend = backends.choose("auto", guest)
     ui.say(f"The guest is ready: Linux {guest.release} with FlexSC. Backend: {backend.name}")
 

@@ -43,6 +43,7 @@ SLOW_ON_DEBUG = {
     "fuzz": QUICK_SETTINGS["debug"][:1],
     "sockets": QUICK_SETTINGS["debug"][1:],
 }
+SLOW_ONCE_ON_DEBUG = ("calls/", "kernel/idle_connections_")
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
 # A preloaded library comes before ASan's. And ASan trips over its own stale marks when it takes
 # the signal stack from a thread that was cancelled.
@@ -78,7 +79,7 @@ def pytest_generate_tests(metafunc):
             marks = [] if setting in chosen else [pytest.mark.long]
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
     for name in find("TEST_ONCE"):
-        marks = [pytest.mark.long] if debug and name.startswith("calls/") else []
+        marks = [pytest.mark.long] if debug and name.startswith(SLOW_ONCE_ON_DEBUG) else []
         cases.append(pytest.param(ONCE, name, id=name, marks=marks))
     metafunc.parametrize(("setting", "name"), cases)
 

@@ -33,6 +33,11 @@ KERNEL_ARGUMENTS = [
     # The driver is for gem5. Here it would only probe two empty channels.
     "initcall_blacklist=piix_init",
 ]
+# Interpreting the ACPI code for 32 empty slots takes a third of the debug kernel's boot.
+NO_HOTPLUG = [
+    *("-global", "PIIX4_PM.acpi-root-pci-hotplug=off"),
+    *("-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off"),
+]
 
 
 class QemuMachine(GuestMachine):
@@ -129,7 +134,7 @@ class Qemu(Backend):
                 *("-device", f"virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{host}"),
             ]
         arguments = [
-            *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+            *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", *NO_HOTPLUG),
             *(*processors, "-smp", str(spec.cores), "-m", str(spec.memory_mb)),
             *("-kernel", str(self.guest.kernel), "-append", " ".join(words)),
             *("-drive", f"file={disk},format=raw,if=virtio,snapshot=on"),
