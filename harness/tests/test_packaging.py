@@ -14,7 +14,7 @@ from guests import FLEXLAB
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import QemuMachine, Tcg
-from flexlab.build import buildroot, cache, deb
+from flexlab.build import buildroot, cache, commands, deb
 from flexlab.errors import FlexlabError
 from flexlab.paths import GUEST_ROOTFS, PROJECT
 
@@ -131,7 +131,8 @@ def tree():
 @pytest.mark.long
 @pytest.mark.parametrize("name", buildroot.DEFCONFIGS)
 def test_a_defconfig_loses_no_symbol(tree, tmp_path, name):
-    buildroot.configure(buildroot.Recipe(tree, buildroot.DEFCONFIGS[name]), tmp_path)
+    make = buildroot.configure(buildroot.Recipe(tree, buildroot.DEFCONFIGS[name]), tmp_path)
+    assert "unmet direct dependencies" not in commands.run(*make, "olddefconfig")
     assert "BR2_PACKAGE_NGINX_FLEXSC=y" in (tmp_path / "output/.config").read_text()
 
 

@@ -13,6 +13,7 @@
 #endif
 
 enum {
+    NR_FUTEX_WAITV = 449,
     NR_FUTEX_WAKE = 454,
     NR_FUTEX_WAIT,
     NR_FUTEX_REQUEUE,
@@ -98,7 +99,7 @@ static route *const routes[NR_ROUTES] = {
     [SYS_clock_getres] = NULL,
 
     [SYS_futex] = route_futex,
-    [SYS_futex_waitv] = route_newer_futex,
+    [NR_FUTEX_WAITV] = route_newer_futex,
     [NR_FUTEX_WAKE] = route_newer_futex,
     [NR_FUTEX_WAIT] = route_newer_futex,
     [NR_FUTEX_REQUEUE] = route_newer_futex,
