@@ -13,7 +13,7 @@ DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'
 .NOTPARALLEL:
 
 figures: guest
-	status=0; $(BIN)/flexlab run $(FIGURES) --backend $(BACKEND) --out "$(OUT)" || status=$$?; \
+	@status=0; $(BIN)/flexlab run $(FIGURES) --backend $(BACKEND) --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab run $(SIMULATED) --backend cachesim --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 
