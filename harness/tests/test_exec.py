@@ -81,7 +81,7 @@ def test_a_kernel_warning_is_an_error(flexlab):
 def test_emulated_cores_survive_code_patching(guest):
     # Every core runs these tracepoints while they are being patched, and so translates them anew.
     script = """
-        mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing; echo 0 >tracing_on
+        cd /sys/kernel/tracing; echo 0 >tracing_on
         for i in $(seq 100); do
             for state in 1 0; do echo $state >events/irq_vectors/call_function_entry/enable; done
         done
