@@ -149,8 +149,23 @@ def test_the_summary_takes_each_claim_from_the_best_backend(tmp_path):
     (row,) = (row for row in rows if "best gain" in row[1] and row[2] == "flexsc")
     assert [cell[:4] for cell in row[3:7]] == ["1.30", "2.00", "ssh", "agre"]
     assert {row[0] for row in rows[1:]} > {*catalogue.shipped(), "atc11-fig1"}
-    (absent,) = (row for row in rows if row[0] == "osdi10-fig1")
-    assert absent[-1].endswith("Run: flexlab run osdi10-fig1 --backend gem5")
+
+
+@pytest.mark.parametrize(
+    ("name", "reason", "backend"),
+    [
+        ("osdi10-fig1", "of simulation.", "gem5"),
+        ("osdi10-fig16", "of simulation.", "gem5"),
+        ("osdi10-tab2", "is stored.", "cachesim"),
+        ("atc11-tab2", "is stored.", "tcg"),
+        ("atc11-fig8", "real machines.", "kvm"),
+    ],
+)
+def test_the_summary_says_why_a_row_was_not_run(tmp_path, name, reason, backend):
+    found, _ = sections.gather([store(tmp_path, comparison(9, backend="tcg"))])
+    (row,) = (row for row in overview.summary(found) if row[0] == name)
+    assert row[1]
+    assert row[-1].endswith(f"{reason} Run: flexlab run {name} --backend {backend}")
 
 
 def test_agreement_outside_the_published_range_says_so(tmp_path):

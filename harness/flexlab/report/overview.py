@@ -13,6 +13,7 @@ from flexlab.report.tables import Rows, without_empty_columns
 # The most telling first.
 BACKENDS = ["ssh", "kvm", "gem5", "cachesim", "tcg"]
 HARDWARE = ("ssh", "kvm")
+NO_CLAIM = "No single figure is published."
 
 
 def _rank(section: Section) -> int:
@@ -45,21 +46,21 @@ def _best_verdicts(group: list[Section], sections: Sequence[Section]) -> Rows:
             rows.append(
                 [v.claim, v.variant, v.measured, v.mitigated, section.backend, v.verdict, reason]
             )
-    unstated = ["The source states no figure.", "", "See its section.", "", group[0].backend]
+    unstated = [NO_CLAIM, "", "See its section.", "", group[0].backend]
     return rows or [[*unstated, "none to give", ""]]
 
 
 def _not_run(experiment: Experiment) -> Rows:
-    backend = min(experiment.backends or ["auto"], key=lambda name: name != "gem5")
+    backend = min(experiment.backends or ["tcg"], key=lambda name: name != "gem5")
     there, reason = experiment.for_backend(backend), "No run of it is stored."
     if backend == "gem5":
         cost = ui.duration(runner.estimate_s(there, "quick", Gem5))
         reason += f" Its quick profile takes about {cost} of simulation."
-    elif backend == "auto" or labels.has_emulated_time(backend):
+    elif not all(labels.is_exact(backend, claim.metric) for claim in there.claims):
         backend, reason = "kvm", "It needs real time, from KVM or real machines."
     reason += f" Run: flexlab run {experiment.id} --backend {backend}"
-    claims = [claim.text for claim in there.claims]
-    return [[" ".join(claims), "", "", "", "", "not run", reason]]
+    claims = " ".join(claim.text for claim in there.claims)
+    return [[claims or NO_CLAIM, "", "", "", "", "not run", reason]]
 
 
 def summary(sections: Sequence[Section]) -> Rows:
