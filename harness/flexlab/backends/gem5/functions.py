@@ -4,25 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from flexlab.profiles import OVERHEADS as OVERHEADS
+from flexlab.profiles import USER as USER
+from flexlab.profiles import overheads as overheads
+
 ENTRY = re.compile(r"(\d+): (\S+) \((\d+)\)\n")
-USER = "(user mode)"
 # gem5 names a user address by the nearest symbol below it, and Linux has this one down there.
 LOWEST_SYMBOL = "phys_startup_64"
 SHOWN = 60
-# What it costs to get a call made, as against making it. The first pattern that matches counts.
-OVERHEADS = {
-    "flexsc": re.compile(r"(__x64_sys_)?flexsc_"),
-    "entry": re.compile(
-        r"entry_SYS|do_syscall_64|syscall_(exit|return|trace_enter)|do_arch_prctl|__x64_sys_arch_prctl"
-    ),
-    "scheduler": re.compile(
-        r"_*(switch_to|schedule|update_load_avg|update_curr|update_rq_clock|update_deadline)"
-        r"|_*(enqueue|dequeue|pick|pick_next|put_prev|set_next|requeue_delayed)_(task|entit|eevdf)"
-        r"|finish_task_switch|try_to_wake_up|ttwu_|(check_)?preempt_wakeup|wakeup_preempt"
-        r"|avg_vruntime|vruntime_eligible|switch_mm|asm_load_gs_index|save_fpregs|(native_)?sched_clock"
-        r"|rcu_note_context_switch|__rseq_handle|__task_rq_lock"
-    ),
-}
 
 
 def cycles_by_function(
@@ -37,15 +26,6 @@ def cycles_by_function(
                 inside = min(began + length, end) - max(began, start)
                 ticks[USER if name.startswith(("0x", LOWEST_SYMBOL)) else name] += inside
     return Counter({name: count // cycle_ticks for name, count in ticks.items()})
-
-
-def overheads(cycles: Counter[str]) -> Counter[str]:
-    """By name alone, so the locks and copies that these functions call are left out."""
-    sums = Counter({f"profile_{group}_cycles": 0 for group in OVERHEADS})
-    for name, count in cycles.items():
-        if group := next((g for g, pattern in OVERHEADS.items() if pattern.match(name)), None):
-            sums[f"profile_{group}_cycles"] += count
-    return sums
 
 
 def as_text(cycles: Counter[str]) -> str:

@@ -1,0 +1,140 @@
+"""Names the functions that a guest's addresses lie in. The files are read on the host."""
+
+import re
+import tempfile
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from flexlab import profiles
+from flexlab.backends.base import Machine
+from flexlab.build.commands import run
+from flexlab.profiles import Profile
+
+KERNEL_START = 1 << 63
+# Only what can be executed, since each byte from a simulated guest costs time.
+LIST_MAPS = "grep -hs '^[^ ]* ..x' /proc/[0-9]*/maps"
+MAPPED = re.compile(r"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
+SYMBOL = re.compile(r"^([0-9a-f]+) (?:([0-9a-f]{8,}) )?[tTwWi] (.+)$", re.MULTILINE)
+SEGMENT = re.compile(r"^ *LOAD +(\w+) (\w+) \w+ (\w+)", re.MULTILINE)
+# A symbol's version, or the compiler's name for a part or a copy of a function.
+SUFFIX = re.compile(r"@.*| \[clone .*|\.(cold|part|isra|constprop|lto_priv|localalias)\b.*")
+
+
+class Region(NamedTuple):
+    """A line of /proc/PID/maps."""
+
+    start: int
+    end: int
+    offset: int
+    path: str
+
+
+def _preference(name: str) -> tuple[bool, int, int, str]:
+    """Among the names of one address: a system call's, or else the plainest."""
+    return not name.startswith("__x64_sys_"), len(name) - len(name.lstrip("_")), len(name), name
+
+
+class Functions:
+    """Those of one ELF file."""
+
+    def __init__(self, elf: Path) -> None:
+        nm = ("nm", "--defined-only", "--print-size", "--demangle")
+        listed = SYMBOL.findall(run(*nm, elf)) or SYMBOL.findall(run(*nm, "--dynamic", elf))
+        self.addresses = {name: int(address, 16) for address, _, name in listed}
+        found = [(int(at, 16), int(size or "0", 16), SUFFIX.sub("", n)) for at, size, n in listed]
+        found.sort(key=lambda symbol: (symbol[0], -symbol[1], _preference(symbol[2])))
+
+        # Labels and aliases within a function belong to it.
+        self._symbols: list[tuple[int, int, str]] = []
+        covered = 0
+        for start, size, name in found:
+            if start >= covered:
+                self._symbols.append((start, size, name))
+                covered = start + max(size, 1)
+        self._starts = [start for start, _, _ in self._symbols]
+        self._segments = [
+            tuple(int(field, 16) for field in segment)
+            for segment in SEGMENT.findall(run("readelf", "--segments", "--wide", elf))
+        ]
+
+    def at(self, address: int) -> str | None:
+        """A label, which has no size, reaches to the next symbol."""
+        if not (after := bisect_right(self._starts, address)):
+            return None
+        start, size, name = self._symbols[after - 1]
+        inside = address < start + size if size else after < len(self._starts)
+        return name if inside else None
+
+    def at_offset(self, offset: int) -> str | None:
+        for start, address, size in self._segments:
+            if start <= offset < start + size:
+                return self.at(offset - start + address)
+        return None
+
+
+@cache
+def of_kernel(vmlinux: Path) -> Functions:
+    return Functions(vmlinux)
+
+
+@cache
+def _on_disk(disk: Path, path: str) -> Functions | None:
+    """None for what the guest made or was given after it booted."""
+    if not path.startswith("/") or '"' in path:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch) / "elf"
+        run("debugfs", "-R", f'dump "{path}" "{copy}"', disk)
+        if not copy.exists():
+            return None
+        with copy.open("rb") as file:
+            return Functions(copy) if file.read(4) == b"\x7fELF" else None
+
+
+def parse_maps(text: str) -> list[Region]:
+    return sorted(
+        {
+            Region(int(start, 16), int(end, 16), int(offset, 16), path)
+            for start, end, offset, path in MAPPED.findall(text)
+        }
+    )
+
+
+def read_maps(machine: Machine) -> list[Region]:
+    """The code of every process that is running. Ask once counting has ended."""
+    return parse_maps(machine.run("sh", "-c", LIST_MAPS, check=False).stdout)
+
+
+def _user_function(address: int, maps: list[Region], disk: Path) -> str:
+    places = {(r.path, address - r.start + r.offset) for r in maps if r.start <= address < r.end}
+    # Addresses are random, so processes rarely disagree. If they do, there is no telling.
+    if len(places) != 1:
+        return profiles.USER
+    path, offset = places.pop()
+    functions = _on_disk(disk, path)
+    file = re.sub(r"[][;]", "", path.rpartition("/")[2]) or "anonymous"
+    return profiles.user_function(file, functions.at_offset(offset) if functions else None)
+
+
+def resolve(
+    counts: Mapping[int, Counter[str]], vmlinux: Path, disk: Path, maps: list[Region]
+) -> Profile:
+    profile: Profile = defaultdict(Counter)
+    kernel = of_kernel(vmlinux)
+    for address, counted in counts.items():
+        if address >= KERNEL_START:
+            profile[kernel.at(address) or profiles.KERNEL].update(counted)
+        else:
+            profile[_user_function(address, maps, disk)].update(counted)
+    return dict(profile)
+
+
+def profile(
+    counts: Mapping[int, Counter[str]], machine: Machine, vmlinux: Path, disk: Path
+) -> Profile:
+    """`counts` is by virtual address. A program that has exited is one row, `profiles.USER`."""
+    return resolve(counts, vmlinux, disk, read_maps(machine)) if counts else {}
