@@ -11,7 +11,7 @@ from settings import Hardware, Settings
 # gem5's default offers SSSE3 and MWAIT too, which it has only in part.
 CPUID_1 = [0x0002_0F51, 0x0000_0805, 0xEFDB_FBFF, 1 << 13]
 # Micro-operations a cycle for each of the server's cores, so that the client keeps ahead.
-CLIENT_WIDTH = 4
+CLIENT_WIDTH = 8
 BOOT_MEMORY_LATENCY = "100ns"
 
 
