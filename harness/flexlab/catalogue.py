@@ -6,8 +6,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from flexlab import runner, ui, workloads
-from flexlab.backends import BACKENDS
+from flexlab import abilities, runner, ui, workloads
+from flexlab.backends import AUTO, BACKENDS, kind_of
 from flexlab.errors import FlexlabError, unknown
 from flexlab.experiment import Experiment, load
 
@@ -28,16 +28,26 @@ def _find(name: str) -> Path:
     raise FlexlabError(unknown("experiment", name, shipped()))
 
 
+def form_on(experiment: Experiment, backend: str) -> Experiment:
+    return experiment.for_backend(backend, kind_of(backend).abilities)
+
+
+def _forms(experiment: Experiment) -> list[Experiment]:
+    """Each that it takes on some backend."""
+    for name in [*experiment.backends, *(experiment.on.keys() - {abilities.CYCLES})]:
+        if name not in BACKENDS:
+            raise FlexlabError(unknown("backend", name, BACKENDS))
+    forms = (form_on(experiment, name) for name in BACKENDS)
+    return [experiment, *(form for form in forms if form is not experiment)]
+
+
 def resolve(names: Sequence[str]) -> list[Experiment]:
     """Checks every experiment before any of them runs."""
     found: dict[str, Experiment] = {}
     for path in map(_find, names):
         experiment = load(path)
         try:
-            for name in [*experiment.backends, *experiment.on]:
-                if name not in BACKENDS:
-                    raise FlexlabError(unknown("backend", name, BACKENDS))
-            for form in (experiment, *map(experiment.for_backend, experiment.on)):
+            for form in _forms(experiment):
                 for profile in form.profiles:
                     workloads.create(form, profile)
         except FlexlabError as error:
@@ -50,7 +60,7 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
 def backend_for(experiment: Experiment, asked: str) -> str:
     """`auto` stays as it is, unless the experiment rules out one of the backends that it means."""
     allowed = experiment.backends or list(BACKENDS)
-    if asked == "auto":
+    if asked == AUTO:
         return asked if {"tcg", "kvm"} <= set(allowed) else allowed[0]
     if asked not in allowed:
         raise FlexlabError(f"{experiment.id} runs on {' or '.join(allowed)}, not on {asked}")
@@ -64,9 +74,9 @@ def print_list() -> None:
     # As two columns they would leave the title one word to a line, in 80 characters.
     table.add_column("Title, and backends")
     for experiment in resolve(list(shipped())):
-        backend = BACKENDS.get(backend_for(experiment, "auto"), BACKENDS["tcg"])
+        backend = kind_of(backend_for(experiment, AUTO))
         times = [
-            ui.duration(runner.estimate_s(experiment.for_backend(backend.name), name, backend))
+            ui.duration(runner.estimate_s(form_on(experiment, backend.name), name, backend))
             for name in ("quick", "full")
         ]
         backends = ", ".join(experiment.backends or BACKENDS)

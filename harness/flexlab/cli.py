@@ -1,5 +1,7 @@
 """The `flexlab` command. Slow imports wait until a command needs them, to keep `exec` quick."""
 
+import functools
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,14 +13,13 @@ import typer
 from typer import Argument, Option
 
 from flexlab import backends, interactive, ui
-from flexlab.backends import gem5
-from flexlab.backends.base import Spec
-from flexlab.backends.gem5.process import find as find_gem5
+from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
 from flexlab.backends.qemu import MAX_CORES, QemuMachine
 from flexlab.backends.ssh import Ssh
 from flexlab.backends.ssh.hosts import Hosts
 from flexlab.build import build_guest, buildroot, cache, host, kernel_source, series
-from flexlab.errors import FlexlabError, GuestError
+from flexlab.build.kernel import FLAVOURS
+from flexlab.errors import FlexlabError, GuestError, unknown
 
 if TYPE_CHECKING:
     from flexlab.experiment import Experiment
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-BackendName = Annotated[str, Option("--backend", help="auto, tcg, kvm, cachesim, gem5 or ssh.")]
+BackendName = Annotated[str, Option("--backend", help=f"auto, {', '.join(backends.BACKENDS)}.")]
 Cores = Annotated[int, Option(min=1, max=MAX_CORES, help="Virtual cores.")]
 Put = Annotated[list[Path] | None, Option(help="A file to copy into the working directory.")]
 Debug = Annotated[bool, Option("--debug", help="Use the KASAN and lockdep kernel.")]
@@ -190,6 +191,11 @@ def list_experiments() -> None:
     print_list()
 
 
+def _those_that(ability: str, value: bool = True) -> str:
+    kinds = backends.BACKENDS.items()
+    return " or ".join(name for name, kind in kinds if getattr(kind.abilities, ability) == value)
+
+
 @app.command()
 def run(
     experiments: Annotated[list[str], Argument(help="Experiment ids or TOML files.")],
@@ -203,14 +209,23 @@ def run(
     ] = "nehalem",
     jobs: Annotated[
         int | None,
-        Option(min=1, help="Simulations at a time. Default: one a core on gem5, else 1."),
+        Option(
+            min=1,
+            help="Simulations at a time. Default: one a core, or 1 on cachesim.",
+        ),
     ] = None,
     limit: Annotated[
-        float, Option(min=1e-6, help="Simulated seconds after which a gem5 run is given up.")
-    ] = gem5.LIMIT_S,
+        float, Option(min=1e-6, help="Simulated seconds after which a run is given up.")
+    ] = SIMULATED_LIMIT_S,
     functions: Annotated[
-        bool, Option("--functions", help="On gem5, log the cycles of each kernel function.")
+        bool, Option("--functions", help="On gem5 and cyclesim, count for each function.")
     ] = False,
+    label: Annotated[
+        str | None, Option(help="A name for this build, so that two can share a report.")
+    ] = None,
+    flavour: Annotated[
+        str, Option(help="Which kernel the guest has. Any but release is the default label.")
+    ] = "release",
     slurm: Annotated[str | None, Option(help="A Slurm partition to simulate on.")] = None,
     slurm_minutes: Annotated[int, Option(min=1, help="The time limit of each job.")] = 240,
     server: Server = None,
@@ -226,37 +241,43 @@ def run(
 
     asked, modelled = backends.check_name(backend), hardware.load(machine)
     hosts = Hosts(server, client, server_address, ssh_config, offline_cores)
-    if asked != "ssh" and hosts != Hosts():
-        raise FlexlabError("--server and the options beside it need --backend ssh")
+    if not backends.kind_of(asked).abilities.uses_host:
+        if flavour != "release":
+            raise FlexlabError(f"--flavour chooses a guest, and the {asked} backend boots none")
+    elif hosts != Hosts():
+        remote = _those_that("uses_host", False)
+        raise FlexlabError(f"--server and the options beside it need --backend {remote}")
+    if flavour not in FLAVOURS:
+        raise FlexlabError(unknown("flavour", flavour, FLAVOURS))
+    if label is None and flavour != "release":
+        label = flavour
+    elif label is not None and not re.fullmatch(r"\w[\w.+-]{0,39}", label):
+        raise FlexlabError(f"--label takes up to 40 letters, digits and . _ + -, not {label!r}")
     groups: dict[str, list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):
         name = catalogue.backend_for(experiment, asked)
         # Before anything is built. A backend can have profiles of its own.
-        experiment.for_backend(name).profile(profile.lower())
+        catalogue.form_on(experiment, name).profile(profile.lower())
         groups.setdefault(name, []).append(experiment)
-    if "gem5" in groups:
-        find_gem5()
 
     plans = {}
     for name, group in groups.items():
-        simulates = name != "auto" and backends.BACKENDS[name].simulates
-        if slurm and not simulates:
-            raise FlexlabError("--slurm needs a simulator: --backend gem5 or cachesim")
-        at_once = jobs or (provenance.host_cores() if name == "gem5" else 1)
+        able = backends.kind_of(name).abilities
+        if slurm and not able.simulates:
+            raise FlexlabError(f"--slurm needs a simulator: --backend {_those_that('simulates')}")
+        at_once = jobs or (provenance.host_cores() if able.runs_once else 1)
         cluster = schedule.Slurm(slurm, slurm_minutes) if slurm else None
         plans[name] = runner.Plan(
-            group, profile.lower(), out, modelled, at_once if simulates else 1, cluster
+            group, profile.lower(), out, modelled, at_once if able.simulates else 1, cluster, label
         )
 
-    if asked == "ssh":
-        machines = Ssh(hosts)
-        ui.say(machines.preflight())
-        raise typer.Exit(1 if runner.run(plans[asked], machines, None) else 0)
-    guest = build_guest()
-    invalid = sum(
-        runner.run(plan, backends.for_measuring(name, guest, modelled, limit, functions), guest)
-        for name, plan in plans.items()
-    )
+    guest = functools.cache(lambda: build_guest(flavour))
+    options = Options(guest, modelled, limit, functions, hosts)
+    invalid = 0
+    for name, chosen in [(name, backends.create(name, options)) for name in plans]:
+        if notice := chosen.preflight():
+            ui.say(notice)
+        invalid += runner.run(plans[name], chosen, getattr(chosen, "guest", None))
     raise typer.Exit(1 if invalid else 0)
 
 

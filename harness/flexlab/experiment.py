@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from flexlab import abilities
+from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError, unknown
 from flexlab.tomlfile import Table, explain, read_toml
 
@@ -40,6 +42,8 @@ Call = Annotated[
     BeforeValidator(_lower),
 ]
 Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate", "interval"]
+# A figure can also lie along names, which have no order.
+Sweep = Annotated[Literal[Axis, "tuning"], BeforeValidator(_lower)]
 Values = (BeforeValidator(_as_list), Field(min_length=1))
 
 
@@ -55,6 +59,10 @@ class Grid(Table):
     interval: Annotated[list[Annotated[StrictInt, Field(ge=100, le=10**7)]], *Values] | None = None
     call: Annotated[list[Call], *Values] | None = None
     server: Names | None = None
+    # A named setting of the server, such as "multi_accept".
+    tuning: Names | None = None
+    # Whether the network card holds its interrupts back.
+    throttle: Annotated[list[Switch], *Values] | None = None
     mitigations: Annotated[list[Switch], *Values] | None = None
 
     def values(self) -> dict[str, list[int | str]]:
@@ -67,6 +75,8 @@ class Grid(Table):
 class Profile(Table):
     repeats: Annotated[StrictInt, Field(ge=1)]
     seconds: Annotated[float, Field(gt=0, le=3600)]
+    # How many a run has where cycles are counted. Without it, the backend's own number.
+    windows: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     # Each grid replaces some of the experiment's sweeps. The profile runs all of their points.
     grids: Annotated[list[Grid], *Values] = [Grid()]
     # These replace some of the experiment's.
@@ -79,11 +89,11 @@ DEFAULT_PROFILES = {"quick": Profile(repeats=2, seconds=3), "full": Profile(repe
 
 
 class Figure(Table):
-    x: Annotated[Axis, BeforeValidator(_lower)] | None = None
+    x: Sweep | None = None
     # A metric that places the points along x, where what was asked for is only approximate.
     measured_x: Name | None = None
     # Adds points at which each variant has the value of this that gave it most throughput.
-    best_of: Annotated[Axis, BeforeValidator(_lower)] | None = None
+    best_of: Sweep | None = None
     metrics: Names = ["ops_per_s"]
     # Draws the metrics CURVE_N as a line over N, which counts cycles.
     curve: Name | None = None
@@ -140,7 +150,7 @@ class Experiment(Table):
     figure: Figure = Figure()
     claims: list[Claim] = []
     published: list[Published] = []
-    # For a backend, the keys that are different there.
+    # For a backend, or for `cycles`, the keys that are different there.
     on: dict[Name, dict[str, Any]] = {}
 
     _directory: Path = PrivateAttr(default_factory=Path)
@@ -178,9 +188,16 @@ class Experiment(Table):
         """That of its file."""
         return self._directory
 
-    def for_backend(self, backend: str) -> "Experiment":
+    def for_backend(self, backend: str, able: Abilities | None = None) -> "Experiment":
+        """The table for its kind applies first. Only a released backend can go without `able`."""
+        form = self
+        for name in (*(able or abilities.of(backend)).kinds, backend):
+            form = form._changed(name, self.on.get(name, {}))
+        return form
+
+    def _changed(self, backend: str, table: dict[str, Any]) -> "Experiment":
         """Profiles merge key by key, and claims add up unless the workload is another."""
-        if not (changes := {key.lower(): v for key, v in self.on.get(backend, {}).items()}):
+        if not (changes := {key.lower(): v for key, v in table.items()}):
             return self
         if fixed := {"format", "id", "backends", "on"} & set(changes):
             raise FlexlabError(f"on.{backend}: {min(fixed)} cannot depend on the backend")

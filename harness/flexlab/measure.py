@@ -1,11 +1,10 @@
 """One run: its machines, its workload and its sample."""
 
-import re
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from flexlab import provenance
+from flexlab import metrics, provenance
 from flexlab.backends.base import Backend, CommandError, Machine, Spec
 from flexlab.build import Guest, cache
 from flexlab.errors import ConnectionLostError, GuestError
@@ -16,7 +15,7 @@ from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
 MAX_CLIENT_CORES = 4
 CLIENT_SATURATED = 0.95
-TIMES = re.compile(r"cycles|_us(_|$)|^ns_|_per_s$|^mbps$")
+TIMES = metrics.TIMES
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Run:
     params: Params
     repeat: int
     seconds: float
+    windows: int | None = None
 
     @property
     def spec(self) -> Spec:
@@ -37,7 +37,7 @@ class Run:
         return self.workload.estimate_s(self.seconds)
 
     def estimate_on(self, backend: type[Backend]) -> float:
-        if backend.counts_cycles:
+        if backend.abilities.counts_cycles:
             return self.workload.simulated_s_at(self.params)
         return self.estimate_s
 
@@ -48,7 +48,8 @@ class Run:
 
     def setup(self, backend: Backend, guest: Guest | None) -> str:
         build = (guest.kernel_dir.name + guest.disk.parent.name if guest else "") + backend.setup
-        return cache.key(build, self.experiment.workload, self.workload.setup, str(self.seconds))
+        length = str(self.seconds) + (f" in {self.windows} windows" if self.windows else "")
+        return cache.key(build, self.experiment.workload, self.workload.setup, length)
 
 
 def spec_of(params: Params) -> Spec:
@@ -84,18 +85,22 @@ class Machines:
         self._stack.close()
 
 
-def _flags(backend: Backend, machines: tuple[Machine, ...], metrics: Metrics) -> list[str]:
-    flags = backend.flags(machines[0].spec)
+def _flags(backend: Backend, machines: tuple[Machine, ...], trial: Trial) -> list[str]:
+    flags, able = [*backend.flags(machines[0].spec), *trial.flags], backend.abilities
     if (
-        backend.gives_time
-        and backend.uses_host
-        and not backend.deterministic
+        able.time in ("emulated", "real")
+        and able.uses_host
         and sum(machine.spec.cores for machine in machines) > provenance.host_cores()
     ):
         flags.append("more virtual CPUs than real ones")
-    if metrics.get("client_load", 0) > CLIENT_SATURATED:
+    if trial.metrics.get("client_load", 0) > CLIENT_SATURATED:
         flags.append("client saturated")
     return flags
+
+
+def _recorded(measured: Metrics, backend: Backend) -> Metrics:
+    able = backend.abilities
+    return {name: value for name, value in measured.items() if metrics.get(name).recorded_by(able)}
 
 
 def measure(run: Run, machines: Machines, hardware: Hardware, blank: Sample) -> tuple[Sample, str]:
@@ -104,6 +109,7 @@ def measure(run: Run, machines: Machines, hardware: Hardware, blank: Sample) -> 
     guests = machines.get(run)
     machines.connection_lost = False
     trial = Trial(run.variant, run.params, run.seconds, guests[0], guests[-1], hardware=hardware)
+    trial.windows_wanted = run.windows
     trial.log.extend(f"# {machine.description}\n" for machine in guests)
     began = time.monotonic()
     try:
@@ -120,11 +126,8 @@ def measure(run: Run, machines: Machines, hardware: Hardware, blank: Sample) -> 
         machines.discard()
         machines.connection_lost = isinstance(error, ConnectionLostError)
     sample.host_seconds = round(time.monotonic() - began, 1)
-    sample.metrics = {
-        name: value
-        for name, value in trial.metrics.items()
-        if machines.backend.gives_time or not TIMES.search(name)
-    }
-    sample.flags = _flags(machines.backend, guests, trial.metrics)
+    sample.metrics = _recorded(trial.metrics, machines.backend)
+    sample.windows = [_recorded(each, machines.backend) for each in trial.windows or []] or None
+    sample.flags = _flags(machines.backend, guests, trial)
     sample.counters = trial.counter_notes or None
     return sample, provenance.portable("\n".join(trial.log))

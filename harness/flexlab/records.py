@@ -33,9 +33,13 @@ class Sample(BaseModel):
     variant: str
     params: Params = {}
     repeat: int = 0
+    # Names the build, so that two can share a report.
+    label: str | None = None
     valid: bool
     reason: str | None = None
     metrics: Metrics = {}
+    # Each is one observation for intervals. `metrics` is of them all together.
+    windows: list[Metrics] | None = None
     # Why the figures may not mean what they seem to, though the run was valid.
     flags: list[str] = []
     # Which hardware counters were missing, and whether they were multiplexed.

@@ -4,10 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from flexlab import provenance, schedule, ui, workloads
+from flexlab.backends import BACKENDS
 from flexlab.backends.base import Backend
 from flexlab.backends.qemu import Tcg
 from flexlab.build import Guest
@@ -31,6 +32,7 @@ class Plan:
     # For a simulator: runs at a time, or else a cluster.
     jobs: int = 1
     slurm: Slurm | None = None
+    label: str | None = None
 
 
 def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
@@ -41,19 +43,21 @@ def runs_of(experiment: Experiment, profile_name: str) -> Iterator[Run]:
     workload, profile = workloads.create(experiment, profile_name), experiment.profile(profile_name)
     points = experiment.points(profile)
     variants = list(dict.fromkeys(profile.variants or experiment.variants))
+    length = profile.seconds, profile.windows
     for spec in dict.fromkeys(map(spec_of, points)):
         for repeat in range(profile.repeats):
             first = repeat % len(variants)
             for params in (point for point in points if spec_of(point) == spec):
                 for variant in variants[first:] + variants[:first]:
-                    yield Run(experiment, workload, variant, params, repeat, profile.seconds)
+                    yield Run(experiment, workload, variant, params, repeat, *length)
 
 
 def _runs_on(experiment: Experiment, profile_name: str, backend: type[Backend]) -> list[Run]:
     runs = list(runs_of(experiment, profile_name))
-    if runs[0].workload.needs_cycles and not backend.counts_cycles:
-        raise FlexlabError(f"{experiment.id}: the {experiment.workload} workload needs gem5")
-    return [run for run in runs if not (backend.deterministic and run.repeat)]
+    if runs[0].workload.needs_cycles and not backend.abilities.counts_cycles:
+        able = " or ".join(name for name, kind in BACKENDS.items() if kind.abilities.counts_cycles)
+        raise FlexlabError(f"{experiment.id}: the {experiment.workload} workload needs {able}")
+    return [run for run in runs if not (backend.abilities.runs_once and run.repeat)]
 
 
 def estimate_s(experiment: Experiment, profile_name: str, backend: type[Backend] = Tcg) -> float:
@@ -62,17 +66,18 @@ def estimate_s(experiment: Experiment, profile_name: str, backend: type[Backend]
 
 
 def _identity(sample: Sample) -> str:
-    fields = {"experiment", "backend", "variant", "params", "repeat", "setup"}
+    fields = {"experiment", "backend", "variant", "params", "repeat", "setup", "label"}
     return json.dumps(sample.model_dump(include=fields), sort_keys=True)
 
 
-def _blank_sample(run: Run, backend: Backend, guest: Guest | None) -> Sample:
+def _blank_sample(run: Run, backend: Backend, guest: Guest | None, label: str | None) -> Sample:
     return Sample(
         experiment=run.experiment.id,
         backend=backend.name,
         variant=run.variant,
         params=run.params,
         repeat=run.repeat,
+        label=label,
         valid=False,
         setup=run.setup(backend, guest),
     )
@@ -81,7 +86,7 @@ def _blank_sample(run: Run, backend: Backend, guest: Guest | None) -> Sample:
 def _schedule(todo: Todo, plan: Plan, backend: Backend) -> Finished:
     if plan.slurm:
         return schedule.on_slurm(todo, backend, plan.hardware, plan.slurm, plan.out / "slurm")
-    if backend.deterministic or plan.jobs > 1:
+    if backend.abilities.runs_once or plan.jobs > 1:
         return schedule.in_parallel(todo, backend, plan.hardware, plan.jobs)
     return schedule.in_turn(todo, backend, plan.hardware)
 
@@ -108,11 +113,8 @@ def _execute(todo: Todo, plan: Plan, backend: Backend, line: int) -> int:
 
 
 def _possible_runs(plan: Plan, backend: Backend) -> list[Run]:
-    runs = [
-        run
-        for experiment in plan.experiments
-        for run in _runs_on(experiment.for_backend(backend.name), plan.profile, type(backend))
-    ]
+    forms = [each.for_backend(backend.name, backend.abilities) for each in plan.experiments]
+    runs = [run for form in forms for run in _runs_on(form, plan.profile, type(backend))]
     backend.check(any(run.workload.needs_client for run in runs))
     reasons = Counter(filter(None, (backend.why_not(run.spec) for run in runs)))
     if reasons.total() == len(runs):
@@ -128,9 +130,12 @@ def run(plan: Plan, backend: Backend, guest: Guest | None) -> int:
     There is no guest on the user's own machines.
     """
     records, valid = Records(plan.out), 0
-    emulated = backend.gives_time and not backend.real_time
+    emulated = backend.abilities.time == "emulated"
     ui.say(f"Backend: {backend.name}" + (" (times are emulated)" if emulated else ""))
-    wanted = [(run, _blank_sample(run, backend, guest)) for run in _possible_runs(plan, backend)]
+    wanted = [
+        (run, _blank_sample(run, backend, guest, plan.label))
+        for run in _possible_runs(plan, backend)
+    ]
     with records.writing():
         stored = records.samples()
         done = {_identity(sample) for sample in stored if sample.valid}
@@ -143,7 +148,8 @@ def run(plan: Plan, backend: Backend, guest: Guest | None) -> int:
             line = len(stored) + 1
             facts = provenance.collect(guest) | backend.facts
             facts["tools"] |= backend.tools
-            if backend.simulates:
+            facts["abilities"] = asdict(backend.abilities)
+            if backend.abilities.simulates:
                 facts["machine"] = plan.hardware.model_dump()
             name = records.store(f"provenance/{line:05}.json", json.dumps(facts, indent=1) + "\n")
             for _, sample in todo:

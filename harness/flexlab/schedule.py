@@ -82,7 +82,7 @@ def on_slurm(
         job_name="flexlab",
         partition=slurm.partition,
         time=slurm.minutes,
-        cpus_per_task=1 if backend.deterministic else guests,
+        cpus_per_task=1 if backend.abilities.runs_once else guests,
         mem=f"{guests * max(run.spec.memory_mb for run, _ in todo) + SLURM_MEMORY_MB}M",
     )
     try:

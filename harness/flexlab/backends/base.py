@@ -5,12 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from flexlab.abilities import Abilities, Time
 from flexlab.errors import FlexlabError
 from flexlab.tallies import Tallies, Timeline
 
+if TYPE_CHECKING:
+    from flexlab.backends.ssh.hosts import Hosts
+    from flexlab.build import Guest
+    from flexlab.hardware import Hardware
+
 DEFAULT_TIMEOUT_S = 120.0
+SIMULATED_LIMIT_S = 60.0
 
 # Takes 1 for standard output or 2 for standard error, and the data.
 OutputSink = Callable[[int, bytes], None]
@@ -137,19 +144,69 @@ class Machine(ABC):
             raise CommandError(f"cannot write {path} in the guest: {result.stderr.strip()}")
 
 
+@dataclass(frozen=True)
+class Options:
+    """What the user asked for. Each backend takes what applies to it."""
+
+    # Called only by a backend that boots the guest, once it has checked what it can.
+    guest: Callable[[], "Guest"]
+    # What a simulator models, if not the papers' machine.
+    machine: "Hardware | None" = None
+    # Simulated seconds after which a run is given up.
+    limit_s: float = SIMULATED_LIMIT_S
+    # Whether to count for each function too.
+    functions: bool = False
+    hosts: "Hosts | None" = None
+
+    @property
+    def hardware(self) -> "Hardware":
+        # Only now, since importing pydantic would slow `flexlab exec` down.
+        from flexlab.hardware import load
+
+        return self.machine or load()
+
+
 class Backend(ABC):
     name: ClassVar[str]
-    # Emulated time shows that the pipeline works, and never decides a claim about time.
-    real_time: ClassVar[bool]
-    # Without it, no time is recorded at all.
+    abilities: ClassVar[Abilities]
+    # Why `flexlab exec` and `flexlab shell` cannot use it, if it is not QEMU.
+    not_interactive: ClassVar[str] = "this backend only runs experiments"
+    # The guest that it boots, if it is ours.
+    guest: "Guest"
+
+    # These follow from `abilities`. A backend may also set them in its place.
+    real_time: ClassVar[bool] = False
     gives_time: ClassVar[bool] = True
-    # Each run starts from the same state. So repeats add nothing, and runs can share a host.
     deterministic: ClassVar[bool] = False
     counts_cycles: ClassVar[bool] = False
-    # It models a machine, so that runs can be spread over cores or a cluster.
     simulates: ClassVar[bool] = False
-    # Its machines share this host's cores.
     uses_host: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        flags = ("gives_time", "deterministic", "counts_cycles", "simulates", "uses_host")
+        if "abilities" in vars(cls):
+            cls.real_time = cls.abilities.judges_time
+            for flag in flags:
+                setattr(cls, flag, getattr(cls.abilities, flag))
+        elif vars(cls).keys() & {"real_time", *flags} or not hasattr(cls, "abilities"):
+            exact: Time = "simulated" if cls.simulates else "real"
+            cls.abilities = Abilities(
+                exact if cls.real_time else "emulated" if cls.gives_time else "none",
+                counts_cycles=cls.counts_cycles,
+                simulates=cls.simulates,
+                runs_once=cls.deterministic,
+                deterministic=cls.deterministic,
+                uses_host=cls.uses_host,
+            )
+
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        """Raises FlexlabError if this host cannot give it."""
+        return cls()
+
+    def preflight(self) -> str:
+        """What the user should read before the runs begin."""
+        return ""
 
     @property
     def setup(self) -> str:

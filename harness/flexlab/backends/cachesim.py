@@ -4,10 +4,10 @@ import os
 import struct
 from collections import Counter
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from flexlab import tallies
-from flexlab.backends.base import Mark, Spec
+from flexlab import abilities, tallies
+from flexlab.backends.base import Mark, Options, Spec
 from flexlab.backends.qemu import Qemu, QemuMachine, Tcg
 from flexlab.build import Guest, cache
 
@@ -42,15 +42,17 @@ class SimulatedMachine(QemuMachine):
 
 class CacheSim(Qemu):
     name = "cachesim"
-    real_time = False
-    gives_time = False
-    simulates = True
+    abilities = abilities.RELEASED[name]
     # An instruction takes a nanosecond, which is about what the papers' servers managed.
     accelerator: ClassVar[list[str]] = ["-icount", "shift=0", "-cpu", "Nehalem"]
 
     def __init__(self, guest: Guest, hardware: "Hardware") -> None:
         super().__init__(guest, boot_limit_s=LIMIT_S)
         self.hardware: Hardware = hardware
+
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        return cls(options.guest(), options.hardware)
 
     @property
     def setup(self) -> str:

@@ -9,19 +9,23 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import ClassVar
+from pathlib import Path
+from typing import ClassVar, Self
 
+from flexlab import abilities, ui
 from flexlab.backends.agent import Agent, Frame
-from flexlab.backends.base import Backend, Job, OutputSink, Spec
+from flexlab.backends.base import Backend, Job, Options, OutputSink, Spec
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
 from flexlab.backends.perf import Counted
-from flexlab.build import Guest
-from flexlab.errors import FlexlabError
+from flexlab.build import Guest, cache
+from flexlab.errors import FlexlabError, GuestError
+from flexlab.paths import cache_dir, write_atomically
 
 QEMU = "qemu-system-x86_64"
 MAX_CORES = 64  # CONFIG_NR_CPUS
 BOOT_LIMIT_S = 120.0
 HANG_LIMIT_S = 30.0
+KVM_PROBE_LIMIT_S = 8.0
 
 KERNEL_ARGUMENTS = [
     "console=ttyS0 loglevel=5 panic=-1 oops=panic",
@@ -109,6 +113,10 @@ class Qemu(Backend):
         self._boot_limit_s = boot_limit_s
         self._hang_limit_s = hang_limit_s
 
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        return cls(options.guest())
+
     def _machine(
         self, stack: ExitStack, spec: Spec, address: str, is_client: bool
     ) -> tuple[QemuMachine, list[str]]:
@@ -166,7 +174,7 @@ class Qemu(Backend):
 
 class Tcg(Qemu):
     name = "tcg"
-    real_time = False
+    abilities = abilities.RELEASED[name]
     accelerator: ClassVar[list[str]] = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
     # Returning to QEMU's main loop after each block slows all guest code about threefold.
     slowing: ClassVar[list[str]] = ["-d", "nochain"]
@@ -178,10 +186,41 @@ class KvmMachine(Counted, QemuMachine):
 
 class Kvm(Qemu):
     name = "kvm"
-    real_time = True
+    abilities = abilities.RELEASED[name]
     accelerator: ClassVar[list[str]] = ["-accel", "kvm", "-cpu", "host"]
+
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        if problem := kvm_problem(guest := options.guest()):
+            raise FlexlabError(f"the kvm backend does not work here: {problem}. Use --backend tcg.")
+        return cls(guest)
 
     def _machine(
         self, stack: ExitStack, spec: Spec, address: str, is_client: bool
     ) -> tuple[QemuMachine, list[str]]:
         return KvmMachine(spec, address, stack), self.accelerator
+
+
+def kvm_problem(guest: Guest, *, probe_again: bool = False) -> str:
+    """Why KVM cannot be used, or "" if it can.
+
+    /dev/kvm can exist, open and still never run a guest, so only a boot will tell. The answer is
+    kept until the host reboots.
+    """
+    if not Path("/dev/kvm").exists():
+        return "/dev/kvm does not exist"
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "/dev/kvm is not accessible; join the group that owns it"
+
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+    answer = cache_dir() / "kvm" / cache.key(boot_id, QEMU)
+    if probe_again or not answer.exists():
+        ui.say("Checking whether KVM boots a guest")
+        problem = ""
+        try:
+            with Kvm(guest, boot_limit_s=KVM_PROBE_LIMIT_S).boot(Spec()):
+                pass
+        except GuestError as error:
+            problem = f"/dev/kvm opens, but {error.reason}"
+        write_atomically(answer, problem.encode())
+    return answer.read_text()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from flexlab import tallies
+from flexlab import tallies, variants
 from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine, Result, Spec
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Params
@@ -38,10 +38,16 @@ class Trial:
     counter_notes: list[str] = field(default_factory=list)
     # The machine that is simulated, or whose caches a microbenchmark should assume.
     hardware: Hardware = field(default_factory=load_hardware)
+    # Each is one observation for intervals. `metrics` is of them all together.
+    windows: list[Metrics] | None = None
+    # The profile's, or else the machine's own number.
+    windows_wanted: int | None = None
+    # Why the figures may not mean what they seem to, though the run is valid.
+    flags: list[str] = field(default_factory=list)
 
     @property
     def uses_flexsc(self) -> bool:
-        return self.variant.startswith("flexsc")
+        return variants.get(self.variant).uses_flexsc
 
     def record(self, argv: list[str], result: Result) -> str:
         """Logs a finished command, and returns its output if it succeeded."""

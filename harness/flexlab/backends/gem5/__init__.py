@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from flexlab import ui
+from flexlab import abilities, ui
 from flexlab.backends.agent import Jobs
-from flexlab.backends.base import Backend, Job, Mark, Spec
+from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Job, Mark, Options, Spec
 from flexlab.backends.gem5 import addresses, functions, process, statistics
 from flexlab.backends.gem5.session import TICKS_PER_S, Session
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
@@ -20,7 +20,7 @@ from flexlab.tallies import Tallies, Timeline
 if TYPE_CHECKING:
     from flexlab.hardware import Hardware
 
-LIMIT_S = 60.0
+LIMIT_S = SIMULATED_LIMIT_S
 MAX_CORES = 8  # what one logical APIC cluster holds
 MAX_MEMORY_MB = 3072
 CLIENT_MEMORY_SHARE = 2
@@ -102,10 +102,8 @@ class Gem5Machine(GuestMachine):
 
 class Gem5(Backend):
     name = "gem5"
-    real_time = True
-    deterministic = True
-    simulates = True
-    counts_cycles = True
+    abilities = abilities.RELEASED[name]
+    not_interactive = "gem5 is not interactive. Use an experiment with the command workload."
 
     def __init__(
         self,
@@ -124,6 +122,11 @@ class Gem5(Backend):
         self._cancelled = threading.Event()
         scripts = sorted(GEM5_CONFIGS.glob("*.py"))
         self._scripts_key = cache.key(*scripts)
+
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        process.find()  # before the guest is built
+        return cls(options.guest(), options.hardware, options.limit_s, options.functions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a Slurm job, which finds its own gem5."""

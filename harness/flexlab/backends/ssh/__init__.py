@@ -7,10 +7,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
+from flexlab import abilities
 from flexlab.backends.agent import Agent
-from flexlab.backends.base import Backend, Spec
+from flexlab.backends.base import Backend, Options, Spec
 from flexlab.backends.guest import CONSOLE_SHOWN, GuestMachine
 from flexlab.backends.perf import Counted
 from flexlab.backends.ssh.hosts import Host, Hosts, describe
@@ -78,8 +79,8 @@ class SshMachine(Counted, GuestMachine):
 
 class Ssh(Backend):
     name = "ssh"
-    real_time = True
-    uses_host = False
+    abilities = abilities.RELEASED[name]
+    not_interactive = "the ssh backend only runs experiments. Log in with ssh itself."
 
     def __init__(self, hosts: Hosts) -> None:
         if not hosts.server:
@@ -89,6 +90,10 @@ class Ssh(Backend):
         self._hosts = hosts
         self._server = Host.examine(hosts, hosts.server, hosts.server_address)
         self._client = Host.examine(hosts, hosts.client) if hosts.client else None
+
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        return cls(options.hosts or Hosts())
 
     def preflight(self) -> str:
         found = {"server": self._server, "client": self._client}

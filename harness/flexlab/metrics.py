@@ -1,0 +1,191 @@
+"""What each metric means. A new one needs a line here, and a workload that records it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from flexlab.abilities import Abilities
+from flexlab.tallies import MODES
+
+# What a backend must get right to give a metric. "pace" is how much work is done between two
+# interrupts, which emulation distorts, and on which batches, instructions and misses depend.
+Needs = Literal["nothing", "pace", "time"]
+Better = Literal["higher", "lower"] | None
+
+SHARE = "Share"
+CYCLES = "Cycles"
+MICROSECONDS = "Microseconds"
+MPKI = "Misses for 1,000 instructions"
+IPC = "IPC or CPI"
+EVICTED = "Entries evicted"
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: str = "Count"  # as the label of an axis that several metrics share
+    better: Better = None
+    needs: Needs = "pace"
+    # It is a rate of work or its inverse, so its ratio is a speed-up.
+    is_speed: bool = False
+
+    def recorded_by(self, backend: Abilities) -> bool:
+        """A share of time is kept even without a clock, since it shows the bottleneck."""
+        return self.needs != "time" or self.unit == SHARE or backend.gives_time
+
+    def decided_by(self, backend: Abilities) -> bool:
+        if self.needs == "time":
+            return backend.judges_time
+        return self.needs == "nothing" or backend.time != "emulated"
+
+    @property
+    def power(self) -> int:
+        """To which a ratio is raised, so that above 1 is better."""
+        return -1 if self.better == "lower" else 1
+
+
+def _exact(label: str, better: Better = None) -> Metric:
+    return Metric(label, better=better, needs="nothing")
+
+
+def _cycles(label: str, is_speed: bool = False) -> Metric:
+    return Metric(label, CYCLES, "lower", "time", is_speed)
+
+
+def _microseconds(label: str) -> Metric:
+    return Metric(label, MICROSECONDS, "lower", "time")
+
+
+def _share(label: str) -> Metric:
+    return Metric(label, SHARE, needs="time")
+
+
+def _ipc(label: str) -> Metric:
+    return Metric(label, IPC, "higher", "time")
+
+
+METRICS = {
+    # Speed.
+    "ops": Metric("Operations"),
+    "ops_per_s": Metric("Operations a second", "A second", "higher", "time", is_speed=True),
+    "warm_up_ops_per_s": Metric("Operations a second in the warm-up", "A second", "higher", "time"),
+    "mbps": Metric("Throughput (Mbit/s)", "Mbit/s", "higher", "time", is_speed=True),
+    "ns_per_call": Metric("Time for each call (ns)", "Nanoseconds", "lower", "time", is_speed=True),
+    "cycles_per_op": _cycles("Cycles for each operation", is_speed=True),
+    "busy_cycles_per_op": _cycles("Busy cycles for each operation", is_speed=True),
+    "latency_mean_us": _microseconds("Mean latency (µs)"),
+    "latency_p50_us": _microseconds("Median latency (µs)"),
+    "latency_p99_us": _microseconds("99th percentile (µs)"),
+    "timeouts": Metric("Sessions that timed out", better="lower"),
+    "deadlocks": Metric("Deadlocks", better="lower"),
+    # The bottleneck, and whether the window was steady.
+    "server_busy_us_per_op": _microseconds("Server busy (µs/op)"),
+    "server_idle": _share("Server idle"),
+    "server_kernel": _share("Server in the kernel"),
+    "server_user": _share("Server in user mode"),
+    "spin_share": _share("Spinning"),
+    "client_load": _share("Client load"),
+    "server_replies": Metric("Replies, as the server counts them"),
+    "page_faults_per_op": Metric("Page faults for each operation", better="lower"),
+    "interrupts_per_million": Metric("Interrupts for a million instructions"),
+    "simulated_mips": Metric("Million instructions simulated a second", "A second", "higher"),
+    # Calls and traps.
+    "calls_per_op": _exact("Calls for each operation"),
+    "posted_calls": _exact("Posted calls"),
+    "trapped_calls": _exact("Trapped calls", "lower"),
+    "traps_per_op": _exact("Traps for each operation", "lower"),
+    "socket_traps": _exact("Socket and polling traps for each operation", "lower"),
+    "traps": Metric("Traps", better="lower"),
+    "tls_traps": Metric("Traps to switch TLS", better="lower"),
+    "tls_traps_per_op": Metric("Of which to switch TLS", better="lower"),
+    "mean_batch": Metric("Mean batch"),
+    "parked_calls": Metric("Parked calls"),
+    "handoffs": Metric("Hand-offs between syscall threads"),
+    "off_owner_share": _share("Calls on other cores"),
+    "ring_sends": Metric("Sends through a ring"),
+    "ring_receives": Metric("Receives from a ring"),
+    # Of a whole region.
+    "cycles": _cycles("Cycles"),
+    "elapsed_cycles": _cycles("Elapsed cycles"),
+    "ipc": _ipc("IPC"),
+    "micro_operations": Metric("Micro-operations", better="lower"),
+    "branch_mpki": Metric("Branch MPKI", MPKI, "lower"),
+    "profile_entry_cycles": _cycles("Entry and exit"),
+    "profile_scheduler_cycles": _cycles("Scheduler"),
+    "profile_flexsc_cycles": _cycles("FlexSC"),
+    # Of one call.
+    "call_cycles": _cycles("Cycles of the call"),
+    "call_instructions": Metric("Instructions of the call", better="lower"),
+    "call_ipc": _ipc("IPC of the call"),
+    "entry_cycles": _cycles("Cycles to enter"),
+    "exit_cycles": _cycles("Cycles to leave"),
+    "clock_read_cycles": _cycles("Cycles to read the clock"),
+    "ipc_before_call": _ipc("User IPC before a call"),
+    "ipc_after_call": _ipc("User IPC just after a call"),
+    "user_ipc_at": _ipc("User IPC"),
+    "recovery_cycles": _cycles("Cycles to recover"),
+    "cycles_behind": _cycles("Cycles behind the baseline"),
+    # Of the machine.
+    "memory_cycles": _cycles("Memory latency"),
+    "trap_cycles": _cycles("Trap, round trip"),
+    "getppid_cycles": _cycles("getppid"),
+    "tls_trap_cycles": _cycles("Setting TLS"),
+    # Of a port.
+    "lines_in_all": _exact("Lines in all"),
+    "lines_changed": _exact("Lines changed in its files"),
+    "lines_added": _exact("Lines in new files"),
+    "files_changed": _exact("Files changed or added"),
+}
+
+LEVELS = {
+    **{"l1i": "L1i", "l1d": "L1d", "l2": "L2", "l3": "L3"},
+    **{"itlb": "i-TLB", "dtlb": "d-TLB", "tlb": "TLB", "branch": "branch"},
+}
+
+
+def _of_level(level: str, name: str) -> dict[str, Metric]:
+    return {
+        f"{level}_cycles": _cycles(f"{name} latency"),
+        f"{level}_refill_cycles": _cycles(f"Cycles to refill the {name}"),
+        f"{level}_probed": Metric(name, EVICTED, "lower"),
+        f"{level}_evicted": Metric(f"{name} (counted)", EVICTED, "lower"),
+        f"{level}_filled": Metric(name, "Entries brought in", "lower"),
+    }
+
+
+def _of_mode(mode: str) -> dict[str, Metric]:
+    found = {
+        "cycles": _cycles(f"{mode} cycles"),
+        "ipc": _ipc(f"{mode} IPC"),
+        "cpi": Metric(f"{mode} CPI", IPC, "lower", "time"),
+        "instructions": Metric(f"{mode} instructions", better="lower"),
+        "instructions_per_op": Metric(f"{mode} instructions for each operation", better="lower"),
+        "instructions_per_call": Metric(f"{mode} instructions for each call", better="lower"),
+        "micro_operations": Metric(f"{mode} micro-operations", better="lower"),
+        "invalidations": Metric(f"{mode} invalidations", better="lower"),
+    }
+    for level, name in LEVELS.items():
+        found[f"{level}_mpki"] = Metric(f"{mode} {name} MPKI", MPKI, "lower")
+        found[f"{level}_misses"] = Metric(f"{mode} {name} misses", better="lower")
+        found[f"{level}_fills"] = Metric(f"{mode} {name} fills", better="lower")
+        for victim in MODES:
+            found[f"{level}_evicts_{victim}"] = Metric(f"{mode} evictions of {victim} {name}")
+    return {f"{mode.lower()}_{name}": metric for name, metric in found.items()}
+
+
+for _level, _name in LEVELS.items():
+    METRICS |= _of_level(_level, _name)
+for _mode in MODES:
+    METRICS |= _of_mode(_mode.capitalize())
+
+# How a workload from elsewhere, which declares nothing, names a time.
+TIMES = re.compile(r"cycles|_us(_|$)|^ns_|_per_s$|^mbps$")
+
+
+def declared(name: str) -> Metric | None:
+    """CURVE_N is a point of the curve CURVE."""
+    return METRICS.get(name) or METRICS.get(re.sub(r"(?<=_at)_-?\d+$", "", name))
+
+
+def get(name: str) -> Metric:
+    return declared(name) or Metric(name, "", needs="time" if TIMES.search(name) else "pace")
