@@ -87,7 +87,7 @@ $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
 	$(LINK) $^
 $(O)/bin/httpd-epoll: $(O)/bench/httpd-epoll.o $(HTTP)
 	$(LINK) $^
-$(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(HTTP)
+$(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(O)/bench/httpd-ring.o $(HTTP)
 	$(LINK) $^ -luring
 $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 	$(LINK) $^ -luring
