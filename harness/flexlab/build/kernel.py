@@ -12,7 +12,9 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
 
 # The config fragments of each flavour, in order.
-FLAVOURS = {"release": ["base"]} | {n: ["base", n] for n in ("debug", "off", "metal", "vng")}
+FLAVOURS = {"release": ["base"]} | {
+    name: ["base", name] for name in ("debug", "distro", "off", "metal", "vng")
+}
 
 # For the progress bar, from a cold build on two cores.
 OBJECTS = 1350
