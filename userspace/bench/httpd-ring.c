@@ -92,8 +92,7 @@ void ring_read_options(int *argc, char ***argv)
     **argv = program;
     if (*argc < 3)
         usage(program);
-    if (options.direct && *argc > 3 && strcmp((*argv)[3], "sendfile") == 0)
-        errx(2, "sendfile cannot write to a direct descriptor");
+    options.only_direct = options.direct && !(*argc > 3 && strcmp((*argv)[3], "sendfile") == 0);
 }
 
 static void check(int result, const char *what)

@@ -16,8 +16,8 @@
 #include "httpd-ring.h"
 
 enum {
-    /* Read, send, shutdown and close. */
-    LONGEST_CHAIN = 4,
+    /* Read, send, shutdown and two closes. */
+    LONGEST_CHAIN = 5,
     /* With more than this waiting, a multishot receive stops, so that TCP holds the client back. */
     MAX_EARLY = 4096,
 };
@@ -83,7 +83,7 @@ static void post_accept(void)
 {
     struct io_uring_sqe *sqe = next_sqe();
 
-    if (options.direct)
+    if (options.only_direct)
         io_uring_prep_multishot_accept_direct(sqe, listener, NULL, NULL, SOCK_NONBLOCK);
     else
         io_uring_prep_multishot_accept(sqe, listener, NULL, NULL, SOCK_NONBLOCK);
@@ -105,21 +105,30 @@ static void close_finished_file(struct http_connection *c)
     c->finished_file = -1;
 }
 
+/* The next entry runs after this one, whatever its result. */
+static struct io_uring_sqe *and_then(struct io_uring_sqe *sqe)
+{
+    sqe->flags |= IOSQE_IO_HARDLINK;
+    expect(sqe, NULL, IGNORED);
+    return next_sqe();
+}
+
 static void post_close(struct client *client, enum event event)
 {
     struct io_uring_sqe *sqe = next_sqe();
+    int socket = client->http.socket;
 
     if (options.direct) {
-        /* Linux 6.12 holds a closed direct descriptor until all older requests on any have ended.
-         */
-        io_uring_prep_shutdown(sqe, client->http.socket, SHUT_RDWR);
-        sqe->flags |= IOSQE_FIXED_FILE | IOSQE_IO_HARDLINK;
-        expect(sqe, NULL, IGNORED);
-        sqe = next_sqe();
-        io_uring_prep_close_direct(sqe, client->http.socket);
-    } else {
-        io_uring_prep_close(sqe, client->http.socket);
+        /* Linux 6.12 keeps a closed direct descriptor open until every older request has ended. */
+        io_uring_prep_shutdown(sqe, socket, SHUT_RDWR);
+        on_socket(sqe);
+        sqe = and_then(sqe);
+        io_uring_prep_close_direct(sqe, socket);
+        if (!options.only_direct)
+            sqe = and_then(sqe);
     }
+    if (!options.only_direct)
+        io_uring_prep_close(sqe, socket);
     expect(sqe, client, event);
 }
 
@@ -379,6 +388,12 @@ static void on_accepted(const struct io_uring_cqe *cqe)
     client->early = NULL;
     client->early_size = 0;
     http_begin(&client->http, cqe->res);
+    if (options.direct && !options.only_direct) {
+        struct io_uring_sqe *sqe = next_sqe();
+
+        io_uring_prep_files_update(sqe, &client->http.socket, 1, cqe->res);
+        expect(sqe, NULL, IGNORED);
+    }
     post_receive(client);
 }
 
