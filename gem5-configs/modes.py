@@ -30,6 +30,8 @@ STATISTICS = [
     ),
 ]
 SHARED_STATISTIC = "l3.demandMshrMisses"
+# The kinds of address that are counted on both CPUs, and begin no mode.
+EVENTS = ("set_tls", "send", "fault")
 
 
 def transition_stops(settings: Settings) -> list[Any]:
@@ -48,8 +50,8 @@ class CoreLedger:
             name: Probe(cpu, "modes", list(self._kinds), pairs)
             for name, cpu, pairs in [("fast", core.fast, []), ("detailed", core.detailed, stop_at)]
         }
-        tls = self._addresses["set_tls"]
-        self._tls = Probe(core.detailed, "tls", tls, [])
+        events = [address for kind in EVENTS for address in self._addresses[kind]]
+        self._events = [Probe(cpu, "events", events, []) for cpu in (core.fast, core.detailed)]
         self._seen = dict.fromkeys(self._probes, (0, 0))
         # A core that has retired none of the addresses has been idle.
         self.mode = "interrupt"
@@ -64,14 +66,25 @@ class CoreLedger:
         name = self._core.get_name()
         self._mine = [i for i, who in enumerate(self._shared.subnames) if f"{name}." in who]
 
-    def read(self) -> dict[str, int]:
-        values = {name: int(statistic.total) for name, statistic in self._statistics.items()}
+    def statistic(self, name: str) -> int:
+        if name != SHARED_STATISTIC:
+            return int(self._statistics[name].total)
         shared = self._shared.result
-        values[SHARED_STATISTIC] = int(sum(shared[i] for i in self._mine))
-        for kind in ("call_entry", "interrupt_entry"):
-            values[kind] = self._probes["detailed"].count(self._addresses[kind])
-        values["set_tls"] = self._tls.count(self._addresses["set_tls"])
-        return values
+        return int(sum(shared[i] for i in self._mine))
+
+    def passed(self, kind: str) -> int:
+        """How often either CPU has retired an address of that kind."""
+        probes = self._events if kind in EVENTS else self._probes.values()
+        return sum(probe.count(self._addresses[kind]) for probe in probes)
+
+    def instructions(self) -> int:
+        """Of both CPUs. The detailed one's own total leaves out no-ops."""
+        fast: int = self._core.fast.totalInsts()
+        return fast + self.statistic("detailed.commitStats0.numInsts")
+
+    def read(self) -> dict[str, int]:
+        values = {name: self.statistic(name) for name in (*STATISTICS, SHARED_STATISTIC)}
+        return values | {k: self.passed(k) for k in ("call_entry", "interrupt_entry", "set_tls")}
 
     def settle(self, region: int | None) -> None:
         """Gives what has been counted since the last time to `region`, under the present mode."""

@@ -25,5 +25,8 @@ class Settings(TypedDict):
     checkpoint: str | None
     split_modes: bool
     trace_functions: bool
+    # With that, the statistics to read throughout a region, and the ticks between readings.
+    readings: list[str]
+    reading_ticks: int
     # The kernel's addresses, by the names in flexlab/backends/gem5/addresses.py.
     addresses: dict[str, list[int]]

@@ -20,7 +20,7 @@ from m5 import objects as g
 
 import cores
 import pc
-from modes import CoreLedger, transition_stops
+from modes import EVENTS, CoreLedger, transition_stops
 from probes import Probe
 from settings import Settings
 
@@ -29,6 +29,9 @@ WARM, OFF = 0xFE, 0xFF
 TIME_IS_UP = "simulate() limit reached"
 PROBE_STOPPED = "simpoint starting point found"
 MARKED = "workbegin"
+# How often `run` looks at its limits: every 10 µs, or every 1 µs once they are this near.
+FAR_TICKS, NEAR_TICKS = 10**7, 10**6
+NEAR_MESSAGES, NEAR_INSTRUCTIONS = 48, 50_000
 
 
 class Simulation:
@@ -64,6 +67,12 @@ class Simulation:
         self._spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._sample_ticks = 0
         self._timeline: list[tuple[str, int, int]] = []
+        self._read = settings["readings"] if settings["trace_functions"] else []
+        self._reading_ticks = settings["reading_ticks"]
+        # For each region and core: a tick, and those statistics then.
+        self._readings: dict[int, list[list[list[int]]]] = defaultdict(
+            lambda: [[] for _ in self._ledgers]
+        )
 
     def _follow_modes(self) -> None:
         for ledger in self._ledgers:
@@ -81,13 +90,41 @@ class Simulation:
             )
             self._timeline.append((ledger.mode, cycles, instructions))
 
-    def run(self, ticks: int) -> dict[str, Any]:
+    def _take_readings(self) -> None:
+        if self._read and self._region is not None:
+            for ledger, readings in zip(self._ledgers, self._readings[self._region], strict=True):
+                readings.append([m5.curTick(), *map(ledger.statistic, self._read)])
+
+    def _messages(self) -> int:
+        return sum(probe.count(self._sends) for probe in self._senders)
+
+    def _instructions(self) -> int:
+        return sum(ledger.instructions() for ledger in self._ledgers)
+
+    def _next_stop(self, messages: int | None, instructions: int | None) -> list[int]:
+        """The ticks after which each thing that is watched needs another look. 0 ends the run."""
+        ticks = []
+        for limit, count, near in [
+            (messages, self._messages, NEAR_MESSAGES),
+            (instructions, self._instructions, NEAR_INSTRUCTIONS),
+        ]:
+            if limit is not None:
+                left = limit - count()
+                ticks.append(0 if left <= 0 else NEAR_TICKS if left < near else FAR_TICKS)
+        if self._region is not None:
+            ticks += filter(None, [self._sample_ticks, self._reading_ticks if self._read else 0])
+        return ticks
+
+    def run(
+        self, ticks: int, messages: int | None = None, instructions: int | None = None
+    ) -> dict[str, Any]:
+        """Ends early once the client's messages or the server's instructions reach those counts."""
         end = m5.curTick() + ticks
-        while (left := end - m5.curTick()) > 0:
-            sampling = self._sample_ticks and self._region is not None
-            event = m5.simulate(min(left, self._sample_ticks) if sampling else left)
+        while (step := min([end - m5.curTick(), *self._next_stop(messages, instructions)])) > 0:
+            event = m5.simulate(step)
             self._follow_modes()
             self._sample()
+            self._take_readings()
             if event.getCause() == MARKED:
                 self.mark(event.getCode())
             elif event.getCause() not in (TIME_IS_UP, PROBE_STOPPED):
@@ -101,7 +138,12 @@ class Simulation:
             "detailed_instructions": sum(
                 core.detailed.totalInsts() for core in self._cores if self._ledgers
             ),
-            "messages": sum(probe.count(self._sends) for probe in self._senders),
+            "messages": self._messages(),
+            "server_instructions": self._instructions(),
+            "passed": {
+                kind: [ledger.passed(kind) for ledger in self._ledgers]
+                for kind in ("call_entry", *EVENTS)
+            },
         }
 
     def _end_region(self) -> None:
@@ -122,12 +164,14 @@ class Simulation:
             self._cpu = cpu
         if mark < WARM:
             self._region, self._region_began = mark, m5.curTick()
+            self._take_readings()
 
     def take(self, region: int) -> dict[str, Any]:
         """What has been counted in a region that has ended."""
         return {
             "spans": self._spans.pop(region, []),
             "cores": [ledger.regions.pop(region, {}) for ledger in self._ledgers],
+            "readings": self._readings.pop(region, []),
         }
 
     def sample_every(self, ticks: int) -> None:

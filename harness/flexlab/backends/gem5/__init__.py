@@ -1,21 +1,23 @@
 """The user's own gem5, running the machine in gem5-configs."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from flexlab import abilities, ui
-from flexlab.backends.agent import Jobs
-from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Job, Mark, Options, Spec
-from flexlab.backends.gem5 import addresses, functions, process, statistics
+from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options, Spec
+from flexlab.backends.gem5 import addresses, process, trace
+from flexlab.backends.gem5.machines import MARKS as MARKS
+from flexlab.backends.gem5.machines import Gem5Machine as Gem5Machine
+from flexlab.backends.gem5.machines import Gem5Server
+from flexlab.backends.gem5.sampling import Plan
 from flexlab.backends.gem5.session import TICKS_PER_S, Session
-from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
+from flexlab.backends.guest import CLIENT, SERVER
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError
 from flexlab.paths import GEM5_CONFIGS
-from flexlab.tallies import Tallies, Timeline
 
 if TYPE_CHECKING:
     from flexlab.hardware import Hardware
@@ -25,7 +27,6 @@ MAX_CORES = 8  # what one logical APIC cluster holds
 MAX_MEMORY_MB = 3072
 CLIENT_MEMORY_SHARE = 2
 FILES = ("kernel", "disk", "client_disk")
-MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 
 KERNEL_ARGUMENTS = [
     # A boot takes minutes, so one that fails should leave all that there is to read.
@@ -35,69 +36,6 @@ KERNEL_ARGUMENTS = [
     # gem5 does not load a segment's base from the LDT in 64-bit mode.
     "FLEXSC_TLS=arch_prctl",
 ]
-
-
-class Gem5Machine(GuestMachine):
-    counts_cycles = True
-
-    def __init__(self, session: Session, system: str, spec: Spec, cycle_ticks: int) -> None:
-        self.spec = spec
-        self.address = f"10.0.0.{SERVER if system == 'server' else CLIENT}"
-        self.description = f"gem5-configs/simulate.py: the {system}, with {spec.cores} cores"
-        self.session = session
-        self._system = system
-        self._cycle_ticks = cycle_ticks
-
-    @property
-    def jobs(self) -> Jobs:
-        return self.session.jobs[self._system]
-
-    def console(self) -> str:
-        return self.session.process.console(self._system)
-
-    def check_kernel_log(self) -> None:
-        self.session.check()
-        super().check_kernel_log()
-
-    def now(self) -> float:
-        return self.session.now
-
-    def sleep(self, seconds: float) -> None:
-        self.session.wait_for(lambda: False, seconds)
-
-    def start_ready(self, name: str, argv: Sequence[str]) -> Job:
-        job = self.start(argv)
-        self.session.skip(name, job.await_ready)
-        return job
-
-    def await_messages(self, count: int, sender: Job) -> int:
-        self.session.wait_for(lambda: self.messages() >= count or sender.finished(), None)
-        return self.messages()
-
-    def messages(self) -> int:
-        return int(self.session.state["messages"])
-
-    def mark(self, mark: Mark) -> None:
-        self.session.process.ask("mark", MARKS[mark])
-
-    def take_tallies(self, region: int = 0) -> Tallies:
-        if self._system != "server":
-            return []
-        counted = self.session.process.ask("take", region)
-        trace = self.session.process.function_trace()
-        cycles = functions.cycles_by_function(trace, counted["spans"], self._cycle_ticks)
-        self.counter_output = functions.as_text(cycles) if cycles else ""
-        cores = statistics.to_tallies(counted, self._cycle_ticks)
-        if cycles:
-            # The trace is of all cores together.
-            cores[0].update(functions.overheads(cycles))
-        return cores
-
-    def sample_every(self, cycles: int) -> None:
-        self.session.process.ask("sample_every", cycles * self._cycle_ticks)
-
-    def take_timeline(self) -> Timeline:
-        return [tuple(point) for point in self.session.process.ask("take_timeline")]
 
 
 class Gem5(Backend):
@@ -116,6 +54,7 @@ class Gem5(Backend):
         self.guest = guest
         self.hardware = hardware
         self.split_modes = True
+        self.plan = Plan()
         self.trace_functions = trace_functions
         self._limit_s = limit_s
         self._cycle_ticks = round(TICKS_PER_S / 1e9 / hardware.ghz)
@@ -134,7 +73,9 @@ class Gem5(Backend):
 
     @property
     def setup(self) -> str:
-        return cache.key(self._version, self._scripts_key, self.hardware.model_dump_json())
+        return cache.key(
+            self._version, self._scripts_key, self.hardware.model_dump_json(), repr(self.plan)
+        )
 
     @property
     def tools(self) -> dict[str, str]:
@@ -171,12 +112,15 @@ class Gem5(Backend):
             "client": self._computer(client, CLIENT),
             "split_modes": self.split_modes,
             "trace_functions": self.trace_functions,
+            "readings": trace.READINGS,
+            "reading_ticks": trace.READ_EVERY_CYCLES * self._cycle_ticks,
             "addresses": addresses.find(kernel),
         }
 
-    def _pair(self, session: Session, spec: Spec) -> tuple[Gem5Machine, Gem5Machine]:
+    def _pair(self, session: Session, spec: Spec) -> tuple[Gem5Server, Gem5Machine]:
+        files = self.guest.kernel_dir / "vmlinux", self.guest.disk
         return (
-            Gem5Machine(session, "server", spec, self._cycle_ticks),
+            Gem5Server(session, spec, self._cycle_ticks, *files, self.plan),
             Gem5Machine(session, "client", Spec(), self._cycle_ticks),
         )
 
@@ -204,7 +148,7 @@ class Gem5(Backend):
         return cache.artefact(f"gem5-boot-{spec.cores}", key, make)
 
     @contextmanager
-    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[Gem5Machine, Gem5Machine]]:
+    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[Gem5Server, Gem5Machine]]:
         """The client always has one core, which is as fast as the server needs."""
         settings = self._settings(server)
         with closing(Session(self._binary, settings, self._limit_s, self._cancelled)) as session:

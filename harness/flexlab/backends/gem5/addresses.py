@@ -11,6 +11,7 @@ FUNCTIONS = {
     "call_entry": ["entry_SYSCALL_64"],
     "set_tls": ["__x64_sys_arch_prctl"],
     "send": ["tcp_sendmsg", "udp_sendmsg"],
+    "fault": ["handle_mm_fault"],
 }
 # The first such instruction after each label. Only a way from or to user mode has a swapgs.
 INSTRUCTIONS = {

@@ -1,4 +1,4 @@
-"""Where the cycles went, from gem5's trace of each function that a core enters."""
+"""Reads a function trace that gem5 made with the kernel's symbols. See trace.py for our own."""
 
 import re
 from collections import Counter

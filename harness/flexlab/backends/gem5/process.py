@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from flexlab.backends.gem5 import trace
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import GEM5_CONFIGS
 
@@ -67,6 +68,10 @@ class Process:
         self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gem5-")))
         ports = {system: str(self._directory / f"{system}.port") for system in SYSTEMS}
         settings = settings | {s: settings[s] | {"port": port} for s, port in ports.items()}
+        if settings["trace_functions"] and settings["checkpoint"]:
+            kernel = trace.without_symbols(Path(settings["kernel"]), self._directory / "vmlinux")
+            settings["kernel"] = str(kernel)
+        self._trace_starts: dict[Path, int] = {}
         (self._directory / "settings.json").write_text(json.dumps(settings))
 
         self._control, theirs = socket.socketpair()
@@ -107,11 +112,18 @@ class Process:
     def log(self) -> str:
         return (self._directory / "log").read_text(errors="replace")
 
-    def function_trace(self) -> Iterator[str]:
-        """The lines of every core's, if there are any."""
-        for path in self._directory.glob("ftrace.*"):
+    def function_trace(self, core: int | str = "*") -> Iterator[str]:
+        """The lines of one core's or of every core's, if there are any."""
+        for path in self._directory.glob(f"ftrace.server.core{core}.*"):
             with path.open() as lines:
+                lines.seek(self._trace_starts.get(path, 0))
                 yield from lines
+
+    def drop_function_trace(self) -> None:
+        """A window's would take a gigabyte. gem5 writes on from where it was, after a hole."""
+        for path in self._directory.glob("ftrace.*"):
+            self._trace_starts[path] = max(path.stat().st_size, self._trace_starts.get(path, 0))
+            os.truncate(path, 0)
 
     def console(self, system: str) -> str:
         path = self._directory / f"{system}.pc.fake_com_2.device"

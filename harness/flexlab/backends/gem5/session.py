@@ -7,7 +7,7 @@ nothing but the simulation. So the same commands always give the same run.
 import hashlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -124,7 +124,7 @@ class Session:
             self._reported = now
             ui.say(f"  gem5 has simulated {self.progress()}")
 
-    def _step(self, at_most: int) -> None:
+    def _step(self, at_most: int, limits: Sequence[int | None]) -> None:
         self._supervise()
         for system, jobs in self.jobs.items():
             if jobs.unsent:
@@ -132,21 +132,31 @@ class Session:
                 del jobs.unsent[:PORT_BYTES]
                 self._slice = SHORTEST_SLICE
         before = self._instructions
-        self.state = self.process.ask("run", min(self._slice, at_most))
+        self.state = self.process.ask("run", min(self._slice, at_most), *limits)
         idle = self._instructions - before < BUSY_INSTRUCTIONS
         self._slice = min(2 * self._slice, LONGEST_SLICE) if idle else SHORTEST_SLICE
         for system, jobs in self.jobs.items():
             jobs.consume(self.process.received[system])
 
-    def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
-        """`timeout` is in simulated seconds."""
+    def wait_for(
+        self,
+        condition: Callable[[], bool],
+        timeout: float | None,
+        limits: Sequence[int | None] = (),
+    ) -> bool:
+        """`timeout` is in simulated seconds. A slice ends early at the `limits` of `run`."""
         end = None if timeout is None else self.state["tick"] + round(timeout * TICKS_PER_S)
         while not condition():
             if (left := LONGEST_SLICE if end is None else end - self.state["tick"]) <= 0:
                 self.check()
                 return False
-            self._step(left)
+            self._step(left, limits)
         return True
+
+    def mark(self, mark: int) -> None:
+        """Both machines run on a little if the server changes its CPUs."""
+        self.process.ask("mark", mark)
+        self.state = self.process.ask("run", 0)
 
     def save(self, directory: Path) -> None:
         self.check()

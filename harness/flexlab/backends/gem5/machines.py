@@ -1,0 +1,164 @@
+"""The two computers of a simulation, as workloads and methods see them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from flexlab import profiles
+from flexlab.backends import symbols
+from flexlab.backends.agent import Jobs
+from flexlab.backends.base import Job, Mark, Spec
+from flexlab.backends.gem5 import statistics, trace
+from flexlab.backends.gem5.sampling import Counts, Plan, Position, Sampler, rounded
+from flexlab.backends.gem5.session import Session
+from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
+from flexlab.backends.simulated import Simulated, Traffic
+from flexlab.tallies import Tallies, Timeline
+
+MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
+# Probes count these on the fast CPU too, so they need no estimate.
+EXACT = ("traps", "tls_traps")
+
+
+class Gem5Machine(GuestMachine):
+    counts_cycles = True
+
+    def __init__(self, session: Session, system: str, spec: Spec, cycle_ticks: int) -> None:
+        self.spec = spec
+        self.address = f"10.0.0.{SERVER if system == 'server' else CLIENT}"
+        self.description = f"gem5-configs/simulate.py: the {system}, with {spec.cores} cores"
+        self.session = session
+        self._system = system
+        self._cycle_ticks = cycle_ticks
+
+    @property
+    def jobs(self) -> Jobs:
+        return self.session.jobs[self._system]
+
+    def console(self) -> str:
+        return self.session.process.console(self._system)
+
+    def check_kernel_log(self) -> None:
+        self.session.check()
+        super().check_kernel_log()
+
+    def now(self) -> float:
+        return self.session.now
+
+    def sleep(self, seconds: float) -> None:
+        self.session.wait_for(lambda: False, seconds)
+
+    def start_ready(self, name: str, argv: Sequence[str]) -> Job:
+        job = self.start(argv)
+        self.session.skip(name, job.await_ready)
+        return job
+
+    def await_messages(self, count: int, sender: Job) -> int:
+        self.session.wait_for(lambda: self.messages() >= count or sender.finished(), None, [count])
+        return self.messages()
+
+    def messages(self) -> int:
+        return int(self.session.state["messages"])
+
+    def mark(self, mark: Mark) -> None:
+        self.session.mark(MARKS[mark])
+
+    def sample_every(self, cycles: int) -> None:
+        self.session.process.ask("sample_every", cycles * self._cycle_ticks)
+
+    def take_timeline(self) -> Timeline:
+        return [tuple(point) for point in self.session.process.ask("take_timeline")]
+
+
+class Gem5Server(Gem5Machine, Simulated):
+    windows = 1
+
+    def __init__(
+        self, session: Session, spec: Spec, cycle_ticks: int, vmlinux: Path, disk: Path, plan: Plan
+    ) -> None:
+        super().__init__(session, "server", spec, cycle_ticks)
+        self._files = vmlinux, disk
+        self._sampler = Sampler(plan)
+        self._addresses: dict[int, Counter[str]] = {}
+
+    def take_counts(self, region: int = 0) -> Counts:
+        counted = self.session.process.ask("take", region)
+        addresses: dict[int, Counter[str]] = {}
+        for core, readings in enumerate(counted["readings"]):
+            lines = self.session.process.function_trace(core)
+            _add(addresses, trace.by_address(lines, readings, counted["spans"], self._cycle_ticks))
+        return Counts(statistics.to_tallies(counted, self._cycle_ticks), addresses)
+
+    def take_tallies(self, region: int = 0) -> Tallies:
+        cores, addresses = self.take_counts(region)
+        # The program has gone by now, and its maps with it.
+        profile = _whole(symbols.resolve(addresses, *self._files, maps=[]))
+        self.counter_output = profiles.as_text(profile)
+        if profile:
+            # The profile is of all cores together.
+            cores[0].update(profiles.overheads(profile))
+        return cores
+
+    def take_profile(self) -> profiles.Profile:
+        addresses, self._addresses = self._addresses, {}
+        return _whole(symbols.profile(addresses, self, *self._files))
+
+    def traffic(self) -> Traffic:
+        passed = self.session.state["passed"]
+        return Traffic(self.messages(), sum(passed["send"]), sum(passed["fault"]))
+
+    def skip(self, requests: int, load: Job) -> None:
+        self._sampler.skip(_Loaded(self, load), requests)
+
+    def warm(self, requests: int, load: Job) -> None:
+        self._sampler.warm(_Loaded(self, load), requests)
+
+    def count(self, requests: int, load: Job) -> list[Tallies]:
+        before = self.session.state["passed"]
+        window = self._sampler.count(_Loaded(self, load), requests)
+        after = self.session.state["passed"]
+        for estimate in window.estimates:
+            for core, counts in enumerate(estimate):
+                for name in EXACT:
+                    kind = statistics.EVENTS[name]
+                    counts[name] = after[kind][core] - before[kind][core]
+        _add(self._addresses, window.addresses)
+        return window.estimates
+
+
+class _Loaded:
+    """The sampler's view of the server."""
+
+    def __init__(self, server: Gem5Server, load: Job) -> None:
+        self._server, self._session, self._load = server, server.session, load
+
+    def position(self) -> Position:
+        return Position(self._server.messages(), self._session.state["server_instructions"])
+
+    def run(self, requests: int, instructions: int | None = None) -> bool:
+        def over() -> bool:
+            return self.position().requests >= requests or self._load.finished()
+
+        def far_enough() -> bool:
+            return instructions is not None and self.position().instructions >= instructions
+
+        self._session.wait_for(lambda: far_enough() or over(), None, [requests, instructions])
+        return not over()
+
+    def mark(self, mark: Mark) -> None:
+        self._server.mark(mark)
+
+    def take(self) -> Counts:
+        counts = self._server.take_counts()
+        self._session.process.drop_function_trace()
+        return counts
+
+
+def _whole(profile: profiles.Profile) -> profiles.Profile:
+    """Not before now, since most addresses have only a share of a miss."""
+    return {name: rounded(counts) for name, counts in profile.items()}
+
+
+def _add(sums: dict[int, Counter[str]], more: dict[int, Counter[str]]) -> None:
+    for address, counts in more.items():
+        sums.setdefault(address, Counter()).update(counts)

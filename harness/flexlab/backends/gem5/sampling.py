@@ -1,0 +1,197 @@
+"""Estimates a long window from short stretches on the detailed CPU, as SMARTS does.
+
+The window is cut into strata of the server's instructions, and each has one sample. A sample is
+so many instructions, however long they take, so idle time gets the weight that it should.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from flexlab.backends.base import Mark
+from flexlab.tallies import Tallies
+
+ESTIMATES = 4
+# Its multiples spread evenly over a stratum, and follow no batch's period.
+GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Lengths are in the server's instructions, on all of its cores together."""
+
+    samples: int = 72
+    # A switch empties the TLB, and the predictor has not seen what the fast CPU ran.
+    warm_up: int = 100_000
+    counted: int = 150_000
+    # The predictor's first lesson, before any window.
+    training: int = 500_000
+
+    @property
+    def length(self) -> int:
+        return self.warm_up + self.counted
+
+
+class Position(NamedTuple):
+    requests: int
+    instructions: int
+
+
+class Counts(NamedTuple):
+    cores: Tallies
+    # By virtual address. Empty unless functions are traced.
+    addresses: dict[int, Counter[str]]
+
+
+class Pair(Protocol):
+    """A simulated server under load."""
+
+    def position(self) -> Position: ...
+
+    def run(self, requests: int, instructions: int | None = None) -> bool:
+        """Until it reaches either count. Returns whether the load goes on, short of `requests`."""
+
+    def mark(self, mark: Mark) -> None: ...
+
+    def take(self) -> Counts: ...
+
+
+def rounded(counts: Counter[str]) -> Counter[str]:
+    return Counter({name: round(count) for name, count in counts.items()})
+
+
+class _Estimate:
+    """The sum of some stretches, each of which stands for more than itself."""
+
+    def __init__(self) -> None:
+        self._cores: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._addresses: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._covered = 0
+
+    def add(self, counts: Counts, measured: int, stands_for: int) -> None:
+        weight = stands_for / measured
+        self._covered += stands_for
+        for sums, rows in [
+            (self._cores, enumerate(counts.cores)),
+            (self._addresses, counts.addresses.items()),
+        ]:
+            for key, row in rows:
+                for name, count in row.items():
+                    sums[key][name] += weight * count
+
+    def scaled_to(self, whole: int) -> Counts:
+        def scale(row: dict[str, Any]) -> Counter[str]:
+            return Counter({name: n * whole / self._covered for name, n in row.items()})
+
+        cores = [rounded(scale(row)) for row in self._cores.values()]
+        return Counts(cores, {address: scale(row) for address, row in self._addresses.items()})
+
+
+class Window(NamedTuple):
+    estimates: list[Tallies]
+    addresses: dict[int, Counter[str]]
+
+
+class _Stretches:
+    """Deals a window's stretches out to its estimates, in turn."""
+
+    def __init__(self) -> None:
+        self._estimates: dict[int, _Estimate] = defaultdict(_Estimate)
+        self._turns = itertools.cycle(range(ESTIMATES))
+        self._all = _Estimate()
+
+    def add(self, counts: Counts, measured: int, stands_for: int) -> None:
+        if measured:
+            self._estimates[next(self._turns)].add(Counts(counts.cores, {}), measured, stands_for)
+            self._all.add(counts, measured, stands_for)
+
+    def scaled_to(self, whole: int) -> Window:
+        estimates = [estimate.scaled_to(whole).cores for estimate in self._estimates.values()]
+        return Window(estimates, self._all.scaled_to(whole).addresses)
+
+
+class Sampler:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        # Where each earlier stretch of the load began.
+        self._passed: list[Position] = []
+
+    def skip(self, pair: Pair, requests: int) -> None:
+        self._passed.append(pair.position())
+        pair.mark("off")
+        pair.run(requests)
+
+    def warm(self, pair: Pair, requests: int) -> None:
+        """The fast CPU goes through the caches, so only the predictor needs the detailed one."""
+        self._passed.append(start := pair.position())
+        pair.mark("warm")
+        if pair.run(requests, start.instructions + self._plan.training):
+            pair.mark("off")
+            pair.run(requests)
+
+    def count(self, pair: Pair, requests: int) -> Window:
+        start = pair.position()
+        size = requests - start.requests
+        # Over less than a batch, requests say little of the server's work.
+        since = [p for p in self._passed if start.requests - p.requests >= size / 4][-1:]
+        since = since or [p for p in self._passed if p.requests < start.requests][:1]
+        self._passed.append(start)
+        if since and _cost(since[0], start) * size > self._plan.samples * self._plan.length:
+            return self._in_samples(pair, requests, since[0])
+        return self._in_detail(pair, requests)
+
+    def _in_detail(self, pair: Pair, requests: int) -> Window:
+        """Each estimate is a run of consecutive requests."""
+        start, stretches = pair.position(), _Stretches()
+        pair.mark("warm")
+        # Leaves most of even the shortest window to be counted.
+        early = start.requests + (requests - start.requests) // 8
+        if pair.run(early, start.instructions + self._plan.warm_up):
+            # Counting begins at a request, as it ends.
+            pair.run(pair.position().requests + 1)
+        for left in range(ESTIMATES, 0, -1):
+            first = pair.position().requests
+            counts = _count(pair, first + math.ceil((requests - first) / left))
+            served = pair.position().requests - first
+            stretches.add(counts, served, served)
+        return stretches.scaled_to(pair.position().requests - start.requests)
+
+    def _in_samples(self, pair: Pair, requests: int, since: Position) -> Window:
+        plan, start, stretches = self._plan, pair.position(), _Stretches()
+        size, stratum_start = requests - start.requests, start.instructions
+        for number in itertools.count(1):
+            # The window's instructions are not known until it ends.
+            expected = _cost(since, pair.position()) * size
+            stratum = max(round(expected / plan.samples), plan.length)
+            # Any instruction can be the middle of a sample, even at a stratum's edge.
+            middle = stratum_start + round(number * GOLDEN_RATIO % 1 * stratum)
+            place = middle - plan.counted // 2 - plan.warm_up
+            stratum_start += stratum
+            if place > pair.position().instructions:
+                pair.mark("off")
+            if not pair.run(requests, place):
+                break
+            pair.mark("warm")
+            if not pair.run(requests, pair.position().instructions + plan.warm_up):
+                break
+            first = pair.position().instructions
+            counts = _count(pair, requests, first + plan.counted)
+            measured = pair.position().instructions - first
+            # One that the window's end cut short says so much less.
+            stretches.add(counts, measured, math.ceil(stratum * min(measured / plan.counted, 1)))
+        return stretches.scaled_to(pair.position().instructions - start.instructions)
+
+
+def _cost(earlier: Position, later: Position) -> float:
+    """Instructions for each request."""
+    return (later.instructions - earlier.instructions) / (later.requests - earlier.requests)
+
+
+def _count(pair: Pair, requests: int, instructions: int | None = None) -> Counts:
+    """It ends before any switch, so that the pipeline's drain is in no sample."""
+    pair.mark("count")
+    pair.run(requests, instructions)
+    pair.mark("warm")
+    return pair.take()
