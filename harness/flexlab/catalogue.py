@@ -6,16 +6,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from flexlab import abilities, runner, ui, workloads
+from flexlab import abilities, doubts, runner, ui, workloads
 from flexlab.backends import AUTO, BACKENDS, kind_of
 from flexlab.errors import FlexlabError, unknown
-from flexlab.experiment import Experiment, load
+from flexlab.experiment import SHIPPED, Experiment, load
+from flexlab.experiment import shipped as shipped
 
-DIRECTORY = Path(__file__).parent / "experiments"
-
-
-def shipped() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(DIRECTORY.glob("*.toml"))}
+DIRECTORY = SHIPPED
 
 
 def _find(name: str) -> Path:
@@ -47,11 +44,13 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
     for path in map(_find, names):
         experiment = load(path)
         try:
-            for form in _forms(experiment):
+            for form in (forms := _forms(experiment)):
                 for profile in form.profiles:
                     workloads.create(form, profile)
         except FlexlabError as error:
             raise FlexlabError(f"{path}: {error}") from None
+        for doubt in doubts.about(forms):
+            ui.say(f"Warning: {path}: {doubt}")
         if found.setdefault(experiment.id, experiment) != experiment:
             raise FlexlabError(f"{path}: another experiment also has the id '{experiment.id}'")
     return list(found.values())

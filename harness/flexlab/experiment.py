@@ -22,6 +22,7 @@ from flexlab.tomlfile import Table, explain, read_toml
 
 FORMAT = 1
 MAX_RUNS = 10_000
+SHIPPED = Path(__file__).parent / "experiments"
 
 Params = dict[str, int | str]
 
@@ -108,9 +109,14 @@ class Claim(Table):
     relative: bool = True
     where: Grid = Grid()
     # Which of the matching points decides.
-    take: Literal["lowest", "highest"] = "highest"
+    take: Literal["lowest", "highest", "every"] = "highest"
+    # It has to hold for each value of this.
+    each: Sweep | None = None
+    # Backends, or `cycles`, that were given this figure, and so cannot confirm it.
+    input_to: Annotated[list[Name], BeforeValidator(_as_list)] = []
     low: float | None = None
     high: float | None = None
+    # Of the gain, if the claim is relative.
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
     @model_validator(mode="after")
@@ -120,6 +126,11 @@ class Claim(Table):
         if self.low is not None and self.high is not None and self.low > self.high:
             raise ValueError("`low` is above `high`")
         return self
+
+    def is_about(self, point: Params) -> bool:
+        """The papers are older than the mitigations."""
+        mitigations = self.where.mitigations or ["off"]
+        return point.get("mitigations", "off") in mitigations and self.where.contains(point)
 
 
 class Published(Table):
@@ -239,6 +250,10 @@ class Experiment(Table):
         }
         return [dict(point) for point in points]
 
+    def all_points(self) -> list[Params]:
+        """Those of each profile, one after another."""
+        return [point for profile in self.profiles.values() for point in self.points(profile)]
+
 
 def parse(data: dict[str, Any], origin: Path) -> Experiment:
     version = data.get("format", FORMAT)
@@ -252,6 +267,10 @@ def parse(data: dict[str, Any], origin: Path) -> Experiment:
         raise FlexlabError(f"{origin}: {explain(error)}") from None
     experiment._directory = origin.resolve().parent
     return experiment
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
 
 
 def load(path: Path) -> Experiment:

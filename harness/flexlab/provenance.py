@@ -71,6 +71,8 @@ def collect(guest: Guest | None) -> dict[str, Any]:
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": portable(shlex.join(["flexlab", *sys.argv[1:]])),
         **_of_source(),
+        # A hash, since records get published.
+        "host": cache.key(platform.node()),
         "host_cpu": cpu[1] if cpu else "unknown",
         "host_cores": host_cores(),
         **(_of_guest(guest) if guest else {"tools": {}}),

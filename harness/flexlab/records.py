@@ -6,20 +6,35 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from flexlab import ui
+from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Experiment, Params, parse
 from flexlab.paths import write_atomically
-from flexlab.tomlfile import explain
+from flexlab.tomlfile import decode, explain
 
 FORMAT = 1
 SAMPLES = "samples.jsonl"
+SETUPS = "setups.json"
+# Far above any count, and far enough below the largest float for squares and ratios.
+LARGEST = 1e30
 
 Metrics = dict[str, int | float]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _check_sizes(values: dict[str, Any]) -> dict[str, Any]:
+    for name, value in values.items():
+        if not isinstance(value, str) and value and not 1 / LARGEST < abs(value) < LARGEST:
+            raise ValueError(f"{name} is out of range")
+    return values
+
+
+Sized = AfterValidator(_check_sizes)
 
 
 class Sample(BaseModel):
@@ -31,15 +46,15 @@ class Sample(BaseModel):
     experiment: str
     backend: str
     variant: str
-    params: Params = {}
+    params: Annotated[Params, Sized] = {}
     repeat: int = 0
     # Names the build, so that two can share a report.
     label: str | None = None
     valid: bool
     reason: str | None = None
-    metrics: Metrics = {}
+    metrics: Annotated[Metrics, Sized] = {}
     # Each is one observation for intervals. `metrics` is of them all together.
-    windows: list[Metrics] | None = None
+    windows: list[Annotated[Metrics, Sized]] | None = None
     # Why the figures may not mean what they seem to, though the run was valid.
     flags: list[str] = []
     # Which hardware counters were missing, and whether they were multiplexed.
@@ -54,10 +69,54 @@ class Sample(BaseModel):
     provenance: str | None = None
 
 
+class _Machine(BaseModel):
+    title: str
+
+
+class Provenance(BaseModel):
+    """The part of a provenance file that a report reads."""
+
+    started: str = ""
+    commit: str = ""
+    dirty: bool = False
+    kernel_version: str = ""
+    host: str = ""
+    host_cpu: str = ""
+    host_cores: int = 0
+    machine: _Machine = _Machine(title="")
+    abilities: Abilities | None = None
+
+
+class Setup(BaseModel):
+    """What `flexlab run` was asked for, whether or not that added a sample."""
+
+    experiment: Experiment
+    backend: str
+    label: str | None = None
+    setup: str
+    # How many samples there were by then.
+    after: int
+
+    @property
+    def key(self) -> tuple[str, str, str | None, str]:
+        return self.experiment.id, self.backend, self.label, self.setup
+
+
+class _Setups(BaseModel):
+    setups: list[Setup] = []
+
+
+def _validate(model: type[Model], data: dict[str, Any], path: Path) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise FlexlabError(f"{path} is damaged: {explain(error)}") from None
+
+
 def _is_torn(line: bytes) -> bool:
     """Whether a last line, which lacks its newline, was cut short."""
     try:
-        json.loads(line)
+        decode(json.loads, line)
     except ValueError:
         return True
     return False
@@ -65,10 +124,12 @@ def _is_torn(line: bytes) -> bool:
 
 def _parse_sample(line: bytes, place: str) -> Sample:
     try:
-        data = json.loads(line)
+        data = decode(json.loads, line)
         version = data.get("format") if isinstance(data, dict) else None
         if version != FORMAT:
-            raise FlexlabError(f"{place} has format {version}, but this flexlab reads {FORMAT}")
+            raise FlexlabError(
+                f"{place} has format {version!r:.20}, but this flexlab reads {FORMAT}"
+            )
         return Sample.model_validate(data)
     except ValidationError as error:
         raise FlexlabError(f"{place} is not a sample: {explain(error)}") from None
@@ -133,9 +194,34 @@ class Records:
         paths = sorted(self.directory.glob("experiments/*.json"))
         return {path.stem: parse(read_json(path), path) for path in paths}
 
+    def setups(self) -> list[Setup]:
+        """The one that was last asked for comes last. Older directories have none."""
+        path = self.directory / SETUPS
+        return _validate(_Setups, read_json(path), path).setups if path.exists() else []
+
+    def store_setup(self, setup: Setup) -> None:
+        setups = _Setups(setups=[*(s for s in self.setups() if s.key != setup.key), setup])
+        self.store(SETUPS, setups.model_dump_json(exclude_none=True) + "\n")
+
+    def file(self, name: str | None) -> Path | None:
+        """One that a sample names. Records come from others, so it has to be in the directory."""
+        if not name or not os.path.isfile(path := self.directory / name):  # noqa: PTH113
+            return None
+        return path if path.resolve().is_relative_to(self.directory.resolve()) else None
+
+    def provenance(self, name: str | None) -> dict[str, Any]:
+        """Empty if there is none."""
+        if not (path := self.file(name)):
+            return {}
+        _validate(Provenance, facts := read_json(path), path)
+        return facts
+
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
+        data = decode(json.loads, path.read_bytes())
+    except ValueError as error:
         raise FlexlabError(f"{path} is not a JSON object: {error}") from None
+    if not isinstance(data, dict):
+        raise FlexlabError(f"{path} is not a JSON object")
+    return data

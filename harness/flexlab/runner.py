@@ -17,7 +17,7 @@ from flexlab.experiment import Experiment
 from flexlab.hardware import Hardware
 from flexlab.hardware import load as load_hardware
 from flexlab.measure import Run, spec_of
-from flexlab.records import Records, Sample
+from flexlab.records import Records, Sample, Setup
 from flexlab.schedule import Finished, Slurm, Todo
 
 BOOT_S = 3
@@ -144,6 +144,16 @@ def run(plan: Plan, backend: Backend, guest: Guest | None) -> int:
             ui.say(f"{len(wanted) - len(todo)} of {len(wanted)} runs are in {plan.out} already")
         for experiment in plan.experiments:
             records.store_experiment(experiment)
+            for setup in {s.setup for _, s in wanted if s.experiment == experiment.id}:
+                records.store_setup(
+                    Setup(
+                        experiment=experiment,
+                        backend=backend.name,
+                        label=plan.label,
+                        setup=setup,
+                        after=len(stored),
+                    )
+                )
         if todo:
             line = len(stored) + 1
             facts = provenance.collect(guest) | backend.facts

@@ -1,12 +1,18 @@
 """Reading the TOML files that users write, with errors that name the key."""
 
 import tomllib
+from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from flexlab.errors import FlexlabError, unknown
+
+MAX_DEPTH = 32
+
+Text = TypeVar("Text", str, bytes)
 
 
 class Table(BaseModel):
@@ -40,10 +46,26 @@ def explain(error: ValidationError, within: str = "") -> str:
     return "; ".join(lines)
 
 
+def decode(loads: Callable[[Text], Any], text: Text) -> Any:
+    """Raises ValueError for any damage, and for nesting that would overflow a reader's stack."""
+    too_deep = ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    try:
+        level = [data := loads(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(MAX_DEPTH + 1):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
+        )
+        if not (level := list(chain.from_iterable(nested))):
+            return data
+    raise too_deep
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return dict(decode(tomllib.loads, path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError:
         raise FlexlabError(f"{path} is not UTF-8 text") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise FlexlabError(f"{path} is not valid TOML: {error}") from None

@@ -3,6 +3,7 @@
 import pytest
 
 from flexlab import catalogue
+from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
@@ -47,6 +48,9 @@ def test_spelling_and_line_ends_do_not_matter(tmp_path):
         ("", "workload: Field required"),
         ("workload = ", "not valid TOML"),
         (GOOD.encode("utf-16"), "not UTF-8"),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, "nested more than", id="deep arrays"),
+        pytest.param("title" + ".a" * 5000 + " = 1", "nested more than", id="deep keys"),
+        pytest.param("format = " + "9" * 5000, "not valid TOML", id="long number"),
         ("format = 2\n" + GOOD, "has format 2"),
         ('id = "../up"\n' + GOOD, "id: String should match"),
         (GOOD.replace("null-call", "nullcall"), "Did you mean 'null-call'"),
@@ -98,3 +102,40 @@ def test_a_backend_can_have_its_own_keys(tmp_path):
     assert experiment.for_backend("tcg") == experiment
     changed, usual = experiment.for_backend("gem5").profile("quick"), experiment.profile("quick")
     assert (changed.seconds, changed.repeats) == (0.5, usual.repeats)
+
+
+def test_a_kind_of_backend_can_have_its_own_keys(tmp_path):
+    tables = "[on.cycles]\ntitle = 'any'\nnotes = ['any']\n[on.gem5]\ntitle = 'own'\n"
+    experiment = resolve(tmp_path, GOOD + tables)
+    own = experiment.for_backend("gem5")
+    other = experiment.for_backend("other", Abilities("modelled", counts_cycles=True))
+    assert (own.title, own.notes, other.title) == ("own", ["any"], "any")
+    assert experiment.for_backend("cachesim") == experiment
+
+
+CLAIM = '[[claims]]\ntext = "Faster."\nvariants = ["flexsc"]\nlow = 1\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("[figure]\nmetrics = ['ops_per_sec']", "'ops_per_sec'. Did you mean 'ops_per_s'?"),
+        ("[on.cycles.figure]\nmetrics = ['cycle_per_op']", "Did you mean 'cycles_per_op'?"),
+        (CLAIM + "metric = 'ops_per_sec'", "claims: unknown metric 'ops_per_sec'"),
+        ("[figure]\nx = 'concurrency'", "'concurrency' is not swept. Did you mean 'batch'?"),
+        ("[figure]\nbest_of = 'threads'", "figure.best_of: 'threads' is not swept"),
+        (CLAIM + "metric = 'ops'\nwhere.batch = 32", "no point: batch takes only 1, 64"),
+        (CLAIM + "metric = 'ops'\nwhere.rate = 32", "no point: rate is not swept"),
+        ("mitigations = 'on'\n" + CLAIM + "metric = 'ops'", "mitigations takes only on"),
+    ],
+)
+def test_a_likely_slip_gets_one_warning_and_still_loads(tmp_path, capsys, text, warning):
+    assert resolve(tmp_path, GOOD + text).id == "mine"
+    (line,) = capsys.readouterr().err.splitlines()
+    assert warning in line
+    assert "mine.toml" in line
+
+
+def test_no_shipped_experiment_gets_a_warning(capsys):
+    catalogue.resolve(list(catalogue.shipped()))
+    assert not capsys.readouterr().err

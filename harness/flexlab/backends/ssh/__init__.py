@@ -118,6 +118,7 @@ class Ssh(Backend):
         server = self._server.controls()
         return {
             "kernel_version": server["kernel"],
+            "host": cache.key(self._server.name),
             "host_cpu": server["processor"],
             "host_cores": self._server.cores,
             "preflight": {"server": server, "client": self._client and self._client.controls()},
