@@ -91,42 +91,61 @@ static inline bool look_up(struct model *model, const struct actor *actor, enum 
     return false;
 }
 
-static void fill_from_below(struct model *model, const struct actor *actor, uint64_t line)
+enum array model_fill_l2(struct model *model, const struct actor *actor, uint64_t address)
 {
-    uint64_t victim = 0;
+    uint64_t line = address >> model->geometry.line_bits, victim = 0;
 
-    if (look_up(model, actor, L2, L2, line, &victim) ||
-        look_up(model, actor, L3, L3, line, &victim) || !victim)
-        return;
-    for (uint32_t core = 0; core < model->geometry.cores; core++)
+    if (look_up(model, actor, L2, L2, line, &victim))
+        return L2;
+    if (look_up(model, actor, L3, L3, line, &victim))
+        return L3;
+    for (uint32_t core = 0; victim && core < model->geometry.cores; core++)
         for (enum array array = L1I; array <= L2; array++)
             count_eviction(actor, array, drop(&model->caches[core][array], victim >> KEY_SHIFT));
+    return MEMORY;
 }
 
-void model_fetch(struct model *model, const struct actor *actor, uint64_t address)
+enum array model_fetch(struct model *model, const struct actor *actor, uint64_t address)
 {
     uint64_t line = address >> model->geometry.line_bits, victim;
 
-    if (!look_up(model, actor, L1I, L1I, line, &victim))
-        fill_from_below(model, actor, line);
+    if (look_up(model, actor, L1I, L1I, line, &victim))
+        return L1I;
+    return model_fill_l2(model, actor, address);
 }
 
-void model_access(struct model *model, const struct actor *actor, uint64_t address, bool store)
+static bool drop_private(const struct cache *caches, uint64_t line)
+{
+    return drop(&caches[L1I], line) | drop(&caches[L1D], line) | drop(&caches[L2], line);
+}
+
+enum array model_access(struct model *model, const struct actor *actor, uint64_t address,
+                        bool store)
 {
     uint64_t line = address >> model->geometry.line_bits, victim;
+    enum array source = L1D;
 
     if (!look_up(model, actor, L1D, L1D, line, &victim))
-        fill_from_below(model, actor, line);
+        source = model_fill_l2(model, actor, address);
     if (!store)
-        return;
+        return source;
 
     for (uint32_t core = 0; core < model->geometry.cores; core++) {
-        const struct cache *other = model->caches[core];
-
-        if (core != actor->core &&
-            (drop(&other[L1I], line) | drop(&other[L1D], line) | drop(&other[L2], line)))
+        if (core != actor->core && drop_private(model->caches[core], line)) {
             actor->tally->invalidations++;
+            source = L3;
+        }
     }
+    return source;
+}
+
+void model_evict(struct model *model, uint64_t address)
+{
+    uint64_t line = address >> model->geometry.line_bits;
+
+    if (drop(&model->caches[0][L3], line))
+        for (uint32_t core = 0; core < model->geometry.cores; core++)
+            drop_private(model->caches[core], line);
 }
 
 static inline uint64_t low_bits(uint64_t value, unsigned count)
@@ -134,7 +153,7 @@ static inline uint64_t low_bits(uint64_t value, unsigned count)
     return value & ((1UL << count) - 1);
 }
 
-void model_translate(struct model *model, const struct actor *actor, const struct page *page,
+bool model_translate(struct model *model, const struct actor *actor, const struct page *page,
                      bool fetch)
 {
     unsigned bits = page->large ? LARGE_PAGE_BITS : PAGE_BITS;
@@ -142,14 +161,16 @@ void model_translate(struct model *model, const struct actor *actor, const struc
                    low_bits(page->frame >> bits, FRAME_BITS) << NUMBER_BITS |
                    ((int64_t)page->address < 0 ? GLOBAL_KEY : 0) | (fetch ? FETCH_KEY : 0);
     enum array level = fetch ? ITLB : DTLB;
+    enum array array = !page->large ? level : fetch ? LARGE_ITLB : LARGE_DTLB;
     uint64_t victim;
 
-    if (!page->large) {
-        if (!look_up(model, actor, level, level, key, &victim))
-            look_up(model, actor, TLB, TLB, key, &victim);
-    } else if (!look_up(model, actor, fetch ? LARGE_ITLB : LARGE_DTLB, level, key, &victim)) {
+    if (look_up(model, actor, array, level, key, &victim))
+        return true;
+    if (page->large)
         actor->tally->of[TLB].misses++;
-    }
+    else
+        look_up(model, actor, TLB, TLB, key, &victim);
+    return false;
 }
 
 static void flush(const struct cache *cache, uint64_t keep)

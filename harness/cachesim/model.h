@@ -18,7 +18,8 @@ enum array {
     NR_COUNTED,
     LARGE_ITLB = NR_COUNTED,
     LARGE_DTLB,
-    NR_ARRAYS
+    NR_ARRAYS,
+    MEMORY = L3 + 1 /* as the source of a line */
 };
 
 enum mode {
@@ -68,11 +69,19 @@ struct model;
 struct model *model_create(const struct geometry *geometry);
 void model_clear(struct model *model);
 
-/* Each takes a physical address, and touches the one line that holds it. */
-void model_fetch(struct model *model, const struct actor *actor, uint64_t address);
-void model_access(struct model *model, const struct actor *actor, uint64_t address, bool store);
+/*
+ * Each takes a physical address, touches the one line that holds it, and returns where the line
+ * was found. A store that takes a line from another core finds it in L3.
+ */
+enum array model_fetch(struct model *model, const struct actor *actor, uint64_t address);
+enum array model_access(struct model *model, const struct actor *actor, uint64_t address,
+                        bool store);
+enum array model_fill_l2(struct model *model, const struct actor *actor, uint64_t address);
+/* From every cache, as when a device writes the line. */
+void model_evict(struct model *model, uint64_t address);
 
-void model_translate(struct model *model, const struct actor *actor, const struct page *page,
+/* Returns whether the first level had it. */
+bool model_translate(struct model *model, const struct actor *actor, const struct page *page,
                      bool fetch);
 /* Entries for the upper half of the address space are global, and go only if `global` is set. */
 void model_flush_tlbs(struct model *model, uint32_t core, bool global);

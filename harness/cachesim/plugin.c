@@ -15,17 +15,10 @@
 #include <sys/mman.h>
 
 #include "flexmark.h"
+#include "layout.h"
 #include "model.h"
+#include "options.h"
 
-/* Linux's layout, without KASLR. It maps its image and all of memory with large pages. */
-#define DIRECT_MAP 0xffff888000000000UL
-#define DIRECT_MAP_END 0xffffc88000000000UL
-#define IMAGE 0xffffffff80000000UL
-#define IMAGE_END 0xffffffffa0000000UL
-#define FIXMAP 0xffffffffff000000UL
-#define APIC_END_OF_INTERRUPT 0xb0
-
-#define PAGE_SIZE 4096UL
 /* A callback's argument is a host address, with a mode or a mark above it. */
 #define TAG_SHIFT 56
 #define HOST_ADDRESS(data) ((uintptr_t)(data) & ((1UL << TAG_SHIFT) - 1))
@@ -83,17 +76,14 @@ static void on_access(unsigned core, qemu_plugin_meminfo_t info, uint64_t addres
     if (core != actor.core)
         become(core, (int64_t)address < 0 ? KERNEL : USER);
     if (!target || qemu_plugin_hwaddr_is_io(target)) {
-        actor.tally->interrupts +=
-            store && address >= FIXMAP && address % PAGE_SIZE == APIC_END_OF_INTERRUPT;
+        actor.tally->interrupts += store && is_apic_register(address, APIC_END_OF_INTERRUPT);
         return;
     }
 
     uint64_t first = qemu_plugin_hwaddr_phys_addr(target);
     uint64_t last = first + (1U << qemu_plugin_mem_size_shift(info)) - 1;
-    bool large = (address >= DIRECT_MAP && address < DIRECT_MAP_END) ||
-                 (address >= IMAGE && address < IMAGE_END);
 
-    model_translate(model, &actor, &(struct page){address, first, large}, false);
+    model_translate(model, &actor, &(struct page){address, first, is_large(address)}, false);
     model_access(model, &actor, first, store);
     if ((first ^ last) >= line_size && (first ^ last) < PAGE_SIZE)
         model_access(model, &actor, last, store);
@@ -215,23 +205,6 @@ static void on_translation(qemu_plugin_id_t id, struct qemu_plugin_tb *block)
     }
 }
 
-static const char *argument(int argc, char **argv, const char *prefix)
-{
-    for (int i = 0; i < argc; i++)
-        if (strncmp(argv[i], prefix, strlen(prefix)) == 0)
-            return argv[i] + strlen(prefix);
-    return "";
-}
-
-static uint32_t take_number(const char **text)
-{
-    char *end;
-    uint32_t number = strtoul(*text, &end, 10);
-
-    *text = end + (*end == ':');
-    return number;
-}
-
 static int refuse(const char *reason)
 {
     fprintf(stderr, "cachesim: %s\n", reason);
@@ -241,15 +214,10 @@ static int refuse(const char *reason)
 QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_t *info, int argc,
                                            char **argv)
 {
-    const char *numbers = argument(argc, argv, "geometry="), *fd = argument(argc, argv, "fd=");
+    const struct options options = {argc, argv};
 
-    isolated = strcmp(argument(argc, argv, "isolated="), "1") == 0;
-    geometry.cores = info->system.smp_vcpus;
-    geometry.line_bits = take_number(&numbers);
-    for (int i = 0; i < NR_ARRAYS; i++) {
-        geometry.shapes[i].sets = take_number(&numbers);
-        geometry.shapes[i].ways = take_number(&numbers);
-    }
+    isolated = option_number(&options, "isolated=");
+    geometry = option_geometry(&options, info->system.smp_vcpus);
     line_size = 1UL << geometry.line_bits;
     if (!(model = model_create(&geometry)))
         return refuse("geometry= is not valid, or there is no memory for it");
@@ -257,7 +225,7 @@ QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_
     size_t region_size = (size_t)geometry.cores * NR_MODES * sizeof(struct tally);
 
     regions = mmap(NULL, FLEXMARK_REGIONS * region_size, PROT_READ | PROT_WRITE, MAP_SHARED,
-                   (int)take_number(&fd), 0);
+                   (int)option_number(&options, "fd="), 0);
     region = unmeasured = calloc(1, region_size);
     if (regions == MAP_FAILED || !unmeasured)
         return refuse("cannot map the file that fd= names");

@@ -37,6 +37,9 @@ class Hardware(Table):
     line_bytes: Annotated[StrictInt, Field(ge=16, le=4096)]
     memory_cycles: Positive
     prefetch: bool = True
+    # For cyclesim: a trap's round trip if it is not gem5's, and whether switching TLS takes one.
+    trap_cycles: Positive | None = None
+    tls_traps: bool = False
     l1i: Cache
     l1d: Cache
     l2: Cache

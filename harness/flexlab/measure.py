@@ -4,12 +4,13 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from flexlab import metrics, provenance
+from flexlab import methods, metrics, provenance
 from flexlab.backends.base import Backend, CommandError, Machine, Spec
 from flexlab.build import Guest, cache
 from flexlab.errors import ConnectionLostError, GuestError
 from flexlab.experiment import Experiment, Params
 from flexlab.hardware import Hardware
+from flexlab.methods.windowed import is_throttled
 from flexlab.records import Metrics, Sample
 from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
@@ -72,7 +73,9 @@ class Machines:
             if run.workload.needs_client:
                 spare = provenance.host_cores() - run.spec.cores
                 client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
-                server = replace(run.spec, slowed=run.workload.outruns_client)
+                server = replace(
+                    run.spec, slowed=run.workload.outruns_client, throttled=is_throttled(run.params)
+                )
                 pair = self.backend.boot_pair(server, client)
                 self._machines = self._stack.enter_context(pair)
             else:
@@ -114,7 +117,7 @@ def measure(run: Run, machines: Machines, hardware: Hardware, blank: Sample) -> 
     began = time.monotonic()
     try:
         try:
-            run.workload.measure(trial)
+            methods.measure(run.workload, trial)
         finally:
             for machine in guests:
                 machine.check_kernel_log()

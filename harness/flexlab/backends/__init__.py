@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options
 from flexlab.backends.cachesim import CacheSim
+from flexlab.backends.cyclesim import CycleSim
 from flexlab.backends.gem5 import Gem5
 from flexlab.backends.qemu import KVM_PROBE_LIMIT_S as KVM_PROBE_LIMIT_S
 from flexlab.backends.qemu import Kvm, Qemu, Tcg
@@ -19,6 +20,7 @@ BACKENDS: dict[str, type[Backend]] = {
     Tcg.name: Tcg,
     Kvm.name: Kvm,
     CacheSim.name: CacheSim,
+    CycleSim.name: CycleSim,
     Gem5.name: Gem5,
     Ssh.name: Ssh,
 }

@@ -59,6 +59,7 @@ class AgentJob(Job):
         return self._agent.wait_for(lambda: self._status is not None, within)
 
     def wait(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> Result:
+        timeout = timeout and timeout * self._agent.slowness
         self._agent.wait_for(lambda: self._status is not None, timeout)
         stdout, stderr = (self._output[stream].decode(errors="replace") for stream in (1, 2))
         if self._status is None:
@@ -90,6 +91,7 @@ class Jobs(ABC):
     """The jobs of one agent, however its frames travel."""
 
     chunk = CHUNK
+    slowness = 1
 
     def __init__(self, error: Callable[[str], GuestError]) -> None:
         self.error = error
@@ -119,11 +121,16 @@ class Agent(Jobs):
     """A thread reads frames and watches for silence. Any thread may use the jobs."""
 
     def __init__(
-        self, connection: socket.socket, hang_limit_s: float, error: Callable[[str], GuestError]
+        self,
+        connection: socket.socket,
+        hang_limit_s: float,
+        error: Callable[[str], GuestError],
+        slowness: int = 1,
     ) -> None:
         super().__init__(error)
+        self.slowness = slowness
         self._connection = connection
-        self._hang_limit_s = hang_limit_s
+        self._hang_limit_s = hang_limit_s * slowness
         self._changed = threading.Condition()
         self._sending = threading.Lock()
         self._alive = False
@@ -149,7 +156,7 @@ class Agent(Jobs):
     def _receive(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
-            if self._alive and not self._readable(PING_AFTER_S):
+            if self._alive and not self._readable(PING_AFTER_S * self.slowness):
                 # From another thread, since a hung guest can block the sender too.
                 threading.Thread(target=self.send, args=(Frame.PING, 0, b""), daemon=True).start()
                 if not self._readable(self._hang_limit_s):

@@ -32,6 +32,8 @@ class Spec:
     memory_mb: int = 1024
     # Run slower, if emulated, so that an emulated client can saturate this machine.
     slowed: bool = False
+    # Whether a simulated network card spaces its interrupts out.
+    throttled: bool = True
 
 
 @dataclass(frozen=True)

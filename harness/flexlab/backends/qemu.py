@@ -45,6 +45,9 @@ NO_HOTPLUG = [
 
 
 class QemuMachine(GuestMachine):
+    # How many times as long as usual it is given to answer, and to finish a command.
+    slowness = 1
+
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
         self.spec = spec
         self.address = address
@@ -79,7 +82,7 @@ class QemuMachine(GuestMachine):
             )
         self._stack.callback(self._process.wait)
         self._stack.callback(self._process.kill)
-        self.agent = Agent(ours, hang_limit_s, self.error)
+        self.agent = Agent(ours, hang_limit_s, self.error, self.slowness)
 
     @property
     def jobs(self) -> Agent:
@@ -88,6 +91,13 @@ class QemuMachine(GuestMachine):
     @property
     def pid(self) -> int:
         return self._process.pid
+
+    def keep(self, connection: socket.socket) -> socket.socket:
+        """For as long as the machine."""
+        return self._stack.enter_context(connection)
+
+    def kill(self) -> None:
+        self._process.kill()
 
     def console(self) -> str:
         size = os.fstat(self._console.fileno()).st_size
@@ -103,6 +113,7 @@ class QemuMachine(GuestMachine):
 class Qemu(Backend):
     accelerator: ClassVar[list[str]]
     slowing: ClassVar[list[str]] = []
+    link_type: ClassVar[int] = socket.SOCK_STREAM
 
     def __init__(
         self, guest: Guest, boot_limit_s: float = BOOT_LIMIT_S, hang_limit_s: float = HANG_LIMIT_S
@@ -124,6 +135,16 @@ class Qemu(Backend):
         slowing = self.slowing if spec.slowed else []
         return QemuMachine(spec, address, stack), [*self.accelerator, *slowing]
 
+    def _kernel_arguments(self, spec: Spec) -> list[str]:
+        return [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
+
+    def _network(self, machine: QemuMachine, link: socket.socket) -> tuple[socket.socket, str]:
+        """The socket that the machine's card sends to, and the card."""
+        return link, "virtio-net-pci"
+
+    def _await_boot(self, machine: QemuMachine) -> None:
+        machine.agent.await_boot(self._boot_limit_s)
+
     def _launch(
         self, stack: ExitStack, spec: Spec, host: int = 0, link: socket.socket | None = None
     ) -> QemuMachine:
@@ -131,15 +152,16 @@ class Qemu(Backend):
             raise FlexlabError(f"a guest has 1 to {MAX_CORES} cores, not {spec.cores}")
         address = f"10.0.0.{host}" if link else "127.0.0.1"
         machine, processors = self._machine(stack, spec, address, host == CLIENT)
-        words = [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
+        words = self._kernel_arguments(spec)
         disk = self.guest.client_disk if host == CLIENT else self.guest.disk
         network = []
         if link:
-            machine.inherited.append(link.fileno())
             words.append(f"flexlab_address={address}/24")
+            wire, card = self._network(machine, link)
+            machine.inherited.append(wire.fileno())
             network = [
-                *("-netdev", f"socket,id=link,fd={link.fileno()}"),
-                *("-device", f"virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{host}"),
+                *("-netdev", f"socket,id=link,fd={wire.fileno()}"),
+                *("-device", f"{card},netdev=link,romfile=,mac=52:54:00:00:00:0{host}"),
             ]
         arguments = [
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", *NO_HOTPLUG),
@@ -155,20 +177,20 @@ class Qemu(Backend):
     def boot(self, spec: Spec) -> Iterator[QemuMachine]:
         with ExitStack() as stack:
             machine = self._launch(stack, spec)
-            machine.agent.await_boot(self._boot_limit_s)
+            self._await_boot(machine)
             yield machine
 
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:
         with ExitStack() as stack:
-            server_end, client_end = socket.socketpair()
+            server_end, client_end = socket.socketpair(type=self.link_type)
             with server_end, client_end:
                 pair = (
                     self._launch(stack, server, SERVER, server_end),
                     self._launch(stack, client, CLIENT, client_end),
                 )
             for machine in pair:
-                machine.agent.await_boot(self._boot_limit_s)
+                self._await_boot(machine)
             yield pair
 
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from flexlab.backends.base import Job, Machine
+from flexlab.profiles import Profile
 from flexlab.tallies import Tallies
+
+# The least time between a throttled card's interrupts. QEMU's e1000 has no shorter one.
+THROTTLE_US = 128
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,12 @@ class Simulated(Machine):
     counts_cycles = True
     # How many windows a run has, unless its profile says otherwise.
     windows: ClassVar[int]
+    # Whether clflush takes a line out of its caches.
+    flushes_lines: ClassVar[bool] = True
+
+    def take_profile(self) -> Profile:
+        """What each function has cost since this was last asked, if that is being counted."""
+        return {}
 
     @abstractmethod
     def traffic(self) -> Traffic: ...

@@ -1,4 +1,4 @@
-"""The cache simulator: a plugin for the installed QEMU, whose source package has the header."""
+"""The simulators: plugins for the installed QEMU, whose source package has the header."""
 
 from pathlib import Path
 
@@ -9,7 +9,10 @@ from flexlab.paths import PROJECT, USERSPACE
 
 SOURCE = PROJECT / "harness/cachesim"
 MARKS = USERSPACE / "pollution/flexmark.h"
-FLAGS = ["-std=gnu11", "-O2", "-g", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-fPIC", "-shared"]
+FLAGS = [
+    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-fPIC", "-shared"),
+    *("-Wall", "-Wextra", "-Wshadow", "-Werror"),
+]
 
 
 def qemu_headers() -> Path:
@@ -17,17 +20,22 @@ def qemu_headers() -> Path:
 
 
 def build() -> Path:
-    """Returns a directory with libcachesim.so, and the model alone in libmodel.so."""
+    """Returns a directory with libcachesim.so and libcyclesim.so, and libmodel.so for the tests."""
+    caches = SOURCE / "model.c"
+    timing = [caches, *sorted(SOURCE.glob("timing/*.c")), "-lZydis"]
 
-    def make(out: Path) -> None:
-        ui.say("Compiling the cache simulator")
-        run("gcc", *FLAGS, SOURCE / "model.c", "-o", out / "libmodel.so")
+    def plugin(out: Path, *sources: Path | str) -> None:
         run(
             *("gcc", *FLAGS, "-flto", "-fvisibility=hidden"),
             # After the system's, since QEMU has headers with the same names.
-            *("-idirafter", qemu_headers(), f"-I{MARKS.parent}"),
-            *(SOURCE / "model.c", SOURCE / "plugin.c", "-o", out / "libcachesim.so"),
+            *("-idirafter", qemu_headers(), f"-I{MARKS.parent}", *sources, "-o", out),
         )
 
-    tools = package_versions("gcc", "qemu-system-x86")
+    def make(out: Path) -> None:
+        ui.say("Compiling the simulators")
+        run("gcc", *FLAGS, *timing, "-o", out / "libmodel.so")
+        plugin(out / "libcachesim.so", caches, SOURCE / "plugin.c")
+        plugin(out / "libcyclesim.so", *sorted(SOURCE.glob("cyclesim/*.c")), *timing)
+
+    tools = package_versions("gcc", "libzydis-dev", "qemu-system-x86")
     return cache.artefact("cachesim", cache.key(tools, SOURCE, MARKS, Path(__file__)), make)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from flexlab import tallies, variants
+from flexlab import profiles, tallies, variants
 from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine, Result, Spec
+from flexlab.backends.simulated import Simulated
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Params
 from flexlab.hardware import Hardware
@@ -61,6 +62,12 @@ class Trial:
         timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds + extra_s
         return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
 
+    def add_profile(self) -> None:
+        """Ask while the measured programs still run, so that their functions can be named."""
+        if isinstance(self.server, Simulated) and (profile := self.server.take_profile()):
+            self.log.append(profiles.as_text(profile))
+            self.metrics |= profiles.overheads(profile)
+
     def add_tallies(self, calls: int | None) -> Counter[str]:
         """Adds and returns what the machine counted. The region had `calls` system calls."""
         cores = self.server.take_tallies()
@@ -69,6 +76,7 @@ class Trial:
         if not cores:
             return Counter()
         self.log.append(tallies.as_text(cores))
+        self.add_profile()
         self.metrics |= tallies.to_metrics(cores)
         if not self.metrics.get("user_instructions"):
             raise InvalidRunError("no mark began a region to measure")
@@ -109,6 +117,10 @@ class Workload(ABC):
     def setup(self) -> str:
         """What must be the same for two runs to be repeats."""
         return self.settings.model_dump_json()
+
+    def at(self, point: Params) -> "Workload":
+        """The workload that runs at this point, if this one stands for several."""
+        return self
 
     def find_files(self, directory: Path) -> None:  # noqa: B027
         """Finds, from the experiment's directory, any files that the settings name."""

@@ -42,6 +42,8 @@ class Memcached(ServerWorkload):
     params = frozenset({"concurrency"})
     port = 11211
     load_starts_slowly = True
+    # Its connections move in step, and by default one round in ten is of sets.
+    rounds_in_mix = 10
     settings: MemcachedSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:

@@ -1,16 +1,22 @@
 """Microbenchmarks of one call, made by flexbench."""
 
 import json
+from abc import abstractmethod
+from dataclasses import replace
+from statistics import fmean
 from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
+from flexlab.backends.simulated import Simulated
 from flexlab.tomlfile import Table
 from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial, Workload, placement, sockets_launcher
 
 # Where cycles are simulated, a profile's second is a millisecond.
 SIMULATED_SHARE = 0.001
+BUSY = ("user_cycles", "kernel_cycles")
+OBSERVED = ("ops_per_s", "ns_per_call", "cycles_per_op", "busy_cycles_per_op", "traps_per_op")
 
 
 def flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[str, Any]:
@@ -29,7 +35,8 @@ def flexbench(trial: Trial, prefix: list[str], mode: str, batch: int) -> dict[st
     }
     # The kernel's counts take in the warm-up too.
     trial.metrics |= counters.to_metrics(counts, calls + result["warm_up_calls"])
-    trial.add_tallies(calls)
+    if busy := sum(n for name, n in trial.add_tallies(calls).items() if name in BUSY):
+        trial.metrics["busy_cycles_per_op"] = busy / calls
     counters.check_flexsc_use(trial, counts, 0 if mode == "recv" else calls)
     return result
 
@@ -38,11 +45,26 @@ class _Micro(Workload):
     def estimate_s(self, seconds: float) -> float:
         return 1.25 * seconds + 0.15
 
+    @abstractmethod
+    def measure_once(self, trial: Trial) -> None: ...
+
+    def measure(self, trial: Trial) -> None:
+        """A simulator makes each run once, so it gets its interval from several windows."""
+        count = 1
+        if isinstance(trial.server, Simulated):
+            count = trial.windows_wanted or trial.server.windows
+        each = [replace(trial, metrics={}) for _ in range(count - 1)] + [trial]
+        for window in each:
+            self.measure_once(window)
+        if count > 1:
+            trial.windows = [{name: window.metrics[name] for name in OBSERVED} for window in each]
+            trial.metrics |= {name: fmean(w[name] for w in trial.windows) for name in OBSERVED}
+
 
 class ModeSwitch(_Micro):
     variants = ("sync",)
 
-    def measure(self, trial: Trial) -> None:
+    def measure_once(self, trial: Trial) -> None:
         result = flexbench(trial, ["taskset", "-c", "0"], "modeswitch", 64)
         clock_read = result["clock_read_cycles"] / result["calls"]
         # Each interval also holds one reading of the clock.
@@ -71,7 +93,7 @@ class NullCall(_Micro):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = NullCallSettings.model_validate(settings)
 
-    def measure(self, trial: Trial) -> None:
+    def measure_once(self, trial: Trial) -> None:
         batch = int(trial.params["batch"])
         if trial.uses_flexsc:
             prefix = [*placement(trial), f"FLEXSC_SPIN_US={self.settings.spin_us}"]
@@ -85,7 +107,7 @@ class FailedReceive(_Micro):
 
     variants = ("sync", "flexsc-sockets")
 
-    def measure(self, trial: Trial) -> None:
+    def measure_once(self, trial: Trial) -> None:
         flexbench(trial, sockets_launcher(trial) or ["taskset", "-c", "0"], "recv", 64)
         if trial.uses_flexsc and trial.metrics["socket_traps"] > 0.5:
             raise InvalidRunError("the receives trapped")

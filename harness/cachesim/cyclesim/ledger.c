@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT
+#include "ledger.h"
+
+#include "qemu.h"
+
+uint64_t ledger_next_point = UINT64_MAX;
+
+static bool in_call[MAX_CORES];
+static unsigned region = FLEXMARK_OFF;
+static uint64_t region_began;
+
+static void add(struct counts *sums, const struct counts *counts)
+{
+    for (size_t i = 0; i < sizeof(*counts) / sizeof(uint64_t); i++)
+        ((uint64_t *)sums)[i] += ((const uint64_t *)counts)[i];
+}
+
+/* Gives what a core has counted to the mode and the site of its last instruction. */
+static void settle(unsigned number)
+{
+    struct core *core = machine.cores[number];
+    const struct counts *counts = &core->counts;
+
+    if (region < FLEXMARK_REGIONS) {
+        struct counts *by_mode = machine.panel->counts[region][number];
+        struct site *site = &machine.panel->sites[core->op.site];
+
+        add(&by_mode[core->op.mode], counts);
+        if (in_call[number])
+            add(&by_mode[IN_CALL], counts);
+        site->busy += counts->busy;
+        site->instructions += counts->tally.instructions;
+        site->branch_misses += counts->branch_misses;
+        for (enum array level = L1I; level <= L3; level++)
+            site->misses[level] += counts->tally.of[level].misses;
+    }
+    core->counts = (struct counts){0};
+}
+
+static void add_point(unsigned mode)
+{
+    struct panel *panel = machine.panel;
+    const struct counts *user = &panel->counts[region][0][USER];
+
+    if (panel->nr_points < MAX_POINTS)
+        panel->points[panel->nr_points++] =
+            (struct point){mode, user->busy, user->tally.instructions};
+    ledger_next_point = machine.cores[0]->retired + panel->sample_slots;
+}
+
+void ledger_turn_to(unsigned core, const struct op *next)
+{
+    settle(core);
+    in_call[core] =
+        next->mode == KERNEL && (in_call[core] || machine.cores[core]->op.kind == SYSCALL);
+    if (core == 0 && ledger_next_point != UINT64_MAX)
+        add_point(in_call[core] ? IN_CALL : next->mode);
+}
+
+void ledger_mark(unsigned mark, uint64_t time)
+{
+    for (unsigned core = 0; core < machine.nr_cores; core++)
+        settle(core);
+    if (region < FLEXMARK_REGIONS)
+        machine.panel->elapsed[region] += time - region_began;
+    region = mark;
+    region_began = time;
+    ledger_next_point = region < FLEXMARK_REGIONS && machine.panel->sample_slots ? 0 : UINT64_MAX;
+
+    if (machine.modelled != (mark != FLEXMARK_OFF)) {
+        machine.modelled = !machine.modelled;
+        model_clear(machine.caches);
+        /* Every block must be translated again, with the other callbacks. */
+        tb_flush(qemu_get_cpu(0));
+    }
+}
+
+uint32_t ledger_add_site(uint64_t address)
+{
+    struct panel *panel = machine.panel;
+
+    if (panel->nr_sites + 1 == MAX_SITES)
+        return 0;
+    panel->sites[++panel->nr_sites].address = address;
+    return panel->nr_sites;
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT
+#include "link.h"
+
+#include <err.h>
+#include <errno.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "machine.h"
+#include "nic.h"
+#include "qemu.h"
+
+enum {
+    MAX_FRAME = 2048,
+    SHORTEST_FRAME = 60,
+    /* The preamble, the checksum and the gap. */
+    FRAMING_BYTES = 24,
+    /* More than the wire carries between two meetings, and less than fills a socket. */
+    MESSAGE_BYTES = 32768,
+};
+
+struct frame {
+    STAILQ_ENTRY(frame) next;
+    uint64_t arrives;
+    uint32_t length;
+    uint8_t bytes[MAX_FRAME];
+};
+
+/* What each side sends at a meeting. Each frame is cut short after its last byte. */
+struct message {
+    uint64_t next_event, writes;
+    uint8_t frames[MESSAGE_BYTES];
+};
+
+STAILQ_HEAD(frames, frame);
+
+static struct frames outgoing = STAILQ_HEAD_INITIALIZER(outgoing);
+static struct frames incoming = STAILQ_HEAD_INITIALIZER(incoming);
+static uint64_t wire_free;
+static int wire, peer;
+
+void link_open(int wire_fd, int peer_fd)
+{
+    wire = wire_fd;
+    peer = peer_fd;
+}
+
+static struct frame *new_frame(void)
+{
+    struct frame *frame = calloc(1, sizeof(*frame));
+
+    if (!frame)
+        err(1, "cyclesim");
+    return frame;
+}
+
+static void free_first(struct frames *frames)
+{
+    struct frame *frame = STAILQ_FIRST(frames);
+
+    STAILQ_REMOVE_HEAD(frames, next);
+    free(frame);
+}
+
+void link_collect(uint64_t now)
+{
+    uint8_t bytes[MAX_FRAME];
+    ssize_t length;
+
+    while (wire && (length = recv(wire, bytes, sizeof(bytes), MSG_DONTWAIT)) > 0) {
+        struct frame *frame = new_frame();
+
+        memcpy(frame->bytes, bytes, length);
+        frame->length = MAX(length, SHORTEST_FRAME);
+        wire_free = MAX(wire_free, now) + 8 * (frame->length + FRAMING_BYTES) / LINK_BITS_PER_NS;
+        frame->arrives = wire_free + LINK_DELAY_NS;
+        STAILQ_INSERT_TAIL(&outgoing, frame, next);
+        nic_follow_dma();
+    }
+}
+
+void link_deliver(uint64_t now)
+{
+    for (; link_next_arrival() <= now; free_first(&incoming)) {
+        struct frame *frame = STAILQ_FIRST(&incoming);
+
+        qemu_send_packet(qemu_find_netdev("link"), frame->bytes, (int)frame->length);
+        nic_follow_dma();
+    }
+}
+
+uint64_t link_next_arrival(void)
+{
+    return STAILQ_EMPTY(&incoming) ? UINT64_MAX : STAILQ_FIRST(&incoming)->arrives;
+}
+
+static size_t size_of(const struct frame *frame)
+{
+    return roundup(offsetof(struct frame, bytes) + frame->length, sizeof(uint64_t));
+}
+
+/* Returns the message's size. Frames that do not fit wait for the next. */
+static size_t pack(struct message *message)
+{
+    size_t used = 0;
+
+    for (; !STAILQ_EMPTY(&outgoing); free_first(&outgoing)) {
+        const struct frame *frame = STAILQ_FIRST(&outgoing);
+
+        message->next_event = MIN(message->next_event, frame->arrives);
+        if (used + size_of(frame) > sizeof(message->frames))
+            break;
+        memcpy(message->frames + used, frame, size_of(frame));
+        used += size_of(frame);
+    }
+    return offsetof(struct message, frames) + used;
+}
+
+static void unpack(const struct message *message, size_t size)
+{
+    for (size_t at = 0; offsetof(struct message, frames) + at < size;) {
+        const struct frame *packed = (const struct frame *)(message->frames + at);
+        struct frame *frame = memcpy(new_frame(), packed, size_of(packed));
+
+        STAILQ_INSERT_TAIL(&incoming, frame, next);
+        at += size_of(packed);
+    }
+}
+
+static ssize_t swap(struct message *message, size_t size)
+{
+    if (TEMP_FAILURE_RETRY(send(peer, message, size, MSG_NOSIGNAL)) < 0)
+        return -1;
+    return TEMP_FAILURE_RETRY(recv(peer, message, sizeof(*message), 0));
+}
+
+uint64_t link_exchange(uint64_t next_event)
+{
+    static struct message message;
+
+    message.next_event = next_event;
+    message.writes = machine.panel->writes;
+
+    ssize_t size = (ssize_t)pack(&message);
+
+    next_event = message.next_event;
+    if (!peer)
+        return next_event;
+    UNLOCKED(size = swap(&message, size));
+    /* The other machine has gone, which the harness will hear from its agent. */
+    if (size <= 0) {
+        peer = 0;
+        return next_event;
+    }
+    unpack(&message, size);
+    machine.panel->peer_writes = message.writes;
+    return MIN(next_event, message.next_event);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* The Ethernet between two plugins, in modelled time. Times are in nanoseconds. */
+#ifndef CYCLESIM_LINK_H
+#define CYCLESIM_LINK_H
+
+#include <stdint.h>
+
+/* As in gem5-configs/simulate.py. */
+#define LINK_DELAY_NS 10000
+#define LINK_BITS_PER_NS 10
+
+/* `wire` is the far end of the netdev "link", and `peer` the other plugin. Without them, 0. */
+void link_open(int wire, int peer);
+/* Takes what the card has sent. */
+void link_collect(uint64_t now);
+/* Gives the card what has arrived. */
+void link_deliver(uint64_t now);
+uint64_t link_next_arrival(void);
+/* Swaps frames with the peer, and returns the first time at which either has anything to do. */
+uint64_t link_exchange(uint64_t next_event);
+
+#endif

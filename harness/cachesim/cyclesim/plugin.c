@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The QEMU plugin that feeds a guest's instructions to the timing model. Its arguments:
+ *
+ *     fd=N                    the panel
+ *     wire=N peer=N           the link's sockets, if there is one
+ *     mhz=N speeds=N:N...     the clock, and struct speeds
+ *     geometry=, isolated=    as for cachesim
+ *     profile=0|1
+ *     watch=A:A:A:A           the kernel's functions, in the order of enum watched
+ *
+ * QEMU must run with -icount, under which one thread runs every core.
+ */
+#include <err.h>
+#include <obstack.h>
+#include <qemu-plugin.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "../layout.h"
+#include "../options.h"
+#include "ledger.h"
+#include "link.h"
+#include "qemu.h"
+#include "turns.h"
+
+#define obstack_chunk_alloc malloc
+#define obstack_chunk_free free
+
+QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
+
+enum watched {
+    TCP_SEND,
+    UDP_SEND,
+    PAGE_FAULT,
+    SET_TLS,
+    NR_WATCHED
+};
+
+enum {
+    KNOWN_PAGES = 256,
+    HLT = 0xf4,
+    PACE_FRACTION_BITS = 16,
+};
+
+/* Asking QEMU for a frame takes longer than modelling the access. */
+struct known_page {
+    uint64_t page, frame;
+};
+
+struct machine machine;
+
+static uint64_t watched[NR_WATCHED];
+static bool isolated, profiled;
+static struct obstack ops;
+static struct known_page known_pages[MAX_CORES][KNOWN_PAGES];
+
+static inline void take_turn(unsigned number)
+{
+    turns_core = number;
+    if (machine.cores[number]->retired >= turns_limits[number])
+        turns_check(number);
+}
+
+static void on_unmodelled_block(unsigned number, void *instructions)
+{
+    static uint64_t fraction;
+    struct core *core = machine.cores[number];
+    double slots = (double)machine.panel->pace_fs * machine.slots_per_ns * 1e-6;
+
+    take_turn(number);
+    fraction += (uintptr_t)instructions * (uint64_t)(slots * (1 << PACE_FRACTION_BITS));
+    core_skip_to(core, core->retired + (fraction >> PACE_FRACTION_BITS));
+    machine.panel->unmodelled += fraction >> PACE_FRACTION_BITS;
+    fraction %= 1 << PACE_FRACTION_BITS;
+}
+
+static void change_mappings(unsigned number, enum kind kind)
+{
+    memset(known_pages[number], 0, sizeof(known_pages[number]));
+    if (kind != INVALIDATES_PAGE)
+        model_flush_tlbs(machine.caches, number, kind == SETS_CR4 || isolated);
+}
+
+static void on_instruction(unsigned number, void *data)
+{
+    struct core *core = machine.cores[number];
+    const struct op *op = data;
+
+    core_end(core, op->address);
+    if (op->mode != core->op.mode || op->site != core->op.site ||
+        core->retired >= ledger_next_point)
+        ledger_turn_to(number, op);
+    take_turn(number);
+    core_begin(core, op);
+    if (op->kind >= SETS_CR3 && op->kind <= INVALIDATES_PAGE)
+        change_mappings(number, op->kind);
+}
+
+static void access_device(unsigned number, uint64_t address, bool store)
+{
+    struct core *core = machine.cores[number];
+
+    core_access_device(core, address >= FIXMAP ? APIC : DEVICE, store);
+    if (store && is_apic_register(address, APIC_END_OF_INTERRUPT))
+        core->counts.tally.interrupts++;
+    if (store && is_apic_register(address, APIC_SEND_INTERRUPT))
+        turns_note_ipi(number);
+}
+
+static void on_access(unsigned number, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
+{
+    struct known_page *known = &known_pages[number][address / PAGE_SIZE % KNOWN_PAGES];
+    bool store = qemu_plugin_mem_is_store(info);
+
+    (void)unused;
+    if (known->page != address / PAGE_SIZE) {
+        const struct qemu_plugin_hwaddr *target = qemu_plugin_get_hwaddr(info, address);
+
+        if (!target || qemu_plugin_hwaddr_is_io(target)) {
+            access_device(number, address, store);
+            return;
+        }
+        *known = (struct known_page){address / PAGE_SIZE,
+                                     qemu_plugin_hwaddr_phys_addr(target) & -PAGE_SIZE};
+    }
+    core_access(machine.cores[number], address, known->frame + address % PAGE_SIZE,
+                1U << qemu_plugin_mem_size_shift(info), store);
+}
+
+static void on_halt(unsigned number, void *unused)
+{
+    (void)unused;
+    turns_halt(number);
+}
+
+static void on_set_tls(unsigned number, void *unused)
+{
+    (void)unused;
+    machine.cores[number]->counts.tls_traps++;
+}
+
+static void on_mark(unsigned number, void *mark)
+{
+    ledger_mark((uintptr_t)mark, machine.cores[number]->retired);
+}
+
+/* The model may have missed any number of changes to the mappings, too. */
+static void on_flush(qemu_plugin_id_t id)
+{
+    (void)id;
+    obstack_free(&ops, NULL);
+    obstack_init(&ops);
+    memset(known_pages, 0, sizeof(known_pages));
+}
+
+static void watch(struct qemu_plugin_insn *insn, qemu_plugin_vcpu_udata_cb_t callback, void *data)
+{
+    qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, QEMU_PLUGIN_CB_NO_REGS, data);
+}
+
+static void count(struct qemu_plugin_insn *insn, uint64_t *counter)
+{
+    qemu_plugin_register_vcpu_insn_exec_inline(insn, QEMU_PLUGIN_INLINE_ADD_U64, counter, 1);
+}
+
+static void model(struct qemu_plugin_insn *insn, uint32_t site)
+{
+    struct op *op = obstack_alloc(&ops, sizeof(*op));
+
+    op_decode(op, qemu_plugin_insn_data(insn), qemu_plugin_insn_size(insn));
+    /* The frame of a block's second page is not known. */
+    if (qemu_plugin_insn_haddr(insn))
+        op->address = qemu_ram_addr_from_host(qemu_plugin_insn_haddr(insn));
+    op->mode = (int64_t)qemu_plugin_insn_vaddr(insn) < 0 ? KERNEL : USER;
+    op->site = site;
+    watch(insn, on_instruction, op);
+    qemu_plugin_register_vcpu_mem_cb(insn, on_access, QEMU_PLUGIN_CB_NO_REGS, QEMU_PLUGIN_MEM_RW,
+                                     NULL);
+}
+
+/* What is watched whether or not the model runs. */
+static void notice(struct qemu_plugin_insn *insn)
+{
+    static const uint8_t mark[] = {FLEXMARK_BYTES};
+    const uint8_t *code = qemu_plugin_insn_data(insn);
+    uint64_t address = qemu_plugin_insn_vaddr(insn);
+    size_t size = qemu_plugin_insn_size(insn);
+
+    if (size == 1 && *code == HLT)
+        watch(insn, on_halt, NULL);
+    else if (size == sizeof(mark) + 1 && memcmp(code, mark, sizeof(mark)) == 0)
+        watch(insn, on_mark, (void *)(uintptr_t)code[size - 1]);
+    else if (address == watched[TCP_SEND] || address == watched[UDP_SEND])
+        count(insn, &machine.panel->writes);
+    else if (address == watched[PAGE_FAULT])
+        count(insn, &machine.panel->faults);
+    else if (address == watched[SET_TLS])
+        watch(insn, on_set_tls, NULL);
+}
+
+static void on_translation(qemu_plugin_id_t id, struct qemu_plugin_tb *block)
+{
+    static bool started;
+    size_t instructions = qemu_plugin_tb_n_insns(block);
+    uint32_t site = machine.modelled && profiled ? ledger_add_site(qemu_plugin_tb_vaddr(block)) : 0;
+
+    (void)id;
+    if (!started && !(started = turns_start()))
+        errx(1, "cyclesim: cannot replace the clock of this QEMU");
+    if (!machine.modelled)
+        qemu_plugin_register_vcpu_tb_exec_cb(block, on_unmodelled_block, QEMU_PLUGIN_CB_NO_REGS,
+                                             (void *)instructions);
+    for (size_t i = 0; i < instructions; i++) {
+        struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(block, i);
+
+        if (machine.modelled)
+            model(insn, site);
+        notice(insn);
+    }
+}
+
+static struct speeds option_speeds(const struct options *options)
+{
+    const char *numbers = option_text(options, "speeds=");
+    struct speeds speeds;
+
+    for (enum array level = L1I; level <= MEMORY; level++)
+        speeds.latency[level] = take_number(&numbers);
+    speeds.trap = take_number(&numbers);
+    speeds.prefetch = take_number(&numbers);
+    return speeds;
+}
+
+static int refuse(const char *reason)
+{
+    fprintf(stderr, "cyclesim: %s\n", reason);
+    return -1;
+}
+
+QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_t *info, int argc,
+                                           char **argv)
+{
+    const struct options options = {argc, argv};
+    const char *addresses = option_text(&options, "watch=");
+    struct geometry geometry = option_geometry(&options, info->system.smp_vcpus);
+    struct speeds speeds = option_speeds(&options);
+
+    for (enum watched which = 0; which < NR_WATCHED; which++)
+        watched[which] = take_number(&addresses);
+    isolated = option_number(&options, "isolated=");
+    profiled = option_number(&options, "profile=");
+    link_open((int)option_number(&options, "wire="), (int)option_number(&options, "peer="));
+
+    machine.nr_cores = geometry.cores;
+    machine.slots_per_ns = WIDTH * (double)option_number(&options, "mhz=") / 1000;
+    machine.panel = mmap(NULL, sizeof(struct panel), PROT_READ | PROT_WRITE, MAP_SHARED,
+                         (int)option_number(&options, "fd="), 0);
+    if (machine.panel == MAP_FAILED)
+        return refuse("cannot map the file that fd= names");
+    if (geometry.cores > MAX_CORES || !(machine.caches = model_create(&geometry)))
+        return refuse("too many cores, or geometry= is not valid, or there is no memory for it");
+    for (unsigned core = 0; core < geometry.cores; core++)
+        if (!(machine.cores[core] = core_create(machine.caches, core, geometry.line_bits, &speeds)))
+            return refuse("out of memory");
+
+    obstack_init(&ops);
+    qemu_plugin_register_flush_cb(id, on_flush);
+    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+    return 0;
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MIT
+/*
+ * QEMU runs the cores one after another. Each runs until its own clock passes the horizon, or it
+ * halts. Then step() moves the horizon on by a turn, and serves the timers and the link.
+ */
+#include "turns.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "ledger.h"
+#include "link.h"
+#include "qemu.h"
+
+enum {
+    /* Shorter than a wake-up across cores, so that no core can tell how they take turns. */
+    TURN_NS = 500,
+    UNMODELLED_TURN_NS = 2500,
+    /* An idle guest must not race through its time-outs while it waits for the harness. */
+    LONGEST_SKIP_NS = 2000000,
+    PACED_SKIP_NS = 200000,
+    IDLE_SPEED = 4,
+    HOLD_POLL_US = 500,
+    NUDGE_US = 5000,
+    ACCELERATOR_WORDS = 32,
+};
+
+uint64_t turns_limits[MAX_CORES];
+unsigned turns_core;
+
+static _Atomic uint64_t now;
+static uint64_t turn_began, horizon, meeting, ipi_arrives;
+static bool halted[MAX_CORES];
+static atomic_bool step_queued, stepped;
+static pthread_t cores_thread;
+
+static uint64_t to_slots(uint64_t ns)
+{
+    return (uint64_t)((double)ns * machine.slots_per_ns) + 1;
+}
+
+static uint64_t to_ns(uint64_t slots)
+{
+    return (uint64_t)((double)slots / machine.slots_per_ns);
+}
+
+uint64_t turns_now(void)
+{
+    uint64_t clock = machine.cores[turns_core]->retired;
+
+    if (pthread_equal(pthread_self(), cores_thread) && clock > now)
+        now = clock;
+    return now;
+}
+
+static int64_t guest_ns(void)
+{
+    return (int64_t)to_ns(turns_now());
+}
+
+static int64_t guest_cycles(void)
+{
+    return (int64_t)(turns_now() / WIDTH);
+}
+
+static bool is_awake(unsigned core)
+{
+    return !cpu_thread_is_idle(qemu_get_cpu((int)core));
+}
+
+static bool any_awake_before(uint64_t time)
+{
+    for (unsigned core = 0; core < machine.nr_cores; core++)
+        if (machine.cores[core]->retired < time && is_awake(core))
+            return true;
+    return false;
+}
+
+/* The first time at which anything can happen here. */
+static uint64_t next_event_ns(void)
+{
+    uint64_t time = to_ns(horizon);
+
+    if (any_awake_before(UINT64_MAX))
+        return time;
+
+    uint64_t timer = qemu_clock_deadline_ns_all(VIRTUAL_CLOCK, ALL_TIMERS);
+
+    return MAX(time, MIN(guest_ns() + MIN(timer, LONGEST_SKIP_NS), link_next_arrival()));
+}
+
+static void serve_harness(void)
+{
+    struct panel *panel = machine.panel;
+
+    panel->now_ns = guest_ns();
+    for (;;) {
+        uint64_t hold_at = panel->hold_at;
+
+        if (panel->mark) {
+            ledger_mark(panel->mark - 1, turns_now());
+            panel->mark = 0;
+        }
+        if (!hold_at || panel->peer_writes < hold_at)
+            return;
+        panel->held_at = hold_at;
+        UNLOCKED(usleep(HOLD_POLL_US));
+    }
+}
+
+/* Neither machine can affect the other sooner than a frame can cross the link. */
+static void meet(void)
+{
+    uint64_t time = to_ns(horizon), next = MAX(link_exchange(next_event_ns()), time);
+
+    if (next - time >= PACED_SKIP_NS)
+        UNLOCKED(usleep((next - time) / 1000 / IDLE_SPEED));
+    meeting = to_slots(next + LINK_DELAY_NS);
+    serve_harness();
+}
+
+static void step(struct cpu *cpu, void *unused)
+{
+    (void)cpu;
+    (void)unused;
+    stepped = true;
+    link_collect(guest_ns());
+    while (!any_awake_before(horizon)) {
+        now = MAX(turns_now(), horizon);
+        turn_began = horizon;
+        link_deliver(guest_ns());
+        qemu_clock_run_timers(VIRTUAL_CLOCK);
+        if (horizon >= meeting)
+            meet();
+
+        uint64_t turn = to_slots(machine.modelled ? TURN_NS : UNMODELLED_TURN_NS);
+        bool busy = any_awake_before(UINT64_MAX);
+
+        horizon = MIN(busy ? horizon + turn : MAX(to_slots(next_event_ns()), horizon + 1), meeting);
+    }
+    for (unsigned core = 0; core < machine.nr_cores; core++)
+        turns_limits[core] = halted[core] ? 0 : horizon;
+    step_queued = false;
+}
+
+static void queue_step(void)
+{
+    if (!atomic_exchange(&step_queued, true))
+        async_run_on_cpu(qemu_get_cpu(0), step, NULL);
+}
+
+void turns_check(unsigned core)
+{
+    if (halted[core]) {
+        halted[core] = false;
+        core_skip_to(machine.cores[core], MAX(turn_began, ipi_arrives));
+    }
+    turns_limits[core] = horizon;
+    if (machine.cores[core]->retired >= horizon)
+        queue_step();
+}
+
+void turns_halt(unsigned core)
+{
+    halted[core] = true;
+    turns_limits[core] = 0;
+    queue_step();
+}
+
+void turns_note_ipi(unsigned core)
+{
+    ipi_arrives = machine.cores[core]->retired + CYCLES(IPI_DELIVERY);
+}
+
+/* A core can wake for QEMU's own work, and sleep again without an instruction to tell us. */
+static void *nudge(void *unused)
+{
+    for (;;) {
+        usleep(NUDGE_US);
+        if (!atomic_exchange(&stepped, false))
+            queue_step();
+    }
+    return unused;
+}
+
+/* With -icount, the accelerator's two clocks are the only members that are icount_get(). */
+static bool replace_clocks(void)
+{
+    int64_t (**members)(void) = cpus_get_accel();
+
+    for (int i = 0; i < ACCELERATOR_WORDS; i++) {
+        if (members[i] == icount_get && members[i + 1] == icount_get) {
+            members[i] = guest_ns;
+            members[i + 1] = guest_cycles;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool turns_start(void)
+{
+    pthread_t nudger;
+
+    cores_thread = pthread_self();
+    for (unsigned core = 0; core < machine.nr_cores; core++)
+        halted[core] = true;
+    return replace_clocks() && pthread_create(&nudger, NULL, nudge, NULL) == 0;
+}

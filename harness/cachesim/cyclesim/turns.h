@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Keeps the cores' clocks together, and makes them the guest's time. */
+#ifndef CYCLESIM_TURNS_H
+#define CYCLESIM_TURNS_H
+
+#include "machine.h"
+
+/* A core whose clock has reached its limit must call turns_check() before it goes on. */
+extern uint64_t turns_limits[MAX_CORES];
+/* The core that is running. */
+extern unsigned turns_core;
+
+/* Call it once QEMU has made its cores. Returns false if its clock cannot be replaced. */
+bool turns_start(void);
+void turns_check(unsigned core);
+void turns_halt(unsigned core);
+void turns_note_ipi(unsigned core);
+/* In slots. It never goes back. */
+uint64_t turns_now(void);
+
+#endif

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/* What the timing model needs to know of an instruction. */
+#ifndef TIMING_OP_H
+#define TIMING_OP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum kind {
+    PLAIN,
+    /* Branches */
+    CONDITIONAL,
+    JUMP,
+    CALL,
+    INDIRECT_JUMP,
+    INDIRECT_CALL,
+    RETURN,
+    /* It runs once for each element. */
+    REPEATED,
+    /* These wait for everything before them. */
+    ATOMIC,
+    FENCE,
+    DRAINS,
+    PRIVILEGED,
+    SETS_CR3,
+    SETS_CR4,
+    INVALIDATES_PAGE,
+    PORT,
+    SYSCALL,
+    SYSRET,
+    SWAPGS,
+    IRET,
+    HALT,
+    NR_KINDS
+};
+
+enum {
+    NO_SOURCE, /* never written */
+    NO_RESULT, /* never read */
+    FLAGS,
+    FIRST_GENERAL,
+    FIRST_VECTOR = FIRST_GENERAL + 16,
+    NR_REGISTERS = FIRST_VECTOR + 16
+};
+
+struct op {
+    uint64_t address; /* physical */
+    uint32_t site;    /* where a profile counts it, or 0 */
+    uint8_t kind, mode, length;
+    uint8_t micro_ops, cycles;
+    uint8_t pointers[2], sources[4], results[3];
+};
+
+/* Fills in all but `address`, `site` and `mode`. */
+void op_decode(struct op *op, const void *code, size_t length);
+
+#endif

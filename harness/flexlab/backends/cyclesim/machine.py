@@ -1,0 +1,120 @@
+"""A guest whose time is kept by the cyclesim plugin."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import ClassVar
+
+from flexlab.backends import symbols
+from flexlab.backends.base import Job, Mark, Spec
+from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE, Panel
+from flexlab.backends.qemu import QemuMachine
+from flexlab.backends.simulated import Simulated, Traffic
+from flexlab.build import Guest
+from flexlab.profiles import Profile
+from flexlab.tallies import Tallies, Timeline
+
+MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
+CARD = "/sys/class/net/eth0"
+POLL_S = 0.005
+# Slow, so that Linux's delay and calibration loops take few instructions.
+BOOT_INSTRUCTION_NS = 4
+
+
+class CycleMachine(Simulated, QemuMachine):
+    windows: ClassVar[int] = 3
+    flushes_lines = False
+    slowness = 20
+    peer: "CycleMachine"
+
+    def __init__(
+        self, spec: Spec, address: str, stack: ExitStack, guest: Guest, limit_s: float
+    ) -> None:
+        super().__init__(spec, address, stack)
+        self._guest, self._limit_s = guest, limit_s
+        shared = os.memfd_create("cyclesim")
+        stack.callback(os.close, shared)
+        self.panel = Panel.in_file(shared)
+        self.plugin_options: dict[str, object] = {}
+        self.give_plugin("fd", shared)
+        self.set_pace(BOOT_INSTRUCTION_NS)
+
+    def give_plugin(self, name: str, descriptor: int) -> None:
+        self.plugin_options[name] = descriptor
+        self.inherited.append(descriptor)
+
+    def launch(self, arguments: list[str], hang_limit_s: float) -> None:
+        options = ",".join(f"{name}={value}" for name, value in self.plugin_options.items())
+        plugin = self._guest.simulator / "libcyclesim.so"
+        super().launch([*arguments, "-plugin", f"{plugin},{options}"], hang_limit_s)
+
+    def join(self, peer: "CycleMachine") -> None:
+        self.peer = peer
+        while self.read(f"{CARD}/operstate") != "up\n":
+            self.sleep(0.1)
+        self.panel.nic = int(self.read(f"{CARD}/device/resource").split()[0], 16)
+
+    def set_pace(self, instruction_ns: float) -> None:
+        """For while the model is off."""
+        self.panel.pace_fs = round(instruction_ns * 1e6)
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        deadline = self.now() + self._limit_s
+        while not self.agent.wait_for(condition, POLL_S):
+            if self.now() > deadline:
+                raise self.error(f"the run reached its limit of {self._limit_s:g} simulated s")
+
+    def now(self) -> float:
+        return float(self.panel.now_ns / 1e9)
+
+    def sleep(self, seconds: float) -> None:
+        end = self.now() + seconds
+        self._await(lambda: self.now() >= end)
+
+    def mark(self, mark: Mark) -> None:
+        self.panel.mark = MARKS[mark] + 1
+        self._await(lambda: not self.panel.mark)
+        if mark == "off":
+            self.panel.hold_at = 0
+
+    def take_tallies(self, region: int = 0) -> Tallies:
+        return self.panel.take_tallies(region, self.spec.cores)
+
+    def sample_every(self, cycles: int) -> None:
+        self.panel.sample_slots = cycles * SLOTS_PER_CYCLE
+
+    def take_timeline(self) -> Timeline:
+        return self.panel.take_timeline()
+
+    def take_profile(self) -> Profile:
+        vmlinux = self._guest.kernel_dir / "vmlinux"
+        return symbols.profile(self.panel.take_sites(), self, vmlinux, self._guest.disk)
+
+    def messages(self) -> int:
+        return int(self.panel.writes)
+
+    def await_messages(self, count: int, sender: Job) -> int:
+        self._await(lambda: self.messages() >= count or sender.finished())
+        return self.messages()
+
+    def traffic(self) -> Traffic:
+        return Traffic(self.panel.peer_writes, self.panel.writes, self.panel.faults)
+
+    def skip(self, requests: int, load: Job) -> None:
+        self.panel.hold_at = requests
+        self._await(lambda: self.panel.held_at == requests or load.finished())
+
+    def warm(self, requests: int, load: Job) -> None:
+        self.mark("warm")
+        self.skip(requests, load)
+
+    def count(self, requests: int, load: Job) -> list[Tallies]:
+        client, began = self.peer.panel.unmodelled, time.monotonic()
+        self.mark("count")
+        self.skip(requests, load)
+        self.mark("warm")
+        cores = self.take_tallies()
+        cores[0]["client_cycles"] = (self.peer.panel.unmodelled - client) // SLOTS_PER_CYCLE
+        cores[0]["host_us"] = round(1e6 * (time.monotonic() - began))
+        return [cores]

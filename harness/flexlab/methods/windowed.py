@@ -1,0 +1,144 @@
+"""Measures a server on a machine that counts cycles, and is too slow for a timed run.
+
+One load runs from start to end. The windows are stretches in the middle, so neither the opening of
+connections nor the last stragglers are in them.
+"""
+
+import math
+import signal
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from flexlab.backends.base import Job
+from flexlab.backends.simulated import THROTTLE_US, Simulated
+from flexlab.experiment import Params
+from flexlab.methods import windows
+from flexlab.methods.windows import Window
+from flexlab.workloads import counters
+from flexlab.workloads.base import InvalidRunError, Trial
+from flexlab.workloads.server import ServerWorkload
+
+REQUESTS_PER_CONNECTION = 8
+REQUESTS_PER_PROFILE_SECOND = 250
+# What stands for an open loop's connections.
+OPEN_LOOP_ROUND = 256
+# A server with few clients still has its caches to fill.
+SHORTEST_WARM_ROUND = 64
+SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
+# Below this, a throttle would set the pace, and the point is one of latency.
+THROTTLED_FROM = 64
+GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """In the client's writes. A round is one operation for each connection."""
+
+    skipped: int
+    warm: int
+    window: int
+    last: int
+
+    @classmethod
+    def of(cls, workload: ServerWorkload, params: Params, seconds: float) -> "Lengths":
+        each = workload.messages_per_op
+        connections = int(params.get("concurrency", OPEN_LOOP_ROUND))
+        mix = workload.rounds_in_mix * connections * each
+        least = max(REQUESTS_PER_CONNECTION * connections, REQUESTS_PER_PROFILE_SECOND * seconds)
+        warm_round = max(connections, SHORTEST_WARM_ROUND)
+        # Every thread has to touch its stack, and an open loop to reach its whole rate.
+        skipped = SKIPPED_ROUNDS * max(warm_round, int(params.get("threads", 0)))
+        skipped = max(skipped * (2 if workload.open_loop else 1), mix)
+        window = math.ceil(least / mix) * mix
+        return cls(skipped, WARM_ROUNDS * warm_round, window, warm_round * each)
+
+
+def is_throttled(params: Params) -> bool:
+    busy = int(params.get("concurrency", OPEN_LOOP_ROUND)) >= THROTTLED_FROM
+    return params.get("throttle", "on" if busy else "off") == "on"
+
+
+def _set_throttle(trial: Trial) -> None:
+    interval = THROTTLE_US if is_throttled(trial.params) else 0
+    for machine in (trial.server, trial.client):
+        machine.run("ethtool", "-C", "eth0", "rx-usecs", str(interval))
+
+
+def _take_windows(server: Simulated, load: Job, lengths: Lengths, count: int) -> list[Window]:
+    """Returns fewer than `count` if the load ends."""
+    server.skip(server.traffic().requests + lengths.skipped, load)
+    server.warm(server.traffic().requests + lengths.warm, load)
+    taken: list[Window] = []
+    while len(taken) < count:
+        began = server.traffic()
+        estimates = server.count(began.requests + lengths.window, load)
+        if (traffic := server.traffic() - began).requests < lengths.window:
+            break
+        taken.append(Window(traffic, estimates))
+    server.mark("off")
+    return taken
+
+
+def _end_load(workload: ServerWorkload, trial: Trial, load: Job, argv: list[str]) -> str:
+    """An open loop has sessions to spare, and a queue that would take long to drain."""
+    if not workload.open_loop or load.finished():
+        return trial.record(argv, load.wait())
+    load.signal(signal.SIGINT)
+    if (result := load.wait()).status == workload.status_when_interrupted:
+        result = replace(result, status=0)
+    return trial.record(argv, result)
+
+
+def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
+    """Checks the replies. The load generator's own times take in what was not modelled."""
+    whole = replace(trial, metrics={})
+    workload.read_load(whole, output)
+    if not whole.metrics["ops"]:
+        raise InvalidRunError("no request was served")
+    return int(whole.metrics["ops"])
+
+
+def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
+    lengths = Lengths.of(workload, trial.params, trial.seconds)
+    count, each = trial.windows_wanted or server.windows, workload.messages_per_op
+    writes = lengths.skipped + lengths.warm + count * lengths.window + lengths.last
+
+    workload.prepare(trial)
+    argv = workload.counted_load_command(trial, math.ceil(writes / each))
+    held = trial.client.start_ready(argv[0], GATE + argv) if workload.load_starts_slowly else None
+    _set_throttle(trial)
+    with workload.serving(trial):
+        before, started, began = counters.read(server), server.now(), server.traffic()
+        load = held or trial.client.start(argv)
+        load.write(b"\n")
+        taken = _take_windows(server, load, lengths, count)
+        output = _end_load(workload, trial, load, argv)
+        whole, loaded_s = server.traffic() - began, server.now() - started
+        counts = counters.read(server) - before
+        trial.add_profile()
+        workload.check_server(trial)
+
+    served = _served(workload, trial, output)
+    if len(taken) < count:
+        raise InvalidRunError(f"the load ended after {whole.requests} of {writes} writes")
+    trial.metrics |= counters.to_metrics(counts, served)
+    trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / loaded_s
+    # An open loop ends with requests that were never answered.
+    answered = replace(whole, requests=served * each) if workload.open_loop else whole
+    windows.record(trial, taken, answered, each, workload.open_loop)
+    _add_calls(trial, counts, served, complete=not workload.open_loop)
+    counters.check_flexsc_use(trial, counts, served // workload.ops_per_call)
+
+
+def _add_calls(trial: Trial, counts: Counter[str], served: int, complete: bool) -> None:
+    """After an interrupted load, the kernel's counts take in requests that were not answered."""
+    metrics = trial.metrics
+    if not complete:
+        del metrics["socket_traps"]
+        if counts["posted"]:
+            return
+    posted = (counts["posted"] - counts["waits"]) / served
+    metrics["calls_per_op"] = metrics["traps_per_op"] - metrics["tls_traps_per_op"] + posted
+    for mode in ("user", "kernel"):
+        per_op = metrics[f"{mode}_instructions_per_op"]
+        metrics[f"{mode}_instructions_per_call"] = per_op / metrics["calls_per_op"]
