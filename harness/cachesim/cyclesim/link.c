@@ -8,7 +8,9 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/queue.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "machine.h"
@@ -22,6 +24,7 @@ enum {
     FRAMING_BYTES = 24,
     /* More than the wire carries between two meetings, and less than fills a socket. */
     MESSAGE_BYTES = 32768,
+    SLICE_NS = 500000,
 };
 
 struct frame {
@@ -137,6 +140,20 @@ static ssize_t swap(struct message *message, size_t size)
     if (TEMP_FAILURE_RETRY(send(peer, message, size, MSG_NOSIGNAL)) < 0)
         return -1;
     return TEMP_FAILURE_RETRY(recv(peer, message, sizeof(*message), 0));
+}
+
+/* The two plugins wait for each other very often. On a busy host, a short slice wakes sooner. */
+void link_ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {sizeof(attributes), .nice = getpriority(PRIO_PROCESS, 0), .runtime = SLICE_NS};
+
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 uint64_t link_exchange(uint64_t next_event)

@@ -11,6 +11,8 @@
 
 /* `wire` is the far end of the netdev "link", and `peer` the other plugin. Without them, 0. */
 void link_open(int wire, int peer);
+/* For the thread that will call link_exchange(). */
+void link_ask_for_short_slices(void);
 /* Takes what the card has sent. */
 void link_collect(uint64_t now);
 /* Gives the card what has arrived. */

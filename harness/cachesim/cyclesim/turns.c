@@ -205,6 +205,7 @@ bool turns_start(void)
     pthread_t nudger;
 
     cores_thread = pthread_self();
+    link_ask_for_short_slices();
     for (unsigned core = 0; core < machine.nr_cores; core++)
         halted[core] = true;
     return replace_clocks() && pthread_create(&nudger, NULL, nudge, NULL) == 0;

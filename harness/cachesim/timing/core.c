@@ -157,13 +157,26 @@ static void mispredict(struct core *core, uint64_t done)
     core->line = NO_LINE;
 }
 
+/* Fetch runs on in a straight line until it is called back, and fills the caches as it goes. */
+static void stray(struct core *core, uint64_t until)
+{
+    uint64_t address = core->predictor.astray, line = 1UL << core->memory.line_bits;
+
+    for (uint64_t time = core->fetched, lines = 0; time < until && lines < STRAY_LINES; lines++) {
+        time = memory_fetch(&core->memory, address, time) + CYCLES(STRAY_LINE);
+        address += line;
+    }
+}
+
 static void end_branch(struct core *core, uint64_t next, uint64_t done)
 {
     enum guess guess = predictor_resolve(&core->predictor, &core->op, next);
 
     if (guess == WRONG) {
+        stray(core, done + CYCLES(MISPREDICT) / 2);
         mispredict(core, done);
     } else if (guess == RIGHT_ONCE_DECODED) {
+        stray(core, core->fetched + CYCLES(REDECODE));
         core->fetched = next_cycle(core->fetched) + CYCLES(REDECODE);
     } else if (guess == RIGHT_TAKEN) {
         core->fetched = next_cycle(core->fetched);

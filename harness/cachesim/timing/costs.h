@@ -29,6 +29,8 @@
 #define INDIRECT_TARGETS 512  /* gem5 */
 #define INDIRECT_PATH_BITS 13 /* gem5 */
 #define RETURNS 16            /* gem5 */
+#define STRAY_LINES 3         /* fitted: the most that fetch reads down a wrong path */
+#define STRAY_LINE 6          /* fitted: cycles for each of them */
 
 /* Prefetching */
 #define L2_PREFETCH_LINES 2 /* config */
@@ -39,7 +41,7 @@
 #define MISPREDICT 14 /* config: from a branch's result to the dispatch of its true successor */
 #define REDECODE 5    /* config: the decoder corrects a direct branch that has no known target */
 #define RETIRE 4      /* config: from dispatch to retirement, beside the wait for operands */
-#define STORE 4       /* gem5: stores reach L1d one at a time, to keep x86's order */
+#define STORE 3       /* gem5: stores reach L1d one at a time, to keep x86's order */
 #define FORWARD 2     /* gem5: from a store's data to a load of it */
 #define PAGE_WALK 20  /* micro: getppid with page-table isolation */
 

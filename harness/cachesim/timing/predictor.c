@@ -61,6 +61,8 @@ static enum guess conditional(struct predictor *predictor, const struct op *bran
     bool guess = guess_direction(predictor, branch->address, taken) &&
                  target->branch == (uint32_t)branch->address;
 
+    if (guess)
+        predictor->astray = target->address;
     if (taken)
         learn(target, branch, next);
     if (guess != taken)
@@ -86,10 +88,10 @@ enum guess predictor_resolve(struct predictor *predictor, const struct op *branc
     bool taken = branch->kind != CONDITIONAL || !follows(end, next);
     enum guess guess;
 
+    predictor->astray = end;
     if (branch->kind == CONDITIONAL) {
         guess = conditional(predictor, branch, next, taken);
     } else if (branch->kind == RETURN) {
-        learn(target_of(predictor, branch), branch, next);
         guess =
             follows(predictor->returns[predictor->depth-- % RETURNS], next) ? RIGHT_TAKEN : WRONG;
     } else if (branch->kind == JUMP || branch->kind == CALL) {

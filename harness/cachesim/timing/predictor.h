@@ -17,6 +17,7 @@ struct predictor {
     struct target targets[TARGETS], indirect[INDIRECT_TARGETS];
     uint32_t returns[RETURNS];
     uint32_t history, path, depth;
+    uint32_t astray; /* where fetch went, after a guess that was not right at once */
 };
 
 enum guess {

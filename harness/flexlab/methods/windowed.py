@@ -50,7 +50,8 @@ class Lengths:
         skipped = SKIPPED_ROUNDS * max(warm_round, int(params.get("threads", 0)))
         skipped = max(skipped * (2 if workload.open_loop else 1), mix)
         window = math.ceil(least / mix) * mix
-        return cls(skipped, WARM_ROUNDS * warm_round, window, warm_round * each)
+        # Each connection may have its own share of the load, and some end theirs early.
+        return cls(skipped, WARM_ROUNDS * warm_round, window, max(warm_round * each, mix))
 
 
 def is_throttled(params: Params) -> bool:
@@ -64,10 +65,12 @@ def _set_throttle(trial: Trial) -> None:
         machine.run("ethtool", "-C", "eth0", "rx-usecs", str(interval))
 
 
-def _take_windows(server: Simulated, load: Job, lengths: Lengths, count: int) -> list[Window]:
+def _take_windows(
+    server: Simulated, load: Job, first: int, lengths: Lengths, count: int
+) -> list[Window]:
     """Returns fewer than `count` if the load ends."""
-    server.skip(server.traffic().requests + lengths.skipped, load)
-    server.warm(server.traffic().requests + lengths.warm, load)
+    server.skip(first + lengths.skipped, load)
+    server.warm(first + lengths.skipped + lengths.warm, load)
     taken: list[Window] = []
     while len(taken) < count:
         began = server.traffic()
@@ -111,7 +114,7 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
         before, started, began = counters.read(server), server.now(), server.traffic()
         load = held or trial.client.start(argv)
         load.write(b"\n")
-        taken = _take_windows(server, load, lengths, count)
+        taken = _take_windows(server, load, began.requests, lengths, count)
         output = _end_load(workload, trial, load, argv)
         whole, loaded_s = server.traffic() - began, server.now() - started
         counts = counters.read(server) - before

@@ -10,6 +10,8 @@ from flexlab.tallies import Tallies
 from flexlab.workloads.base import InvalidRunError, Trial
 
 AGREEMENT = 0.02
+# About what it takes to map a page and clear it.
+FAULT_CYCLES = 5000
 # What each observation keeps. The sample's own metrics have the rest, for all of them together.
 OBSERVED = (
     *("ops", "ops_per_s", "cycles_per_op", "busy_cycles_per_op", "latency_mean_us"),
@@ -86,9 +88,20 @@ def record(
             metrics = _metrics(trial, estimate, done, open_loop)
             trial.windows.append({n: metrics[n] for n in OBSERVED if n in metrics} | counted)
 
-    for done, replies in zip(ops, replied, strict=True):
-        if abs(replies / done - 1) > AGREEMENT:
+    _check(trial.windows)
+
+
+def _check(observed: list[Metrics]) -> None:
+    for window in observed:
+        if abs(window["server_replies"] / window["ops"] - 1) > AGREEMENT:
             raise InvalidRunError(
-                f"a window was not steady: the client counted {done:.0f} replies in it, "
-                f"and the server {replies:.0f}"
+                f"a window was not steady: the client counted {window['ops']:.0f} replies in it, "
+                f"and the server {window['server_replies']:.0f}"
             )
+    # Some servers never stop faulting, so only a fall shows first touches.
+    first, last = (observed[end]["page_faults_per_op"] for end in (0, -1))
+    if (first - last) * FAULT_CYCLES > AGREEMENT * observed[0]["busy_cycles_per_op"]:
+        raise InvalidRunError(
+            f"memory was still being touched for the first time: {first:.2f} page faults for "
+            f"each operation in the first window, and {last:.2f} in the last"
+        )

@@ -135,9 +135,8 @@ class CycleSim(Qemu):
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:
         """The client always has one core, which is as fast as the server needs."""
-        with super().boot_pair(
-            server, replace(client, cores=1, throttled=server.throttled)
-        ) as pair:
+        client = replace(client, cores=1, throttled=server.throttled)
+        with super().boot_pair(server, client) as pair:
             first, second = pair
             assert isinstance(first, CycleMachine)
             assert isinstance(second, CycleMachine)
