@@ -3,10 +3,11 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-echo "ruff, mypy"
+echo "ruff, mypy, import-linter"
 .venv/bin/ruff check --quiet .
 .venv/bin/ruff format --quiet --check .
 .venv/bin/mypy --no-error-summary
+.venv/bin/lint-imports --no-cache
 
 echo "shellcheck"
 grep -rlZ '^#!/bin/sh' .ci harness/*.sh harness/flexlab harness/tests/programs guest-rootfs userspace | xargs -0 shellcheck

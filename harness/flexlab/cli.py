@@ -22,6 +22,7 @@ from flexlab.build.kernel import FLAVOURS
 from flexlab.errors import FlexlabError, GuestError, unknown
 
 if TYPE_CHECKING:
+    from flexlab.analysis.sections import Section
     from flexlab.experiment import Experiment
 
 # As timeout(1) and docker do, to tell our failure from the command's.
@@ -291,7 +292,33 @@ def report(
     """Draw the figures, and write samples.csv, report.md and report.html."""
     from flexlab.report import write_report
 
-    print(write_report(directories, out or directories[0]))
+    print(write_report(directories, out or directories[0], backends.offered()))
+
+
+def _sections(name: str) -> "list[Section]":
+    """Of DIRECTORY, or of DIRECTORY@LABEL."""
+    from flexlab.analysis.gathering import gather
+
+    directory, at, label = name.rpartition("@")
+    if not at or Path(name).exists():
+        return gather([Path(name)])[0]
+    sections, _ = gather([Path(directory)])
+    if chosen := [section for section in sections if (section.label or "") == label]:
+        return chosen
+    labels = {section.label or "(none)" for section in sections}
+    raise FlexlabError(f"{directory}: {unknown('label', label, labels)}")
+
+
+@app.command()
+def compare(
+    a: Annotated[str, Argument(help="A directory that `run` has written, or DIRECTORY@LABEL.")],
+    b: Annotated[str, Argument(help="Another.")],
+    functions: Annotated[int, Option(min=0, help="How many functions to list for a point.")] = 10,
+) -> None:
+    """For each point that both have, give B over A, and the functions that moved most."""
+    from flexlab.report.changes import comparison
+
+    print(comparison(_sections(a), _sections(b), functions))
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from flexlab import calltable
+from flexlab import calltable, publish
 from flexlab.paths import PROJECT
 from flexlab.report.sections import gather
 
@@ -14,6 +14,11 @@ def test_the_table_of_calls_is_current():
     assert page == calltable.render(), "run `make format`"
     allowed = re.findall(r"^ALLOW\w*\((\w+)", calltable.TABLE.read_text(), re.MULTILINE)
     assert f"{len(allowed)} calls can be posted" in page
+
+
+def test_what_is_said_of_the_results_is_current():
+    stale = [path.name for path, text in publish.pages() if path.read_text() != text]
+    assert not stale, "run `python -m flexlab.publish`"
 
 
 def test_links_lead_somewhere():

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from flexlab.abilities import Abilities
 from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options
 from flexlab.backends.cachesim import CacheSim
 from flexlab.backends.cyclesim import CycleSim
@@ -37,6 +38,10 @@ def check_name(name: str) -> str:
 def kind_of(name: str) -> type[Backend]:
     """For planning, in which the two that `auto` stands for are alike."""
     return BACKENDS.get(check_name(name), Tcg)
+
+
+def offered() -> dict[str, Abilities]:
+    return {name: kind.abilities for name, kind in BACKENDS.items()}
 
 
 def create(name: str, options: Options) -> Backend:

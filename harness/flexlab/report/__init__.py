@@ -5,15 +5,45 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from flexlab import profiles
+from flexlab.abilities import RELEASED
+from flexlab.analysis import findings, labels
+from flexlab.analysis import model_error as errors
+from flexlab.analysis.gathering import gather
+from flexlab.analysis.sections import Section
+from flexlab.analysis.verdicts import Offered
 from flexlab.paths import write_atomically
-from flexlab.report import corrections, figures, goals, labels, overview, tables, verdicts
-from flexlab.report.sections import Section, gather
+from flexlab.report import (
+    changes,
+    corrections,
+    figures,
+    goals,
+    headlines,
+    model_error,
+    overview,
+    tables,
+    verdicts,
+)
+from flexlab.report.tables import Rows
+
+INPUTS = "A model was given these figures, so they confirm nothing and count as no verdict."
+
+
+@dataclass(frozen=True)
+class Part:
+    """What the templates show before the experiments."""
+
+    heading: str
+    text: str
+    rows: Rows
+    # Other ids for an experiment's measurement.
+    aliases: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -31,17 +61,10 @@ class Chapter:
 def _paragraphs(section: Section) -> list[str]:
     source = f"{section.experiment.source}. " if section.experiment.source else ""
     paragraphs = [f"{source}Measured on the {section.setting}."]
-    if section.backend == "cachesim":
-        paragraphs.append(
-            "These are a model's counts. It has no prefetching and no speculation, which the "
-            "hardware counters behind the published figures took in. TLB misses are page walks."
-        )
-    if section.backend == "gem5":
-        paragraphs.append(
-            "These are a model's cycles, from one short deterministic run for each point. It has "
-            "one level of TLB, and more micro-operations for an instruction than Nehalem."
-        )
-    if labels.has_emulated_time(section.backend):
+    paragraphs += filter(None, [section.abilities.caveat])
+    if section.abilities.time == "modelled":
+        paragraphs.append(errors.sentence(section.backend, errors.shipped().get(section.backend)))
+    if section.abilities.time == "emulated":
         paragraphs.append(
             "Counts of calls and traps are real. Times are not those of any hardware."
         )
@@ -60,20 +83,53 @@ def _paragraphs(section: Section) -> list[str]:
     paragraphs += [f"Hardware counters {note}." for note in notes]
     if section.superseded:
         paragraphs.append(
-            f"{section.superseded} samples from an earlier build or profile are left out. "
-            "They remain in samples.csv."
+            f"{section.superseded} samples from another build, profile or form of the file are "
+            "left out. They remain in samples.csv."
         )
     return paragraphs
 
 
-def _chapter(section: Section, sections: Sequence[Section], stem: str, out: Path) -> Chapter:
+def _place(section: Section, sections: Sequence[Section]) -> str:
+    """With whatever tells it from others of its experiment."""
+    alike = [s for s in sections if (s.name, s.place) == (section.name, section.place)]
+    words = [section.backend, section.label]
+    if len(alike) > 1:
+        hosts = (facts.get("host_cpu") for facts in section.provenance)
+        words.append(section.machine.get("title") or next(hosts, None))
+    return ", ".join(filter(None, words))
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text)
+
+
+def _write_stacks(section: Section, directory: Path) -> bool:
+    """Returns whether any run counted its functions."""
+    written = 0
+    for sample in (sample for sample in section.samples if sample.valid):
+        profile = section.functions(sample)
+        column = next((c for c in profiles.COLUMNS if any(c in r for r in profile.values())), "")
+        if column:
+            written += 1
+            name = _file_name(f"{written}-{sample.variant}-{labels.point(sample.params)}")[:150]
+            folded = profiles.as_folded(profile, column)
+            write_atomically(directory / f"{name}.folded", folded.encode())
+    return bool(written)
+
+
+def _chapter(
+    section: Section, sections: Sequence[Section], stem: str, out: Path, offered: Offered
+) -> Chapter:
+    stacks = ""
+    if _write_stacks(section, out / "stacks" / stem):
+        stacks = f"The report writes each run's functions to stacks/{stem}, as folded stacks."
     correction, corrected = corrections.explain(section, sections)
     svg = b""
     if section.points:
         figures.draw(section, out / "figures", stem)
         svg = (out / "figures" / f"{stem}.svg").read_bytes()
     all_tables = {
-        "Verdicts": verdicts.table(section, sections),
+        "Verdicts": verdicts.table(section, sections, offered),
         "Measurements": tables.measurements(section),
         "Corrected for the model's traps": corrected,
         "Published": tables.published(section),
@@ -83,8 +139,8 @@ def _chapter(section: Section, sections: Sequence[Section], stem: str, out: Path
     title = f"{section.name}: {section.experiment.title}".removesuffix(": ")
     return Chapter(
         stem,
-        f"{title} ({section.backend})",
-        [*_paragraphs(section), *filter(None, [correction])],
+        f"{title} ({_place(section, sections)})",
+        [*_paragraphs(section), *filter(None, [correction, stacks])],
         section.experiment.notes,
         base64.b64encode(svg).decode(),
         {name: rows for name, rows in all_tables.items() if rows},
@@ -94,31 +150,48 @@ def _chapter(section: Section, sections: Sequence[Section], stem: str, out: Path
 def _stems(sections: Sequence[Section]) -> list[str]:
     stems: list[str] = []
     for section in sections:
-        stem = re.sub(r"[^\w-]+", "_", f"{section.name[:100]}-{section.backend[:20]}")
+        build = f"-{section.label[:40]}" if section.label else ""
+        stem = _file_name(f"{section.name[:100]}-{section.backend[:20]}{build}")
         stems.append(stem if stem not in stems else f"{stem}-{len(stems) + 1}")
     return stems
 
 
-def _escape_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*|<>&]|\](?=\())", r"\\\1", " ".join(text.split()))
 
 
-def write_report(directories: Sequence[Path], out: Path) -> Path:
-    """Returns the path of report.html."""
+def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
+    found = findings.collect(sections, offered)
+    parts = [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]
+    for paper, own in verdicts.by_paper(found).items():
+        aliases = {f.experiment.id: f.experiment.covers for f in own if f.experiment.covers}
+        parts.append(Part(paper, "", verdicts.claims(own), aliases))
+    parts += [
+        Part("Inputs of the models", INPUTS, verdicts.inputs(found)),
+        Part("Builds side by side", "", changes.builds(sections)),
+        Part("Speed goals", goals.METHOD, goals.table(sections, offered)),
+        Part("Where the missed goals' cycles go", goals.MISSES, goals.misses(sections)),
+        Part(
+            "The model's error", *model_error.table(errors.measure(sections, errors.load_fitted()))
+        ),
+        Part("Hardware, simulators and the papers", "", overview.side_by_side(sections)),
+    ]
+    return [part for part in parts if part.rows]
+
+
+def write_report(directories: Sequence[Path], out: Path, offered: Offered = RELEASED) -> Path:
+    """Returns the path of report.html. It suggests the `offered` backends for what was not run."""
     sections, samples = gather(directories)
+    sections.sort(key=lambda section: section.rank, reverse=True)
     sections.sort(key=lambda section: labels.natural_order(section.name))
+    stems = _stems(sections)
     # A figure takes about a second to draw.
     with ProcessPoolExecutor(min(len(sections), os.cpu_count() or 1)) as pool:
-        stems = _stems(sections)
-        chapters = list(pool.map(_chapter, sections, repeat(sections), stems, repeat(out)))
+        chapters = list(
+            pool.map(_chapter, sections, repeat(sections), stems, repeat(out), repeat(offered))
+        )
     write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
 
-    opening = {
-        "Summary": ("", overview.summary(sections)),
-        "Speed goals": (goals.METHOD, goals.table(sections)),
-        "Where the missed goals' cycles go": (goals.MISSES, goals.misses(sections)),
-        "Hardware, gem5 and the papers": ("", overview.side_by_side(sections)),
-    }
     templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=select_autoescape(),
@@ -126,8 +199,13 @@ def write_report(directories: Sequence[Path], out: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["md"] = _escape_markdown
+    templates.filters["md"] = escape_markdown
+    # An experiment's id leads to its most telling section.
+    anchors = {s.name: stem for s, stem in reversed(list(zip(sections, stems, strict=True)))}
+    opening = _opening(sections, offered)
     for name in ("report.md", "report.html"):
-        text = templates.get_template(name).render(overview=opening, chapters=chapters)
+        text = templates.get_template(name).render(
+            parts=opening, chapters=chapters, anchors=anchors
+        )
         write_atomically(out / name, text.encode())
     return out / "report.html"

@@ -13,9 +13,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator
 
+from flexlab import variants
+from flexlab.analysis import labels
+from flexlab.analysis.sections import BEST, Section
 from flexlab.experiment import Params
-from flexlab.report import labels
-from flexlab.report.sections import Section
+from flexlab.metrics import get as metric_of
 
 FORMATS = ("svg", "pdf", "png")
 MAX_COLUMNS = 6
@@ -23,18 +25,8 @@ LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
 # More bars than fit beside one another get a row for each panel.
 MAX_NARROW_BARS = 9
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, the markers do.
-STYLES = {
-    "sync": ("#555555", "s"),
-    "epoll": ("#555555", "s"),
-    "io_uring": ("#009E73", "^"),
-    "flexsc": ("#0072B2", "o"),
-    "flexsc-paper": ("#D55E00", "D"),
-    "nginx": ("#009E73", "^"),
-    "undisturbed": ("#555555", "s"),
-    "null": ("#009E73", "^"),
-}
-OTHER_STYLE = ("#CC79A7", "v")
+STYLES = {name: (variant.colour, variant.marker) for name, variant in variants.VARIANTS.items()}
+OTHER_STYLE = (variants.Variant.colour, variants.Variant.marker)
 HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "....", "v": "\\\\\\"}
 PLAIN = "{x:,.10g}"
 PUBLISHED: dict[str, Any] = {
@@ -67,21 +59,49 @@ def _position(section: Section, variant: str, point: Params, x: str) -> float:
     return fmean(measured) if measured else int(point[x])
 
 
+def _mark(
+    axes: Axes, section: Section, variant: str, point: Params, metric: str, at: float
+) -> None:
+    colour, marker = STYLES.get(variant, OTHER_STYLE)
+    seen, mean = section.observations(variant, point, metric), section.mean(variant, point, metric)
+    doubtful = metric_of(metric).needs != "nothing" and section.caveats(variant, point)
+    axes.vlines(at, min(seen), max(seen), color=colour, linewidth=1)
+    face = "white" if doubtful else colour
+    axes.plot(at, mean or 0, marker, color=colour, markerfacecolor=face, ms=5)
+
+
+def _names_along(section: Section, x: str) -> list[str]:
+    """In the experiment's order. Empty if `x` is a number."""
+    present = [v for point in section.points if isinstance(v := point.get(x), str) and v != BEST]
+    listed = section.experiment.sweeps.values().get(x, [])
+    return [str(name) for name in dict.fromkeys([*listed, *present]) if name in present]
+
+
+def _draw_names(axes: Axes, section: Section, points: list[Params], metric: str, x: str) -> None:
+    """Names have no order, so no line joins them."""
+    names = _names_along(section, x)
+    for offset, variant in enumerate(section.variants):
+        shift = 0.5 * ((offset + 0.5) / len(section.variants) - 0.5)
+        for point in points:
+            if point.get(x) in names and section.values(variant, point, metric):
+                _mark(axes, section, variant, point, metric, names.index(str(point[x])) + shift)
+    axes.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    axes.set_xlabel(labels.name(x))
+
+
 def _draw_lines(axes: Axes, section: Section, points: list[Params], metric: str, x: str) -> None:
     points = [point for point in points if isinstance(point.get(x), int)]
     for variant in section.variants:
-        colour, marker = STYLES.get(variant, OTHER_STYLE)
+        colour, _ = STYLES.get(variant, OTHER_STYLE)
         runs = [
             (point, _position(section, variant, point, x), values)
             for point in points
             if (values := section.values(variant, point, metric))
         ]
         axes.plot([at for _, at, _ in runs], [fmean(v) for *_, v in runs], color=colour, lw=1.4)
-        for point, at, values in runs:
-            doubtful = metric not in labels.COUNTS and section.caveats(variant, point)
-            axes.vlines(at, min(values), max(values), color=colour, linewidth=1)
-            face = "white" if doubtful else colour
-            axes.plot(at, fmean(values), marker, color=colour, markerfacecolor=face, ms=5)
+        for point, at, _ in runs:
+            _mark(axes, section, variant, point, metric, at)
 
     if measured := section.experiment.figure.measured_x:
         axes.set_xscale("log")
@@ -113,11 +133,12 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
             if values := section.values(variant, point, metric):
                 at = position + (offset + 0.5) * width - 0.35
                 axes.bar(at, fmean(values), width, **_bar_style(variant))
-                axes.vlines(at, min(values), max(values), color="black", linewidth=1)
+                seen = section.observations(variant, point, metric)
+                axes.vlines(at, min(seen), max(seen), color="black", linewidth=1)
                 text = labels.number(fmean(values), metric)
                 # The numbers would collide with the published marks. The table has both.
                 if not section.experiment.published:
-                    axes.text(at, max(values), text, ha="center", va="bottom", size=size)
+                    axes.text(at, max(seen), text, ha="center", va="bottom", size=size)
                 theirs = section.experiment.published_value(variant, point, metric)
                 if theirs is not None:
                     axes.plot(at, theirs, **PUBLISHED)
@@ -150,7 +171,7 @@ def _scale(row: list[Axes], section: Section, metrics: list[str], span: int) -> 
         for point in section.points
         for metric in metrics
         for theirs in [section.experiment.published_value(variant, point, metric)]
-        for value in [*section.values(variant, point, metric), *filter(None, [theirs])]
+        for value in [*section.observations(variant, point, metric), *filter(None, [theirs])]
     ]
     if values and min(values) > 0 and max(values) > span * min(values):
         row[0].set_yscale("log")
@@ -181,8 +202,10 @@ def _annotate(figure: Figure, section: Section) -> None:
         handles.append(Line2D([], [], label="published", **PUBLISHED))
     figure.legend(handles=handles, loc="outside right center", frameon=False)
 
-    once = labels.is_deterministic(section.backend)
-    method = "One run each." if once else "Means of valid runs; whiskers span the repeats."
+    method = "Means of valid runs; whiskers span the repeats."
+    if section.abilities.runs_once:
+        steady = any(sample.windows for sample in section.samples)
+        method = "One run each; whiskers span its windows." if steady else "One run each."
     notes = [method, *section.experiment.notes]
     if any(section.caveats(v, point) for v in section.variants for point in section.points):
         notes.insert(1, "A hollow marker is no fair comparison of peak speed; the table says why.")
@@ -212,7 +235,8 @@ def _compose(section: Section) -> Figure:
             _draw_bars(grid[band][column], section, points[0], spec.metrics)
             continue
         for row, metric in enumerate(spec.metrics, band * rows):
-            _draw_lines(grid[row][column], section, points, metric, spec.x)
+            along = _draw_names if _names_along(section, spec.x) else _draw_lines
+            along(grid[row][column], section, points, metric, spec.x)
             grid[row][column].grid(axis="y", color="#e4e4e4")
     for row, axes in enumerate([] if spec.curve else grid):
         if spec.x:

@@ -5,9 +5,9 @@ import io
 from collections.abc import Sequence
 from statistics import fmean
 
+from flexlab.analysis import fairness, labels
+from flexlab.analysis.sections import Section
 from flexlab.records import Sample
-from flexlab.report import labels, stats
-from flexlab.report.sections import Section
 
 Rows = list[list[str]]
 
@@ -15,6 +15,7 @@ Rows = list[list[str]]
 CONTEXT = [
     "mean_batch",
     "tls_traps_per_op",
+    "busy_cycles_per_op",
     "server_busy_us_per_op",
     "server_idle",
     "client_load",
@@ -38,23 +39,25 @@ def measurements(section: Section) -> Rows:
     main, *others = dict.fromkeys([*figure.metrics, *filter(None, [figure.measured_x]), *CONTEXT])
     params = list(dict.fromkeys(name for point in section.points for name in point))
     ratio_heading = f"Ratio to {section.baseline} [95%]"
-    rows = [[*params, "Variant", "Runs", labels.name(main), ratio_heading]]
+    rows = [[*params, "Variant", "Runs", "Windows", labels.name(main), ratio_heading]]
     rows[0] += [*map(labels.name, others), "Caveats"]
 
     for point in section.points:
-        baseline = section.values(section.baseline, point, main)
         for variant in (v for v in section.variants if section.valid(v, point)):
             means = [
                 labels.number(fmean(values), metric) if values else ""
                 for metric in (main, *others)
                 for values in [section.values(variant, point, metric)]
             ]
-            ratio = stats.ratio(section.values(variant, point, main), baseline)
+            ratio = section.ratio(variant, point, main, section.baseline)
             shown = labels.estimate(ratio) if ratio and variant != section.baseline else ""
             actual = section.valid(variant, point)[0].params
             row = [_setting(point.get(name, ""), actual.get(name, "")) for name in params]
-            row += [variant, str(len(section.valid(variant, point))), means[0], shown, *means[1:]]
-            rows.append([*row, "; ".join(section.caveats(variant, point))])
+            runs = section.valid(variant, point)
+            windows = sum(len(sample.windows or []) for sample in runs)
+            row += [variant, str(len(runs)), str(windows or ""), means[0], shown, *means[1:]]
+            spinning = ["a core spins, and counts as used"] if fairness.spins(runs) else []
+            rows.append([*row, "; ".join([*section.caveats(variant, point), *spinning])])
     return without_empty_columns(rows)
 
 
@@ -108,9 +111,9 @@ def as_csv(samples: Sequence[Sample]) -> str:
     metrics = sorted({name for sample in samples for name in sample.metrics})
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, [*fields, "flags", *params, *metrics]))
+    writer.writerow(map(_cell, [*fields, "flags", *params, *metrics, "label"]))
     for sample in samples:
         row = [*(getattr(sample, name) for name in fields), "; ".join(sample.flags)]
-        row += [*map(sample.params.get, params), *map(sample.metrics.get, metrics)]
+        row += [*map(sample.params.get, params), *map(sample.metrics.get, metrics), sample.label]
         writer.writerow(map(_cell, row))
     return text.getvalue()

@@ -1,0 +1,1 @@
+"""Statistics, fairness, verdicts and goals, from samples and the vocabulary alone."""

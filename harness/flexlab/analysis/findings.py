@@ -1,0 +1,94 @@
+"""Each claim once, with the verdict of the best backend that can give one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from flexlab.abilities import RELEASED
+from flexlab.analysis import labels, verdicts
+from flexlab.analysis.sections import Section
+from flexlab.analysis.verdicts import INPUT, NOT_RUN, Offered, Verdict
+from flexlab.experiment import Experiment, load, shipped
+
+Judged = tuple[Verdict, Section | None]
+
+
+@dataclass(frozen=True)
+class Finding:
+    experiment: Experiment
+    verdict: Verdict
+    section: Section | None
+    # Our own design, beside a claim about the published one.
+    ours: Judged | None = None
+
+
+def by_name(sections: Sequence[Section]) -> dict[str, list[Section]]:
+    """The most telling first."""
+    groups: dict[str, list[Section]] = defaultdict(list)
+    for section in sorted(sections, key=lambda section: section.rank, reverse=True):
+        groups[section.name].append(section)
+    return groups
+
+
+def experiments(sections: Sequence[Section]) -> dict[str, Experiment]:
+    """A report that has any of the shipped experiments lists them all."""
+    found = {name: group[0].experiment for name, group in by_name(sections).items()}
+    if found.keys() & (files := shipped()).keys():
+        found = {name: load(path) for name, path in files.items()} | found
+    return {name: found[name] for name in sorted(found, key=labels.natural_order)}
+
+
+def _unmeasured(experiment: Experiment, offered: Offered) -> Iterator[Verdict]:
+    for name in experiment.backends or offered:
+        form = experiment.for_backend(name, offered.get(name))
+        for claim in form.claims:
+            # Some claims are made only of the backends that can measure them.
+            among = offered if claim in experiment.claims else _making(experiment, offered)
+            reason = f"No run of it is stored. {verdicts.command(form, [claim.metric], among)}"
+            for variant in claim.variants:
+                ours = verdicts.is_beside(claim, variant)
+                yield Verdict(claim.text, variant, NOT_RUN, "", reason, ours=ours)
+
+
+def _making(experiment: Experiment, offered: Offered) -> Offered:
+    forms = {name: experiment.for_backend(name, able) for name, able in offered.items()}
+    return {name: offered[name] for name in forms if forms[name].claims != experiment.claims}
+
+
+def _best(candidates: list[Judged]) -> Judged:
+    """They come in order of rank. One that lacks points leaves it to the next that has them."""
+
+    def order(judged: Judged) -> tuple[bool, ...]:
+        v = judged[0]
+        return not v.measured, v.verdict == NOT_RUN, v.verdict == INPUT, v.partial
+
+    return min(candidates, key=order)
+
+
+def collect(sections: Sequence[Section], offered: Offered = RELEASED) -> list[Finding]:
+    groups, files, findings = by_name(sections), shipped(), []
+    for name, experiment in experiments(sections).items():
+        judged: list[Judged] = [
+            (verdict, section)
+            for section in groups.get(name, [])
+            for verdict in verdicts.judge(section, sections, offered)
+        ]
+        if name in files and experiment.source == (today := load(files[name])).source:
+            judged += [(verdict, None) for verdict in _unmeasured(today, offered)]
+        claims: dict[tuple[str, str, bool], list[Judged]] = defaultdict(list)
+        for verdict, section in judged:
+            key = verdict.claim, "" if verdict.ours else verdict.variant, verdict.ours
+            claims[key].append((verdict, section))
+        for (text, _, is_ours), candidates in claims.items():
+            if not is_ours:
+                ours = claims.get((text, "", True))
+                findings.append(
+                    Finding(experiment, *_best(candidates), _best(ours) if ours else None)
+                )
+    return findings
+
+
+def counts(findings: Sequence[Finding]) -> tuple[Counter[str], Counter[str]]:
+    """Of the verdicts, and of how our own design fares against the same claims."""
+    ours = Counter(finding.ours[0].verdict for finding in findings if finding.ours)
+    return Counter(finding.verdict.verdict for finding in findings), ours

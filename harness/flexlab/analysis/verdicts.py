@@ -1,0 +1,200 @@
+"""A verdict on each published claim, from one section."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from flexlab import metrics, variants
+from flexlab.abilities import RELEASED, Abilities
+from flexlab.analysis import corrections, coverage, fairness, labels, ranges, stats
+from flexlab.analysis.ranges import AGREES, INCONCLUSIVE
+from flexlab.analysis.sections import Section
+from flexlab.analysis.stats import Estimate
+from flexlab.experiment import Claim, Experiment, Params
+
+NOT_RUN = "not run"
+INPUT = "input"
+WORDS = (AGREES, ranges.DIRECTION, ranges.DISAGREES, INCONCLUSIVE, NOT_RUN)
+
+# The backends that a reader could run.
+Offered = Mapping[str, Abilities]
+Measured = list[tuple[Estimate, Params]]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    variant: str
+    verdict: str
+    measured: str
+    reason: str
+    mitigated: str = ""  # the same measure at the same point, with mitigations on
+    tolerated: bool = False  # it agrees, but lies outside the published range
+    ours: bool = False  # of our own design, which stands beside the published one's verdict
+    partial: bool = False  # it is inconclusive while points are missing
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    word: str
+    estimate: Estimate
+    point: Params
+    missing: list[Params]
+
+
+def is_beside(claim: Claim, variant: str) -> bool:
+    """A claim that names no published design is the user's own, and may well be about ours."""
+    designs = {variants.get(name).design for name in claim.variants}
+    return variants.get(variant).design == "ours" and "published" in designs
+
+
+def command(experiment: Experiment, needed: Sequence[str], offered: Offered) -> str:
+    """The run that decides the `needed` metrics, on the backend that asks least of the reader."""
+    able = [
+        name
+        for name in experiment.backends or offered
+        if name in offered and all(metrics.get(m).decided_by(offered[name]) for m in needed)
+    ]
+    if not able:
+        return "None of its backends can decide it."
+    backend = min(able, key=lambda name: offered[name].rank)
+    return f"Run: flexlab run {shlex.quote(experiment.id)} --backend {backend} --profile full"
+
+
+def _estimate(section: Section, claim: Claim, variant: str, point: Params) -> Estimate | None:
+    if claim.relative:
+        return section.ratio(variant, point, claim.metric, section.baseline)
+    return section.estimate(variant, point, claim.metric)
+
+
+def _caveats(section: Section, claim: Claim, variant: str, point: Params) -> list[str]:
+    """Idling spoils no claim that is about it, or that leaves it out."""
+    allowed = claim.metric in ("server_idle", section.busy_metric)
+    caveats = section.caveats(variant, point)
+    return [caveat for caveat in caveats if not (allowed and caveat == fairness.UNSATURATED)]
+
+
+def _decide(claim: Claim, fair: Measured, missing: list[Params]) -> _Outcome:
+    """Points that are missing leave only the verdicts that they could not change."""
+
+    def part(point: Params) -> str:
+        return repr(sorted(point.items()) if claim.take == "every" else point.get(claim.each or ""))
+
+    parts: dict[str, Measured] = defaultdict(list)
+    for pair in fair:
+        parts[part(pair[1])].append(pair)
+    outcomes = []
+    for name, found in parts.items():
+        complete = all(part(point) != name for point in missing)
+        interval = ranges.extreme(claim, [estimate.bounds for estimate, _ in found], complete)
+        estimate, point = (min if claim.take == "lowest" else max)(found, key=lambda f: f[0].value)
+        word = ranges.compare(claim, interval, assumed=not (complete and estimate.interval))
+        outcomes.append(_Outcome(word, estimate, point, missing))
+    words = [outcome.word for outcome in outcomes]
+    words += [INCONCLUSIVE for point in missing if part(point) not in parts]
+    shown = outcomes[words.index(ranges.weakest(words[: len(outcomes)]))]
+    return replace(shown, word=ranges.weakest(words))
+
+
+def _with_nehalems_traps(
+    section: Section, sections: Sequence[Section], claim: Claim, variant: str, fair: Measured
+) -> Measured:
+    metric = metrics.get(claim.metric)
+    if not (claim.relative and metric.is_speed):
+        return fair
+    cycles = claim.metric if claim.metric == section.busy_metric else "cycles_per_op"
+    corrected = []
+    for estimate, point in fair:
+        speed_up = corrections.speed_up(section, sections, point, variant, section.baseline, cycles)
+        corrected.append(
+            (estimate.moved_to(speed_up**metric.power) if speed_up else estimate, point)
+        )
+    return corrected
+
+
+def _basis(claim: Claim, outcome: _Outcome, points: list[Params], fair: int) -> str:
+    reasons = []
+    if outcome.word != INCONCLUSIVE:
+        reasons.append(f"From {fair} fair points." if fair > 1 else "From one fair point.")
+    elif outcome.missing:
+        reasons.append(coverage.describe(outcome.missing, points))
+    elif outcome.estimate.interval:
+        reasons.append("The interval is too wide.")
+    if not outcome.estimate.interval:
+        low, high = (labels.number(end, claim.metric) for end in outcome.estimate.bounds)
+        error = f"{stats.ONE_WINDOW_ERROR:.0%}"
+        reasons.append(f"One window can be {error} out, so it is taken as {low} to {high}.")
+    return " ".join(reasons)
+
+
+def _judge(
+    section: Section, sections: Sequence[Section], claim: Claim, variant: str, run: str
+) -> Verdict:
+    def verdict(word: str, reason: str, shown: tuple[Estimate, Params] | None = None) -> Verdict:
+        measured = mitigated = ""
+        if shown:
+            unit = f" times {section.baseline}" if claim.relative else ""
+            measured = (
+                f"{labels.estimate(shown[0], claim.metric)}{unit}, at {labels.point(shown[1])}"
+            )
+            other = _estimate(section, claim, variant, shown[1] | {"mitigations": "on"})
+            # Emulation makes page-table isolation many times too dear.
+            mitigated = labels.estimate(other, claim.metric) if exact and other else ""
+        ours = is_beside(claim, variant)
+        return Verdict(claim.text, variant, word, measured, reason, mitigated, ours=ours)
+
+    exact = metrics.get(claim.metric).decided_by(section.abilities)
+    found = [
+        (estimate, point)
+        for point in section.points
+        if claim.is_about(point) and section.is_best(point)
+        if (estimate := _estimate(section, claim, variant, point))
+    ]
+    if not found:
+        return verdict(NOT_RUN, f"No valid run of {variant} covers it. {run}")
+    fair = [pair for pair in found if not _caveats(section, claim, variant, pair[1])]
+    shown = (min if claim.take == "lowest" else max)(fair or found, key=lambda f: f[0].value)
+    if not exact:
+        time = "Emulated time" if section.abilities.gives_time else "A backend without time"
+        return verdict(NOT_RUN, f"{time} cannot decide it. {run}", shown)
+    if {section.backend, *section.abilities.kinds} & set(claim.input_to):
+        return verdict(INPUT, "The model was given this figure, so it confirms nothing.", shown)
+    if not fair:
+        return verdict(INCONCLUSIVE, "; ".join(_caveats(section, claim, variant, shown[1])), shown)
+    if not section.abilities.runs_once and not all(estimate.interval for estimate, _ in fair):
+        return verdict(INCONCLUSIVE, f"One repeat gives no interval. {run}", shown)
+
+    # The best point is not one at which the server waits for its client.
+    waiting = [p for _, p in found if fairness.UNSATURATED in section.caveats(variant, p)]
+    covered = [point for _, point in fair] + ([] if coverage.is_universal(claim) else waiting)
+    points = coverage.domain(section.experiment, claim)
+    missing = [point for point in points if point not in covered]
+    outcome = _decide(claim, fair, missing)
+    shown = outcome.estimate, outcome.point
+    other = _decide(claim, _with_nehalems_traps(section, sections, claim, variant, fair), missing)
+    if outcome.word not in (other.word, INCONCLUSIVE):
+        figure = labels.number(other.estimate.value)
+        return verdict(
+            INCONCLUSIVE, f"The model's traps decide it. Nehalem's give {figure}.", shown
+        )
+    strict, value = claim.model_copy(update={"tolerance": 0}), outcome.estimate.value
+    if outcome.word == AGREES and ranges.compare(strict, (value, value)) != AGREES:
+        of = " of the gain" if claim.relative else ""
+        reason = f"Within the tolerance of {claim.tolerance:.0%}{of}."
+        return replace(verdict(AGREES, reason, shown), tolerated=True)
+    given = verdict(outcome.word, _basis(claim, outcome, points, len(fair)), shown)
+    return replace(given, partial=outcome.word == INCONCLUSIVE and bool(missing))
+
+
+def judge(
+    section: Section, sections: Sequence[Section], offered: Offered = RELEASED
+) -> list[Verdict]:
+    """`sections` may hold a calibration of the simulator's traps."""
+    verdicts = []
+    for claim in section.experiment.claims:
+        run = command(section.experiment, [claim.metric], {section.backend: section.abilities})
+        if not metrics.get(claim.metric).decided_by(section.abilities):
+            run = command(section.experiment, [claim.metric], offered)
+        verdicts += [_judge(section, sections, claim, name, run) for name in claim.variants]
+    return verdicts

@@ -1,0 +1,65 @@
+"""Writes all that the checkout says of results/. Run it as `python -m flexlab.publish`."""
+
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from flexlab import backends
+from flexlab.analysis import model_error
+from flexlab.analysis.gathering import gather
+from flexlab.errors import FlexlabError
+from flexlab.paths import PROJECT
+from flexlab.report import escape_markdown, headlines, write_report
+from flexlab.report import model_error as error_table
+from flexlab.report.tables import Rows
+
+RESULTS = PROJECT / "results"
+README = PROJECT / "README.md"
+MODEL_PAGE = PROJECT / "docs/cyclesim.md"
+UNMEASURED = "The model's error is unmeasured: no stored point has run steadily on both simulators."
+WIDTH = 120
+
+
+def _as_markdown(text: str, rows: Rows) -> str:
+    lines = [f"| {' | '.join(map(escape_markdown, row))} |" for row in rows]
+    lines[1:1] = ["|" + "---|" * len(rows[0])] if rows else []
+    paragraph = textwrap.fill(escape_markdown(text), WIDTH, break_on_hyphens=False)
+    return "\n\n".join(filter(None, ["\n".join(lines), paragraph]))
+
+
+def _filled(page: Path, name: str, content: str) -> str:
+    begin, end = f"<!-- {name}: written by python -m flexlab.publish -->", f"<!-- end of {name} -->"
+    pattern = re.compile(f"{re.escape(begin)}.*?{re.escape(end)}", re.DOTALL)
+    text, found = pattern.subn(lambda _: f"{begin}\n\n{content}\n\n{end}", page.read_text())
+    if found != 1:
+        raise FlexlabError(f"{page} needs the lines {begin} and {end}, once each")
+    return text
+
+
+def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
+    """Each file, and what it should hold. The README quotes the first, so write them in turn."""
+    sections, _ = gather([results])
+    errors = model_error.measure(sections, model_error.load_fitted())
+    summaries = model_error.Summaries.dump_json(model_error.summarise(errors), indent=1)
+    yield model_error.SUMMARY, summaries.decode() + "\n"
+    text, rows = error_table.table(errors)
+    yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text or UNMEASURED, rows))
+    yield README, _filled(README, "headlines", _as_markdown(*headlines.table(sections)))
+
+
+def main() -> None:
+    for path, text in pages():
+        path.write_text(text)
+    # Those of records that have gone would stay for ever.
+    for path in [*RESULTS.glob("figures/*"), *RESULTS.glob("stacks/*/*.folded")]:
+        path.unlink()
+    print(write_report([RESULTS], RESULTS, backends.offered()))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except FlexlabError as error:
+        sys.exit(f"flexlab: {error}")

@@ -1,0 +1,62 @@
+"""What `flexlab compare` prints, and the report's table of builds."""
+
+from collections.abc import Sequence
+
+from flexlab.analysis import changes, labels
+from flexlab.analysis.changes import Change
+from flexlab.analysis.sections import Section
+from flexlab.errors import FlexlabError
+from flexlab.report.tables import Rows, without_empty_columns
+
+HEADINGS = ["Point", "Variant", "Measure", "A", "B", "B over A [95%]", "Outcome"]
+
+
+def _cells(change: Change) -> list[str]:
+    place = change.variant, change.point, change.metric
+    means = (section.mean(*place) or 0 for section in (change.before, change.after))
+    row = [labels.point(change.point), change.variant, labels.name(change.metric)]
+    row += [labels.number(mean, change.metric) for mean in means]
+    return [*row, labels.estimate(change.ratio), change.outcome]
+
+
+def builds(sections: Sequence[Section]) -> Rows:
+    rows = [["Id", "A is", "B is", *HEADINGS]]
+    for change in changes.builds(sections):
+        rows.append([change.after.name, change.before.place, change.after.place, *_cells(change)])
+    return without_empty_columns(rows)
+
+
+def _as_text(rows: Rows) -> str:
+    """Never wrapped or cut, so that it can be searched and pasted."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _moves(change: Change, most: int) -> str:
+    column, moves = change.moves()
+    if not moves[:most]:
+        return ""
+    rows = [["Function", "A", "B", "Change"]]
+    for move in moves[:most]:
+        step = move.after - move.before
+        figures = [labels.number(move.before), labels.number(move.after)]
+        rows.append([move.function, *figures, "+" * (step > 0) + labels.number(step)])
+    what = f"{column.replace('_', ' ')} for each operation"
+    return f"{change.variant} at {labels.point(change.point)}, in {what}:\n{_as_text(rows)}"
+
+
+def comparison(first: Sequence[Section], second: Sequence[Section], most: int) -> str:
+    parts: list[str] = []
+    for before, after in changes.pairs(first, second):
+        if not (found := list(changes.between(before, after))):
+            continue
+        lines = [f"{after.name}: A on {before.place}; B on {after.place}"]
+        if unlike := changes.differences(before, after):
+            lines.append(f"The two differ in their {' and '.join(unlike)}.")
+        lines.append(_as_text([HEADINGS, *map(_cells, found)]))
+        parts += ["\n".join(lines), *filter(None, (_moves(change, most) for change in found))]
+    if not parts:
+        a, b = (sorted({f"{s.name} on {s.backend}" for s in side}) for side in (first, second))
+        has = f"A has {', '.join(a)}, and B has {', '.join(b)}"
+        raise FlexlabError(f"no point has a valid run in both: {has}")
+    return "\n\n".join(parts)

@@ -1,0 +1,62 @@
+"""`flexlab compare`, on made-up samples."""
+
+from collections import Counter
+
+import pytest
+from made_up import POINT, comparison, simulated, store
+
+from flexlab import profiles
+from flexlab.analysis.gathering import gather
+from flexlab.errors import FlexlabError
+from flexlab.report import changes
+
+
+def compare(a, b):
+    return changes.comparison(gather([a])[0], gather([b])[0], 10)
+
+
+def profiled(directory, ops, **cycles):
+    one = simulated("flexsc", sum(cycles.values()), raw="raw.txt")
+    one["metrics"]["ops"] = ops
+    store(directory, [one, simulated("epoll", 5, params=POINT | {"concurrency": ops})])
+    table = {name: Counter(cycles=count * ops) for name, count in cycles.items()}
+    (directory / "raw.txt").write_text("$ load\n" + profiles.as_text(table))
+    return directory
+
+
+def test_it_gives_each_shared_point_and_the_functions_that_moved(flexlab, tmp_path):
+    a = profiled(tmp_path / "a", 10, same=500, slower=100, gone=400)
+    b = profiled(tmp_path / "b", 30, same=500, slower=250, new=50)
+    lines = [line.split() for line in flexlab("compare", a, b).stdout.splitlines()]
+    assert lines[2][-6:] == ["1,000", "800", "0.800", "[0.798,", "0.802]", "better"]
+    assert not lines[3]
+    assert [(line[0], line[-1]) for line in lines[6:]] == [
+        ("gone", "-400"),
+        ("slower", "+150"),
+        ("new", "+50.0"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gain", "fields", "outcome"),
+    [(1.301, {}, "no clear change"), (1, {}, "worse"), (2, {"backend": "tcg"}, "no verdict")],
+)
+def test_only_a_clear_change_in_time_that_counts_is_called_one(tmp_path, gain, fields, outcome):
+    a = store(tmp_path / "a", comparison(1.3, **fields), host="one")
+    b = store(tmp_path / "b", comparison(gain, **fields), host="two")
+    assert compare(a, b).endswith(outcome)
+    assert "differ in their hosts" in compare(a, b)
+
+
+def test_a_server_that_waits_is_compared_in_busy_cycles(tmp_path):
+    a = store(tmp_path / "a", [simulated("flexsc", 1000, busy=0.1)])
+    b = store(tmp_path / "b", [simulated("flexsc", 1000, busy=0.2)])
+    assert "Busy cycles for each operation  100  200" in compare(a, b)
+
+
+def test_directories_with_nothing_in_common_are_an_error(flexlab, tmp_path):
+    a = store(tmp_path / "a", comparison(1.3, label="old"))
+    b = store(tmp_path / "b", comparison(1.3, backend="tcg"))
+    with pytest.raises(FlexlabError, match="A has atc11-fig5 on kvm, and B has atc11-fig5 on tcg"):
+        compare(a, b)
+    assert "Did you mean 'old'?" in flexlab("compare", "a@odl", b).stderr

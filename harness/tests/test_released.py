@@ -1,0 +1,55 @@
+"""What the first release offered still works. `released` holds its names, and some of its files."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+from flexlab import catalogue, hardware, variants
+from flexlab.report import write_report
+from flexlab.report.sections import gather
+
+RELEASED = Path(__file__).parent / "released"
+
+
+def test_every_function_and_class_is_where_it_was():
+    missing = [
+        f"{module}.{name}"
+        for module, *names in map(str.split, (RELEASED / "names.txt").read_text().splitlines())
+        for found in [importlib.import_module(module)]
+        for name in names
+        if not hasattr(found, name)
+    ]
+    assert not missing
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("records/*")), ids=lambda path: path.name)
+def test_its_records_open_whole(path):
+    (section,), samples = gather([path])
+    assert section.samples == samples
+    assert len(samples) == len((path / "samples.jsonl").read_text().splitlines())
+    assert all(sample in section.valid(sample.variant, sample.params) for sample in samples)
+    assert section.provenance
+    assert all(section.raw)
+
+
+def test_its_records_get_todays_report(tmp_path):
+    write_report([RELEASED / "records"], tmp_path)
+    report = (tmp_path / "report.md").read_text()
+    assert "| memcached, one core, 256 connections | epoll | 1.21 |" in report
+    assert "Busy cycles for each operation" in report
+    assert "| agrees |" not in report
+    stacks = sorted(tmp_path.glob("stacks/atc11-fig5-gem5/*.folded"))
+    assert len(stacks) == 2
+    assert "\nkernel;vmlinux;tcp_sendmsg_locked " in stacks[0].read_text()
+
+
+def test_its_experiment_and_machine_files_load():
+    (experiment,) = catalogue.resolve([str(RELEASED / "atc11-fig6.toml")])
+    assert len(experiment.for_backend("gem5").claims) == len(experiment.claims) + 3
+    assert hardware.load(str(RELEASED / "nehalem.toml")).l2.kib == 512
+
+
+def test_a_workloads_own_variant_still_counts_as_flexsc():
+    assert variants.get("flexsc-mine").uses_flexsc
+    assert not variants.get("io_uring-mine").uses_flexsc

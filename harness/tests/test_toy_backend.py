@@ -1,0 +1,152 @@
+"""A new backend is a module and a line of the registry, and a new metric one declaration."""
+
+from contextlib import nullcontext
+
+import pytest
+from typer.testing import CliRunner
+
+from flexlab import backends, cli, metrics, workloads
+from flexlab.abilities import Abilities
+from flexlab.analysis.gathering import gather
+from flexlab.backends.base import Backend, Machine
+from flexlab.records import Records
+from flexlab.tomlfile import Table
+from flexlab.workloads.base import Workload
+
+
+class Abacus(Machine):
+    description = "beads"
+    start = read = None
+
+    def __init__(self, spec):
+        self.spec = spec
+
+    def check_kernel_log(self):
+        pass
+
+
+class Toy(Backend):
+    name = "toy"
+    abilities = Abilities(
+        "modelled", counts_cycles=True, simulates=True, runs_once=True, caveat="It counts beads."
+    )
+    boot_pair = None
+
+    def boot(self, spec):
+        return nullcontext(Abacus(spec))
+
+
+class Settings(Table):
+    cost: int = 100
+
+
+class Beads(Workload):
+    variants = ("sync", "flexsc")
+    optional_params = frozenset({"tuning"})
+
+    def __init__(self, settings):
+        self.settings = Settings.model_validate(settings)
+
+    def estimate_s(self, seconds):
+        return 1
+
+    def measure(self, trial):
+        cost = self.settings.cost * (1 if trial.uses_flexsc else 2)
+        trial.metrics = {"cycles_per_op": cost, "beads": cost}
+        trial.windows = [{"beads": cost + n % 2} for n in range(trial.windows_wanted or 3)]
+        if trial.params.get("tuning") == "loose":
+            trial.flags.append("the beads rattle")
+
+
+EXPERIMENT = """
+workload = "beads"
+variants = ["sync", "flexsc"]
+claims = [{ text = "Fewer.", metric = "beads", variants = ["flexsc"], high = 0.6 }]
+on.cycles.figure = { metrics = ["beads"] }
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setitem(backends.BACKENDS, Toy.name, Toy)
+    monkeypatch.setitem(workloads.WORKLOADS, "beads", Beads)
+    monkeypatch.setitem(metrics.METRICS, "beads", metrics.Metric("Beads moved", better="lower"))
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, *options):
+        (tmp_path / "e.toml").write_text(EXPERIMENT + text)
+        result = invoke("run", "e.toml", "--backend", "toy", "--out", "o", *options)
+        assert "Warning" not in result.output
+        return gather([tmp_path / "o"])[0]
+
+    return run
+
+
+def invoke(*arguments):
+    result = CliRunner().invoke(cli.app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def test_it_runs_and_is_reported_without_its_module(run, flexlab, tmp_path):
+    (section,) = run("")
+    assert [len(sample.windows) for sample in section.samples] == [3, 3]
+    invoke("report", "o")
+    assert "| Beads moved |" in (tmp_path / "o/report.md").read_text()
+
+    assert flexlab("report", "o").returncode == 0
+    report = (tmp_path / "o/report.md").read_text()
+    assert "It counts beads." in report
+    assert "| toy, modelled time | agrees (modelled; its error is unmeasured) |" in report
+
+
+def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):
+    for cost in (10, 400, 10, 400, 10):
+        (section,) = run(f"title = '{cost}'\nsettings.cost = {cost}")
+        assert section.experiment.title == str(cost)
+        assert section.mean("flexsc", section.points[0], "beads") == cost
+    assert len(Records(tmp_path / "o").samples()) == 4
+
+    run("sweeps.cores = [1, 2]")
+    (section,) = run("sweeps.cores = 2")
+    assert [point["cores"] for point in section.points] == [2]
+
+
+def test_the_number_of_windows_is_part_of_the_set_up(run):
+    run("")
+    (section,) = run("on.toy.profiles.quick.windows = 5")
+    assert ([len(sample.windows) for sample in section.samples], section.superseded) == ([5, 5], 2)
+
+
+def test_two_labels_share_a_report_and_can_be_compared(run, tmp_path):
+    run("title = 'old'", "--label", "before")
+    sections = run("title = 'new'\nsettings.cost = 50", "--label", "after")
+    assert [(s.label, s.experiment.title) for s in sections] == [
+        ("before", "old"),
+        ("after", "new"),
+    ]
+    invoke("report", "o")
+    assert "| 100 | 50.0 | 0.500 | better |" in (tmp_path / "o/report.md").read_text()
+    compared = invoke("compare", "o@after", "o@before").output
+    assert "2.00" in compared
+    assert "worse" in compared
+    assert "differ in their settings" in compared
+
+
+def test_a_figure_can_lie_along_names(run, tmp_path):
+    along = "{ x = 'tuning', best_of = 'tuning', metrics = ['beads'] }"
+    (section,) = run(f"sweeps.tuning = ['tight', 'loose']\non.toy.figure = {along}")
+    assert {flag for sample in section.samples for flag in sample.flags} == {"the beads rattle"}
+    invoke("report", "o")
+    drawing = (tmp_path / "o/figures/e-toy.svg").read_text()
+    assert drawing.index("<!-- tight -->") < drawing.index("<!-- loose -->")
+
+
+def test_a_backend_may_state_its_abilities_as_flags():
+    class Older(Backend):
+        name = "older"
+        real_time = True
+        uses_host = False
+
+    assert Older.abilities == Abilities("real", uses_host=False)
+    assert (Toy.real_time, Toy.counts_cycles, Toy.deterministic) == (True, True, False)
