@@ -67,6 +67,7 @@ def _guest() -> Iterator[Finding]:
     yield Finding("guest", f"Linux {guest.release} from {kernel_source.chosen()}")
     yield Finding("tcg", "exact counts, emulated time")
     yield Finding("cachesim", "instructions, misses and evictions")
+    yield Finding("cyclesim", "modelled cycles")
     if problem := backends.kvm_problem(guest, probe_again=True):
         mend = "For real time, use a host with hardware or nested virtualisation switched on."
         yield Finding("kvm", problem, mend)

@@ -4,6 +4,7 @@ import pytest
 
 from flexlab import catalogue
 from flexlab.abilities import Abilities
+from flexlab.backends import BACKENDS
 from flexlab.errors import FlexlabError
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
@@ -20,8 +21,8 @@ def test_shipped_profiles_follow_the_rules(name):
     (experiment,) = catalogue.resolve([name])
     quick, full = (experiment.points(experiment.profile(name)) for name in ("quick", "full"))
     assert experiment.id == name
-    # Reruns of a deterministic simulation are one sample.
-    assert experiment.profile("full").repeats >= 5 or experiment.backends == ["gem5"]
+    once = all(BACKENDS[name].abilities.runs_once for name in experiment.backends or BACKENDS)
+    assert experiment.profile("full").repeats >= 5 or once
     assert all(point in full for point in quick)
 
     headline = {"cores": min(p["cores"] for p in full), "mitigations": "off"}

@@ -17,8 +17,18 @@ FITTED = Path(__file__).with_name("fitted.toml")
 # It ships with the package, for users who have no records of the simulator.
 SUMMARY = Path(__file__).with_suffix(".json")
 CYCLES, BUSY = "cycles_per_op", "busy_cycles_per_op"
-# What both take from a machine file.
-MACHINE = ("ghz", "line_bytes", "memory_cycles", "prefetch", "l1i", "l1d", "l2", "l3")
+# The keys of a machine file in which the two must agree.
+MACHINE = (
+    "ghz",
+    "line_bytes",
+    "memory_cycles",
+    "trap_cycles",
+    "prefetch",
+    "l1i",
+    "l1d",
+    "l2",
+    "l3",
+)
 
 
 class Fitted(Table):
