@@ -1,13 +1,15 @@
-"""Debian's Apache, with the worker MPM, on NPTL and on FlexSC-Threads."""
+"""Debian's Apache, with the worker or the event MPM, on NPTL and on FlexSC-Threads."""
 
 from flexlab.workloads.apachebench import ApacheBench
 from flexlab.workloads.base import THREADED_VARIANTS, Trial, threads_launcher
+from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned
 
 
-class Apache(ApacheBench):
+class Apache(Tuned, ApacheBench):
     variants = THREADED_VARIANTS
-    params = frozenset({"concurrency", "threads"})
-    optional_params = frozenset({"pages"})
+    optional_params = TUNING_AND_THREADS | {"pages"}
+    server_name = "apache"
+    own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"event"}))
     port = 80
     # Whole waves of FlexSC-Threads. The other clients wait in the listener's queue.
     longest_round = 256
@@ -16,10 +18,18 @@ class Apache(ApacheBench):
     def estimate_s(self, seconds: float) -> float:
         return super().estimate_s(seconds) + 3
 
+    def threads(self, trial: Trial) -> int:
+        """On the worker MPM, a connection that is kept alive keeps its thread."""
+        threads = super().threads(trial)
+        if "threads" in trial.params or "event" in self.switches(trial):
+            return threads
+        return max(threads, int(trial.params["concurrency"]) * self.settings.keep_alive)
+
     def server_command(self, trial: Trial) -> list[str]:
         return [
-            *("env", f"THREADS={trial.params['threads']}", *threads_launcher(trial)),
+            *("env", f"THREADS={self.threads(trial)}", *threads_launcher(trial)),
             *("apache2", "-f", "/etc/flexlab/apache.conf", "-DFOREGROUND"),
+            *(["-Devent"] if "event" in self.switches(trial) else []),
         ]
 
     def is_ready(self, trial: Trial) -> bool:
@@ -29,4 +39,4 @@ class Apache(ApacheBench):
             "sh", "-c", "cat /proc/[0-9]*/task/*/comm", check=False
         ).stdout.split()
         # Beside the workers: the parent, and the worker process's main and listening threads.
-        return names.count("apache2") >= int(trial.params["threads"]) + 3
+        return names.count("apache2") >= self.threads(trial) + 3

@@ -14,7 +14,7 @@ from flexlab.workloads.base import (
     number,
     threads_launcher,
 )
-from flexlab.workloads.server import ServerWorkload
+from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned
 
 ZONE = "flexsc.test"
 ZONE_FILE = "/tmp/flexsc.zone"
@@ -35,10 +35,11 @@ def zone(names: int, serial: int = 1) -> bytes:
     return (head + "".join(f"host{i} A {FIRST_ADDRESS + i}\n" for i in range(names))).encode()
 
 
-class Bind(ServerWorkload):
+class Bind(Tuned):
     variants = THREADED_VARIANTS
-    params = frozenset({"concurrency", "threads"})
-    optional_params = frozenset({"pages"})
+    params = frozenset({"concurrency"})
+    optional_params = TUNING_AND_THREADS | {"pages"}
+    server_name = "bind"
     port = 53
     ops_per_call = 20  # by recvmmsg() and sendmmsg()
     settings: BindSettings
@@ -59,7 +60,7 @@ class Bind(ServerWorkload):
     def server_command(self, trial: Trial) -> list[str]:
         return [
             *(*threads_launcher(trial), "named", "-g", "-4", "-u", "nobody"),
-            *("-n", str(trial.params["threads"]), "-c", "/etc/flexlab/named.conf"),
+            *("-n", str(self.threads(trial)), "-c", "/etc/flexlab/named.conf"),
         ]
 
     def look_up(self, trial: Trial, *numbers: int) -> list[str]:

@@ -1,17 +1,42 @@
 """The example HTTP server over epoll, io_uring and libflexsc, under ApacheBench."""
 
+from types import MappingProxyType
 from typing import Any
 
 from flexlab.workloads.apachebench import ROOT, ApacheBench, HttpSettings
 from flexlab.workloads.base import Trial, placement
+from flexlab.workloads.tuning import Tuned
+
+# Those that are httpd-uring's options of the same name.
+URING_FLAGS = frozenset({"multishot", "direct", "link", "statx", "trap_files", "napi"})
+RING_SIZES = {f"ring{1 << bits}": 1 << bits for bits in range(3, 12)}
+URING_SWITCHES = URING_FLAGS | RING_SIZES.keys() | {"buffers", "sqpoll"}
+FEWEST_BUFFERS = 16
+
+
+def _uring_options(trial: Trial, switches: frozenset[str]) -> list[str]:
+    options = [f"--{name.replace('_', '-')}" for name in sorted(switches & URING_FLAGS)]
+    options += [f"--entries={size}" for name, size in RING_SIZES.items() if name in switches]
+    if switches & {"buffers", "multishot"}:
+        # A turn of the loop has at most one request from each client. More would only be colder.
+        options.append(f"--buffers={max(int(trial.params['concurrency']), FEWEST_BUFFERS)}")
+    if "sqpoll" in switches:
+        options.append(f"--sqpoll={trial.server.spec.cores - 1}")
+    return options
 
 
 class ExampleSettings(HttpSettings):
     sendfile: bool = False
 
 
-class Http(ApacheBench):
+class Http(Tuned, ApacheBench):
     variants = ("epoll", "io_uring", "flexsc", "flexsc-paper")
+    server_name = "http"
+    own_switches = MappingProxyType(
+        {"epoll": frozenset({"pin"}), "io_uring": frozenset({"pin", *URING_SWITCHES})}
+    )
+    needs_several_cores = frozenset({"pin", "sqpoll"})
+    exclusive = (tuple(RING_SIZES),)
     port = 8080
     simulated_s = 180
     settings: ExampleSettings
@@ -20,8 +45,13 @@ class Http(ApacheBench):
         self.settings = ExampleSettings.model_validate(settings)
 
     def server_command(self, trial: Trial) -> list[str]:
+        switches = self.switches(trial)
+        # SQPOLL's thread has the last core.
+        pin = ["taskset", "-c", "0"] if switches & {"pin", "sqpoll"} else []
         if trial.uses_flexsc:
             program = [*placement(trial), "httpd-flexsc"]
+        elif trial.variant == "epoll":
+            program = [*pin, "httpd-epoll"]
         else:
-            program = ["httpd-epoll" if trial.variant == "epoll" else "httpd-uring"]
+            program = [*pin, "httpd-uring", *_uring_options(trial, switches)]
         return [*program, str(self.port), ROOT, *(["sendfile"] if self.settings.sendfile else [])]

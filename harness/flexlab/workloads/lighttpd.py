@@ -7,6 +7,7 @@ from pydantic import Field, StrictInt, model_validator
 
 from flexlab.workloads.apachebench import DOCUMENT, ROOT, ApacheBench, HttpSettings
 from flexlab.workloads.base import Trial, number, sockets_launcher
+from flexlab.workloads.tuning import Tuned
 
 CONFIGURATION = "/tmp/lighttpd.conf"
 EXPECTED = "/tmp/expected"
@@ -24,10 +25,11 @@ class LighttpdSettings(HttpSettings):
         return given | {"keep_alive": given.get("requests_per_connection") != 1}
 
 
-class Lighttpd(ApacheBench):
+class Lighttpd(Tuned, ApacheBench):
     # Its socket traps are the kernel's count over the whole load.
     status_when_interrupted = None
     variants = ("epoll", "flexsc-sockets")
+    server_name = "lighttpd"
     port = 80
     settings: LighttpdSettings
 

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
+from flexlab.errors import FlexlabError
+from flexlab.experiment import Params
 from flexlab.tomlfile import Table
 from flexlab.workloads.base import (
     THREADED_VARIANTS,
@@ -13,7 +15,7 @@ from flexlab.workloads.base import (
     number,
     threads_launcher,
 )
-from flexlab.workloads.server import ServerWorkload
+from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned, split
 
 CONFIG = "--defaults-file=/etc/flexlab/mariadb.cnf"
 DATA = "/var/lib/flexlab/mariadb"
@@ -29,10 +31,12 @@ class MariaDbSettings(Table):
     read_only: bool = False
 
 
-class MariaDb(ServerWorkload):
+class MariaDb(Tuned):
     variants = THREADED_VARIANTS
     params = frozenset({"concurrency"})
-    optional_params = frozenset({"pages"})
+    optional_params = TUNING_AND_THREADS | {"pages"}
+    server_name = "mariadb"
+    own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"pool"}))
     port = 3306
     outruns_client = False
     # sysbench finishes the transactions that it has begun, which under emulation takes long.
@@ -60,9 +64,17 @@ class MariaDb(ServerWorkload):
     def estimate_s(self, seconds: float) -> float:
         return super().estimate_s(seconds) + 30
 
+    def check_point(self, variant: str, point: Params) -> None:
+        super().check_point(variant, point)
+        if "threads" in point and "pool" not in split(str(point.get("tuning", ""))):
+            raise FlexlabError('threads is the size of MariaDB\'s pool, and needs tuning = "pool"')
+
     def server_command(self, trial: Trial) -> list[str]:
-        pool = f"--innodb-buffer-pool-size={self._pool_mb}M"
-        return [*threads_launcher(trial), "mariadbd", CONFIG, pool]
+        options = [f"--innodb-buffer-pool-size={self._pool_mb}M"]
+        if "pool" in self.switches(trial):
+            size = self.threads(trial)
+            options += ["--thread-handling=pool-of-threads", f"--thread-pool-size={size}"]
+        return [*threads_launcher(trial), "mariadbd", CONFIG, *options]
 
     def query(self, trial: Trial, sql: str) -> str:
         client = ["mariadb", "--no-defaults", "--socket=/tmp/mariadb.sock", "--batch", "-N"]

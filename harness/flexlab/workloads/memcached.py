@@ -8,7 +8,7 @@ from pydantic import Field, StrictInt
 
 from flexlab.tomlfile import Table
 from flexlab.workloads.base import InvalidRunError, Trial, number, placement
-from flexlab.workloads.server import ServerWorkload
+from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned
 
 MIX_FILE = "/tmp/memcaslap.cnf"
 KEY_BYTES = 64
@@ -37,9 +37,11 @@ def percentile(output: str, share: float) -> float:
     raise InvalidRunError("memcaslap printed no latency histogram")
 
 
-class Memcached(ServerWorkload):
+class Memcached(Tuned):
     variants = ("epoll", "flexsc", "flexsc-paper")
     params = frozenset({"concurrency"})
+    optional_params = TUNING_AND_THREADS
+    server_name = "memcached"
     port = 11211
     load_starts_slowly = True
     # Its connections move in step, and by default one round in ten is of sets.
@@ -60,11 +62,12 @@ class Memcached(ServerWorkload):
         trial.client.put(MIX_FILE, mix.encode())
 
     def server_command(self, trial: Trial) -> list[str]:
-        """As in the ATC paper: a thread for each core on epoll, and one in all on FlexSC."""
+        """As in the ATC paper, FlexSC has one thread in all, unless the point says otherwise."""
         if trial.uses_flexsc:
-            program = [*placement(trial), "memcached-flexsc", "-t", "1"]
+            threads = trial.params.get("threads", 1)
+            program = [*placement(trial), "memcached-flexsc", "-t", str(threads)]
         else:
-            program = ["memcached", "-t", str(trial.server.spec.cores)]
+            program = ["memcached", "-t", str(self.threads(trial))]
         # Twice, since the warm-up's connections may still be closing.
         connections = 2 * int(trial.params["concurrency"]) + SPARE_CONNECTIONS
         memory = trial.server.spec.memory_mb * 3 // 4

@@ -1,16 +1,19 @@
 """nginx on epoll and on libflexsc, under ApacheBench or httperf."""
 
+from types import MappingProxyType
+
 from flexlab.workloads.apachebench import ROOT, ApacheBench
 from flexlab.workloads.base import Trial
 from flexlab.workloads.httperf import Httperf
-from flexlab.workloads.server import ServerWorkload
+from flexlab.workloads.tuning import Tuned
 
 CONFIGURATION = "/tmp/nginx.conf"
 CONNECTIONS = 16384
 TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+SWITCHES = frozenset({"multi_accept", "reuseport"})
 
 
-def _workers(trial: Trial) -> str:
+def _workers(trial: Trial, switches: frozenset[str]) -> str:
     """As in the ATC paper: a pinned worker for each core on epoll, and one in all on FlexSC."""
     cores = trial.server.spec.cores
     if trial.uses_flexsc:
@@ -19,30 +22,37 @@ def _workers(trial: Trial) -> str:
             method += f" flexsc_cores {' '.join(map(str, range(cores - 1, 0, -1)))};"
     else:
         method = "use epoll;"
+    if "multi_accept" in switches:
+        method += " multi_accept on;"
     return f"""
-        worker_processes {1 if trial.uses_flexsc else cores};
+        worker_processes {1 if trial.uses_flexsc or "one_worker" in switches else cores};
         worker_cpu_affinity auto;
         events {{ {method} worker_connections {CONNECTIONS}; }}"""
 
 
-class Nginx(ServerWorkload):
+class Nginx(Tuned):
     variants = ("epoll", "flexsc", "flexsc-paper")
+    server_name = "nginx"
+    own_switches = MappingProxyType({"epoll": SWITCHES | {"one_worker"}, "flexsc": SWITCHES})
+    needs_several_cores = frozenset({"one_worker"})
     port = 80
 
     def configuration(self, trial: Trial, more: str = "") -> str:
         """sendfile and tcp_nopush are on, as in Debian's. `more` goes in the server block."""
+        switches = self.switches(trial)
+        listen = f"{self.port} backlog={CONNECTIONS}{' reuseport' * ('reuseport' in switches)}"
         return f"""
             daemon off;
             user nobody nogroup;
             pid /tmp/nginx.pid;
-            {_workers(trial)}
+            {_workers(trial, switches)}
             http {{
                 {" ".join(f"{name}_temp_path /tmp/{name};" for name in TEMPORARY)}
                 access_log off;
                 sendfile on;
                 tcp_nopush on;
                 keepalive_requests 1000000;
-                server {{ listen {self.port} backlog={CONNECTIONS}; root {ROOT}; {more} }}
+                server {{ listen {listen}; root {ROOT}; {more} }}
             }}"""
 
     def prepare(self, trial: Trial) -> None:

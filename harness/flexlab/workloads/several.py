@@ -12,6 +12,7 @@ from flexlab.workloads.bind import Bind, BindSettings
 from flexlab.workloads.mariadb import MariaDb, MariaDbSettings
 from flexlab.workloads.memcached import Memcached, MemcachedSettings
 from flexlab.workloads.nginx import NginxUnderApacheBench
+from flexlab.workloads.tuning import TUNING_AND_THREADS
 
 SERVERS: dict[str, type[Workload]] = {
     "apache": Apache,
@@ -33,7 +34,7 @@ class SeveralSettings(Table):
 class Several(Workload):
     variants = ("sync", "epoll", "flexsc", "flexsc-paper")
     params = frozenset({"server", "concurrency"})
-    optional_params = frozenset({"threads"})
+    optional_params = TUNING_AND_THREADS
     needs_client = True
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -55,6 +56,9 @@ class Several(Workload):
             raise FlexlabError(unknown(f"variant of {name}", variant, SERVERS[name].variants))
         if missing := SERVERS[name].params - set(point):
             raise FlexlabError(f"the {name} server needs a sweep of {min(missing)}")
+        # Released files may give threads to a server that has no use for them.
+        named = {key: value for key, value in point.items() if key != "threads"}
+        self._servers[name].check_point(variant, named)
 
     def estimate_s(self, seconds: float) -> float:
         return sum(server.estimate_s(seconds) for server in self._servers.values()) / len(SERVERS)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 HOST, PORT, *DIRECTORY = sys.argv[1:]
 # Beyond one reply buffer, and beyond what a socket takes while nobody reads.
-SIZES = {"empty": 0, "small": 700, "medium": 40_000, "large": 1_500_000}
+SIZES = {"empty": 0, "small": 700, "medium": 40_000, "large": 300_000}
 DOCUMENTS = {name: random.Random(size).randbytes(size) for name, size in SIZES.items()}
 
 

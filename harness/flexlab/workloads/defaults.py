@@ -1,0 +1,28 @@
+"""What each server runs with when a point names no `tuning` or `threads`.
+
+Each entry is the winner of a `baselines-*` experiment, whose records are in results/baselines.
+"""
+
+from dataclasses import dataclass
+
+PLAIN = "plain"
+
+
+@dataclass(frozen=True)
+class Default:
+    tuning: str = PLAIN
+    threads_per_core: int = 1
+
+
+# By server and variant: on one core, and on several. What is missing is plain.
+DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
+    ("apache", "sync"): (Default(threads_per_core=200), Default(threads_per_core=100)),
+    ("apache", "flexsc"): (Default(threads_per_core=200), Default(threads_per_core=100)),
+    # Not swept: the published design keeps the paper's 1,000 threads, on one core and on four.
+    ("apache", "flexsc-paper"): (Default(threads_per_core=1000), Default(threads_per_core=250)),
+}
+
+
+def get(server: str, variant: str, cores: int) -> Default:
+    one, several = DEFAULTS.get((server, variant), (Default(), Default()))
+    return one if cores == 1 else several
