@@ -1,10 +1,10 @@
 # The README says what each target is for.
 
 BIN := .venv/bin
-FIGURES := osdi10-modeswitch osdi10-fig9 osdi10-fig10 atc11-fig5 peers-http
+FIGURES := osdi10-fig11 atc11-fig7 atc11-fig5 peers-http osdi10-modeswitch osdi10-fig9 osdi10-fig10
 SIMULATED := osdi10-tab1 osdi10-tab4
 OUT ?= out/figures
-BACKEND ?= auto
+BACKEND ?= cyclesim
 FUZZ_SECONDS ?= 3600
 FUZZ_SEED ?= 1000
 DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'

@@ -9,6 +9,8 @@ Time = Literal["emulated", "none", "modelled", "simulated", "real"]
 
 # In an experiment, `on.cycles` is for every backend that counts cycles.
 CYCLES = "cycles"
+# A trap's round trip on gem5. A model takes the same, unless its machine file says otherwise.
+GEM5_TRAP_CYCLES = 509
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
 MAX_CLIENT_CORES = 4
 CLIENT_SATURATED = 0.95
+# How many times as fast a run is where time is modelled as where it is simulated.
+MODEL_SPEED = 15
 TIMES = metrics.TIMES
 
 
@@ -38,9 +40,10 @@ class Run:
         return self.workload.estimate_s(self.seconds)
 
     def estimate_on(self, backend: type[Backend]) -> float:
-        if backend.abilities.counts_cycles:
-            return self.workload.simulated_s_at(self.params)
-        return self.estimate_s
+        if not backend.abilities.counts_cycles:
+            return self.estimate_s
+        faster = MODEL_SPEED if backend.abilities.time == "modelled" else 1
+        return self.workload.simulated_s_at(self.params) / faster
 
     @property
     def name(self) -> str:

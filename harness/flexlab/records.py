@@ -71,6 +71,7 @@ class Sample(BaseModel):
 
 class _Machine(BaseModel):
     title: str
+    trap_cycles: int | None = None
 
 
 class Provenance(BaseModel):

@@ -5,12 +5,14 @@ import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from flexlab import backends
 from flexlab.backends.base import Spec
 from flexlab.build import build_guest
+from flexlab.build.cachesim import MARKS
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
 PRELOADED = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
@@ -29,6 +31,15 @@ def guest(request):
 @pytest.fixture(scope="session")
 def backend(guest):
     return backends.choose("auto", guest)
+
+
+@pytest.fixture(scope="session")
+def patterns(tmp_path_factory):
+    program = tmp_path_factory.mktemp("patterns") / "patterns"
+    source = Path(__file__).parent / "programs/patterns.c"
+    flags = ["-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-pthread", f"-I{MARKS.parent}"]
+    subprocess.run(["gcc", *flags, source, "-o", program], check=True)
+    return program
 
 
 def eventually(condition, pause_s=0.2):

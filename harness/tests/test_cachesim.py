@@ -3,14 +3,12 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from flexlab import hardware, tallies
 from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import CacheSim
-from flexlab.build.cachesim import MARKS
 from flexlab.workloads.base import Trial
 from flexlab.workloads.nginx import NginxUnderApacheBench
 from flexlab.workloads.pollution import Footprint, Injection
@@ -18,15 +16,6 @@ from flexlab.workloads.pollution import Footprint, Injection
 NEHALEM = hardware.load()
 # Cachegrind indexes by virtual address, so a way must not be larger than a page.
 EIGHT_WAYS = NEHALEM.model_copy(update={"l1i": NEHALEM.l1d})
-
-
-@pytest.fixture(scope="module")
-def patterns(tmp_path_factory):
-    program = tmp_path_factory.mktemp("patterns") / "patterns"
-    source = Path(__file__).parent / "programs/patterns.c"
-    flags = ["-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-pthread", f"-I{MARKS.parent}"]
-    subprocess.run(["gcc", *flags, source, "-o", program], check=True)
-    return program
 
 
 @pytest.fixture(scope="module")

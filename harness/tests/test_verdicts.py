@@ -228,10 +228,17 @@ def test_a_verdict_does_not_rest_on_the_models_traps(tmp_path, keep, traps, verd
 
 
 def test_a_calibration_corrects_its_own_backend_alone(tmp_path):
-    store(tmp_path / "gem5", [dear_traps()])
+    store_modelled(tmp_path / "model", [dear_traps()])
     samples = [simulated("epoll", 20000, 8), simulated(PAPER, 15000)]
-    own(store_modelled(tmp_path / "model", samples), GAIN)
+    own(store(tmp_path / "gem5", samples), GAIN)
     assert finding(tmp_path).verdict.verdict == "agrees"
+
+
+def test_a_models_trap_is_corrected_without_a_calibration(tmp_path):
+    samples = [simulated("epoll", 20000, 8), simulated(PAPER, 15000)]
+    result = finding(own(store_modelled(tmp_path, samples), GAIN)).verdict
+    assert result.verdict == "inconclusive"
+    assert result.reason.endswith("Nehalem's give 1.14.")
 
 
 def test_hardware_outranks_gem5_and_gem5_the_model(tmp_path):
@@ -267,7 +274,8 @@ def test_the_headlines_prefer_gem5_and_give_losses(tmp_path):
 
     _, rows = headlines.table(gather([tmp_path])[0])
     loaded, idle = as_dicts(rows)
-    assert [cell[:4] for cell in loaded.values()][2:] == ["0.80", "2.00", "loss", "1.10", "1.25"]
+    figures = [cell[:4] for cell in loaded.values()][2:]
+    assert figures == ["0.80", "2.00", "", "loss", "1.10", "1.25"]
     assert rows[0][2:4] == ["Ours, on gem5", "Ours, on cyclesim, modelled time"]
     assert idle["Ours, on cyclesim, modelled time"].startswith("0.500 [")
     assert idle["Outcome"] == "loss, in busy time"

@@ -23,14 +23,13 @@
 #define FETCH_LEAD 40  /* config: micro-operations that the front end can hold */
 
 /* Prediction */
-#define LOCAL_BITS 11         /* gem5: of a branch's own history, and of the table of those */
-#define GLOBAL_BITS 13        /* gem5 */
-#define TARGETS 4096          /* gem5: direct-mapped */
-#define INDIRECT_TARGETS 512  /* gem5 */
-#define INDIRECT_PATH_BITS 13 /* gem5 */
-#define RETURNS 16            /* gem5 */
-#define STRAY_LINES 3         /* fitted: the most that fetch reads down a wrong path */
-#define STRAY_LINE 6          /* fitted: cycles for each of them */
+#define LOCAL_BITS 11     /* gem5: of a branch's own history, and of the table of those */
+#define GLOBAL_BITS 13    /* gem5 */
+#define TARGETS 4096      /* gem5: direct-mapped */
+#define INDIRECT_SETS 256 /* gem5: of two ways */
+#define RETURNS 16        /* gem5 */
+#define STRAY_LINES 3     /* fitted: the most that fetch reads down a wrong path */
+#define STRAY_LINE 6      /* fitted: cycles for each of them */
 
 /* Prefetching */
 #define L2_PREFETCH_LINES 2 /* config */

@@ -70,16 +70,22 @@ static enum guess conditional(struct predictor *predictor, const struct op *bran
     return taken ? RIGHT_TAKEN : RIGHT_NOT_TAKEN;
 }
 
+/* The same branch has an entry for each way of getting there. */
 static enum guess indirect(struct predictor *predictor, const struct op *branch, uint64_t next)
 {
-    uint32_t context = LOW(predictor->history, INDIRECT_PATH_BITS) ^ predictor->path;
-    struct target *by_path = &predictor->indirect[(branch->address ^ context) % INDIRECT_TARGETS];
-    bool right = learn(target_of(predictor, branch), branch, next);
+    uint32_t *path = predictor->path, context = path[0] ^ path[1] >> 2 ^ path[2] >> 4;
+    struct target *set =
+        predictor->indirect[(branch->address ^ predictor->history ^ context) % INDIRECT_SETS];
+    unsigned way = set[0].branch == (uint32_t)branch->address   ? 0
+                   : set[1].branch == (uint32_t)branch->address ? 1
+                                                                : predictor->replaced++ % 2;
 
-    if (by_path->branch == (uint32_t)branch->address || !right)
-        right = learn(by_path, branch, next);
-    predictor->path = predictor->path << 3 ^ next;
-    return right ? RIGHT_TAKEN : WRONG;
+    if (set[way].branch == (uint32_t)branch->address)
+        predictor->astray = set[way].address;
+    path[2] = path[1];
+    path[1] = path[0];
+    path[0] = next;
+    return learn(&set[way], branch, next) ? RIGHT_TAKEN : WRONG;
 }
 
 enum guess predictor_resolve(struct predictor *predictor, const struct op *branch, uint64_t next)

@@ -14,10 +14,11 @@ struct target {
 struct predictor {
     uint16_t histories[1 << LOCAL_BITS];
     uint8_t local[1 << LOCAL_BITS], global[1 << GLOBAL_BITS], prefers_global[1 << GLOBAL_BITS];
-    struct target targets[TARGETS], indirect[INDIRECT_TARGETS];
+    struct target targets[TARGETS], indirect[INDIRECT_SETS][2];
     uint32_t returns[RETURNS];
-    uint32_t history, path, depth;
-    uint32_t astray; /* where fetch went, after a guess that was not right at once */
+    uint32_t history, depth, replaced;
+    uint32_t path[3]; /* where the last indirect branches went */
+    uint32_t astray;  /* where fetch went, after a guess that was not right at once */
 };
 
 enum guess {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from flexlab.abilities import GEM5_TRAP_CYCLES
 from flexlab.analysis.sections import Section
 from flexlab.experiment import Params
 
@@ -65,7 +66,7 @@ def compared(section: Section) -> list[tuple[Params, str]]:
 
 
 def calibration(section: Section, sections: Sequence[Section]) -> Costs | None:
-    """That of the same build comes first, since the entry code is the kernel's."""
+    """That of the same build comes first. Without any, a model's trap costs what it was given."""
     for other in sorted(sections, key=lambda o: (o.label == section.label, o.rank), reverse=True):
         if (other.name, other.backend) != (CALIBRATION, section.backend):
             continue
@@ -75,6 +76,9 @@ def calibration(section: Section, sections: Sequence[Section]) -> Costs | None:
             plain = sample.valid and sample.params.get("mitigations") == "off"
             if plain and (trap := sample.metrics.get("trap_cycles")):
                 return Costs(trap, sample.metrics.get("tls_trap_cycles", 0))
+    if section.abilities.time == "modelled":
+        given = section.machine.get("trap_cycles") or GEM5_TRAP_CYCLES
+        return Costs(given, given)
     return None
 
 
@@ -91,7 +95,7 @@ def speed_up(
     baseline: str,
     metric: str = "cycles_per_op",
 ) -> float | None:
-    """With both corrections. There is none without a calibration."""
+    """With both corrections. There is none if the cost of a trap is not known."""
     if not section.abilities.counts_cycles or point.get("mitigations") != "off":
         return None
     if not (costs := calibration(section, sections)):

@@ -16,7 +16,7 @@ from flexlab.methods import windows
 from flexlab.methods.windows import Window
 from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial
-from flexlab.workloads.server import ServerWorkload
+from flexlab.workloads.server import GATE, ServerWorkload
 
 REQUESTS_PER_CONNECTION = 8
 REQUESTS_PER_PROFILE_SECOND = 250
@@ -27,7 +27,6 @@ SHORTEST_WARM_ROUND = 64
 SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
 # Below this, a throttle would set the pace, and the point is one of latency.
 THROTTLED_FROM = 64
-GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
 
 
 @dataclass(frozen=True)

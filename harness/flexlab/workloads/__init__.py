@@ -68,6 +68,6 @@ def create(experiment: Experiment, profile_name: str) -> Workload:
         raise FlexlabError(explain(error, "settings")) from None
     workload.find_files(experiment.directory)
     for point in experiment.points(profile):
-        for variant in experiment.variants:
+        for variant in profile.variants or experiment.variants:
             workload.check_point(variant, point)
     return workload

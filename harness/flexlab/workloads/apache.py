@@ -11,8 +11,6 @@ class Apache(Tuned, ApacheBench):
     server_name = "apache"
     own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"event"}))
     port = 80
-    # Whole waves of FlexSC-Threads. The other clients wait in the listener's queue.
-    longest_round = 256
     simulated_s = 600
 
     def estimate_s(self, seconds: float) -> float:

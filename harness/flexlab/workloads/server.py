@@ -14,6 +14,8 @@ from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
 START_LIMIT_S = 60
 TCP_LISTEN = "0A"
+# Holds a load generator back, once it has started up, until a line comes on its input.
+GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
 
 
 def await_listening(machine: Machine, job: Job, port: int) -> bool:

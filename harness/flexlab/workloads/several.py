@@ -43,10 +43,10 @@ class Several(Workload):
         self._servers = {name: kind(each[name]) for name, kind in SERVERS.items()}
 
     def memory_mb_at(self, point: Params) -> int:
-        return self._servers[str(point["server"])].memory_mb
+        return self.at(point).memory_mb
 
     def simulated_s_at(self, point: Params) -> float:
-        return self._servers[str(point["server"])].simulated_s
+        return self.at(point).simulated_s
 
     def check_point(self, variant: str, point: Params) -> None:
         name = str(point["server"])
@@ -63,5 +63,8 @@ class Several(Workload):
     def estimate_s(self, seconds: float) -> float:
         return sum(server.estimate_s(seconds) for server in self._servers.values()) / len(SERVERS)
 
+    def at(self, point: Params) -> Workload:
+        return self._servers[str(point["server"])]
+
     def measure(self, trial: Trial) -> None:
-        self._servers[str(trial.params["server"])].measure(trial)
+        self.at(trial.params).measure(trial)

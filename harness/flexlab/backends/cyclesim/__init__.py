@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 from weakref import WeakSet
 
-from flexlab.abilities import Abilities
+from flexlab.abilities import GEM5_TRAP_CYCLES, Abilities
 from flexlab.backends import symbols
 from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
 from flexlab.backends.cachesim import LIMIT_S
@@ -20,8 +20,6 @@ from flexlab.errors import FlexlabError
 if TYPE_CHECKING:
     from flexlab.hardware import Hardware
 
-# As osdi10-modeswitch measures it on gem5, against which the model is checked.
-GEM5_TRAP_CYCLES = 509
 # In the order of `enum watched` in harness/cachesim/cyclesim/plugin.c.
 WATCHED = ("tcp_sendmsg", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
 # Instructions a cycle for each of the server's cores, as on gem5, so that the client keeps ahead.
@@ -54,8 +52,8 @@ class CycleSim(Qemu):
         counts_cycles=True,
         simulates=True,
         runs_once=True,
-        caveat="These are the cycles of a fast model of gem5's machine. It runs no mispredicted "
-        "path, and no prefetch that a program asks for.",
+        caveat="These are the cycles of a fast model of gem5's machine. It fetches down a "
+        "mispredicted path but loads nothing there, and ignores a program's own prefetches.",
     )
     # The plugin replaces the clock that this sets up.
     accelerator: ClassVar[list[str]] = ["-icount", "shift=0,sleep=off", "-cpu", "Nehalem"]

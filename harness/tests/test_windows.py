@@ -1,0 +1,84 @@
+"""The rules for steady windows, on made-up counts."""
+
+from collections import Counter
+
+import pytest
+
+from flexlab.backends.simulated import Traffic
+from flexlab.methods import windowed, windows
+from flexlab.methods.windows import Window
+from flexlab.workloads.apache import Apache
+from flexlab.workloads.base import InvalidRunError, Trial
+from flexlab.workloads.mariadb import MariaDb
+from flexlab.workloads.memcached import Memcached
+
+REQUESTS, CYCLES = 2000, 20_000
+
+
+def window(replies=2 * REQUESTS, faults=0, cycles=CYCLES):
+    """The server writes twice for a reply, and idles for a fifth of the time."""
+    each = {"elapsed_cycles": cycles, "user_cycles": 0.3 * cycles, "kernel_cycles": 0.5 * cycles}
+    each |= {"user_instructions": 5000, "kernel_instructions": 9000, "traps": 2, "tls_traps": 0}
+    core = Counter({name: round(count * REQUESTS) for name, count in each.items()})
+    return Window(Traffic(REQUESTS, replies, faults), [[core]])
+
+
+def record(*taken, open_loop=False):
+    trial = Trial("epoll", {"concurrency": 250}, 1, None, None)
+    windows.record(trial, list(taken), Traffic(10_000, 20_000, 0), 1, open_loop)
+    return trial
+
+
+def test_windows_give_the_figures_and_the_observations():
+    trial = record(window(cycles=19_000), window(cycles=21_000))
+    assert [each["cycles_per_op"] for each in trial.windows] == [19_000, 21_000]
+    per_s = trial.hardware.ghz * 1e9 / CYCLES
+    expected = {
+        "cycles_per_op": CYCLES,
+        "busy_cycles_per_op": 0.8 * CYCLES,
+        "server_idle": 0.2,
+        "ops_per_s": per_s,
+        "latency_mean_us": 250 / per_s * 1e6,
+        "kernel_ipc": 0.9,
+        "server_replies": 2 * REQUESTS,
+    }
+    assert {name: trial.metrics[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("share", [0.63, 0.975, 1.025])
+def test_a_window_whose_counts_disagree_is_invalid(share):
+    with pytest.raises(InvalidRunError, match=f"counted 2000 .* the server {2000 * share:.0f}"):
+        record(window(), window(replies=round(2 * REQUESTS * share)))
+    assert record(window(), window(replies=round(2 * REQUESTS * 1.015))).windows
+
+
+def test_an_overloaded_server_is_credited_only_with_its_replies():
+    assert record(window(replies=REQUESTS), open_loop=True).metrics["cycles_per_op"] == 2 * CYCLES
+
+
+def test_first_touches_make_a_run_invalid_and_steady_faults_do_not():
+    with pytest.raises(InvalidRunError, match="touched for the first time"):
+        record(window(faults=REQUESTS), window(), window())
+    assert record(window(faults=REQUESTS), window(faults=REQUESTS)).windows
+
+
+@pytest.mark.parametrize("concurrency", [1, 7, 256, 1024])
+@pytest.mark.parametrize("kind", [Apache, MariaDb, Memcached])
+def test_a_window_has_eight_requests_a_connection_and_whole_mixes(kind, concurrency):
+    workload = kind({})
+    lengths = windowed.Lengths.of(workload, {"concurrency": concurrency}, seconds=0.01)
+    # memcached's mix has one set in ten, and MariaDB's transaction twenty queries.
+    assert lengths.window == concurrency * {Apache: 8, Memcached: 10, MariaDb: 20}[kind]
+    assert lengths.skipped >= concurrency * workload.messages_per_op
+
+
+@pytest.mark.parametrize(
+    ("point", "throttled"),
+    [
+        ({"concurrency": 1}, False),
+        ({"concurrency": 256}, True),
+        ({"concurrency": 256, "throttle": "off"}, False),
+    ],
+)
+def test_the_throttle_is_off_where_latency_sets_the_pace(point, throttled):
+    assert windowed.is_throttled(point) == throttled
