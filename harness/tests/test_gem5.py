@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import hardware, tallies
+from flexlab import hardware, profiles, tallies
 from flexlab.backends.base import Spec
 from flexlab.backends.gem5 import Gem5, functions, statistics
 from flexlab.errors import FlexlabError, GuestError
@@ -85,12 +85,12 @@ def measure(gem5, workload, variant, **params):
         trial = Trial(variant, params, 0.1, machine, machine)
         workload({}).measure(trial)
         machine.check_kernel_log()
-    return trial.metrics
+    return trial
 
 
 @pytest.mark.long
 def test_the_latencies_are_the_machine_files(gem5):
-    metrics, machine = measure(gem5, Calibration, "sync"), gem5.hardware
+    metrics, machine = measure(gem5, Calibration, "sync").metrics, gem5.hardware
     for level in ("l1d", "l2", "l3"):
         assert metrics[f"{level}_cycles"] == pytest.approx(getattr(machine, level).cycles, abs=1)
     assert metrics["memory_cycles"] == pytest.approx(machine.memory_cycles, rel=0.1)
@@ -99,13 +99,29 @@ def test_the_latencies_are_the_machine_files(gem5):
 @pytest.mark.long
 @pytest.mark.parametrize("variant", ["sync", "flexsc"])
 def test_splitting_the_modes_costs_the_guest_nothing(gem5, variant):
-    split = measure(gem5, NullCall, variant, batch=8)
+    split = measure(gem5, NullCall, variant, batch=8).metrics
     gem5.split_modes = False
     with gem5.boot(Spec()) as machine:
         trial = Trial(variant, {"batch": 8}, 0.1, machine, machine)
         machine.take_tallies = list
         NullCall({}).measure(trial)
     assert trial.metrics["cycles_per_op"] == split["cycles_per_op"]
+
+
+@pytest.mark.long
+def test_a_profile_has_all_cycles_and_costs_the_guest_nothing(gem5):
+    plain = measure(gem5, NullCall, "sync", batch=8).metrics
+    gem5.trace_functions = True
+    trial = measure(gem5, NullCall, "sync", batch=8)
+    assert trial.metrics["cycles_per_op"] == plain["cycles_per_op"]
+    profile = profiles.from_raw("\n".join(trial.log))
+    for column in ("cycles", "instructions"):
+        counted = plain[f"user_{column}"] + plain[f"kernel_{column}"]
+        assert sum(row[column] for row in profile.values()) == pytest.approx(counted, rel=0.01)
+    assert profile["__x64_sys_getppid"]["instructions"] % plain["traps"] == 0
+    assert profile[profiles.USER]["instructions"] == pytest.approx(
+        plain["user_instructions"], rel=0.01
+    )
 
 
 @pytest.mark.long

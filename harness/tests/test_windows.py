@@ -52,6 +52,33 @@ def test_a_window_whose_counts_disagree_is_invalid(share):
     assert record(window(), window(replies=round(2 * REQUESTS * 1.015))).windows
 
 
+class Batching:
+    """It has replied only to whole batches of what was asked."""
+
+    def __init__(self, batch):
+        self.batch, self.asked = batch, 20_000
+
+    def traffic(self):
+        return Traffic(self.asked, 2 * (self.asked - self.asked % self.batch), 0)
+
+    def count(self, requests, load):
+        core = Counter(elapsed_cycles=CYCLES * (requests - self.asked))
+        self.asked = requests
+        return [[core]]
+
+    def finished(self):
+        return False
+
+
+@pytest.mark.parametrize(("batch", "requests"), [(1, 2048), (20, 2048), (160, 2048 + 3 * 64)])
+def test_a_window_grows_until_it_ends_between_batches(batch, requests):
+    server = Batching(batch)
+    lengths = windowed.Lengths(skipped=0, warm=0, window=2048, last=0, spare=256)
+    taken = windowed.take_window(server, server, Traffic(0, 0, 0), lengths)
+    assert taken.traffic.requests == requests
+    assert taken.estimates == [[Counter(elapsed_cycles=CYCLES * requests)]]
+
+
 def test_an_overloaded_server_is_credited_only_with_its_replies():
     assert record(window(replies=REQUESTS), open_loop=True).metrics["cycles_per_op"] == 2 * CYCLES
 

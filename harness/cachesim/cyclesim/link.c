@@ -36,7 +36,8 @@ struct frame {
 
 /* What each side sends at a meeting. Each frame is cut short after its last byte. */
 struct message {
-    uint64_t next_event, writes;
+    struct outlook outlook;
+    uint64_t writes;
     uint8_t frames[MESSAGE_BYTES];
 };
 
@@ -115,7 +116,7 @@ static size_t pack(struct message *message)
     for (; !STAILQ_EMPTY(&outgoing); free_first(&outgoing)) {
         const struct frame *frame = STAILQ_FIRST(&outgoing);
 
-        message->next_event = MIN(message->next_event, frame->arrives);
+        message->outlook.next_event = MIN(message->outlook.next_event, frame->arrives);
         if (used + size_of(frame) > sizeof(message->frames))
             break;
         memcpy(message->frames + used, frame, size_of(frame));
@@ -156,25 +157,26 @@ void link_ask_for_short_slices(void)
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-uint64_t link_exchange(uint64_t next_event)
+struct outlook link_exchange(struct outlook ours)
 {
     static struct message message;
 
-    message.next_event = next_event;
+    message.outlook = ours;
     message.writes = machine.panel->writes;
 
     ssize_t size = (ssize_t)pack(&message);
 
-    next_event = message.next_event;
+    ours = message.outlook;
     if (!peer)
-        return next_event;
+        return ours;
     UNLOCKED(size = swap(&message, size));
     /* The other machine has gone, which the harness will hear from its agent. */
     if (size <= 0) {
         peer = 0;
-        return next_event;
+        return ours;
     }
     unpack(&message, size);
     machine.panel->peer_writes = message.writes;
-    return MIN(next_event, message.next_event);
+    return (struct outlook){MIN(ours.next_event, message.outlook.next_event),
+                            MIN(ours.stride, message.outlook.stride)};
 }

@@ -18,7 +18,13 @@ void link_collect(uint64_t now);
 /* Gives the card what has arrived. */
 void link_deliver(uint64_t now);
 uint64_t link_next_arrival(void);
-/* Swaps frames with the peer, and returns the first time at which either has anything to do. */
-uint64_t link_exchange(uint64_t next_event);
+
+struct outlook {
+	uint64_t next_event; /* the first time at which there is anything to do */
+	uint64_t stride;     /* how far to run before the next exchange */
+};
+
+/* Swaps frames with the peer, and returns the lesser of each figure. */
+struct outlook link_exchange(struct outlook ours);
 
 #endif

@@ -33,6 +33,7 @@ struct panel {
     volatile uint64_t pace_fs;      /* femtoseconds for an instruction that is not modelled */
     volatile uint64_t nic;          /* the physical address of the network card's registers */
     volatile uint64_t sample_slots; /* between the points of a timeline, or 0 for none */
+    volatile uint64_t booted;
     /* The plugin writes these. */
     volatile uint64_t held_at;
     volatile uint64_t now_ns;

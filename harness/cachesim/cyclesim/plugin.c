@@ -152,6 +152,9 @@ static void on_flush(qemu_plugin_id_t id)
     obstack_free(&ops, NULL);
     obstack_init(&ops);
     memset(known_pages, 0, sizeof(known_pages));
+    /* QEMU 7.2 leaves a core pointing at the callbacks of its last block, which it now frees. */
+    for (unsigned core = 0; core < machine.nr_cores; core++)
+        qemu_plugin_disable_mem_helpers(qemu_get_cpu((int)core));
 }
 
 static void watch(struct qemu_plugin_insn *insn, qemu_plugin_vcpu_udata_cb_t callback, void *data)

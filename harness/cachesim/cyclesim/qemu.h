@@ -23,6 +23,7 @@ bool cpu_thread_is_idle(struct cpu *cpu);
 /* Stops every core, and calls `work` with the big lock held. */
 void async_run_on_cpu(struct cpu *cpu, void (*work)(struct cpu *, void *), void *data);
 void tb_flush(struct cpu *cpu);
+void qemu_plugin_disable_mem_helpers(struct cpu *cpu);
 void qemu_mutex_lock_iothread_impl(const char *file, int line);
 void qemu_mutex_unlock_iothread(void);
 

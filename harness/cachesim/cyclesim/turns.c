@@ -18,6 +18,9 @@ enum {
     /* Shorter than a wake-up across cores, so that no core can tell how they take turns. */
     TURN_NS = 500,
     UNMODELLED_TURN_NS = 2500,
+    /* Nothing is timed during a boot, and short turns would take most of it. */
+    BOOT_TURN_NS = 100000,
+    BOOT_STRIDE_NS = 1000000,
     /* An idle guest must not race through its time-outs while it waits for the harness. */
     LONGEST_SKIP_NS = 2000000,
     PACED_SKIP_NS = 200000,
@@ -63,6 +66,16 @@ static int64_t guest_ns(void)
 static int64_t guest_cycles(void)
 {
     return (int64_t)(turns_now() / WIDTH);
+}
+
+static bool is_booting(void)
+{
+    return !machine.panel->booted;
+}
+
+static uint64_t turn_ns(void)
+{
+    return machine.modelled ? TURN_NS : is_booting() ? BOOT_TURN_NS : UNMODELLED_TURN_NS;
 }
 
 static bool is_awake(unsigned core)
@@ -113,11 +126,13 @@ static void serve_harness(void)
 /* Neither machine can affect the other sooner than a frame can cross the link. */
 static void meet(void)
 {
-    uint64_t time = to_ns(horizon), next = MAX(link_exchange(next_event_ns()), time);
+    uint64_t stride = is_booting() ? BOOT_STRIDE_NS : LINK_DELAY_NS;
+    struct outlook both = link_exchange((struct outlook){next_event_ns(), stride});
+    uint64_t time = to_ns(horizon), next = MAX(both.next_event, time);
 
     if (next - time >= PACED_SKIP_NS)
         UNLOCKED(usleep((next - time) / 1000 / IDLE_SPEED));
-    meeting = to_slots(next + LINK_DELAY_NS);
+    meeting = to_slots(next + both.stride);
     serve_harness();
 }
 
@@ -135,7 +150,7 @@ static void step(struct cpu *cpu, void *unused)
         if (horizon >= meeting)
             meet();
 
-        uint64_t turn = to_slots(machine.modelled ? TURN_NS : UNMODELLED_TURN_NS);
+        uint64_t turn = to_slots(turn_ns());
         bool busy = any_awake_before(UINT64_MAX);
 
         horizon = MIN(busy ? horizon + turn : MAX(to_slots(next_event_ns()), horizon + 1), meeting);

@@ -20,6 +20,13 @@ class Traffic:
     replies: int  # the server's
     faults: int  # the server's page faults
 
+    def __add__(self, later: "Traffic") -> "Traffic":
+        return Traffic(
+            self.requests + later.requests,
+            self.replies + later.replies,
+            self.faults + later.faults,
+        )
+
     def __sub__(self, earlier: "Traffic") -> "Traffic":
         return Traffic(
             self.requests - earlier.requests,

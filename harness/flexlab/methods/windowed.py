@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from flexlab.backends.base import Job
-from flexlab.backends.simulated import THROTTLE_US, Simulated
+from flexlab.backends.simulated import THROTTLE_US, Simulated, Traffic
 from flexlab.experiment import Params
 from flexlab.methods import windows
 from flexlab.methods.windows import Window
@@ -25,6 +25,7 @@ OPEN_LOOP_ROUND = 256
 # A server with few clients still has its caches to fill.
 SHORTEST_WARM_ROUND = 64
 SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
+STEPS_IN_ROUND = 4
 # Below this, a throttle would set the pace, and the point is one of latency.
 THROTTLED_FROM = 64
 
@@ -37,6 +38,8 @@ class Lengths:
     warm: int
     window: int
     last: int
+    # By how much a window may grow.
+    spare: int
 
     @classmethod
     def of(cls, workload: ServerWorkload, params: Params, seconds: float) -> "Lengths":
@@ -50,7 +53,9 @@ class Lengths:
         skipped = max(skipped * (2 if workload.open_loop else 1), mix)
         window = math.ceil(least / mix) * mix
         # Each connection may have its own share of the load, and some end theirs early.
-        return cls(skipped, WARM_ROUNDS * warm_round, window, max(warm_round * each, mix))
+        last = max(warm_round * each, mix)
+        spare = 0 if workload.open_loop else connections
+        return cls(skipped, WARM_ROUNDS * warm_round, window, last, spare)
 
 
 def is_throttled(params: Params) -> bool:
@@ -64,19 +69,34 @@ def _set_throttle(trial: Trial) -> None:
         machine.run("ethtool", "-C", "eth0", "rx-usecs", str(interval))
 
 
+def _count(server: Simulated, load: Job, writes: int) -> Window:
+    began = server.traffic()
+    estimates = server.count(began.requests + writes, load)
+    return Window(server.traffic() - began, estimates)
+
+
+def take_window(server: Simulated, load: Job, first: Traffic, lengths: Lengths) -> Window:
+    """A server that is half way through a batch of replies gets up to a round more."""
+    window = _count(server, load, lengths.window)
+    for _ in range(STEPS_IN_ROUND if lengths.spare >= STEPS_IN_ROUND else 0):
+        if load.finished() or not window.cuts_replies(server.traffic() - first):
+            break
+        window += _count(server, load, lengths.spare // STEPS_IN_ROUND)
+    return window
+
+
 def _take_windows(
-    server: Simulated, load: Job, first: int, lengths: Lengths, count: int
+    server: Simulated, load: Job, first: Traffic, lengths: Lengths, count: int
 ) -> list[Window]:
     """Returns fewer than `count` if the load ends."""
-    server.skip(first + lengths.skipped, load)
-    server.warm(first + lengths.skipped + lengths.warm, load)
+    server.skip(first.requests + lengths.skipped, load)
+    server.warm(first.requests + lengths.skipped + lengths.warm, load)
     taken: list[Window] = []
     while len(taken) < count:
-        began = server.traffic()
-        estimates = server.count(began.requests + lengths.window, load)
-        if (traffic := server.traffic() - began).requests < lengths.window:
+        window = take_window(server, load, first, lengths)
+        if window.traffic.requests < lengths.window:
             break
-        taken.append(Window(traffic, estimates))
+        taken.append(window)
     server.mark("off")
     return taken
 
@@ -103,7 +123,8 @@ def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
 def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     lengths = Lengths.of(workload, trial.params, trial.seconds)
     count, each = trial.windows_wanted or server.windows, workload.messages_per_op
-    writes = lengths.skipped + lengths.warm + count * lengths.window + lengths.last
+    writes = lengths.skipped + lengths.warm + count * (lengths.window + lengths.spare)
+    writes += lengths.last
 
     workload.prepare(trial)
     argv = workload.counted_load_command(trial, math.ceil(writes / each))
@@ -113,7 +134,7 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
         before, started, began = counters.read(server), server.now(), server.traffic()
         load = held or trial.client.start(argv)
         load.write(b"\n")
-        taken = _take_windows(server, load, began.requests, lengths, count)
+        taken = _take_windows(server, load, began, lengths, count)
         output = _end_load(workload, trial, load, argv)
         whole, loaded_s = server.traffic() - began, server.now() - started
         counts = counters.read(server) - before

@@ -25,6 +25,19 @@ class Window:
     # Each is of the whole window.
     estimates: list[Tallies]
 
+    def __add__(self, later: "Window") -> "Window":
+        more = _sum([later]) if later.estimates else [Counter() for _ in self.estimates[0]]
+        joined = [list(map(tallies.total, zip(each, more, strict=True))) for each in self.estimates]
+        return Window(self.traffic + later.traffic, joined)
+
+    def cuts_replies(self, so_far: Traffic) -> bool:
+        """It can tell only of a server that makes the same number of writes for every reply."""
+        writes = so_far.replies / so_far.requests
+        if abs(writes - round(writes)) > writes / 10:
+            return False
+        expected = round(writes) * self.traffic.requests
+        return abs(self.traffic.replies - expected) > AGREEMENT / 2 * expected
+
 
 def _metrics(trial: Trial, cores: Tallies, ops: float, open_loop: bool) -> Metrics:
     metrics = tallies.to_metrics(cores)

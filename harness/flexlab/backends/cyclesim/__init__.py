@@ -129,6 +129,7 @@ class CycleSim(Qemu):
         self._running.add(machine)
         super()._await_boot(machine)
         machine.set_pace(1 / self.hardware.ghz)
+        machine.panel.booted = True
 
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:

@@ -19,7 +19,7 @@ MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 CARD = "/sys/class/net/eth0"
 POLL_S = 0.005
 # Slow, so that Linux's delay and calibration loops take few instructions.
-BOOT_INSTRUCTION_NS = 4
+BOOT_INSTRUCTION_NS = 16
 
 
 class CycleMachine(Simulated, QemuMachine):

@@ -52,6 +52,7 @@ class Panel(ctypes.Structure):
     nr_points: int
     _fields_ = [
         *((name, Word) for name in ("hold_at", "mark", "pace_fs", "nic", "sample_slots")),
+        ("booted", Word),
         *((name, Word) for name in ("held_at", "now_ns", "peer_writes", "writes", "faults")),
         *((name, Word) for name in ("unmodelled", "nr_sites", "nr_points")),
         ("elapsed", Word * REGIONS),

@@ -1,0 +1,145 @@
+"""The cyclesim backend, on real guests. Its cycles are counts of a model, and no host's times."""
+
+import json
+
+import pytest
+
+from flexlab import catalogue, hardware, tallies, workloads
+from flexlab.backends.base import Spec
+from flexlab.backends.cyclesim import CycleSim
+from flexlab.workloads.base import Trial
+from flexlab.workloads.micro import ModeSwitch, NullCall
+
+NEHALEM = hardware.load()
+HTTP = """
+workload = "http"
+variants = ["epoll", "flexsc"]
+sweeps = { concurrency = 16 }
+profiles.quick = { repeats = 1, seconds = 1, windows = 2 }
+figure.metrics = ["cycles_per_op"]
+"""
+
+
+@pytest.fixture(scope="module")
+def modelled(guest, patterns):
+    with CycleSim(guest, NEHALEM).boot(Spec(cores=2)) as machine:
+        machine.put("patterns", patterns.read_bytes(), 0o755)
+        yield machine
+        machine.check_kernel_log()
+
+
+def test_a_loop_takes_a_cycle_for_each_turn(modelled):
+    modelled.run("taskset", "-c", "1", "./patterns", "count")
+    idle, busy = modelled.take_tallies()
+    assert 2_000_001 <= busy["user_instructions"] < 2_000_020
+    assert 1_000_000 < busy["user_cycles"] < 2_100_000
+    assert busy["elapsed_cycles"] == idle["elapsed_cycles"]
+    assert busy["user_cycles"] + busy["kernel_cycles"] == pytest.approx(
+        busy["elapsed_cycles"], rel=0.01
+    )
+    assert idle["user_cycles"] + idle["kernel_cycles"] < busy["elapsed_cycles"] / 10
+
+
+def test_cores_take_turns_far_shorter_than_a_tick(modelled):
+    modelled.run("./patterns", "share")
+    cores = modelled.take_tallies()
+    assert all(core["user_invalidations"] >= 200 for core in cores)
+    # The line goes there and back 200 times.
+    assert cores[0]["elapsed_cycles"] / 200 < 5000 * NEHALEM.ghz
+
+
+def test_the_guests_clock_is_the_models(modelled):
+    trial = Trial("flexsc", {"batch": 32}, 0.3, modelled, modelled)
+    NullCall({}).measure_once(trial)
+    metrics = trial.metrics
+    assert metrics["posted_calls"] >= metrics["ops"]
+    assert metrics["ns_per_call"] * NEHALEM.ghz == pytest.approx(metrics["cycles_per_op"], rel=0.02)
+    assert metrics["elapsed_cycles"] / 2 / metrics["ops"] == pytest.approx(
+        metrics["cycles_per_op"], rel=0.02
+    )
+
+
+def test_a_trap_costs_what_the_machine_file_says(guest, modelled):
+    def trap(machine):
+        trial = Trial("sync", {}, 0.3, machine, machine)
+        ModeSwitch({}).measure_once(trial)
+        return trial.metrics["cycles_per_op"]
+
+    assert trap(modelled) == pytest.approx(509, rel=0.05)
+    with CycleSim(guest, NEHALEM.model_copy(update={"trap_cycles": 150})).boot(Spec()) as machine:
+        assert trap(machine) == pytest.approx(150, rel=0.15)
+
+
+def test_eight_cores_all_count(guest):
+    with CycleSim(guest, NEHALEM).boot(Spec(cores=8)) as machine:
+        machine.mark("count")
+        machine.run("sh", "-c", "for i in 0 1 2 3 4 5 6 7; do taskset -c $i true & done; wait")
+        machine.mark("off")
+        cores = machine.take_tallies()
+    assert [core["user_instructions"] > 10_000 for core in cores] == [True] * 8
+    assert 0.1 < tallies.to_metrics(cores)["kernel_ipc"] < 2
+
+
+def test_a_server_is_measured_profiled_and_compared(flexlab, guest, tmp_path):
+    (tmp_path / "mine.toml").write_text(HTTP)
+    for label in ("before", "after"):
+        options = ["--backend", "cyclesim", "--functions", "--label", label, "--out", "out"]
+        result = flexlab("run", "mine.toml", *options)
+        assert result.returncode == 0, result.stderr
+
+    for sample in map(json.loads, (tmp_path / "out/samples.jsonl").read_text().splitlines()):
+        metrics = sample["metrics"]
+        assert len(sample["windows"]) == 2
+        assert metrics["ops"] >= 2 * 8 * 16
+        assert metrics["server_replies"] == pytest.approx(metrics["ops"], rel=0.02)
+        assert 5000 < metrics["busy_cycles_per_op"] <= 1.01 * metrics["cycles_per_op"]
+        assert (metrics["posted_calls"] > metrics["ops"]) == (sample["variant"] == "flexsc")
+        assert {"user_ipc", "kernel_ipc", "server_idle", "latency_mean_us"} <= metrics.keys()
+
+    assert flexlab("report", "out").returncode == 0
+    assert "modelled" in (tmp_path / "out/report.md").read_text()
+    stacks = "".join(path.read_text() for path in tmp_path.glob("out/stacks/*/*.folded"))
+    assert "kernel;vmlinux;tcp_sendmsg_locked " in stacks
+    assert "user;httpd-epoll;" in stacks
+    compared = flexlab("compare", "out@before", "out@after")
+    assert compared.returncode == 0, compared.stderr
+    assert "flexsc" in compared.stdout
+
+
+# By workload: its variants, one point, and settings that make it short.
+SMALL = {
+    "modeswitch": ("sync", "", ""),
+    "null-call": ("io_uring flexsc-paper", "batch = 8", ""),
+    "failed-recv": ("flexsc-sockets", "cores = 2", ""),
+    "memcached": ("flexsc-paper", "concurrency = 16, cores = 4", ""),
+    "http": ("io_uring", "concurrency = 1", ""),
+    "apache": ("flexsc", "concurrency = 16, threads = 16, cores = 2", ""),
+    "mariadb": ("flexsc", "concurrency = 4", "rows = 1000"),
+    "bind": ("flexsc", "concurrency = 16", ""),
+    "nginx": ("flexsc", 'concurrency = 16, mitigations = "on"', ""),
+    "nginx-httperf": ("flexsc", "rate = 20000", ""),
+    "lighttpd": ("flexsc-sockets", "concurrency = 16, cores = 2", ""),
+    "port-size": ("nginx", "", ""),
+    "several": ("epoll", 'concurrency = 16, server = "memcached"', ""),
+    "footprint": ("sync", 'call = "pwrite"', "rounds = 2"),
+    "injection": ("pwrite", "interval = 5000", "million_instructions = 2"),
+    "call-cost": ("sync", 'interval = 500000, call = "stat"', "million_instructions = 2"),
+    "recovery": ("pwrite", "interval = 100000", "million_instructions = 2"),
+    "calibration": ("sync", "", ""),
+    "command": ("flexsc", "", 'command = ["threadbench", "yield", "2000"]'),
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("workload", workloads.WORKLOADS)
+def test_every_workload_runs(flexlab, guest, tmp_path, workload):
+    variants, point, settings = SMALL[workload]
+    (tmp_path / "mine.toml").write_text(
+        f'workload = "{workload}"\nvariants = {json.dumps(variants.split())}\n'
+        f"sweeps = {{ {point} }}\nsettings = {{ {settings} }}\n"
+        "profiles.quick = { repeats = 1, seconds = 1, windows = 2 }\n"
+    )
+    catalogue.resolve([str(tmp_path / "mine.toml")])
+    result = flexlab("run", "mine.toml", "--backend", "cyclesim", "--out", "out")
+    assert result.returncode == 0, result.stderr
+    assert f"{len(variants.split())} valid and 0 invalid" in result.stderr
