@@ -20,8 +20,8 @@ void link_deliver(uint64_t now);
 uint64_t link_next_arrival(void);
 
 struct outlook {
-	uint64_t next_event; /* the first time at which there is anything to do */
-	uint64_t stride;     /* how far to run before the next exchange */
+    uint64_t next_event; /* the first time at which there is anything to do */
+    uint64_t stride;     /* how far to run before the next exchange */
 };
 
 /* Swaps frames with the peer, and returns the lesser of each figure. */
