@@ -53,7 +53,9 @@ class Run:
     def setup(self, backend: Backend, guest: Guest | None) -> str:
         build = (guest.kernel_dir.name + guest.disk.parent.name if guest else "") + backend.setup
         length = str(self.seconds) + (f" in {self.windows} windows" if self.windows else "")
-        return cache.key(build, self.experiment.workload, self.workload.setup, length)
+        swept = self.experiment.sweeps.values().keys()
+        work = self.workload.setup + self.workload.defaults_beside(swept)
+        return cache.key(build, self.experiment.workload, work, length)
 
 
 def spec_of(params: Params) -> Spec:

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from guests import eventually
 
-from flexlab import catalogue
+from flexlab import catalogue, runner
 from flexlab.backends.base import Spec
 from flexlab.errors import FlexlabError
 from flexlab.workloads import defaults, steering
@@ -50,6 +51,15 @@ def test_a_bad_tuning_is_refused_before_any_run(tmp_path, workload, variant, swe
     path.write_text(f"{head}[sweeps]\nconcurrency = 4\n{sweeps}\n")
     with pytest.raises(FlexlabError, match=complaint):
         catalogue.resolve([str(path)])
+
+
+@pytest.mark.parametrize(("name", "stale"), [("atc11-fig7", True), ("baselines-nginx", False)])
+def test_a_new_default_outdates_the_runs_that_named_no_tuning(monkeypatch, name, stale):
+    run = next(runner.runs_of(*catalogue.resolve([name]), "quick"))
+    backend = SimpleNamespace(setup="")
+    before = run.setup(backend, None)
+    monkeypatch.setitem(defaults.DEFAULTS, ("nginx", "epoll"), (Default("reuseport"), Default()))
+    assert (run.setup(backend, None) != before) == stale
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -117,6 +118,10 @@ class Workload(ABC):
     def setup(self) -> str:
         """What must be the same for two runs to be repeats."""
         return self.settings.model_dump_json()
+
+    def defaults_beside(self, swept: Set[str]) -> str:  # noqa: ARG002
+        """What it chooses for the parameters that are not swept. That must be the same too."""
+        return ""
 
     def at(self, point: Params) -> "Workload":
         """The workload that runs at this point, if this one stands for several."""

@@ -1,5 +1,6 @@
 """Several servers in one experiment, for the tables that compare them."""
 
+from collections.abc import Set
 from typing import Any
 
 from flexlab.errors import FlexlabError, unknown
@@ -62,6 +63,9 @@ class Several(Workload):
 
     def estimate_s(self, seconds: float) -> float:
         return sum(server.estimate_s(seconds) for server in self._servers.values()) / len(SERVERS)
+
+    def defaults_beside(self, swept: Set[str]) -> str:
+        return "".join(server.defaults_beside(swept) for server in self._servers.values())
 
     def at(self, point: Params) -> Workload:
         return self._servers[str(point["server"])]

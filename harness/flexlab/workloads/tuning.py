@@ -1,6 +1,6 @@
 """The `tuning` parameter: switches joined by dots, such as "multi_accept.rps", or "plain"."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import ClassVar
 
@@ -53,6 +53,11 @@ class Tuned(ServerWorkload):
 
     def default(self, variant: str, cores: int) -> Default:
         return defaults.get(self.server_name, variant, cores)
+
+    def defaults_beside(self, swept: Set[str]) -> str:
+        usual = [self.default(variant, cores) for variant in self.variants for cores in (1, 2)]
+        tunings = [each.tuning for each in usual if "tuning" not in swept]
+        return repr([tunings, [each.threads_per_core for each in usual if "threads" not in swept]])
 
     def switches(self, trial: Trial) -> frozenset[str]:
         usual = self.default(trial.variant, trial.server.spec.cores).tuning
