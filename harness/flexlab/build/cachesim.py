@@ -22,7 +22,7 @@ def qemu_headers() -> Path:
 def build() -> Path:
     """Returns a directory with libcachesim.so and libcyclesim.so, and libmodel.so for the tests."""
     caches = SOURCE / "model.c"
-    timing = [caches, *sorted(SOURCE.glob("timing/*.c")), "-lZydis"]
+    timing: list[Path | str] = [caches, *sorted(SOURCE.glob("timing/*.c")), "-lZydis"]
 
     def plugin(out: Path, *sources: Path | str) -> None:
         run(

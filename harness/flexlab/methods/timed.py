@@ -98,7 +98,7 @@ def measure(workload: ServerWorkload, trial: Trial) -> None:
         _await_quiet(trial.server)
         before = counters.read(trial.server)
         trial.server.mark("count")
-        output, readings = workload._watch_load(trial)
+        output, readings = _watch_load(workload, trial)
         trial.server.mark("off")
         counts = counters.read(trial.server) - before
         workload.check_server(trial)

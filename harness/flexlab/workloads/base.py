@@ -119,7 +119,7 @@ class Workload(ABC):
         """What must be the same for two runs to be repeats."""
         return self.settings.model_dump_json()
 
-    def defaults_beside(self, swept: Set[str]) -> str:  # noqa: ARG002
+    def defaults_beside(self, swept: Set[str]) -> str:
         """What it chooses for the parameters that are not swept. That must be the same too."""
         return ""
 
