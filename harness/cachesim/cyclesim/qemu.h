@@ -20,6 +20,7 @@ struct netdev;
 #pragma GCC visibility push(default)
 struct cpu *qemu_get_cpu(int index);
 bool cpu_thread_is_idle(struct cpu *cpu);
+bool cpu_work_list_empty(struct cpu *cpu);
 /* Stops every core, and calls `work` with the big lock held. */
 void async_run_on_cpu(struct cpu *cpu, void (*work)(struct cpu *, void *), void *data);
 void tb_flush(struct cpu *cpu);

@@ -136,9 +136,10 @@ static void meet(void)
     serve_harness();
 }
 
+static void queue_step(void);
+
 static void step(struct cpu *cpu, void *unused)
 {
-    (void)cpu;
     (void)unused;
     stepped = true;
     link_collect(guest_ns());
@@ -158,6 +159,9 @@ static void step(struct cpu *cpu, void *unused)
     for (unsigned core = 0; core < machine.nr_cores; core++)
         turns_limits[core] = halted[core] ? 0 : horizon;
     step_queued = false;
+    /* Work of QEMU's own makes a core seem awake, so look again after it. */
+    if (!cpu_work_list_empty(cpu))
+        queue_step();
 }
 
 static void queue_step(void)
@@ -189,13 +193,17 @@ void turns_note_ipi(unsigned core)
     ipi_arrives = machine.cores[core]->retired + CYCLES(IPI_DELIVERY);
 }
 
-/* A core can wake for QEMU's own work, and sleep again without an instruction to tell us. */
+/* Any core can seem awake, and sleep again without an instruction to tell us. */
 static void *nudge(void *unused)
 {
     for (;;) {
         usleep(NUDGE_US);
-        if (!atomic_exchange(&stepped, false))
-            queue_step();
+        if (atomic_exchange(&stepped, false))
+            continue;
+        /* Without the lock, cores that were about to sleep would miss it. */
+        qemu_mutex_lock_iothread_impl(__FILE__, __LINE__);
+        queue_step();
+        qemu_mutex_unlock_iothread();
     }
     return unused;
 }
