@@ -187,7 +187,9 @@ def test_a_traps_cost_is_the_machine_files():
         return core.cost(lambda core, _: [core.run(code) for code in TRAP], range(100))
 
     assert cost(None) == cost(cyclesim.GEM5_TRAP_CYCLES)
-    assert cost(509) - cost(150) == pytest.approx(509 - 150, abs=2)
+    assert cost(509) - cost(209) == pytest.approx(300, abs=2)
+    # Linux's own entry and exit code takes more than this.
+    assert cost(100) == cost(150)
 
 
 def test_a_locked_instruction_waits_for_the_store_before_it():

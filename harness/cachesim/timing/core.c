@@ -81,7 +81,8 @@ void core_begin(struct core *core, const struct op *op)
 
     core->dispatched = start;
     core->fetched = MAX(core->fetched + FETCH_LEAD, start) - FETCH_LEAD;
-    if (op->kind >= ATOMIC)
+    /* If swapgs waited too, no trap could be as cheap as Nehalem's. */
+    if (op->kind >= ATOMIC && op->kind != SWAPGS)
         start = MAX(start, waits_for_stores(op->kind) ? MAX(core->retired, core->stores_done)
                                                       : core->retired);
     core->addressed = MAX(start, MAX(registers[op->pointers[0]], registers[op->pointers[1]]));
@@ -205,15 +206,16 @@ void core_end(struct core *core, uint64_t next)
         return;
     if (op->kind < REPEATED) {
         end_branch(core, next, done);
-    } else if (op->kind > REPEATED) {
+    } else if (op->kind == REPEATED) {
+        /* Its loop is a branch in microcode, which waits for no data. */
+        if (predictor_resolve(&core->predictor, op, next) == WRONG)
+            mispredict(core, core->dispatched);
+    } else {
         core->counts.traps += op->kind == SYSCALL;
         core->dispatched = MAX(core->dispatched, done);
         /* Only now is it known where to fetch from. */
         if (op->kind >= SYSCALL && op->kind != SWAPGS)
             core->fetched = MAX(core->fetched, done);
-    } else if (next != op->address) {
-        /* Its loop is a branch in microcode, whose last turn nothing foretells. */
-        mispredict(core, core->dispatched);
     }
 }
 

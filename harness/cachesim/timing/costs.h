@@ -58,7 +58,7 @@
  * code takes this much of it (micro). The rest is in syscall, sysret and the two swapgs, in these
  * sixteenths (micro).
  */
-#define TRAP_CODE 150
+#define TRAP_CODE 160
 #define SYSCALL_SHARE 6
 #define SYSRET_SHARE 6
 #define SWAPGS_SHARE 2

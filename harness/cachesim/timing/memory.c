@@ -73,6 +73,15 @@ static uint64_t from_below(struct memory *memory, enum array source, uint64_t ad
     return arrives;
 }
 
+/* The latencies are those of loads. The pipeline's depth takes in L1's part of a fetch. */
+static uint64_t to_l1(struct memory *memory, enum array level, enum array source, uint64_t address,
+                      uint64_t time)
+{
+    uint64_t arrives = from_below(memory, source, address, time);
+
+    return level == L1I ? arrives + CYCLES(LINE_FETCH) - latency(memory, L1D) : arrives;
+}
+
 static void prefetch(struct memory *memory, enum array level, uint64_t from, int64_t step,
                      uint64_t time)
 {
@@ -86,7 +95,7 @@ static void prefetch(struct memory *memory, enum array level, uint64_t from, int
                                      : model_access(memory->caches, &actor, to, false);
 
     if (source != level)
-        expect(memory, level, to, from_below(memory, source, to, time), true);
+        expect(memory, level, to, to_l1(memory, level, source, to, time), true);
 }
 
 uint64_t memory_fetch(struct memory *memory, uint64_t address, uint64_t time)
@@ -101,9 +110,8 @@ uint64_t memory_fetch(struct memory *memory, uint64_t address, uint64_t time)
     enum array source = model_fetch(memory->caches, &memory->actor, address);
     uint64_t arrives = time + CYCLES(LINE_FETCH);
 
-    /* The pipeline's depth takes in the latency of a hit. */
     if (source != L1I)
-        arrives = from_below(memory, source, address, arrives) - latency(memory, L1I);
+        arrives = to_l1(memory, L1I, source, address, time);
     if (source != L1I || await(memory, L1I, address, &arrives))
         prefetch(memory, L1I, address, 1L << memory->line_bits, time);
     return arrives;

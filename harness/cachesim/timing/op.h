@@ -17,7 +17,7 @@ enum kind {
     RETURN,
     /* It runs once for each element. */
     REPEATED,
-    /* These wait for everything before them. */
+    /* These hold up everything after them, and all but swapgs wait for everything before. */
     ATOMIC,
     FENCE,
     DRAINS,

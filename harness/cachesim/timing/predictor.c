@@ -73,9 +73,9 @@ static enum guess conditional(struct predictor *predictor, const struct op *bran
 /* The same branch has an entry for each way of getting there. */
 static enum guess indirect(struct predictor *predictor, const struct op *branch, uint64_t next)
 {
-    uint32_t *path = predictor->path, context = path[0] ^ path[1] >> 2 ^ path[2] >> 4;
+    uint32_t *path = predictor->path, context = path[0] >> 2 ^ path[1] >> 4 ^ path[2] >> 6;
     struct target *set =
-        predictor->indirect[(branch->address ^ predictor->history ^ context) % INDIRECT_SETS];
+        predictor->indirect[(branch->address >> 2 ^ predictor->history ^ context) % INDIRECT_SETS];
     unsigned way = set[0].branch == (uint32_t)branch->address   ? 0
                    : set[1].branch == (uint32_t)branch->address ? 1
                                                                 : predictor->replaced++ % 2;
@@ -91,11 +91,15 @@ static enum guess indirect(struct predictor *predictor, const struct op *branch,
 enum guess predictor_resolve(struct predictor *predictor, const struct op *branch, uint64_t next)
 {
     uint64_t end = branch->address + branch->length;
-    bool taken = branch->kind != CONDITIONAL || !follows(end, next);
+    bool decides = branch->kind == CONDITIONAL || branch->kind == REPEATED;
+    bool taken = !decides || !follows(end, next);
     enum guess guess;
 
     predictor->astray = end;
-    if (branch->kind == CONDITIONAL) {
+    /* Every branch has its place in the global table. */
+    if (!decides)
+        train(&predictor->global[LOW(predictor->history, GLOBAL_BITS)], true);
+    if (decides) {
         guess = conditional(predictor, branch, next, taken);
     } else if (branch->kind == RETURN) {
         guess =
