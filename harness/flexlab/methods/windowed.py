@@ -125,6 +125,9 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     count, each = trial.windows_wanted or server.windows, workload.messages_per_op
     writes = lengths.skipped + lengths.warm + count * (lengths.window + lengths.spare)
     writes += lengths.last
+    # A core that takes no interrupts ends its connections' shares long before the others.
+    if workload.splits_load and server.spec.cores > 1:
+        writes += writes // 2
 
     workload.prepare(trial)
     argv = workload.counted_load_command(trial, math.ceil(writes / each))

@@ -46,6 +46,7 @@ class Memcached(Tuned):
     load_starts_slowly = True
     # Its connections move in step, and by default one round in ten is of sets.
     rounds_in_mix = 10
+    splits_load = True
     settings: MemcachedSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:

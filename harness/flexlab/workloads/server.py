@@ -43,6 +43,8 @@ class ServerWorkload(Workload):
     open_loop: ClassVar[bool] = False
     # The rounds after which the load's mix of requests repeats.
     rounds_in_mix: ClassVar[int] = 1
+    # Whether each connection has a fixed share of a counted load.
+    splits_load: ClassVar[bool] = False
 
     @property
     def messages_per_op(self) -> int:
