@@ -109,3 +109,11 @@ def test_a_window_has_eight_requests_a_connection_and_whole_mixes(kind, concurre
 )
 def test_the_throttle_is_off_where_latency_sets_the_pace(point, throttled):
     assert windowed.is_throttled(point) == throttled
+
+
+def test_threads_beyond_the_connections_have_longer_to_touch_their_stacks():
+    def skipped(threads):
+        return windowed.Lengths.of(Apache({}), {"concurrency": 256}, 1, threads).skipped
+
+    assert skipped(16) == skipped(256) == 512
+    assert skipped(512) >= 6 * 512

@@ -25,6 +25,8 @@ OPEN_LOOP_ROUND = 256
 # A server with few clients still has its caches to fill.
 SHORTEST_WARM_ROUND = 64
 SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
+# Threads that outnumber the connections get their first request late.
+SKIPPED_FOR_SPARE_THREAD = 8
 STEPS_IN_ROUND = 4
 # Below this, a throttle would set the pace, and the point is one of latency.
 THROTTLED_FROM = 64
@@ -42,14 +44,17 @@ class Lengths:
     spare: int
 
     @classmethod
-    def of(cls, workload: ServerWorkload, params: Params, seconds: float) -> "Lengths":
+    def of(
+        cls, workload: ServerWorkload, params: Params, seconds: float, threads: int = 0
+    ) -> "Lengths":
         each = workload.messages_per_op
         connections = int(params.get("concurrency", OPEN_LOOP_ROUND))
         mix = workload.rounds_in_mix * connections * each
         least = max(REQUESTS_PER_CONNECTION * connections, REQUESTS_PER_PROFILE_SECOND * seconds)
         warm_round = max(connections, SHORTEST_WARM_ROUND)
         # Every thread has to touch its stack, and an open loop to reach its whole rate.
-        skipped = SKIPPED_ROUNDS * max(warm_round, int(params.get("threads", 0)))
+        skipped = SKIPPED_ROUNDS * max(warm_round, threads)
+        skipped += SKIPPED_FOR_SPARE_THREAD * min(max(threads - connections, 0), connections)
         skipped = max(skipped * (2 if workload.open_loop else 1), mix)
         window = math.ceil(least / mix) * mix
         # Each connection may have its own share of the load, and some end theirs early.
@@ -121,7 +126,7 @@ def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
 
 
 def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
-    lengths = Lengths.of(workload, trial.params, trial.seconds)
+    lengths = Lengths.of(workload, trial.params, trial.seconds, workload.threads(trial))
     count, each = trial.windows_wanted or server.windows, workload.messages_per_op
     writes = lengths.skipped + lengths.warm + count * (lengths.window + lengths.spare)
     writes += lengths.last

@@ -46,6 +46,10 @@ class ServerWorkload(Workload):
     # Whether each connection has a fixed share of a counted load.
     splits_load: ClassVar[bool] = False
 
+    def threads(self, trial: Trial) -> int:
+        """How many serve requests."""
+        return int(trial.params.get("threads", 1))
+
     @property
     def messages_per_op(self) -> int:
         """The load generator's writes for each request."""
