@@ -70,7 +70,7 @@ class Batching:
         return False
 
 
-@pytest.mark.parametrize(("batch", "requests"), [(1, 2048), (20, 2048), (160, 2048 + 3 * 64)])
+@pytest.mark.parametrize(("batch", "requests"), [(1, 2048), (20, 2048), (160, 13 * 160)])
 def test_a_window_grows_until_it_ends_between_batches(batch, requests):
     server = Batching(batch)
     lengths = windowed.Lengths(skipped=0, warm=0, window=2048, last=0, spare=256)

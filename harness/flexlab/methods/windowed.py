@@ -27,7 +27,7 @@ SHORTEST_WARM_ROUND = 64
 SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
 # Threads that outnumber the connections get their first request late.
 SKIPPED_FOR_SPARE_THREAD = 8
-STEPS_IN_ROUND = 4
+STEPS_IN_ROUND = 16
 # Below this, a throttle would set the pace, and the point is one of latency.
 THROTTLED_FROM = 64
 
@@ -83,10 +83,10 @@ def _count(server: Simulated, load: Job, writes: int) -> Window:
 def take_window(server: Simulated, load: Job, first: Traffic, lengths: Lengths) -> Window:
     """A server that is half way through a batch of replies gets up to a round more."""
     window = _count(server, load, lengths.window)
-    for _ in range(STEPS_IN_ROUND if lengths.spare >= STEPS_IN_ROUND else 0):
+    while window.traffic.requests < lengths.window + lengths.spare:
         if load.finished() or not window.cuts_replies(server.traffic() - first):
             break
-        window += _count(server, load, lengths.spare // STEPS_IN_ROUND)
+        window += _count(server, load, math.ceil(lengths.spare / STEPS_IN_ROUND))
     return window
 
 

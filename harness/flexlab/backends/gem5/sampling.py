@@ -117,6 +117,7 @@ class Sampler:
         self._plan = plan
         # Where each earlier stretch of the load began.
         self._passed: list[Position] = []
+        self._detailed_until: Position | None = None
 
     def skip(self, pair: Pair, requests: int) -> None:
         self._passed.append(pair.position())
@@ -148,7 +149,8 @@ class Sampler:
         pair.mark("warm")
         # Leaves most of even the shortest window to be counted.
         early = start.requests + (requests - start.requests) // 8
-        if pair.run(early, start.instructions + self._plan.warm_up):
+        cold = start != self._detailed_until
+        if cold and pair.run(early, start.instructions + self._plan.warm_up):
             # Counting begins at a request, as it ends.
             pair.run(pair.position().requests + 1)
         for left in range(ESTIMATES, 0, -1):
@@ -156,6 +158,7 @@ class Sampler:
             counts = _count(pair, first + math.ceil((requests - first) / left))
             served = pair.position().requests - first
             stretches.add(counts, served, served)
+        self._detailed_until = pair.position()
         return stretches.scaled_to(pair.position().requests - start.requests)
 
     def _in_samples(self, pair: Pair, requests: int, since: Position) -> Window:
