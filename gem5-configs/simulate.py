@@ -32,6 +32,9 @@ MARKED = "workbegin"
 # How often `run` looks at its limits: every 10 µs, or every 1 µs once they are this near.
 FAR_TICKS, NEAR_TICKS = 10**7, 10**6
 NEAR_MESSAGES, NEAR_INSTRUCTIONS = 48, 50_000
+# A card counts one of these just before it writes a descriptor back, which takes under 1 µs.
+CARD_EVENTS = ("rxPackets", "rxTcpChecksums", "rxUdpChecksums", "txPackets")
+QUIET_TICKS = 10**6
 
 
 class Simulation:
@@ -61,6 +64,12 @@ class Simulation:
         m5.instantiate(settings["checkpoint"])
         for ledger in self._ledgers:
             ledger.bind(root.server)
+        self._card_events = [
+            system.nic.resolveStat(f"EtherDevice.{name}")
+            for system in (root.server, root.client)
+            for name in CARD_EVENTS
+        ]
+        self._card_events_seen = 0
         self._cpu = "fast"
         self._region: int | None = None
         self._region_began = 0
@@ -165,6 +174,16 @@ class Simulation:
         if mark < WARM:
             self._region, self._region_began = mark, m5.curTick()
             self._take_readings()
+
+    def mark_under_load(self, mark: int) -> None:
+        """A switch waits for every device, and a card between two write-backs never answers."""
+        while (mark == OFF) != (self._cpu == "fast"):
+            events = sum(int(statistic.total) for statistic in self._card_events)
+            if events == self._card_events_seen:
+                break
+            self._card_events_seen = events
+            self.run(QUIET_TICKS)
+        self.mark(mark)
 
     def take(self, region: int) -> dict[str, Any]:
         """What has been counted in a region that has ended."""

@@ -16,7 +16,11 @@ class Default:
 
 # By server and variant: on one core, and on several. What is missing is plain.
 DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
-    ("apache", "sync"): (Default(threads_per_core=200), Default(threads_per_core=100)),
+    ("nginx", "epoll"): (Default("multi_accept"), Default("multi_accept")),
+    ("nginx", "flexsc"): (Default(), Default("rps")),
+    ("http", "epoll"): (Default(), Default("pin.irq_last")),
+    ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
+    ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=32)),
     ("apache", "flexsc"): (Default(threads_per_core=200), Default(threads_per_core=100)),
     # Not swept: the published design keeps the paper's 1,000 threads, on one core and on four.
     ("apache", "flexsc-paper"): (Default(threads_per_core=1000), Default(threads_per_core=250)),

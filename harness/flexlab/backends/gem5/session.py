@@ -155,7 +155,7 @@ class Session:
 
     def mark(self, mark: int) -> None:
         """Both machines run on a little if the server changes its CPUs."""
-        self.process.ask("mark", mark)
+        self.process.ask("mark_under_load", mark)
         self.state = self.process.ask("run", 0)
 
     def save(self, directory: Path) -> None:
