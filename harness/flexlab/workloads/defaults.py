@@ -21,7 +21,7 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=32)),
-    ("apache", "flexsc"): (Default(threads_per_core=200), Default(threads_per_core=100)),
+    ("apache", "flexsc"): (Default(threads_per_core=64), Default(threads_per_core=32)),
     # Not swept: the published design keeps the paper's 1,000 threads, on one core and on four.
     ("apache", "flexsc-paper"): (Default(threads_per_core=1000), Default(threads_per_core=250)),
 }
