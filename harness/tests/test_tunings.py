@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,8 @@ from guests import eventually
 from flexlab import catalogue, runner
 from flexlab.backends.base import Spec
 from flexlab.errors import FlexlabError
+from flexlab.paths import PROJECT
+from flexlab.records import Records
 from flexlab.workloads import defaults, steering
 from flexlab.workloads.apache import Apache
 from flexlab.workloads.base import Trial
@@ -263,3 +266,20 @@ def test_a_default_changes_the_kernel_only_in_our_own_guests(pool, monkeypatch, 
     with serving(pool, Http({}), "epoll") as trial:
         assert bool(int(trial.server.read("/proc/sys/net/core/busy_poll"))) == ours
     assert trial.flags == ([] if ours else ["without busy_poll, unless the tuning names it"])
+
+
+def test_each_default_is_within_three_percent_of_its_stored_sweeps_best():
+    sweeps = defaultdict(list)
+    for sample in Records(PROJECT / "results/baselines").samples():
+        server = sample.experiment.removeprefix("baselines-")
+        sweeps[server, sample.variant, sample.params["cores"]].append(sample)
+    assert {server for server, _, _ in sweeps} >= {"nginx", "http", "apache", "memcached", "bind"}
+
+    for (server, variant, cores), samples in sweeps.items():
+        default = defaults.get(server, variant, cores)
+        chosen = {"tuning": default.tuning, "threads": default.threads_per_core * cores}
+        if (server, variant) == ("memcached", "flexsc"):
+            chosen["threads"] = 1
+        (ours,) = [s for s in samples if all(s.params.get(k, v) == v for k, v in chosen.items())]
+        best = min(sample.metrics["cycles_per_op"] for sample in samples)
+        assert ours.metrics["cycles_per_op"] < 1.03 * best, (server, variant, cores)

@@ -1,6 +1,6 @@
 """What each server runs with when a point names no `tuning` or `threads`.
 
-Each entry is the winner of a `baselines-*` experiment, whose records are in results/baselines.
+The `baselines-*` experiments chose them, by the rule in docs/baselines.md.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,9 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
     ("nginx", "flexsc"): (Default(), Default("rps")),
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
-    ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=32)),
+    ("memcached", "epoll"): (Default(), Default("rps")),
+    ("bind", "sync"): (Default(), Default(threads_per_core=2)),
+    ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=8)),
     ("apache", "flexsc"): (Default(threads_per_core=64), Default(threads_per_core=32)),
     # Not swept: the published design keeps the paper's 1,000 threads, on one core and on four.
     ("apache", "flexsc-paper"): (Default(threads_per_core=1000), Default(threads_per_core=250)),
