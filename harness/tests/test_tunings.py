@@ -1,6 +1,7 @@
 """The baselines' switches: each is checked, serves the right bytes, and really takes effect."""
 
 import re
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -28,6 +29,7 @@ from flexlab.workloads.nginx import NginxUnderApacheBench
 CLIENTS = Path(__file__).parent / "programs/awkward_clients.py"
 TRACING = "/sys/kernel/tracing"
 DOCUMENT = "".join(f"{i:07}\n" for i in range(500))
+RECEIVE = 27
 # Of a request, and of a completion.
 FIXED_FILE, BUFFER_SELECT = 1 << 0, 1 << 5
 HAS_BUFFER, HAS_MORE = 1 << 0, 1 << 1
@@ -104,8 +106,17 @@ def trace_of_fetches(trial, port, *events):
 
 def uring_effects(trial):
     """Which switches the kernel shows signs of."""
+
+    def describe_ring():
+        return shell(trial.server, "cat /proc/$(pgrep -x httpd-uring)/fdinfo/*")
+
+    # A ring learns which card to poll only from a receive that has had to wait.
+    silent = trial.client.start(["nc", trial.server.address, str(Http.port)])
+    eventually(lambda: f"op={RECEIVE}," in describe_ring(), 0.05)
     trace = trace_of_fetches(trial, Http.port, "io_uring", "napi")
-    ring = shell(trial.server, "cat /proc/$(pgrep -x httpd-uring)/fdinfo/*")
+    ring = describe_ring()
+    silent.signal(signal.SIGKILL)
+    silent.wait()
     requests = re.findall(r"submit_req: .* req (\w+),.* opcode (\w+), flags (0x\w+)", trace)
     opcodes = {opcode for _, opcode, _ in requests}
     receives = [int(flags, 16) for _, opcode, flags in requests if opcode == "RECV"]
@@ -236,6 +247,8 @@ def cores_of(event, trace):
 )
 def test_packets_are_handled_where_they_are_steered(pool, tuning, interrupted, in_tcp):
     with serving(pool, Http({}), "epoll", tuning) as trial:
+        # An interrupt moves only when it next comes.
+        fetch(trial, Http.port)
         trace = trace_of_fetches(trial, Http.port, "napi", "sock/inet_sock_set_state")
     assert cores_of(r"napi_poll: .* eth0 work [1-9]", trace) == {interrupted}
     assert cores_of("inet_sock_set_state: .* newstate=TCP_ESTABLISHED", trace) == {in_tcp}

@@ -55,6 +55,8 @@ def test_a_window_whose_counts_disagree_is_invalid(share):
 class Batching:
     """It has replied only to whole batches of what was asked."""
 
+    growth = 3
+
     def __init__(self, batch):
         self.batch, self.asked = batch, 20_000
 
@@ -70,7 +72,9 @@ class Batching:
         return False
 
 
-@pytest.mark.parametrize(("batch", "requests"), [(1, 2048), (20, 2048), (160, 13 * 160)])
+@pytest.mark.parametrize(
+    ("batch", "requests"), [(1, 2048), (20, 2048), (160, 13 * 160), (1250, 2512)]
+)
 def test_a_window_grows_until_it_ends_between_batches(batch, requests):
     server = Batching(batch)
     lengths = windowed.Lengths(skipped=0, warm=0, window=2048, last=0, spare=256)

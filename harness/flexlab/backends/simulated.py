@@ -45,6 +45,8 @@ class Simulated(Machine):
     counts_cycles = True
     # How many windows a run has, unless its profile says otherwise.
     windows: ClassVar[int]
+    # The rounds by which a window may grow. The load has to run through those that it does not.
+    growth: ClassVar[int] = 1
     # Whether clflush takes a line out of its caches.
     flushes_lines: ClassVar[bool] = True
 

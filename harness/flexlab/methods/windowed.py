@@ -28,6 +28,8 @@ SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
 # Threads that outnumber the connections get their first request late.
 SKIPPED_FOR_SPARE_THREAD = 8
 STEPS_IN_ROUND = 16
+# The shares of the allowed disagreement at which a window stops growing.
+FIRST_TOLERANCE, LAST_TOLERANCE = 0.5, 0.9
 # Below this, a throttle would set the pace, and the point is one of latency.
 THROTTLED_FROM = 64
 
@@ -40,7 +42,7 @@ class Lengths:
     warm: int
     window: int
     last: int
-    # By how much a window may grow.
+    # What a window may grow by, as often as the machine allows.
     spare: int
 
     @classmethod
@@ -81,10 +83,12 @@ def _count(server: Simulated, load: Job, writes: int) -> Window:
 
 
 def take_window(server: Simulated, load: Job, first: Traffic, lengths: Lengths) -> Window:
-    """A server that is half way through a batch of replies gets up to a round more."""
+    """A server that is half way through a batch of replies gets some rounds more."""
     window = _count(server, load, lengths.window)
-    while window.traffic.requests < lengths.window + lengths.spare:
-        if load.finished() or not window.cuts_replies(server.traffic() - first):
+    while (grown := window.traffic.requests - lengths.window) < server.growth * lengths.spare:
+        # One that began at a batch's very edge may never come as near again.
+        tolerance = windows.AGREEMENT * min(FIRST_TOLERANCE + grown / lengths.spare, LAST_TOLERANCE)
+        if load.finished() or not window.cuts_replies(server.traffic() - first, tolerance):
             break
         window += _count(server, load, math.ceil(lengths.spare / STEPS_IN_ROUND))
     return window
@@ -128,7 +132,9 @@ def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
 def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     lengths = Lengths.of(workload, trial.params, trial.seconds, workload.threads(trial))
     count, each = trial.windows_wanted or server.windows, workload.messages_per_op
-    writes = lengths.skipped + lengths.warm + count * (lengths.window + lengths.spare)
+    writes = (
+        lengths.skipped + lengths.warm + count * (lengths.window + server.growth * lengths.spare)
+    )
     writes += lengths.last
     # A core that takes no interrupts ends its connections' shares long before the others.
     if workload.splits_load and server.spec.cores > 1:

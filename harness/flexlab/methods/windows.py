@@ -30,13 +30,13 @@ class Window:
         joined = [list(map(tallies.total, zip(each, more, strict=True))) for each in self.estimates]
         return Window(self.traffic + later.traffic, joined)
 
-    def cuts_replies(self, so_far: Traffic) -> bool:
+    def cuts_replies(self, so_far: Traffic, tolerance: float) -> bool:
         """It can tell only of a server that makes the same number of writes for every reply."""
         writes = so_far.replies / so_far.requests
         if abs(writes - round(writes)) > writes / 10:
             return False
         expected = round(writes) * self.traffic.requests
-        return abs(self.traffic.replies - expected) > AGREEMENT / 2 * expected
+        return abs(self.traffic.replies - expected) > tolerance * expected
 
 
 def _metrics(trial: Trial, cores: Tallies, ops: float, open_loop: bool) -> Metrics:

@@ -24,6 +24,7 @@ BOOT_INSTRUCTION_NS = 16
 
 class CycleMachine(Simulated, QemuMachine):
     windows: ClassVar[int] = 3
+    growth: ClassVar[int] = 3
     flushes_lines = False
     slowness = 20
     peer: "CycleMachine"
