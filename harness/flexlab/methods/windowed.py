@@ -162,6 +162,8 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / loaded_s
     # An open loop ends with requests that were never answered.
     answered = replace(whole, requests=served * each) if workload.open_loop else whole
+    if workload.writes_per_message:
+        answered = replace(answered, replies=answered.requests * workload.writes_per_message)
     windows.record(trial, taken, answered, each, workload.open_loop)
     _add_calls(trial, counts, served, complete=not workload.open_loop)
     counters.check_flexsc_use(trial, counts, served // workload.ops_per_call)

@@ -11,7 +11,7 @@ class Apache(Tuned, ApacheBench):
     server_name = "apache"
     own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"event"}))
     port = 80
-    simulated_s = 600
+    simulated_s = 1100
 
     def estimate_s(self, seconds: float) -> float:
         return super().estimate_s(seconds) + 3

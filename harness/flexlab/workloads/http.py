@@ -38,7 +38,7 @@ class Http(Tuned, ApacheBench):
     needs_several_cores = frozenset({"pin", "sqpoll"})
     exclusive = (tuple(RING_SIZES),)
     port = 8080
-    simulated_s = 180
+    simulated_s = 450
     settings: ExampleSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:

@@ -39,6 +39,8 @@ class MariaDb(Tuned):
     own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"pool"}))
     port = 3306
     outruns_client = False
+    # sysbench ends by closing its prepared statements, which gets no reply.
+    writes_per_message = 1
     # sysbench finishes the transactions that it has begun, which under emulation takes long.
     overrun_s = 600
     # A transaction has four million instructions, and a round at the usual concurrency 256 of them.

@@ -29,7 +29,7 @@ def await_listening(machine: Machine, job: Job, port: int) -> bool:
 
 class ServerWorkload(Workload):
     needs_client = True
-    simulated_s = 480
+    simulated_s = 720
     port: ClassVar[int]
     # How much longer than asked the load generator may take.
     overrun_s: ClassVar[float] = 0
@@ -45,6 +45,8 @@ class ServerWorkload(Workload):
     rounds_in_mix: ClassVar[int] = 1
     # Whether each connection has a fixed share of a counted load.
     splits_load: ClassVar[bool] = False
+    # The server's writes for each of the client's, where the load as a whole would mislead.
+    writes_per_message: ClassVar[int | None] = None
 
     def threads(self, trial: Trial) -> int:
         """How many serve requests."""
