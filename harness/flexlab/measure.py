@@ -17,7 +17,7 @@ from flexlab.workloads.base import InvalidRunError, Trial, Workload
 MAX_CLIENT_CORES = 4
 CLIENT_SATURATED = 0.95
 # How many times as fast a run is where time is modelled as where it is simulated.
-MODEL_SPEED = 15
+MODEL_SPEED = 20
 TIMES = metrics.TIMES
 
 
