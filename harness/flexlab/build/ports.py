@@ -45,24 +45,28 @@ CHANGES = {
     "nginx": Change(PORTS / "nginx/hooks.patch", (PORTS / "nginx/flexsc", "src/event/flexsc")),
     "httperf": Change(PORTS / "httperf/descriptors.patch"),
 }
+# What would speed up the baseline too, so that both are built with it.
+SHARED = {"nginx": Change(PORTS / "nginx/pools.patch")}
 
 
 def _program(
     name: str, source: Path, change: Change | None, compile_in: Callable[[Path], Path], *uses: str
 ) -> Path:
     """A suffix of `name` after a dot marks another build of the same program."""
+    shared = SHARED.get(name.partition("-")[0].partition(".")[0])
 
     def make(out: Path) -> None:
         ui.say(f"Compiling {name}")
         tree = cache.fresh_directory(cache.work_dir(name))
         run("cp", "-a", f"{source}/.", tree)
-        if change:
-            change.apply(tree)
+        for each in filter(None, (shared, change)):
+            each.apply(tree)
         run("install", "-D", compile_in(tree), out / "usr/bin" / Path(name).stem)
 
     tools = package_versions("gcc", "libc6-dev", *uses)
     # A port links dynamically, so only the library's header affects it.
     ours = [change.patch.parent, USERSPACE / "libflexsc/include"] if change else []
+    ours += [shared.patch] if shared else []
     return cache.artefact(name, cache.key(source.parent.name, tools, Path(__file__), *ours), make)
 
 

@@ -31,6 +31,8 @@ class ApacheBench(ServerWorkload):
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
+        # As on a server that has run for a while, its access time is not due for an update.
+        trial.server.run("sh", "-c", 'sleep 0.02 && head -c 1 "$0"', f"{ROOT}/{DOCUMENT}")
 
     def _ab(self, trial: Trial, *length: str) -> list[str]:
         return [

@@ -4,7 +4,7 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Set, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -159,6 +159,11 @@ def _as_published(trial: Trial) -> list[str]:
 def placement(trial: Trial) -> list[str]:
     """The start of a command that runs a libflexsc program on the first core."""
     return ["taskset", "-c", "0", "env", *_as_published(trial)]
+
+
+def runs_remotely(trial: Trial, switches: Set[str]) -> bool:
+    """Whether one loop has the first core, and its calls the others. If not, each runs its own."""
+    return trial.variant == "flexsc-paper" or "remote" in switches
 
 
 def threads_launcher(trial: Trial) -> list[str]:

@@ -4,7 +4,7 @@ from types import MappingProxyType
 from typing import Any
 
 from flexlab.workloads.apachebench import ROOT, ApacheBench, HttpSettings
-from flexlab.workloads.base import Trial, placement
+from flexlab.workloads.base import Trial, placement, runs_remotely
 from flexlab.workloads.tuning import Tuned
 
 # Those that are httpd-uring's options of the same name.
@@ -33,9 +33,13 @@ class Http(Tuned, ApacheBench):
     variants = ("epoll", "io_uring", "flexsc", "flexsc-paper")
     server_name = "http"
     own_switches = MappingProxyType(
-        {"epoll": frozenset({"pin"}), "io_uring": frozenset({"pin", *URING_SWITCHES})}
+        {
+            "epoll": frozenset({"pin"}),
+            "io_uring": frozenset({"pin", *URING_SWITCHES}),
+            "flexsc": frozenset({"pin", "remote"}),
+        }
     )
-    needs_several_cores = frozenset({"pin", "sqpoll"})
+    needs_several_cores = frozenset({"pin", "sqpoll", "remote"})
     exclusive = (tuple(RING_SIZES),)
     port = 8080
     simulated_s = 450
@@ -48,10 +52,10 @@ class Http(Tuned, ApacheBench):
         switches = self.switches(trial)
         # SQPOLL's thread has the last core.
         pin = ["taskset", "-c", "0"] if switches & {"pin", "sqpoll"} else []
-        if trial.uses_flexsc:
+        if runs_remotely(trial, switches):
             program = [*placement(trial), "httpd-flexsc"]
-        elif trial.variant == "epoll":
-            program = [*pin, "httpd-epoll"]
+        elif trial.variant != "io_uring":
+            program = [*pin, "httpd-flexsc" if trial.uses_flexsc else "httpd-epoll"]
         else:
             program = [*pin, "httpd-uring", *_uring_options(trial, switches)]
         return [*program, str(self.port), ROOT, *(["sendfile"] if self.settings.sendfile else [])]

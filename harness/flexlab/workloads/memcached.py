@@ -2,12 +2,13 @@
 
 import math
 import re
+from types import MappingProxyType
 from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
 from flexlab.tomlfile import Table
-from flexlab.workloads.base import InvalidRunError, Trial, number, placement
+from flexlab.workloads.base import InvalidRunError, Trial, number, placement, runs_remotely
 from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned
 
 MIX_FILE = "/tmp/memcaslap.cnf"
@@ -42,6 +43,8 @@ class Memcached(Tuned):
     params = frozenset({"concurrency"})
     optional_params = TUNING_AND_THREADS
     server_name = "memcached"
+    own_switches = MappingProxyType({"flexsc": frozenset({"remote"})})
+    needs_several_cores = frozenset({"remote"})
     port = 11211
     load_starts_slowly = True
     # Its connections move in step, and by default one round in ten is of sets.
@@ -63,12 +66,12 @@ class Memcached(Tuned):
         trial.client.put(MIX_FILE, mix.encode())
 
     def server_command(self, trial: Trial) -> list[str]:
-        """As in the ATC paper, FlexSC has one thread in all, unless the point says otherwise."""
-        if trial.uses_flexsc:
-            threads = trial.params.get("threads", 1)
-            program = [*placement(trial), "memcached-flexsc", "-t", str(threads)]
+        name = "memcached-flexsc" if trial.uses_flexsc else "memcached"
+        if runs_remotely(trial, self.switches(trial)):
+            # As in the ATC paper, there is one thread in all, unless the point says otherwise.
+            program = [*placement(trial), name, "-t", str(trial.params.get("threads", 1))]
         else:
-            program = ["memcached", "-t", str(self.threads(trial))]
+            program = [name, "-t", str(self.threads(trial))]
         # Twice, since the warm-up's connections may still be closing.
         connections = 2 * int(trial.params["concurrency"]) + SPARE_CONNECTIONS
         memory = trial.server.spec.memory_mb * 3 // 4

@@ -3,7 +3,7 @@
 from types import MappingProxyType
 
 from flexlab.workloads.apachebench import ROOT, ApacheBench
-from flexlab.workloads.base import Trial
+from flexlab.workloads.base import Trial, runs_remotely
 from flexlab.workloads.httperf import Httperf
 from flexlab.workloads.tuning import Tuned
 
@@ -14,18 +14,18 @@ SWITCHES = frozenset({"multi_accept", "reuseport"})
 
 
 def _workers(trial: Trial, switches: frozenset[str]) -> str:
-    """As in the ATC paper: a pinned worker for each core on epoll, and one in all on FlexSC."""
-    cores = trial.server.spec.cores
+    """A pinned worker for each core, or as in the ATC paper one whose calls have the others."""
+    cores, remote = trial.server.spec.cores, runs_remotely(trial, switches)
     if trial.uses_flexsc:
         method = f"use flexsc; flexsc_parking {'off' if trial.variant == 'flexsc-paper' else 'on'};"
-        if cores > 1:
+        if remote and cores > 1:
             method += f" flexsc_cores {' '.join(map(str, range(cores - 1, 0, -1)))};"
     else:
         method = "use epoll;"
     if "multi_accept" in switches:
         method += " multi_accept on;"
     return f"""
-        worker_processes {1 if trial.uses_flexsc or "one_worker" in switches else cores};
+        worker_processes {1 if remote or "one_worker" in switches else cores};
         worker_cpu_affinity auto;
         events {{ {method} worker_connections {CONNECTIONS}; }}"""
 
@@ -33,8 +33,10 @@ def _workers(trial: Trial, switches: frozenset[str]) -> str:
 class Nginx(Tuned):
     variants = ("epoll", "flexsc", "flexsc-paper")
     server_name = "nginx"
-    own_switches = MappingProxyType({"epoll": SWITCHES | {"one_worker"}, "flexsc": SWITCHES})
-    needs_several_cores = frozenset({"one_worker"})
+    own_switches = MappingProxyType(
+        {"epoll": SWITCHES | {"one_worker"}, "flexsc": SWITCHES | {"one_worker", "remote"}}
+    )
+    needs_several_cores = frozenset({"one_worker", "remote"})
     port = 80
 
     def configuration(self, trial: Trial, more: str = "") -> str:

@@ -3,19 +3,23 @@
  * A static-file server on libflexsc.
  *
  * Sockets stay blocking, and there is no readiness to track: post the call that you need, and its
- * handler runs when it is done. Even open and read of a cold file leave the loop free.
+ * handler runs when it is done. Even open and read of a cold file leave the loop free. Calls that
+ * follow from each other are posted as one chain.
  */
 #include <err.h>
 #include <errno.h>
 #include <flexsc.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 
 #include "http.h"
 
 enum {
-    /* Each connection keeps one entry busy, so these serve about 16,000. */
+    /* An idle connection keeps one entry busy, so these serve about 16,000. */
     PAGES = 256,
+    STEPS = 4,
+    LARGEST_TRANSFER = 1 << 30,
     /* An accept completes once in each turn of the loop. More of them keep up with a burst. */
     ACCEPTS = 16,
     RETRY_NS = 100 * 1000 * 1000,
@@ -23,6 +27,9 @@ enum {
 
 struct client {
     struct flexsc_event event;
+    bool owes_result; /* http has yet to be told that of the last step */
+    unsigned count;
+    struct flexsc_step steps[STEPS];
     struct http_connection http;
 };
 
@@ -40,42 +47,95 @@ static void check(int error)
         err(1, "libflexsc");
 }
 
-static int post_next_call(struct client *client)
+static struct flexsc_step *add(struct client *client, uint32_t nr, long a0, const void *a1, long a2,
+                               long a3)
+{
+    struct flexsc_step *step = &client->steps[client->count++];
+
+    *step = (struct flexsc_step){.nr = nr, .args = {a0, (long)a1, a2, a3}};
+    return step;
+}
+
+static void add_next_call(struct client *client)
 {
     struct http_connection *c = &client->http;
-    struct flexsc_event *event = &client->event;
-    int socket = c->socket;
 
     switch (c->call) {
     case HTTP_RECEIVE:
-        return flexsc_recv(event, socket, c->buffer, c->size, 0);
+        add(client, SYS_recvfrom, c->socket, c->buffer, (long)c->size, 0);
+        break;
     case HTTP_OPEN:
-        return flexsc_open(event, c->path, HTTP_OPEN_FLAGS, 0);
-    case HTTP_STAT:
-        return flexsc_fstat(event, c->file, &c->status);
+        add(client, SYS_openat, AT_FDCWD, c->path, HTTP_OPEN_FLAGS, 0)->flags = FLEXSC_STEP_FORWARD;
+        add(client, SYS_fstat, 0, &c->status, 0, 0)->flags = FLEXSC_STEP_TAKE(0);
+        break;
     case HTTP_READ:
-        return flexsc_read(event, c->file, c->buffer, c->size);
+        add(client, SYS_read, c->file, c->buffer, (long)c->size, 0);
+        break;
     case HTTP_SEND:
-        return flexsc_send(event, socket, c->buffer, c->size, c->send_flags);
+        add(client, SYS_sendto, c->socket, c->buffer, (long)c->size, c->send_flags);
+        break;
     case HTTP_SENDFILE:
-        return flexsc_sendfile(event, socket, c->file, NULL, c->size);
+        add(client, SYS_sendfile, c->socket, NULL, 0, (long)c->size)->args[1] = c->file;
+        break;
     default:
-        free(client);
-        return flexsc_close(NULL, socket);
+        add(client, SYS_close, c->socket, NULL, 0, 0);
     }
 }
 
-static void on_call_done(struct flexsc_event *event)
+/*
+ * A transfer is whole unless the connection is lost, so what follows it is known in advance. But a
+ * request that has come already could overwrite the reply before it has gone.
+ */
+static bool can_look_past(const struct http_connection *c)
+{
+    return (c->call == HTTP_READ || c->call == HTTP_SEND || c->call == HTTP_SENDFILE) &&
+           c->size <= LARGEST_TRANSFER && (!c->keep_alive || c->received == c->request_length);
+}
+
+/* A small reply is one chain: header, file and close. */
+static void post_chain(struct client *client)
+{
+    struct http_connection *c = &client->http;
+
+    for (client->count = 0;; http_advance(c, (long)c->size)) {
+        if (c->finished_file >= 0)
+            add(client, SYS_close, c->finished_file, NULL, 0, 0);
+        c->finished_file = -1;
+        /* In the chain, this would keep all of its entries busy while the client is idle. */
+        client->owes_result = !client->count || c->call != HTTP_RECEIVE;
+        if (!client->owes_result)
+            break;
+        add_next_call(client);
+        if (client->count + 2 > STEPS || !can_look_past(c))
+            break;
+    }
+    check(flexsc_chain(&client->event, client->steps, client->count));
+}
+
+static void on_chain_done(struct flexsc_event *event)
 {
     struct client *client = event->data;
+    struct http_connection *c = &client->http;
+    struct flexsc_step *last = &client->steps[client->count - 1];
 
-    http_advance(&client->http, event->ret);
-    if (client->http.finished_file >= 0) {
-        /* Nobody needs the result, so there is no event. */
-        check(flexsc_close(NULL, client->http.finished_file));
-        client->http.finished_file = -1;
+    /* What a chain that ended early has left open. Nobody needs the result, so there is no event. */
+    if (last->ret == -ECANCELED)
+        for (struct flexsc_step *step = client->steps; step <= last; step++)
+            if (step->nr == SYS_close && step->ret == -ECANCELED)
+                check(flexsc_close(NULL, (int)step->args[0]));
+
+    if (c->call == HTTP_CLOSE) {
+        free(client);
+        return;
     }
-    check(post_next_call(client));
+    if (last->nr == SYS_fstat) {
+        http_advance(c, last[-1].ret);
+        if (c->call == HTTP_STAT)
+            http_advance(c, last->ret);
+    } else if (client->owes_result || last->ret == -ECANCELED) {
+        http_advance(c, last->ret);
+    }
+    post_chain(client);
 }
 
 static void accept_next(struct flexsc_timer *retry)
@@ -97,9 +157,9 @@ static void on_accept(struct flexsc_event *event)
         check(flexsc_timer_start(&acceptor->retry, RETRY_NS));
         return;
     }
-    client->event = (struct flexsc_event){.handler = on_call_done, .data = client};
+    client->event = (struct flexsc_event){.handler = on_chain_done, .data = client};
     http_begin(&client->http, (int)event->ret);
-    check(post_next_call(client));
+    post_chain(client);
     accept_next(&acceptor->retry);
 }
 

@@ -32,9 +32,34 @@ struct flexsc_event {
 
     /* Private. */
     uint8_t state_;
+    uint8_t kind_;
     uint32_t slot_;
     struct flexsc_event *next_;
-    void *reserved_;
+    void *extra_;
+};
+
+#define FLEXSC_MAX_STEPS 16
+
+/* flexsc_step.flags */
+#define FLEXSC_STEP_FORWARD (1U << 2)         /* later steps can take its result */
+#define FLEXSC_STEP_DONT_WAIT (1U << 3)       /* for sendfile, which has no MSG_DONTWAIT */
+#define FLEXSC_STEP_TAKE(n) (((n) + 1U) << 5) /* args[n] becomes the last forwarded result */
+
+/* One call of a chain. See flexsc_chain(3). */
+struct flexsc_step {
+    uint32_t nr;
+    uint16_t flags;
+    uint16_t entry_; /* private */
+    long args[6];
+    long ret; /* -ECANCELED if the chain ended before it */
+};
+
+/* Where flexsc_recv_any() gets its buffers. */
+struct flexsc_buffers {
+    size_t size;
+    void *(*get)(void *data); /* may return NULL, and is then asked again later */
+    void (*put)(void *buffer, void *data);
+    void *data; /* yours */
 };
 
 /* Zero it before its first use. */
@@ -84,6 +109,14 @@ void flexsc_timer_stop(struct flexsc_timer *timer);
  */
 int flexsc_syscall(struct flexsc_event *event, long nr, long a0, long a1, long a2, long a3, long a4,
                    long a5);
+
+/* Each step runs if the one before it succeeded in full. The handler runs once, at the end. */
+int flexsc_chain(struct flexsc_event *event, struct flexsc_step *steps, unsigned count);
+
+/* A receive that holds no buffer while it waits. If it got data, the handler owns the buffer. */
+int flexsc_set_buffers(const struct flexsc_buffers *buffers);
+int flexsc_recv_any(struct flexsc_event *event, int fd, int flags);
+void *flexsc_buffer(const struct flexsc_event *event);
 
 int flexsc_accept(struct flexsc_event *event, int fd, struct sockaddr *address, socklen_t *length);
 int flexsc_accept4(struct flexsc_event *event, int fd, struct sockaddr *address, socklen_t *length,

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Calls that wait for a free entry. */
+/* Calls that cannot be posted yet: they wait for a free entry, a syscall thread or a buffer. */
 #include <stdlib.h>
 
 #include "loop.h"
 
 enum {
-    FIRST_SIZE = 64
+    FIRST_SIZE = 64,
+    SHORTEST_DELAY_NS = 1000 * 1000,
+    LONGEST_DELAY_NS = 64 * SHORTEST_DELAY_NS,
 };
 
 static struct flexsc__waiting *at(const struct flexsc__backlog *backlog, uint32_t position)
@@ -29,29 +31,73 @@ static int grow(struct flexsc__backlog *backlog)
     return 0;
 }
 
-int flexsc__backlog_add(struct flexsc__backlog *backlog, struct flexsc_event *event,
-                        const struct flexsc__call *call)
+static int add(struct flexsc__backlog *backlog, struct flexsc_event *event,
+               const struct flexsc__call *call, uint8_t state)
 {
     if (backlog->tail - backlog->head == backlog->size && grow(backlog))
         return -ENOMEM;
     if (event) {
-        event->state_ = FLEXSC__BACKLOGGED;
+        event->state_ = state;
         event->slot_ = backlog->tail;
     }
     *at(backlog, backlog->tail++) = (struct flexsc__waiting){.call = *call, .event = event};
     return 0;
 }
 
-int flexsc__backlog_withdraw(struct flexsc__backlog *backlog, struct flexsc_event *event)
+int flexsc__backlog_add(struct flexsc__loop *loop, struct flexsc_event *event,
+                        const struct flexsc__call *call)
 {
+    return add(&loop->backlog, event, call, FLEXSC__BACKLOGGED);
+}
+
+static void retry(struct flexsc_timer *timer)
+{
+    struct flexsc__loop *loop = timer->data;
+    struct flexsc__backlog *calls = &loop->deferred.calls;
+
+    loop->deferred.last_retry = flexsc__now();
+    for (; calls->head != calls->tail; calls->head++) {
+        const struct flexsc__waiting *waiting = at(calls, calls->head);
+
+        if (!waiting->withdrawn && flexsc__backlog_add(loop, waiting->event, &waiting->call)) {
+            /* It cannot fail, since the timer has just left its place. */
+            flexsc_timer_start(timer, LONGEST_DELAY_NS);
+            return;
+        }
+    }
+}
+
+/* Nothing says when a shortage ends, so this tries again, less and less often while it lasts. */
+int flexsc__defer(struct flexsc__loop *loop, struct flexsc_event *event,
+                  const struct flexsc__call *call)
+{
+    struct flexsc__deferred *deferred = &loop->deferred;
+
+    if (!deferred->timer.position_) {
+        if (flexsc__now() - deferred->last_retry > LONGEST_DELAY_NS)
+            deferred->delay_ns = SHORTEST_DELAY_NS;
+        else if (deferred->delay_ns < LONGEST_DELAY_NS)
+            deferred->delay_ns *= 2;
+        deferred->timer = (struct flexsc_timer){.handler = retry, .data = loop};
+        if (flexsc_timer_start(&deferred->timer, deferred->delay_ns))
+            return -ENOMEM;
+    }
+    return add(&deferred->calls, event, call, FLEXSC__DEFERRED);
+}
+
+int flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event)
+{
+    struct flexsc__backlog *from =
+        event->state_ == FLEXSC__DEFERRED ? &loop->deferred.calls : &loop->backlog;
+
     /* It may be another thread's. */
-    if (!backlog->size || at(backlog, event->slot_)->event != event)
+    if (!from->size || at(from, event->slot_)->event != event)
         return -ENOENT;
 
-    *at(backlog, event->slot_) = (struct flexsc__waiting){.withdrawn = true};
+    *at(from, event->slot_) = (struct flexsc__waiting){.withdrawn = true};
     event->state_ = FLEXSC__WITHDRAWN;
-    event->next_ = backlog->withdrawn;
-    backlog->withdrawn = event;
+    event->next_ = loop->backlog.withdrawn;
+    loop->backlog.withdrawn = event;
     return 0;
 }
 
@@ -61,12 +107,18 @@ void flexsc__backlog_post(struct flexsc__loop *loop)
 
     for (; backlog->head != backlog->tail; backlog->head++) {
         const struct flexsc__waiting *waiting = at(backlog, backlog->head);
+        struct flexsc_event *event = waiting->event;
 
         if (waiting->withdrawn)
             continue;
         if (!loop->core.nr_free)
             break;
-        flexsc__post_now(loop, waiting->event, &waiting->call);
+        if (!event || event->kind_ == FLEXSC__PLAIN)
+            flexsc__note_posted(loop, event, flexsc__submit(&loop->core, &waiting->call));
+        else if (event->kind_ != FLEXSC__PICKING)
+            flexsc__post_chain(loop, event);
+        else if (flexsc__post_picking(loop, event, &waiting->call))
+            break;
     }
 }
 

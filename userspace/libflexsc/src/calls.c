@@ -7,15 +7,19 @@
 static inline int post(struct flexsc_event *event, const struct flexsc__call *call)
 {
     struct flexsc__loop *loop = flexsc__loop;
+    int error = flexsc__check_idle(loop, event);
 
-    if (!loop)
-        return -ENXIO;
-    if (event && event->state_ != FLEXSC__IDLE)
-        return -EBUSY;
-    /* A new call never overtakes the backlog. */
-    if (!loop->core.nr_free || loop->backlog.head != loop->backlog.tail)
-        return flexsc__backlog_add(&loop->backlog, event, call);
-    flexsc__post_now(loop, event, call);
+    if (error)
+        return error;
+    if (event)
+        event->kind_ = FLEXSC__PLAIN;
+    if (!flexsc__has_room(loop)) {
+        /* A copy, so that the usual path can keep the call in registers. */
+        struct flexsc__call waiting = *call;
+
+        return flexsc__backlog_add(loop, event, &waiting);
+    }
+    flexsc__note_posted(loop, event, flexsc__submit(&loop->core, call));
     return 0;
 }
 
@@ -33,8 +37,8 @@ int flexsc_cancel(struct flexsc_event *event)
     if (!flexsc_pending(event))
         return -ENOENT;
 
-    if (event->state_ == FLEXSC__BACKLOGGED)
-        return flexsc__backlog_withdraw(&loop->backlog, event);
+    if (event->state_ == FLEXSC__BACKLOGGED || event->state_ == FLEXSC__DEFERRED)
+        return flexsc__withdraw(loop, event);
     if (event->state_ != FLEXSC__POSTED)
         return 0;
     if (event->slot_ >= loop->core.nr_entries || loop->events[event->slot_] != event)

@@ -27,6 +27,8 @@ int flexsc__core_open(struct flexsc__core *core, const struct flexsc_params *req
         .map_size = params.map_size,
         .remote = params.nr_cores > 0,
     };
+    if (!(params.flags & FLEXSC_REGISTER_NO_PARKING))
+        core->features = core->control->features;
     if (!core->free) {
         flexsc__core_close(core);
         return -ENOMEM;

@@ -25,6 +25,7 @@ struct flexsc__core {
     uint32_t nr_free, nr_entries;
     size_t map_size;
     bool remote;
+    uint32_t features; /* those that this registration may use */
     struct flexsc__counts counts;
     struct flexsc__core *next; /* in stats.c's list */
 };
@@ -53,21 +54,33 @@ static inline void flexsc__push(struct flexsc__core *core, uint32_t word)
     __atomic_store_n(&core->control->sq_tail, core->sq_tail, __ATOMIC_RELEASE);
 }
 
-/* Needs a free entry. Returns its index. */
-static inline uint32_t flexsc__submit(struct flexsc__core *core, const struct flexsc__call *call)
+/* Its flags stay as they are. */
+static inline void flexsc__fill_entry(struct flexsc_entry *entry, uint32_t nr, const uint64_t *args)
 {
-    uint32_t index = core->free[--core->nr_free];
-    struct flexsc_entry *entry = &core->entries[index];
-
-    entry->nr = call->nr;
+    entry->nr = nr;
     entry->nargs = FLEXSC_MAX_ARGS;
     entry->status = FLEXSC_STATUS_SUBMITTED;
     /* Word by word, so that the arguments go from registers straight to the entry. */
 #pragma GCC unroll 6
     for (int i = 0; i < FLEXSC_MAX_ARGS; i++)
-        entry->args[i] = call->args[i];
-    flexsc__push(core, index);
+        entry->args[i] = args[i];
+}
+
+/* Needs a free entry. Returns its index. */
+static inline uint32_t flexsc__fill(struct flexsc__core *core, uint32_t nr, const uint64_t *args)
+{
+    uint32_t index = core->free[--core->nr_free];
+
+    flexsc__fill_entry(&core->entries[index], nr, args);
     core->counts.posted++;
+    return index;
+}
+
+static inline uint32_t flexsc__submit(struct flexsc__core *core, const struct flexsc__call *call)
+{
+    uint32_t index = flexsc__fill(core, call->nr, call->args);
+
+    flexsc__push(core, index);
     return index;
 }
 
@@ -99,14 +112,19 @@ static inline uint32_t flexsc__ready(const struct flexsc__core *core)
     return __atomic_load_n(&core->control->cq_tail, __ATOMIC_ACQUIRE) - core->cq_head;
 }
 
+static inline void flexsc__release(struct flexsc__core *core, uint32_t index)
+{
+    core->entries[index].status = FLEXSC_STATUS_FREE;
+    core->free[core->nr_free++] = index;
+}
+
 /* Needs a ready completion. Its entry is free again, and valid until the next submission. */
 static inline uint32_t flexsc__reap(struct flexsc__core *core)
 {
     uint32_t index = core->cq[core->cq_head++ & core->cq_mask];
 
     __atomic_store_n(&core->control->cq_head, core->cq_head, __ATOMIC_RELEASE);
-    core->entries[index].status = FLEXSC_STATUS_FREE;
-    core->free[core->nr_free++] = index;
+    flexsc__release(core, index);
     return index;
 }
 

@@ -62,9 +62,11 @@ static void free_loop(struct flexsc__loop *loop, uint32_t nr_entries, bool relea
             if (loop->events[i])
                 loop->events[i]->state_ = FLEXSC__IDLE;
         flexsc__backlog_free(&loop->backlog);
+        flexsc__backlog_free(&loop->deferred.calls);
         flexsc__timers_free(&loop->timers);
     } else {
         free(loop->backlog.ring);
+        free(loop->deferred.calls.ring);
         free((void *)loop->timers.heap);
     }
     free((void *)loop->events);
@@ -153,6 +155,7 @@ int flexsc_fini(void)
 
     uint32_t nr_entries = loop->core.nr_entries;
 
+    flexsc__return_stock(loop);
     close_core(&loop->core);
     free_loop(loop, nr_entries, true);
     return 0;

@@ -8,16 +8,6 @@ static bool still_running(const struct flexsc__loop *loop)
     return flexsc__loop == loop && loop->dispatching;
 }
 
-static void finish(struct flexsc_event *event, long result, unsigned outcome)
-{
-    event->state_ = FLEXSC__IDLE;
-    event->ret = result;
-    event->cancelled = outcome & FLEXSC_OUTCOME_CANCELLED;
-    event->executed = !(outcome & FLEXSC_OUTCOME_NOT_EXECUTED);
-    if (event->handler)
-        event->handler(event);
-}
-
 static bool in_flight(const struct flexsc__loop *loop)
 {
     return loop->core.nr_free < loop->core.nr_entries;
@@ -43,28 +33,60 @@ static int await_events(struct flexsc__loop *loop)
     return error == -ETIMEDOUT ? 0 : error;
 }
 
+struct flexsc__call flexsc__call_of(const struct flexsc_entry *entry)
+{
+    struct flexsc__call call = {.nr = entry->nr};
+
+    memcpy(call.args, entry->args, sizeof(call.args));
+    return call;
+}
+
+bool flexsc__resolve(struct flexsc__loop *loop, struct flexsc_event *event,
+                     struct flexsc_entry *entry)
+{
+    if (!(entry->outcome & FLEXSC_OUTCOME_NOT_EXECUTED) ||
+        (entry->result != -ENOSYS && entry->result != -EAGAIN))
+        return true;
+
+    if (event && event->state_ == FLEXSC__CANCELLING) {
+        entry->result = -EINTR;
+        entry->outcome = FLEXSC__NEVER_BEGUN;
+    } else if (entry->result == -ENOSYS) {
+        entry->result = flexsc__trap(&loop->core, entry);
+        entry->outcome = 0;
+    } else {
+        struct flexsc__call call = flexsc__call_of(entry);
+
+        return flexsc__defer(loop, event, &call) != 0;
+    }
+    return true;
+}
+
+/* On a copy: a trap can run a signal handler, or be a fork. */
+static void finish_unusual(struct flexsc__loop *loop, struct flexsc_event *event,
+                           struct flexsc_entry entry)
+{
+    if (flexsc__resolve(loop, event, &entry) && event)
+        flexsc__finish(event, entry.result, entry.outcome);
+}
+
 /* Only those that are ready now, or a fast remote core could starve the timers. */
 static bool run_completions(struct flexsc__loop *loop)
 {
     for (uint32_t ready = flexsc__ready(&loop->core); ready; ready--) {
         uint32_t index = flexsc__reap(&loop->core);
         struct flexsc_event *event = loop->events[index];
-        const struct flexsc_entry *entry = &loop->core.entries[index];
-        unsigned outcome = entry->outcome;
-        long result = entry->result;
+        struct flexsc_entry *entry = &loop->core.entries[index];
 
         loop->events[index] = NULL;
-        if (flexsc__must_trap(entry)) {
-            if (event && event->state_ == FLEXSC__CANCELLING) {
-                result = -EINTR;
-                outcome |= FLEXSC_OUTCOME_CANCELLED;
-            } else {
-                result = flexsc__trap(&loop->core, entry);
-                outcome = 0;
-            }
-        }
-        if (event)
-            finish(event, result, outcome);
+        if (event && event->kind_ == FLEXSC__PICKING)
+            flexsc__picking_done(loop, event, entry);
+        else if (event && event->kind_ != FLEXSC__PLAIN)
+            flexsc__chain_done(loop, event);
+        else if (entry->outcome)
+            finish_unusual(loop, event, *entry);
+        else if (event)
+            flexsc__finish(event, entry->result, 0);
         if (!still_running(loop))
             return false;
     }
@@ -79,7 +101,12 @@ static bool run_withdrawn(struct flexsc__loop *loop)
     while (event) {
         struct flexsc_event *next = event->next_;
 
-        finish(event, -EINTR, FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED);
+        if (event->kind_ == FLEXSC__PLAIN)
+            flexsc__finish(event, -EINTR, FLEXSC__NEVER_BEGUN);
+        else if (event->kind_ == FLEXSC__PICKING)
+            flexsc__finish_picking(loop, event, -EINTR, FLEXSC__NEVER_BEGUN);
+        else
+            flexsc__end_chain(event, -EINTR, FLEXSC__NEVER_BEGUN);
         if (!still_running(loop))
             return false;
         event = next;
@@ -113,6 +140,7 @@ int flexsc_run_once(void)
         return -EDEADLK;
 
     flexsc__backlog_post(loop);
+    flexsc__restock(loop);
     int error = await_events(loop);
 
     if (error && error != -EINTR)
@@ -149,6 +177,7 @@ int flexsc_flush(void)
     if (!loop)
         return -ENXIO;
     flexsc__backlog_post(loop);
+    flexsc__restock(loop);
     do
         error = flexsc__flush(&loop->core);
     while (error == -EINTR);

@@ -11,7 +11,14 @@ enum {
     FLEXSC__POSTED,     /* slot_ is its entry */
     FLEXSC__CANCELLING, /* the same, and the kernel has been told */
     FLEXSC__BACKLOGGED, /* slot_ is its position in the backlog */
-    FLEXSC__WITHDRAWN,  /* cancelled in the backlog; its handler has yet to run */
+    FLEXSC__DEFERRED,   /* the same, among the deferred calls */
+    FLEXSC__WITHDRAWN,  /* cancelled in either; its handler has yet to run */
+};
+
+/* flexsc_event.kind_. From 1 to FLEXSC_MAX_STEPS, it is the steps that are left, from extra_ on. */
+enum {
+    FLEXSC__PLAIN,
+    FLEXSC__PICKING = FLEXSC_MAX_STEPS + 1, /* extra_ is its buffer, or NULL */
 };
 
 struct flexsc__waiting {
@@ -33,10 +40,27 @@ struct flexsc__timers {
     size_t count, size;
 };
 
+/* Calls that found no syscall thread or no buffer. */
+struct flexsc__deferred {
+    struct flexsc__backlog calls;
+    struct flexsc_timer timer;
+    uint64_t delay_ns, last_retry;
+};
+
+/* The buffers that the kernel can pick from. */
+struct flexsc__stock {
+    struct flexsc_buffers source;
+    uint32_t tail;
+    uint32_t count, wanted; /* offered, and not yet seen in a completion */
+    bool was_full;
+};
+
 struct flexsc__loop {
     struct flexsc__core core;
     struct flexsc_event **events; /* by entry */
     struct flexsc__backlog backlog;
+    struct flexsc__deferred deferred;
+    struct flexsc__stock stock;
     struct flexsc__timers timers;
     bool dispatching;
     bool stopped;
@@ -44,11 +68,9 @@ struct flexsc__loop {
 
 extern __thread struct flexsc__loop *flexsc__loop __attribute__((tls_model("initial-exec")));
 
-static inline void flexsc__post_now(struct flexsc__loop *loop, struct flexsc_event *event,
-                                    const struct flexsc__call *call)
+static inline void flexsc__note_posted(struct flexsc__loop *loop, struct flexsc_event *event,
+                                       uint32_t index)
 {
-    uint32_t index = flexsc__submit(&loop->core, call);
-
     loop->events[index] = event;
     if (event) {
         event->state_ = FLEXSC__POSTED;
@@ -56,12 +78,59 @@ static inline void flexsc__post_now(struct flexsc__loop *loop, struct flexsc_eve
     }
 }
 
-/* backlog.c */
-int flexsc__backlog_add(struct flexsc__backlog *backlog, struct flexsc_event *event,
+/* A new call never overtakes the backlog. */
+static inline bool flexsc__has_room(const struct flexsc__loop *loop)
+{
+    return loop->core.nr_free && loop->backlog.head == loop->backlog.tail;
+}
+
+static inline int flexsc__check_idle(const struct flexsc__loop *loop,
+                                     const struct flexsc_event *event)
+{
+    if (!loop)
+        return -ENXIO;
+    return event && event->state_ != FLEXSC__IDLE ? -EBUSY : 0;
+}
+
+static inline void flexsc__finish(struct flexsc_event *event, long result, unsigned outcome)
+{
+    event->state_ = FLEXSC__IDLE;
+    event->ret = result;
+    event->cancelled = outcome & FLEXSC_OUTCOME_CANCELLED;
+    event->executed = !(outcome & FLEXSC_OUTCOME_NOT_EXECUTED);
+    if (event->handler)
+        event->handler(event);
+}
+
+#define FLEXSC__NEVER_BEGUN (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)
+
+/* backlog.c. A chain's call is not looked at. */
+int flexsc__backlog_add(struct flexsc__loop *loop, struct flexsc_event *event,
                         const struct flexsc__call *call);
-int flexsc__backlog_withdraw(struct flexsc__backlog *backlog, struct flexsc_event *event);
+int flexsc__defer(struct flexsc__loop *loop, struct flexsc_event *event,
+                  const struct flexsc__call *call);
+int flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event);
 void flexsc__backlog_post(struct flexsc__loop *loop);
 void flexsc__backlog_free(struct flexsc__backlog *backlog);
+
+/* buffers.c and chains.c. Posting needs a free entry. */
+int flexsc__post_picking(struct flexsc__loop *loop, struct flexsc_event *event,
+                         const struct flexsc__call *call);
+void flexsc__picking_done(struct flexsc__loop *loop, struct flexsc_event *event,
+                          struct flexsc_entry *entry);
+void flexsc__finish_picking(struct flexsc__loop *loop, struct flexsc_event *event, long result,
+                            unsigned outcome);
+void flexsc__restock(struct flexsc__loop *loop);
+void flexsc__return_stock(struct flexsc__loop *loop);
+void flexsc__post_chain(struct flexsc__loop *loop, struct flexsc_event *event);
+void flexsc__chain_done(struct flexsc__loop *loop, struct flexsc_event *event);
+void flexsc__end_chain(struct flexsc_event *event, long result, unsigned outcome);
+
+/* loop.c */
+struct flexsc__call flexsc__call_of(const struct flexsc_entry *entry);
+/* Returns false if the call has been deferred. Otherwise `entry` holds its last word. */
+bool flexsc__resolve(struct flexsc__loop *loop, struct flexsc_event *event,
+                     struct flexsc_entry *entry);
 
 /* timers.c */
 uint64_t flexsc__now(void);

@@ -38,12 +38,15 @@ void harvest(struct carrier *carrier)
     unlock(&carrier->lock);
 }
 
-/* The kernel retires syscall threads with an outdated identity when it next needs them. */
+/*
+ * The kernel retires syscall threads with an outdated identity when it next needs them. times() has
+ * no effect, and is not one of the calls that the carrier would run itself.
+ */
 void post_nothing(struct carrier *carrier)
 {
     if (!carrier->core.nr_free)
         return;
-    carrier->posters[flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_getpid})] =
+    carrier->posters[flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_times})] =
         NULL;
     carrier->must_flush = true;
 }

@@ -12,6 +12,11 @@ NGINX_BASELINE_DL_SUBDIR = nginx
 NGINX_BASELINE_LICENSE = BSD-2-Clause
 NGINX_BASELINE_LICENSE_FILES = LICENSE
 
+define NGINX_BASELINE_POOLS
+	patch -d $(@D) -p1 -f -i $(FLEXSC_ROOT)/userspace/ports/nginx/pools.patch
+endef
+NGINX_BASELINE_POST_PATCH_HOOKS += NGINX_BASELINE_POOLS
+
 # nginx's configure runs what it compiles. The host is x86-64 too, and only needs the target's
 # libraries for that.
 NGINX_BASELINE_ON_HOST = \

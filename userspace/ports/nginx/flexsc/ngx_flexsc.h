@@ -13,11 +13,16 @@ ngx_uint_t ngx_flexsc_busy(void);
 /* In place of accept4(): the result of the call that has just completed. */
 ngx_socket_t ngx_flexsc_accepted(ngx_sockaddr_t *address, socklen_t *length);
 
-/* Whether the connection's writes and opens are posted. While it is set to trap, they are not. */
+/* Whether the connection's writes are posted. */
 ngx_uint_t ngx_flexsc_posts(const ngx_connection_t *c);
-void ngx_flexsc_set_trapping(ngx_connection_t *c, ngx_uint_t trapping);
+/* For a caller that cannot come back: files are opened by trapping, and more counts as written. */
+void ngx_flexsc_set_hurried(ngx_connection_t *c, ngx_uint_t hurried);
+void ngx_flexsc_set_send_timeout(ngx_connection_t *c, ngx_msec_t timeout);
 
-/* These post a call and return NGX_AGAIN. After the write event, they return its result. */
+/*
+ * A small write counts as made at once, as if the socket had taken it. For a large one these post
+ * a call and return NGX_AGAIN. After the write event, they return its result.
+ */
 ssize_t ngx_flexsc_writev(ngx_connection_t *c, ngx_iovec_t *vec);
 ssize_t ngx_flexsc_sendfile(ngx_connection_t *c, ngx_buf_t *file, size_t size);
 

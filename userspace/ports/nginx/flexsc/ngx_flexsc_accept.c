@@ -4,7 +4,7 @@
 
 #include <sys/syscall.h>
 
-#define MAX_IN_FLIGHT 64
+#define MAX_IN_FLIGHT 256
 
 typedef struct {
     ngx_flexsc_call_t call;
@@ -13,6 +13,7 @@ typedef struct {
     socklen_t length;
 } accepting_t;
 
+static ngx_flexsc_spares_t spares;
 static ngx_uint_t in_flight;
 static const accepting_t *completed;
 
@@ -20,15 +21,13 @@ static void on_accepted(ngx_flexsc_call_t *call, long result);
 
 static void post_accept(ngx_listening_t *listening)
 {
-    accepting_t *accepting = ngx_alloc(sizeof(*accepting), &listening->log);
+    accepting_t *accepting = ngx_flexsc_take(&spares, sizeof(*accepting));
 
     if (!accepting)
         return;
-    *accepting = (accepting_t){
-        .call.handler = on_accepted,
-        .listening = listening,
-        .length = sizeof(accepting->address),
-    };
+    accepting->call = (ngx_flexsc_call_t){.handler = on_accepted};
+    accepting->listening = listening;
+    accepting->length = sizeof(accepting->address);
     in_flight++;
     /* Without SOCK_NONBLOCK, so that reads park. */
     ngx_flexsc_post(&accepting->call, SYS_accept4, listening->fd, (long)&accepting->address,
@@ -65,7 +64,7 @@ static void on_accepted(ngx_flexsc_call_t *call, long result)
     in_flight--;
     if (result != -EAGAIN)
         deliver(accepting);
-    ngx_free(accepting);
+    ngx_flexsc_keep(&spares, accepting);
 
     /* The listener's event is an edge, so go on until EAGAIN. */
     if (result == -EAGAIN || !is_accepting(listening))
@@ -91,7 +90,7 @@ ngx_socket_t ngx_flexsc_accepted(ngx_sockaddr_t *address, socklen_t *length)
         ngx_set_socket_errno(-result);
         return -1;
     }
-    *address = accepting->address;
+    ngx_memcpy(address, &accepting->address, ngx_min(accepting->length, sizeof(*address)));
     *length = accepting->length;
     return result;
 }

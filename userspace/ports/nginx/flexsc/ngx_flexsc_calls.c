@@ -2,16 +2,9 @@
 /* Posting calls, and the turn of the event loop that runs them. */
 #include "ngx_flexsc_internal.h"
 
-#include <sys/syscall.h>
-
 /* The watcher's epoll_wait() is always in flight. */
 #define STANDING_CALLS 1
 #define NS_PER_MS 1000000
-
-typedef struct {
-    ngx_flexsc_call_t call;
-    int fd;
-} closing_t;
 
 static ngx_uint_t in_flight;
 static ngx_flexsc_call_t *failed;
@@ -34,15 +27,17 @@ static void on_completion(struct flexsc_event *event)
     call->handler(call, event->ret);
 }
 
-/* The handler always runs, and never before this returns. */
-void ngx_flexsc_post(ngx_flexsc_call_t *call, long nr, long a0, long a1, long a2, long a3, long a4)
+static struct flexsc_event *event_of(ngx_flexsc_call_t *call)
 {
     call->event.handler = on_completion;
     call->event.data = call;
     in_flight++;
+    return &call->event;
+}
 
-    int error = flexsc_syscall(&call->event, nr, a0, a1, a2, a3, a4, 0);
-
+/* The handler always runs, and never before the call to post returns. */
+static void check_posted(ngx_flexsc_call_t *call, int error)
+{
     if (error) {
         call->event.ret = error;
         call->event.executed = false;
@@ -51,38 +46,28 @@ void ngx_flexsc_post(ngx_flexsc_call_t *call, long nr, long a0, long a1, long a2
     }
 }
 
-static void close_now(int fd)
+void ngx_flexsc_post(ngx_flexsc_call_t *call, long nr, long a0, long a1, long a2, long a3, long a4)
 {
-    if (close(fd) == -1)
-        ngx_log_error(NGX_LOG_ALERT, ngx_cycle->log, ngx_errno, "close() %d failed", fd);
+    check_posted(call, flexsc_syscall(event_of(call), nr, a0, a1, a2, a3, a4, 0));
 }
 
-static void on_closed(ngx_flexsc_call_t *call, long result)
+void ngx_flexsc_post_recv(ngx_flexsc_call_t *call, int fd)
 {
-    closing_t *closing = (closing_t *)call;
-
-    if (!call->event.executed)
-        close_now(closing->fd);
-    else if (result < 0)
-        ngx_log_error(NGX_LOG_ALERT, ngx_cycle->log, -result, "close() %d failed", closing->fd);
-    ngx_free(closing);
+    check_posted(call, flexsc_recv_any(event_of(call), fd, 0));
 }
 
-void ngx_flexsc_post_close(int fd)
+void ngx_flexsc_post_chain(ngx_flexsc_call_t *call, struct flexsc_step *steps, unsigned count)
 {
-    closing_t *closing = ngx_alloc(sizeof(*closing), ngx_cycle->log);
+    int error = flexsc_chain(event_of(call), steps, count);
 
-    if (!closing) {
-        close_now(fd);
-        return;
-    }
-    *closing = (closing_t){.call.handler = on_closed, .fd = fd};
-    ngx_flexsc_post(&closing->call, SYS_close, fd, 0, 0, 0, 0);
+    for (unsigned i = 0; error && i < count; i++)
+        steps[i].ret = i ? -ECANCELED : error;
+    check_posted(call, error);
 }
 
 ngx_uint_t ngx_flexsc_busy(void)
 {
-    return in_flight > STANDING_CALLS;
+    return in_flight > STANDING_CALLS || ngx_flexsc_has_unposted();
 }
 
 /* nginx expires its own timers. This one only ends the wait. */
@@ -95,6 +80,7 @@ ngx_int_t ngx_flexsc_process_events(ngx_cycle_t *cycle, ngx_msec_t timer, ngx_ui
     static struct flexsc_timer deadline = {.handler = on_deadline};
     int status = 0;
 
+    ngx_flexsc_post_queues();
     flexsc_timer_stop(&deadline);
     if (failed || timer != NGX_TIMER_INFINITE)
         status = flexsc_timer_start(&deadline, failed ? 0 : (uint64_t)timer * NS_PER_MS);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Opening the file that a request names: open, then fstat, and close when its pool goes. */
+/* Opening the file that a request names: open and fstat in one chain, and close when its pool goes. */
 #include "ngx_flexsc_internal.h"
 
 #include <sys/syscall.h>
@@ -11,6 +11,7 @@ struct ngx_flexsc_file_s {
     void *data;
     ngx_fd_t fd;
     ngx_err_t error;
+    struct flexsc_step steps[2];
     ngx_file_info_t info;
 };
 
@@ -18,15 +19,19 @@ struct ngx_flexsc_file_s {
 ngx_uint_t ngx_flexsc_can_open(const ngx_connection_t *c, ngx_open_file_cache_t *cache,
                                const ngx_open_file_info_t *of)
 {
-    return ngx_flexsc_posts(c) && !cache && !of->read_ahead && !of->disable_symlinks &&
+    const ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
+
+    return s && !s->out.hurried && !cache && !of->read_ahead && !of->disable_symlinks &&
            of->directio == NGX_OPEN_FILE_DIRECTIO_OFF;
 }
 
-static void on_finished(ngx_flexsc_call_t *call, long result)
+static void on_opened(ngx_flexsc_call_t *call, long result)
 {
     ngx_flexsc_file_t *file = (ngx_flexsc_file_t *)call;
     ngx_flexsc_socket_t *s = file->socket;
 
+    if (file->steps[0].ret >= 0)
+        file->fd = s->out.file = (ngx_fd_t)file->steps[0].ret;
     file->error = result < 0 ? (ngx_err_t)-result : 0;
     s->holds--;
     if (s->connection)
@@ -35,25 +40,12 @@ static void on_finished(ngx_flexsc_call_t *call, long result)
         ngx_flexsc_reap(s);
 }
 
-static void on_opened(ngx_flexsc_call_t *call, long result)
-{
-    ngx_flexsc_file_t *file = (ngx_flexsc_file_t *)call;
-
-    if (result < 0) {
-        on_finished(call, result);
-        return;
-    }
-    file->fd = (ngx_fd_t)result;
-    call->handler = on_finished;
-    ngx_flexsc_post(call, SYS_fstat, file->fd, (long)&file->info, 0, 0, 0);
-}
-
 static void close_file(void *data)
 {
     const ngx_flexsc_file_t *file = data;
 
     if (file->fd != NGX_INVALID_FILE)
-        ngx_flexsc_post_close(file->fd);
+        ngx_flexsc_close_file(file->socket, file->fd);
 }
 
 ngx_flexsc_file_t *ngx_flexsc_open(ngx_connection_t *c, ngx_pool_t *pool, u_char *path,
@@ -66,16 +58,19 @@ ngx_flexsc_file_t *ngx_flexsc_open(ngx_connection_t *c, ngx_pool_t *pool, u_char
 
     ngx_flexsc_file_t *file = cleanup->data;
 
-    *file = (ngx_flexsc_file_t){
-        .call.handler = on_opened,
-        .socket = ngx_flexsc_socket(c->fd),
-        .resume = resume,
-        .data = data,
-        .fd = NGX_INVALID_FILE,
-    };
+    file->call = (ngx_flexsc_call_t){.handler = on_opened};
+    file->socket = ngx_flexsc_socket(c->fd);
+    file->resume = resume;
+    file->data = data;
+    file->fd = NGX_INVALID_FILE;
+    file->steps[0] = (struct flexsc_step){.nr = SYS_openat,
+                                          .flags = FLEXSC_STEP_FORWARD,
+                                          .args = {AT_FDCWD, (long)path, O_RDONLY | O_NONBLOCK}};
+    file->steps[1] = (struct flexsc_step){
+        .nr = SYS_fstat, .flags = FLEXSC_STEP_TAKE(0), .args = {0, (long)&file->info}};
     cleanup->handler = close_file;
     file->socket->holds++;
-    ngx_flexsc_post(&file->call, SYS_openat, AT_FDCWD, (long)path, O_RDONLY | O_NONBLOCK, 0, 0);
+    ngx_flexsc_post_chain(&file->call, file->steps, 2);
     return file;
 }
 

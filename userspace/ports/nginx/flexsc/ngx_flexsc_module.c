@@ -61,7 +61,7 @@ static char *init_conf(ngx_cycle_t *cycle, void *data)
 static ngx_int_t start_loop(ngx_cycle_t *cycle)
 {
     const conf_t *conf = ngx_event_get_conf(cycle->conf_ctx, ngx_flexsc_module);
-    /* A busy connection has a read and a write in flight. */
+    /* Each connection may have a read waiting. The rest is for what a turn posts. */
     ngx_uint_t pages = 2 * cycle->connection_n / ENTRIES_PER_PAGE + SPARE_PAGES;
     struct flexsc_config config = {
         .flags = conf->parking ? 0 : FLEXSC_CONFIG_NO_PARKING,
@@ -71,6 +71,8 @@ static ngx_int_t start_loop(ngx_cycle_t *cycle)
     };
     int error = flexsc_init_with(&config);
 
+    if (!error)
+        error = flexsc_set_buffers(&ngx_flexsc_buffers);
     if (error) {
         ngx_log_error(NGX_LOG_EMERG, cycle->log, -error,
                       "\"use flexsc\" cannot register %ud syscall pages%s", config.pages,
@@ -133,8 +135,12 @@ static ngx_int_t init(ngx_cycle_t *cycle, ngx_msec_t timer);
 /* Waits until the kernel has let go of all memory, which nginx is about to free. */
 static void done(ngx_cycle_t *cycle)
 {
-    if (ngx_use_flexsc)
-        flexsc_fini();
+    if (!ngx_use_flexsc)
+        return;
+    /* nginx takes what is queued to be written. */
+    ngx_flexsc_post_queues();
+    flexsc_flush();
+    flexsc_fini();
 }
 
 static ngx_str_t name = ngx_string("flexsc");

@@ -1,42 +1,32 @@
 // SPDX-License-Identifier: MIT
 /*
- * Reading. The kernel writes only to the socket's own buffer, because nginx frees its buffers
- * while a connection is idle, and keeps some on the stack.
+ * Reading. The kernel writes only to the port's own buffers, because nginx frees its buffers while
+ * a connection is idle, and keeps some on the stack. A socket has one only while data waits in it.
  */
 #include "ngx_flexsc_internal.h"
 
-#include <sys/syscall.h>
+/* An odd number of cache lines, so that the buffers' starts do not compete for a set. */
+#define BUFFER_SIZE (16 * 1024 + 64)
 
-#define GROWTH 4
-#define MAX_BUFFER ((size_t)64 * 1024)
+static ngx_flexsc_spares_t spares;
 
-static bool was_filled(const ngx_flexsc_input_t *in)
+static void *get_buffer(void *unused)
 {
-    return in->last == in->start + in->size;
+    return ngx_flexsc_take(&spares, BUFFER_SIZE);
 }
 
-static void use_buffer(ngx_flexsc_input_t *in, u_char *start, size_t size)
+static void put_buffer(void *buffer, void *unused)
 {
-    in->start = in->pos = in->last = start;
-    in->size = size;
+    ngx_flexsc_keep(&spares, buffer);
 }
+
+const struct flexsc_buffers ngx_flexsc_buffers = {BUFFER_SIZE, get_buffer, put_buffer, NULL};
 
 void ngx_flexsc_input_free(ngx_flexsc_input_t *in)
 {
-    if (in->start != in->idle_buffer)
-        ngx_free(in->start);
-}
-
-/* Large while a body streams in, and small again for the wait that follows. */
-static void choose_buffer(ngx_flexsc_input_t *in, ngx_log_t *log)
-{
-    size_t size = was_filled(in) ? ngx_min(GROWTH * in->size, MAX_BUFFER) : 0;
-
-    ngx_flexsc_input_free(in);
-
-    u_char *large = size ? ngx_alloc(size, log) : NULL;
-
-    use_buffer(in, large ? large : in->idle_buffer, large ? size : NGX_FLEXSC_IDLE_BUFFER);
+    if (in->start)
+        put_buffer(in->start, NULL);
+    in->start = in->pos = in->last = NULL;
 }
 
 static void on_received(ngx_flexsc_call_t *call, long result)
@@ -44,6 +34,10 @@ static void on_received(ngx_flexsc_call_t *call, long result)
     ngx_flexsc_socket_t *s = (ngx_flexsc_socket_t *)call;
 
     s->in.reading = 0;
+    if (result > 0) {
+        s->in.start = s->in.pos = flexsc_buffer(&call->event);
+        s->in.last = s->in.start + result;
+    }
     if (!s->connection) {
         ngx_flexsc_reap(s);
         return;
@@ -51,9 +45,7 @@ static void on_received(ngx_flexsc_call_t *call, long result)
 
     ngx_event_t *rev = s->connection->read;
 
-    if (result > 0) {
-        s->in.last += result;
-    } else {
+    if (result <= 0) {
         s->in.ended = 1;
         s->in.error = (ngx_err_t)-result;
         /* A client that has only shut down its side still gets what can be sent at once. */
@@ -65,23 +57,16 @@ static void on_received(ngx_flexsc_call_t *call, long result)
     rev->handler(rev);
 }
 
-void ngx_flexsc_input_init(ngx_flexsc_input_t *in, u_char *idle_buffer)
-{
-    in->idle_buffer = idle_buffer;
-    in->call.handler = on_received;
-    use_buffer(in, in->idle_buffer, NGX_FLEXSC_IDLE_BUFFER);
-}
-
 void ngx_flexsc_want_input(ngx_flexsc_socket_t *s)
 {
     ngx_flexsc_input_t *in = &s->in;
 
-    if (in->reading || in->ended || in->pos < in->last)
+    if (in->reading || in->ended || in->start)
         return;
-    choose_buffer(in, s->connection->log);
+    in->call.handler = on_received;
     in->reading = 1;
     s->connection->read->active = 1;
-    ngx_flexsc_post(&in->call, SYS_recvfrom, s->fd, (long)in->start, (long)in->size, 0, 0);
+    ngx_flexsc_post_recv(&in->call, s->fd);
 }
 
 ssize_t ngx_flexsc_recv(ngx_connection_t *c, u_char *buffer, size_t size)
@@ -94,7 +79,9 @@ ssize_t ngx_flexsc_recv(ngx_connection_t *c, u_char *buffer, size_t size)
         size = ngx_min(size, waiting);
         ngx_memcpy(buffer, in->pos, size);
         in->pos += size;
-        c->read->ready = in->pos < in->last || was_filled(in);
+        c->read->ready = in->pos < in->last || in->last == in->start + BUFFER_SIZE;
+        if (in->pos == in->last)
+            ngx_flexsc_input_free(in);
         return (ssize_t)size;
     }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Writing. Calls in flight have no order, so a socket's are queued and posted one at a time. */
+/* What nginx writes to a socket, and the options that it sets, as calls in the socket's queue. */
 #include "ngx_flexsc_internal.h"
 
 #include <sys/epoll.h>
@@ -7,40 +7,16 @@
 
 /* A longer chain makes a short write, and nginx comes back with the rest. */
 #define MAX_IOVECS 16
+/* A body of 16 KB and its header. */
+#define MAX_OWED ((size_t)17 * 1024)
+/* About what a socket takes at once. */
+#define MAX_OWED_IN_A_HURRY ((size_t)1024 * 1024)
+#define MAX_OPTION 16
 
-struct ngx_flexsc_write_s {
-    ngx_flexsc_call_t call;
-    ngx_flexsc_socket_t *socket;
-    ngx_flexsc_write_t *next;
-    long nr, args[4]; /* after the descriptor */
-    union {
-        struct iovec iov[MAX_IOVECS];
-        off_t offset;
-        u_char option[sizeof(struct timeval)];
-    };
-};
-
-static bool carries_data(const ngx_flexsc_write_t *w)
-{
-    return w->nr == SYS_writev || w->nr == SYS_sendfile;
-}
-
-static void post_first(ngx_flexsc_socket_t *s)
-{
-    ngx_flexsc_write_t *w = s->out.first;
-
-    s->out.woken = 0;
-    ngx_flexsc_post(&w->call, w->nr, s->fd, w->args[0], w->args[1], w->args[2], w->args[3]);
-    if (!s->connection)
-        ngx_flexsc_cancel_output(s);
-}
-
-/* Options still apply to a socket that is closing: SO_LINGER decides how it closes. */
-void ngx_flexsc_cancel_output(ngx_flexsc_socket_t *s)
-{
-    if (s->out.first && carries_data(s->out.first))
-        flexsc_cancel(&s->out.first->call.event);
-}
+typedef struct {
+    struct msghdr header;
+    struct iovec iov[];
+} message_t;
 
 static void wake_writer(ngx_flexsc_socket_t *s, ngx_flexsc_stage_t stage)
 {
@@ -51,9 +27,9 @@ static void wake_writer(ngx_flexsc_socket_t *s, ngx_flexsc_stage_t stage)
     wev->handler(wev);
 }
 
-static void on_data_sent(ngx_flexsc_socket_t *s, long result)
+void ngx_flexsc_sent(ngx_flexsc_socket_t *s, long result)
 {
-    if (result == -EINTR || (result == -EAGAIN && s->out.woken)) {
+    if (result == -EAGAIN && s->out.woken) {
         wake_writer(s, NGX_FLEXSC_NO_DATA);
         return;
     }
@@ -70,28 +46,6 @@ static void on_data_sent(ngx_flexsc_socket_t *s, long result)
     wake_writer(s, NGX_FLEXSC_SENT);
 }
 
-static void on_written(ngx_flexsc_call_t *call, long result)
-{
-    ngx_flexsc_write_t *w = (ngx_flexsc_write_t *)call;
-    ngx_flexsc_socket_t *s = w->socket;
-    char *failure = w->nr == SYS_shutdown ? "shutdown() failed" : "setsockopt() failed";
-    bool data = carries_data(w);
-
-    s->out.first = w->next;
-    ngx_free(w);
-    if (s->out.first)
-        post_first(s);
-    if (data)
-        s->holds--;
-
-    if (!s->connection)
-        ngx_flexsc_reap(s);
-    else if (data)
-        on_data_sent(s, result);
-    else if (result < 0)
-        ngx_connection_error(s->connection, (ngx_err_t)-result, failure);
-}
-
 void ngx_flexsc_writable(ngx_flexsc_socket_t *s)
 {
     if (s->out.stage == NGX_FLEXSC_FULL)
@@ -102,54 +56,42 @@ void ngx_flexsc_writable(ngx_flexsc_socket_t *s)
 
 ngx_uint_t ngx_flexsc_posts(const ngx_connection_t *c)
 {
-    const ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
-
-    return s && !s->out.trapping;
+    return ngx_flexsc_socket(c->fd) != NULL;
 }
 
-void ngx_flexsc_set_trapping(ngx_connection_t *c, ngx_uint_t trapping)
+void ngx_flexsc_set_hurried(ngx_connection_t *c, ngx_uint_t hurried)
 {
     ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
 
-    /* A trapping write must not overtake a posted one. */
-    if (!s || s->out.stage != NGX_FLEXSC_NO_DATA)
-        return;
-    s->out.trapping = trapping;
-    /* Nothing watches a socket that a trapping write found full. */
-    if (!c->write->ready) {
-        c->write->ready = 1;
-        ngx_post_event(c->write, &ngx_posted_events);
-    }
+    if (s)
+        s->out.hurried = hurried;
 }
 
-static ngx_flexsc_write_t *new_write(ngx_flexsc_socket_t *s, long nr)
+void ngx_flexsc_set_send_timeout(ngx_connection_t *c, ngx_msec_t timeout)
 {
-    ngx_flexsc_write_t *w = ngx_alloc(sizeof(*w), s->connection->log);
+    ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
 
-    if (w) {
-        ngx_memzero(w, offsetof(ngx_flexsc_write_t, iov));
-        w->call.handler = on_written;
-        w->socket = s;
-        w->nr = nr;
-    }
-    return w;
+    if (s)
+        s->out.timeout = timeout;
 }
 
-static void enqueue(ngx_flexsc_write_t *w)
+static bool may_owe(const ngx_flexsc_socket_t *s, size_t size)
 {
-    ngx_flexsc_socket_t *s = w->socket;
+    return s->out.owed + size <= (s->out.hurried ? MAX_OWED_IN_A_HURRY : MAX_OWED);
+}
 
-    if (carries_data(w)) {
-        s->out.stage = NGX_FLEXSC_SENDING;
-        s->holds++;
-    }
-    if (s->out.first) {
-        s->out.last->next = w;
-    } else {
-        s->out.first = w;
-        post_first(s);
-    }
-    s->out.last = w;
+static ssize_t owe(ngx_flexsc_socket_t *s, size_t size)
+{
+    s->out.owed += size;
+    return (ssize_t)size;
+}
+
+static ssize_t await(ngx_flexsc_socket_t *s)
+{
+    s->out.stage = NGX_FLEXSC_SENDING;
+    s->out.woken = 0;
+    s->holds++;
+    return NGX_AGAIN;
 }
 
 /* nginx's chain has not moved since the call was posted, so the result is for its head. */
@@ -165,25 +107,90 @@ static ssize_t take_result(ngx_flexsc_socket_t *s, char *failure)
     return NGX_ERROR;
 }
 
+/* A copy, since nginx will use its buffers again at once. */
+static ssize_t write_copy(ngx_flexsc_socket_t *s, const ngx_iovec_t *vec)
+{
+    void *copy = NULL;
+    struct flexsc_step *step = ngx_flexsc_enqueue(s, SYS_sendto, NGX_FLEXSC_OWED, vec->size, &copy);
+
+    if (!step)
+        return NGX_ERROR;
+    step->args[1] = (long)copy;
+    step->args[2] = (long)vec->size;
+    step->args[3] = MSG_DONTWAIT;
+    for (ngx_uint_t i = 0; i < vec->count; i++)
+        copy = ngx_cpymem(copy, vec->iovs[i].iov_base, vec->iovs[i].iov_len);
+    return owe(s, vec->size);
+}
+
+static ssize_t write_in_place(ngx_flexsc_socket_t *s, const ngx_iovec_t *vec)
+{
+    size_t count = ngx_min(vec->count, MAX_IOVECS), bytes = count * sizeof(struct iovec);
+    void *room = NULL;
+    struct flexsc_step *step =
+        ngx_flexsc_enqueue(s, SYS_sendmsg, NGX_FLEXSC_AWAITED, sizeof(message_t) + bytes, &room);
+    message_t *message = room;
+
+    if (!step)
+        return NGX_ERROR;
+    message->header = (struct msghdr){.msg_iov = message->iov, .msg_iovlen = count};
+    ngx_memcpy(message->iov, vec->iovs, bytes);
+    step->args[1] = (long)&message->header;
+    step->args[2] = MSG_DONTWAIT;
+    return await(s);
+}
+
 ssize_t ngx_flexsc_writev(ngx_connection_t *c, ngx_iovec_t *vec)
 {
     ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
 
     if (s->out.stage != NGX_FLEXSC_NO_DATA)
         return take_result(s, "writev() failed");
-    if (!vec->count)
+    if (!vec->size)
         return 0;
+    return may_owe(s, vec->size) ? write_copy(s, vec) : write_in_place(s, vec);
+}
 
-    ngx_flexsc_write_t *w = new_write(s, SYS_writev);
-    ngx_uint_t count = ngx_min(vec->count, MAX_IOVECS);
+/* Behind the writes that still use it. */
+void ngx_flexsc_close_file(ngx_flexsc_socket_t *s, ngx_fd_t fd)
+{
+    if (s->out.file == fd)
+        s->out.file = NGX_INVALID_FILE;
+    if (ngx_flexsc_enqueue_close(s, fd))
+        return;
+    /* Or they could send whichever file gets its number next. */
+    shutdown(s->fd, SHUT_RDWR);
+    close(fd);
+}
 
-    if (!w)
+static bool enqueue_sendfile(ngx_flexsc_socket_t *s, ngx_flexsc_duty_t duty, ngx_fd_t fd,
+                             off_t from, size_t size)
+{
+    void *offset = NULL;
+    struct flexsc_step *step = ngx_flexsc_enqueue(s, SYS_sendfile, duty, sizeof(from), &offset);
+
+    if (!step)
+        return false;
+    *(off_t *)offset = from;
+    step->flags = FLEXSC_STEP_DONT_WAIT;
+    step->args[1] = fd;
+    step->args[2] = (long)offset;
+    step->args[3] = (long)size;
+    return true;
+}
+
+/* nginx closes a file of its own as soon as it is done with it, so this sends from a duplicate. */
+static ssize_t send_duplicate(ngx_flexsc_socket_t *s, const ngx_buf_t *file, size_t size)
+{
+    ngx_fd_t fd = fcntl(file->file->fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fd == NGX_INVALID_FILE)
         return NGX_ERROR;
-    ngx_memcpy(w->iov, vec->iovs, count * sizeof(*w->iov));
-    w->args[0] = (long)w->iov;
-    w->args[1] = (long)count;
-    enqueue(w);
-    return NGX_AGAIN;
+
+    bool queued = enqueue_sendfile(s, NGX_FLEXSC_OWED, fd, file->file_pos, size);
+
+    ngx_flexsc_close_file(s, fd);
+    return queued ? owe(s, size) : NGX_ERROR;
 }
 
 ssize_t ngx_flexsc_sendfile(ngx_connection_t *c, ngx_buf_t *file, size_t size)
@@ -199,35 +206,35 @@ ssize_t ngx_flexsc_sendfile(ngx_connection_t *c, ngx_buf_t *file, size_t size)
                       file->file->name.data, file->file_pos);
         return NGX_ERROR;
     }
+    if (s->out.hurried && may_owe(s, size))
+        return send_duplicate(s, file, size);
 
-    ngx_flexsc_write_t *w = new_write(s, SYS_sendfile);
+    bool owed = file->file->fd == s->out.file && may_owe(s, size);
 
-    if (!w)
+    if (!enqueue_sendfile(s, owed ? NGX_FLEXSC_OWED : NGX_FLEXSC_AWAITED, file->file->fd,
+                          file->file_pos, size))
         return NGX_ERROR;
-    w->offset = file->file_pos;
-    w->args[0] = file->file->fd;
-    w->args[1] = (long)&w->offset;
-    w->args[2] = (long)size;
-    enqueue(w);
-    return NGX_AGAIN;
+    return owed ? owe(s, size) : await(s);
 }
 
 int ngx_flexsc_setsockopt(ngx_socket_t fd, int level, int name, const void *value, socklen_t length)
 {
     ngx_flexsc_socket_t *s = ngx_flexsc_socket(fd);
-    ngx_flexsc_write_t *w;
+    void *copy = NULL;
 
-    if (!s || length > sizeof(w->option))
+    if (!s || !length || length > MAX_OPTION)
         return setsockopt(fd, level, name, value, length);
-    w = new_write(s, SYS_setsockopt);
-    if (!w)
+
+    struct flexsc_step *step =
+        ngx_flexsc_enqueue(s, SYS_setsockopt, NGX_FLEXSC_CONTROL, length, &copy);
+
+    if (!step)
         return -1;
-    ngx_memcpy(w->option, value, length);
-    w->args[0] = level;
-    w->args[1] = name;
-    w->args[2] = (long)w->option;
-    w->args[3] = length;
-    enqueue(w);
+    ngx_memcpy(copy, value, length);
+    step->args[1] = level;
+    step->args[2] = name;
+    step->args[3] = (long)copy;
+    step->args[4] = length;
     return 0;
 }
 
@@ -238,11 +245,10 @@ int ngx_flexsc_shutdown(ngx_socket_t fd, int how)
     if (!s)
         return shutdown(fd, how);
 
-    ngx_flexsc_write_t *w = new_write(s, SYS_shutdown);
+    struct flexsc_step *step = ngx_flexsc_enqueue(s, SYS_shutdown, NGX_FLEXSC_CONTROL, 0, NULL);
 
-    if (!w)
+    if (!step)
         return -1;
-    w->args[0] = how;
-    enqueue(w);
+    step->args[1] = how;
     return 0;
 }

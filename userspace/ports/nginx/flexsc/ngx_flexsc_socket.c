@@ -2,18 +2,14 @@
 /* The life of a client's socket, and of the memory that its calls use. */
 #include "ngx_flexsc_internal.h"
 
-/* By descriptor, since that is all that some of nginx's callers have. */
-static ngx_flexsc_socket_t **sockets;
-static size_t capacity;
+ngx_flexsc_socket_t **ngx_flexsc_sockets;
+size_t ngx_flexsc_nr_sockets;
 
-ngx_flexsc_socket_t *ngx_flexsc_socket(ngx_socket_t fd)
-{
-    return (size_t)fd < capacity ? sockets[fd] : NULL;
-}
+static ngx_flexsc_spares_t spares;
 
 static bool make_room(const ngx_connection_t *c)
 {
-    if ((size_t)c->fd < capacity)
+    if ((size_t)c->fd < ngx_flexsc_nr_sockets)
         return true;
 
     size_t larger = 2 * ((size_t)c->fd + 1);
@@ -22,36 +18,25 @@ static bool make_room(const ngx_connection_t *c)
 
     if (!table)
         return false;
-    for (size_t fd = 0; fd < capacity; fd++)
-        table[fd] = sockets[fd];
-    ngx_free((void *)sockets);
-    sockets = table;
-    capacity = larger;
+    for (size_t fd = 0; fd < ngx_flexsc_nr_sockets; fd++)
+        table[fd] = ngx_flexsc_sockets[fd];
+    ngx_free((void *)ngx_flexsc_sockets);
+    ngx_flexsc_sockets = table;
+    ngx_flexsc_nr_sockets = larger;
     return true;
 }
 
 ngx_int_t ngx_flexsc_adopt(ngx_connection_t *c)
 {
-    /*
-     * The socket is blocking, and sendfile() has no flag to say otherwise. The shortest timeout
-     * makes a write to a full socket end with EAGAIN all the same.
-     */
-    static const struct timeval instant = {.tv_usec = 1};
-    ngx_flexsc_socket_t *s = make_room(c) ? ngx_alloc(sizeof(*s), c->log) : NULL;
+    ngx_flexsc_socket_t *s = make_room(c) ? ngx_flexsc_take(&spares, sizeof(*s)) : NULL;
 
     if (!s)
         return NGX_ERROR;
-    ngx_memzero(s, offsetof(ngx_flexsc_socket_t, idle_buffer));
-    s->connection = c;
-    s->fd = c->fd;
-    ngx_flexsc_input_init(&s->in, s->idle_buffer);
-    sockets[c->fd] = s;
-
+    *s = (ngx_flexsc_socket_t){.connection = c, .fd = c->fd, .out.file = NGX_INVALID_FILE};
+    ngx_flexsc_sockets[c->fd] = s;
     c->recv = ngx_flexsc_recv;
     c->recv_chain = NULL; /* only upstream connections use it */
-    return ngx_flexsc_setsockopt(c->fd, SOL_SOCKET, SO_SNDTIMEO, &instant, sizeof(instant))
-               ? NGX_ERROR
-               : NGX_OK;
+    return NGX_OK;
 }
 
 ngx_uint_t ngx_flexsc_keep_pool(ngx_connection_t *c, ngx_pool_t *pool)
@@ -77,16 +62,26 @@ static void destroy_pool(ngx_pool_t *pool)
     }
 }
 
-/* Finishes closing, once no call is left. Until then the descriptor's number cannot be reused. */
+/*
+ * Closes as far as the calls in flight allow. The descriptor's close is last in its queue, and
+ * waits for the read, which could otherwise find another client under its number.
+ */
 void ngx_flexsc_reap(ngx_flexsc_socket_t *s)
 {
-    if (s->connection || s->holds || s->out.first || s->in.reading)
+    if (s->connection || s->holds || s->in.reading)
         return;
     destroy_pool(s->request_pool);
     destroy_pool(s->connection_pool);
-    ngx_flexsc_post_close(s->fd);
+    s->request_pool = s->connection_pool = NULL;
+    if (!s->closing)
+        s->closing = ngx_flexsc_enqueue_close(s, s->fd);
+    if (s->out.first)
+        return;
+
+    if (!s->closing)
+        close(s->fd);
     ngx_flexsc_input_free(&s->in);
-    ngx_free(s);
+    ngx_flexsc_keep(&spares, s);
 }
 
 int ngx_flexsc_close(ngx_socket_t fd)
@@ -95,10 +90,10 @@ int ngx_flexsc_close(ngx_socket_t fd)
 
     if (!s)
         return close(fd);
-    sockets[fd] = NULL;
+    ngx_flexsc_sockets[fd] = NULL;
     s->connection = NULL;
-    flexsc_cancel(&s->in.call.event);
-    ngx_flexsc_cancel_output(s);
+    if (s->in.reading)
+        flexsc_cancel(&s->in.call.event);
     ngx_flexsc_reap(s);
     return 0;
 }

@@ -5,15 +5,26 @@
 
 #include <linux/sched.h>
 
+struct inode;
+
 #ifdef CONFIG_FLEXSC
 
 void flexsc_unregister(long exit_code);
 void flexsc_worker_sleeping(struct flexsc_worker *worker);
+bool flexsc_inode_is_quick(const struct inode *inode, bool opening);
 
 static inline void flexsc_fork(struct task_struct *child)
 {
 	child->flexsc = NULL;
 	child->flexsc_worker = NULL;
+	child->net_plug = NULL;
+	child->flexsc_trying = false;
+}
+
+/* If so, answer -EAGAIN in place of waiting. A syscall thread will try again. */
+static inline bool flexsc_trying(void)
+{
+	return unlikely(current->flexsc_trying);
 }
 
 static inline void flexsc_exit(long exit_code)
@@ -33,6 +44,12 @@ static inline void flexsc_sleeping(struct task_struct *task)
 static inline void flexsc_fork(struct task_struct *child) { }
 static inline void flexsc_exit(long exit_code) { }
 static inline void flexsc_sleeping(struct task_struct *task) { }
+static inline bool flexsc_trying(void) { return false; }
+
+static inline bool flexsc_inode_is_quick(const struct inode *inode, bool opening)
+{
+	return false;
+}
 
 #endif
 #endif /* _LINUX_FLEXSC_H */

@@ -3,17 +3,29 @@
  * Batons and core specialisation: which worker runs, and where.
  *
  * Local mode has one core, which follows the owner. Remote mode fills its
- * cores in order of preference, and takes another only under backlog. A core
- * is released as soon as its runner finds nothing to do.
+ * cores in order of preference, and takes another only under backlog and if it
+ * is idle. A core is released as soon as its runner finds nothing to do. A
+ * runner that blocks settles its batch and passes the baton on.
  *
- * Everything here but the reaper runs under ctx->lock. Nothing allocates,
- * because the scheduler hook and wake-up callbacks come this way.
+ * Nothing here allocates, because the scheduler hook and wake-up callbacks come
+ * this way.
  */
-#include "internal.h"
+#include "cores.h"
+#include "stats.h"
+#include "wait.h"
+#include "worker.h"
 
-/* Idle workers that a core keeps for good: a runner and its spare. */
-#define FLEXSC_KEEP_IDLE	2
 #define FLEXSC_REAP_INTERVAL	(2 * HZ)
+
+/*
+ * Idle workers that a core keeps: a runner and its spare. An owner that runs
+ * its own calls is better off alone, since a table of descriptors that nobody
+ * shares needs no atomic operations.
+ */
+static unsigned int flexsc_kept_idle(const struct flexsc_ctx *ctx)
+{
+	return ctx->parking && !ctx->remote ? 0 : 2;
+}
 
 static bool flexsc_wants_runner(const struct flexsc_ctx *ctx)
 {
@@ -34,10 +46,12 @@ static void flexsc_remove_idle(struct flexsc_worker *worker)
 }
 
 void flexsc_add_idle(struct flexsc_worker *worker)
+	__must_hold(&worker->ctx->lock)
 {
 	struct flexsc_core *core = worker->core;
 	struct flexsc_ctx *ctx = worker->ctx;
 
+	lockdep_assert_held(&ctx->lock);
 	if (ctx->dying) {
 		WRITE_ONCE(worker->state, FLEXSC_WORKER_RETIRED);
 		return;
@@ -48,8 +62,20 @@ void flexsc_add_idle(struct flexsc_worker *worker)
 	WRITE_ONCE(core->nr_idle, core->nr_idle + 1);
 
 	/* One timer for all, so that going idle never has to set one. */
-	if (core->nr_idle > FLEXSC_KEEP_IDLE && !delayed_work_pending(&ctx->reaper))
+	if (core->nr_idle > flexsc_kept_idle(ctx) && !delayed_work_pending(&ctx->reaper))
 		schedule_delayed_work(&ctx->reaper, FLEXSC_REAP_INTERVAL);
+}
+
+/* The first is always taken. The published design takes the others blindly too. */
+static struct flexsc_core *flexsc_next_core(struct flexsc_ctx *ctx)
+{
+	for (unsigned int i = 0; i < ctx->nr_cores; i++) {
+		struct flexsc_core *core = &ctx->cores[i];
+
+		if (!core->runner && (!i || !ctx->parking || idle_cpu(core->cpu)))
+			return core;
+	}
+	return NULL;
 }
 
 /*
@@ -57,16 +83,17 @@ void flexsc_add_idle(struct flexsc_worker *worker)
  * one but has no idle worker, if any, for the caller to spawn one if it can.
  */
 struct flexsc_core *flexsc_dispatch(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
 {
-	struct flexsc_core *core = ctx->cores;
 	struct flexsc_worker *worker;
+	struct flexsc_core *core;
 
+	lockdep_assert_held(&ctx->lock);
 	if (!flexsc_wants_runner(ctx))
 		return NULL;
 
-	while (core->runner)
-		core++;
-	if (!core->nr_idle)
+	core = flexsc_next_core(ctx);
+	if (!core || !core->nr_idle)
 		return core;
 
 	worker = list_first_entry(&core->idle, struct flexsc_worker, idle_link);
@@ -88,9 +115,11 @@ struct flexsc_core *flexsc_dispatch(struct flexsc_ctx *ctx)
 
 /* The runner gives up its baton, to a sibling if work remains. */
 void flexsc_release_core(struct flexsc_worker *worker, u8 new_state)
+	__must_hold(&worker->ctx->lock)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
 
+	lockdep_assert_held(&ctx->lock);
 	worker->core->runner = NULL;
 	ctx->nr_runners--;
 	if (new_state == FLEXSC_WORKER_IDLE)
@@ -117,7 +146,9 @@ void flexsc_release_core(struct flexsc_worker *worker, u8 new_state)
 
 /* Tells a worker to exit. Only a runner itself may retire a runner. */
 void flexsc_retire(struct flexsc_worker *worker)
+	__must_hold(&worker->ctx->lock)
 {
+	lockdep_assert_held(&worker->ctx->lock);
 	if (worker->state == FLEXSC_WORKER_RUNNER) {
 		flexsc_release_core(worker, FLEXSC_WORKER_RETIRED);
 		return;
@@ -138,7 +169,8 @@ void flexsc_reap_idle(struct work_struct *work)
 		struct flexsc_core *core = &ctx->cores[i];
 
 		spin_lock_irq(&ctx->lock);
-		while (core->min_idle > FLEXSC_KEEP_IDLE) {
+		/* A runner may be counting on its spare. */
+		while (core->min_idle > max(flexsc_kept_idle(ctx), core->runner ? 1U : 0U)) {
 			core->min_idle--;
 			flexsc_retire(list_last_entry(&core->idle,
 						      struct flexsc_worker,
@@ -148,7 +180,7 @@ void flexsc_reap_idle(struct work_struct *work)
 			spin_lock_irq(&ctx->lock);
 		}
 		core->min_idle = core->nr_idle;
-		if (core->nr_idle > FLEXSC_KEEP_IDLE && !ctx->dying)
+		if (core->nr_idle > flexsc_kept_idle(ctx) && !ctx->dying)
 			schedule_delayed_work(&ctx->reaper, FLEXSC_REAP_INTERVAL);
 		spin_unlock_irq(&ctx->lock);
 	}

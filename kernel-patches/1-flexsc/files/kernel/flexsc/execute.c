@@ -1,67 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Running a call with everything that a trap would do around it: seccomp,
- * audit, restarts, signals and task work.
+ * Running a call on a syscall thread, with everything that a trap would do
+ * around it: audit, restarts, signals and task work.
  */
 #include <linux/audit.h>
-#include <linux/nospec.h>
+#include <linux/file.h>
+#include <linux/net_plug.h>
 #include <linux/resume_user_mode.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
-#include <linux/seccomp.h>
 #include <asm/pkru.h>
-#include <asm/syscall.h>
 
-#include "internal.h"
+#include "attempt.h"
+#include "buffers.h"
+#include "chain.h"
+#include "complete.h"
+#include "execute.h"
+#include "guard.h"
+#include "in_place.h"
+#include "policy.h"
+#include "sendfile.h"
+#include "stats.h"
+#include "worker.h"
 
-/* Ends a call that is not going to run, or to run any further. */
-static noinline void flexsc_give_up(struct flexsc_call *call, int error)
+/* The ordinary handler has no way not to wait for the socket. */
+static noinline bool flexsc_sent_without_waiting(struct flexsc_call *call)
 {
-	call->step = FLEXSC_STEP_COMPLETE;
-	call->result = error;
-	if (!call->file) {
-		call->outcome |= FLEXSC_OUTCOME_NOT_EXECUTED;
-		if (error != -EINTR)
-			flexsc_count(not_executed, 1);
-	} else {
-		flexsc_socket_release(call);
-		if (call->result >= 0)
-			return;
-	}
-	if (error == -EINTR) {
-		call->outcome |= FLEXSC_OUTCOME_CANCELLED | FLEXSC_OUTCOME_RESTARTABLE;
-		flexsc_count(cancelled, 1);
-	}
-}
+	CLASS(fd, out)(call->args[0]);
 
-/*
- * Verdicts such as TRAP and KILL act on the calling thread, and must not hit a
- * worker. Those calls go back to the owner, which meets the verdict by trapping.
- */
-static noinline bool flexsc_seccomp_allows(struct flexsc_call *call)
-{
-#ifdef CONFIG_SECCOMP_FILTER
-	struct seccomp_data data = { .nr = call->nr, .arch = AUDIT_ARCH_X86_64 };
-	u32 verdict;
-
-	/* With a file in hand the call is under way, and has passed already. */
-	if (call->file)
-		return true;
-
-	memcpy(data.args, call->args, sizeof(data.args));
-	verdict = seccomp_verdict(&data);
-
-	switch (verdict & SECCOMP_RET_ACTION_FULL) {
-	case SECCOMP_RET_ALLOW:
-		return true;
-	case SECCOMP_RET_ERRNO:
-		call->step = FLEXSC_STEP_COMPLETE;
-		call->result = -(long)min(verdict & SECCOMP_RET_DATA, MAX_ERRNO);
+	if (!fd_file(out) || !flexsc_sendfile_start(call, fd_file(out)))
 		return false;
-	}
-#endif
-	flexsc_give_up(call, -ENOSYS);
-	return false;
+	call->file = get_file(fd_file(out));
+	call->sent = 0;
+	flexsc_sendfile_step(call, true);
+	flexsc_let_go(call);
+	flexsc_raise_signals(call);
+	return true;
 }
 
 static __always_inline long flexsc_invoke(struct pt_regs *regs,
@@ -71,18 +45,14 @@ static __always_inline long flexsc_invoke(struct pt_regs *regs,
 	long result;
 
 	if (unlikely(call->file))
-		return flexsc_socket_blocking(call);
+		return flexsc_finish_blocking(call);
 
 	regs->orig_ax = nr;
-	regs->di = args[0];
-	regs->si = args[1];
-	regs->dx = args[2];
-	regs->r10 = args[3];
-	regs->r8 = args[4];
-	regs->r9 = args[5];
-
 	audit_syscall_entry(nr, args[0], args[1], args[2], args[3]);
-	result = x64_sys_call(regs, array_index_nospec(nr, NR_syscalls));
+	if (unlikely(call->flags & FLEXSC_ENTRY_DONT_WAIT) && flexsc_sent_without_waiting(call))
+		result = call->result;
+	else
+		result = flexsc_call_handler(regs, call, nr);
 	regs->ax = result;
 	audit_syscall_exit(regs);
 	return result;
@@ -139,72 +109,64 @@ static void flexsc_collect_signal(struct flexsc_call *call, int sig, u8 outcome)
 	}
 }
 
-static void flexsc_raise_signals(const struct flexsc_call *call)
-{
-	if (call->flags & FLEXSC_ENTRY_KEEP_SIGNAL)
-		return;
-	if (call->outcome & FLEXSC_OUTCOME_SIGPIPE)
-		send_sig(SIGPIPE, call->ctx->owner, 0);
-	if (call->outcome & FLEXSC_OUTCOME_SIGXFSZ)
-		send_sig(SIGXFSZ, call->ctx->owner, 0);
-}
-
 /* What a worker has to do, rarely, once a call has returned. */
 static noinline void flexsc_clean_up(struct flexsc_call *call)
 {
 	if (call->file)
-		flexsc_socket_release(call);
+		flexsc_let_go(call);
 	flexsc_collect_signal(call, SIGPIPE, FLEXSC_OUTCOME_SIGPIPE);
 	flexsc_collect_signal(call, SIGXFSZ, FLEXSC_OUTCOME_SIGXFSZ);
 	flexsc_raise_signals(call);
 }
 
-/* Returns false if the call needs a thread after all. */
-static bool flexsc_try_socket(struct flexsc_call *call)
+/* Returns false if it needs a thread after all. */
+static bool flexsc_tried(struct flexsc_call *call)
 {
-	/* Audit records a call from entry to exit, on one task. */
-	if (unlikely(audit_n_rules && audit_context() && !call->file))
-		call->step = FLEXSC_STEP_THREAD;
-	else
-		call->step = flexsc_socket_attempt(call);
+	call->step = flexsc_attempt(call, true);
+	return call->step != FLEXSC_STEP_THREAD;
+}
 
-	if (unlikely(call->outcome))
-		flexsc_raise_signals(call);
-	if (call->step != FLEXSC_STEP_THREAD)
-		return true;
-	call->parkable = false;
-	return false;
+/*
+ * No thread can be had. A call that can park does so, even in the published
+ * design, and reads its file on whichever thread this is. Any other is sent
+ * back to trap, unless that could wait for ever.
+ */
+static void flexsc_do_without_thread(struct flexsc_call *call)
+{
+	if ((call->policy & FLEXSC_PARKS) && flexsc_tried(call))
+		return;
+	if ((call->policy & FLEXSC_WAITS) && !flexsc_waits_only_for_disk(call))
+		flexsc_give_up(call, -EAGAIN);
+	else
+		flexsc_give_up(call, -ENOSYS);
 }
 
 /* Returns true if @worker should go on to run a call that may wait. */
 static noinline bool flexsc_prepare_to_wait(struct flexsc_worker *worker,
 					    struct flexsc_call *call)
 {
-	if (call->parkable) {
+	if ((call->policy & FLEXSC_PARKS) && call->route != FLEXSC_ROUTE_THREAD) {
 		worker->call = call;
 		/* Only a runner can count on its spare. */
-		if (flexsc_try_socket(call) || worker->state != FLEXSC_WORKER_RUNNER)
+		if (flexsc_tried(call) || worker->state != FLEXSC_WORKER_RUNNER)
 			return false;
 		worker->call = NULL;
 	}
 
-	if (!flexsc_ensure_spare(worker))
-		flexsc_give_up(call, -EAGAIN);
-	else if (flexsc_cancelled(call))	/* it may have been stopped meanwhile */
+	if (!flexsc_ensure_spare(worker)) {
+		worker->call = call;
+		if (flexsc_cancelled(call))
+			flexsc_give_up(call, -EINTR);
+		else
+			flexsc_do_without_thread(call);
+	} else if (flexsc_cancelled(call)) {	/* it may have been stopped meanwhile */
 		flexsc_give_up(call, -EINTR);
-	else
+	} else if ((call->flags & FLEXSC_ENTRY_PICK_BUFFER) && !flexsc_pick_buffer(call)) {
+		flexsc_give_up(call, -ENOBUFS);
+	} else {
 		return true;
-	return false;
-}
-
-static __always_inline bool flexsc_may_start(struct flexsc_call *call)
-{
-	if (unlikely(flexsc_cancelled(call))) {
-		flexsc_give_up(call, -EINTR);
-		return false;
 	}
-	trace_flexsc_start(call);
-	return likely(!test_syscall_work(SECCOMP)) || flexsc_seccomp_allows(call);
+	return false;
 }
 
 static __always_inline void flexsc_run_call(struct flexsc_worker *worker,
@@ -243,6 +205,7 @@ static noinline void flexsc_after_call(struct flexsc_worker *worker)
 	if (test_thread_flag(TIF_NOTIFY_RESUME))
 		resume_user_mode_work(NULL);
 	worker->call = NULL;
+	net_flush_plug();
 	cond_resched();
 
 	/* A signal that is left over must not cut the next call short. */
@@ -255,6 +218,7 @@ void flexsc_execute(struct flexsc_worker *worker)
 {
 	struct flexsc_batch *batch = &worker->batch;
 	struct pt_regs *regs = current_pt_regs();
+	struct net_plug plug __uninitialized;
 
 	if (signal_pending(current))
 		flexsc_worker_pause(worker);
@@ -263,51 +227,48 @@ void flexsc_execute(struct flexsc_worker *worker)
 	while (batch->next != &batch->calls) {
 		struct flexsc_call *call = list_entry(batch->next, struct flexsc_call, link);
 
+		/* Any other call may run for long, and would hold the packets up. */
+		if (call->route != FLEXSC_ROUTE_TRY)
+			net_finish_plug(&plug);
+		else if (!list_is_last(&call->link, &batch->calls))
+			net_start_plug(&plug);
 		flexsc_run_call(worker, regs, call);
+		if (call->step == FLEXSC_STEP_COMPLETE)
+			flexsc_note_if_short(call);
 		if (unlikely(read_thread_flags() & FLEXSC_WORK))
 			flexsc_after_call(worker);
 		worker->call = NULL;
 		batch->next = call->link.next;
 	}
+	net_finish_plug(&plug);
 }
 
-/* In local mode, the owner tries its socket calls itself. */
-void flexsc_execute_on_owner(struct flexsc_batch *batch)
+static struct flexsc_queue *flexsc_stranded(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
 {
-	struct flexsc_call *call;
-
-	list_for_each_entry(call, &batch->calls, link) {
-		if (flexsc_may_start(call))
-			flexsc_try_socket(call);
-		if (need_resched())
-			cond_resched();
-	}
-	batch->next = &batch->calls;
-
-	/* A deferred fput() would withhold the FIN while the owner sleeps. */
-	if (task_work_pending(current))
-		task_work_run();
+	if (ctx->for_workers.count && (ctx->dying || !ctx->nr_runners))
+		return &ctx->for_workers;
+	return ctx->for_owner.count && ctx->dying ? &ctx->for_owner : NULL;
 }
 
-/* Ends every call in @queue: the owner is leaving, or no thread can be had. */
-void flexsc_abandon(struct flexsc_ctx *ctx, struct flexsc_queue *queue)
+/* For calls that no worker will run: the owner is leaving, or none can be had. */
+void flexsc_abandon(struct flexsc_ctx *ctx)
 {
+	struct flexsc_queue *queue;
 	struct flexsc_batch batch;
 	struct flexsc_call *call;
 
 	flexsc_batch_init(&batch);
 	spin_lock_irq(&ctx->lock);
-	while (queue->count && (ctx->dying || !ctx->nr_runners)) {
+	while ((queue = flexsc_stranded(ctx))) {
 		flexsc_claim(queue, &batch, FLEXSC_LOCAL_CLAIM);
 		spin_unlock_irq(&ctx->lock);
 
 		list_for_each_entry(call, &batch.calls, link) {
-			if (flexsc_cancelled(call))
-				flexsc_give_up(call, -EINTR);
-			else if (call->policy & FLEXSC_WAITS)
-				flexsc_give_up(call, -EAGAIN);
-			else
-				flexsc_give_up(call, -ENOSYS);
+			if (flexsc_may_start(call))
+				flexsc_do_without_thread(call);
+			if (call->step == FLEXSC_STEP_COMPLETE)
+				flexsc_note_if_short(call);
 		}
 		batch.next = &batch.calls;
 		cond_resched();

@@ -14,7 +14,7 @@
 #include <linux/cred.h>
 #include <linux/seccomp.h>
 
-#include "internal.h"
+#include "worker.h"
 
 static void flexsc_identity_read(struct flexsc_identity *id,
 				 struct task_struct *task)

@@ -8,7 +8,8 @@
 #include <linux/slab.h>
 #include <linux/sysctl.h>
 
-#include "internal.h"
+#include "context.h"
+#include "limits.h"
 
 enum {
 	FLEXSC_FOR_ALL,
@@ -20,6 +21,19 @@ static int flexsc_disabled __read_mostly = FLEXSC_FOR_ALL;
 static int flexsc_max_pages __read_mostly = 4096;
 static int flexsc_max_threads __read_mostly = 4096;
 static int flexsc_max_arena_mb __read_mostly = 256;
+
+/* What one process uses, over all its registrations. */
+struct flexsc_account {
+	struct list_head	link;
+	struct pid		*process;
+	refcount_t		refs;
+	atomic_t		threads;
+	atomic_long_t		pages;
+	atomic_long_t		arena_bytes;
+};
+
+static LIST_HEAD(flexsc_accounts);
+static DEFINE_MUTEX(flexsc_accounts_lock);
 
 LIST_HEAD(flexsc_owners);
 DEFINE_MUTEX(flexsc_owners_lock);
@@ -36,56 +50,51 @@ int flexsc_may_register(void)
 	}
 }
 
-static struct flexsc_account *flexsc_get_account(void)
+/* The current process's. It lasts for as long as anything is charged to it. */
+struct flexsc_account *flexsc_get_account(void)
 {
 	struct flexsc_account *account;
-	struct flexsc_ctx *ctx;
 
-	lockdep_assert_held(&flexsc_owners_lock);
-	list_for_each_entry(ctx, &flexsc_owners, link) {
-		if (same_thread_group(ctx->owner, current)) {
-			refcount_inc(&ctx->account->refs);
-			return ctx->account;
+	guard(mutex)(&flexsc_accounts_lock);
+	list_for_each_entry(account, &flexsc_accounts, link) {
+		if (account->process == task_tgid(current)) {
+			refcount_inc(&account->refs);
+			return account;
 		}
 	}
 
 	account = kzalloc(sizeof(*account), GFP_KERNEL_ACCOUNT);
-	if (account)
-		refcount_set(&account->refs, 1);
+	if (!account)
+		return NULL;
+	refcount_set(&account->refs, 1);
+	account->process = get_pid(task_tgid(current));
+	list_add(&account->link, &flexsc_accounts);
 	return account;
 }
 
 void flexsc_put_account(struct flexsc_account *account)
 {
-	if (refcount_dec_and_test(&account->refs))
-		kfree(account);
+	if (!refcount_dec_and_mutex_lock(&account->refs, &flexsc_accounts_lock))
+		return;
+	list_del(&account->link);
+	mutex_unlock(&flexsc_accounts_lock);
+	put_pid(account->process);
+	kfree(account);
 }
 
-static unsigned int flexsc_nr_pages(const struct flexsc_ctx *ctx)
+bool flexsc_charge_pages(struct flexsc_account *account, unsigned int pages)
 {
-	return ctx->nr_entries / FLEXSC_ENTRIES_PER_PAGE;
+	refcount_inc(&account->refs);
+	if (atomic_long_add_return(pages, &account->pages) <= READ_ONCE(flexsc_max_pages))
+		return true;
+	flexsc_uncharge_pages(account, pages);
+	return false;
 }
 
-/* Also lists the owner, which is how its process's next one finds the account. */
-int flexsc_charge_pages(struct flexsc_ctx *ctx)
+void flexsc_uncharge_pages(struct flexsc_account *account, unsigned int pages)
 {
-	guard(mutex)(&flexsc_owners_lock);
-	ctx->account = flexsc_get_account();
-	if (!ctx->account)
-		return -ENOMEM;
-	if (ctx->account->pages + flexsc_nr_pages(ctx) > READ_ONCE(flexsc_max_pages))
-		return -EDQUOT;
-
-	ctx->account->pages += flexsc_nr_pages(ctx);
-	list_add_tail(&ctx->link, &flexsc_owners);
-	return 0;
-}
-
-void flexsc_uncharge_pages(struct flexsc_ctx *ctx)
-{
-	guard(mutex)(&flexsc_owners_lock);
-	ctx->account->pages -= flexsc_nr_pages(ctx);
-	list_del(&ctx->link);
+	atomic_long_sub(pages, &account->pages);
+	flexsc_put_account(account);
 }
 
 bool flexsc_charge_thread(struct flexsc_ctx *ctx)
@@ -101,7 +110,7 @@ void flexsc_uncharge_thread(struct flexsc_ctx *ctx)
 	atomic_dec(&ctx->account->threads);
 }
 
-/* Returns the account, which an arena keeps since it can outlive @ctx. */
+/* Returns the account, or NULL. */
 struct flexsc_account *flexsc_charge_arena(struct flexsc_ctx *ctx, size_t bytes)
 {
 	struct flexsc_account *account = ctx->account;

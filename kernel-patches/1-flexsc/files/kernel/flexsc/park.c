@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Parking: a call waits on its socket's wait queue and holds no thread.
+ * Parking: a call waits on its file's wait queue and holds no thread.
  *
  * The executor arms the call while it runs the batch, and parks it when it
  * settles. A wake-up in between sets call->woken. The wake-up callback only
@@ -8,16 +8,29 @@
  */
 #include <linux/poll.h>
 
-#include "internal.h"
+#include "cores.h"
+#include "park.h"
+#include "stats.h"
+#include "trace.h"
+#include "wait.h"
 
 struct flexsc_poll {
 	struct poll_table_struct	table;
 	struct flexsc_call		*call;
 };
 
-/* Called with ctx->lock held. */
-void flexsc_park(struct flexsc_call *call)
+static __poll_t flexsc_events(const struct flexsc_call *call)
 {
+	return (__force __poll_t)call->events;
+}
+
+/* Under memory pressure a socket can poll as ready and still say EAGAIN. */
+#define FLEXSC_MAX_FALSE_ALARMS	8
+
+void flexsc_park(struct flexsc_call *call)
+	__must_hold(&call->ctx->lock)
+{
+	lockdep_assert_held(&call->ctx->lock);
 	if (call->woken || flexsc_cancelled(call)) {
 		flexsc_enqueue(call->ctx, call);
 		return;
@@ -28,28 +41,30 @@ void flexsc_park(struct flexsc_call *call)
 	call->ctx->nr_parked++;
 }
 
-/* Called with ctx->lock held. The next executor disarms the call. */
+/* The next executor disarms the call. */
 void flexsc_unpark(struct flexsc_call *call)
+	__must_hold(&call->ctx->lock)
 {
 	call->state = FLEXSC_CALL_ACTIVE;
 	call->ctx->nr_parked--;
 	flexsc_enqueue(call->ctx, call);
 }
 
-static int flexsc_socket_ready(struct wait_queue_entry *wait, unsigned int mode,
-			       int sync, void *key)
+static int flexsc_file_ready(struct wait_queue_entry *wait, unsigned int mode,
+			     int sync, void *key)
 {
 	struct flexsc_call *call = container_of(wait, struct flexsc_call, wait);
 	struct flexsc_ctx *ctx = call->ctx;
 
-	if (key && !(key_to_poll(key) & call->events))
+	if (key && !(key_to_poll(key) & flexsc_events(call)))
 		return 0;
 
 	scoped_guard(spinlock_irqsave, &ctx->lock) {
 		call->woken = true;
 		if (call->state == FLEXSC_CALL_PARKED) {
 			flexsc_unpark(call);
-			if (ctx->remote)
+			/* An owner that has to be woken anyway can make the call. */
+			if (ctx->remote && !ctx->owner_waiting)
 				flexsc_dispatch(ctx);
 			flexsc_notify_owner(ctx, false);
 		}
@@ -68,28 +83,39 @@ static void flexsc_poll_queue(struct file *file, struct wait_queue_head *head,
 {
 	struct flexsc_call *call = container_of(table, struct flexsc_poll, table)->call;
 
-	/* The sockets that park have one wait queue each. */
+	/* The files that park have one wait queue each. */
 	if (call->head)
 		return;
 	call->head = head;
-	init_waitqueue_func_entry(&call->wait, flexsc_socket_ready);
+	init_waitqueue_func_entry(&call->wait, flexsc_file_ready);
 	add_wait_queue(head, &call->wait);
 }
 
-/* Returns false, leaving the call unarmed, if the socket is ready already. */
-bool flexsc_arm(struct flexsc_call *call, __poll_t events)
+/* Returns false, leaving the call unarmed, if the file is ready already. */
+static bool flexsc_arm(struct flexsc_call *call, __poll_t events)
 {
 	struct flexsc_poll poll = { .call = call };
 
-	call->events = events | EPOLLERR | EPOLLHUP;
+	call->events = (__force u16)(events | EPOLLERR | EPOLLHUP);
 	call->woken = false;
 	init_poll_funcptr(&poll.table, flexsc_poll_queue);
-	poll.table._key = call->events;
+	poll.table._key = flexsc_events(call);
 
-	if (!(vfs_poll(call->file, &poll.table) & call->events) && call->head)
+	if (!(vfs_poll(call->file, &poll.table) & flexsc_events(call)) && call->head)
 		return true;
 	flexsc_disarm(call);
 	return false;
+}
+
+/* For an attempt that found nothing to do. */
+enum flexsc_step flexsc_await(struct flexsc_call *call, __poll_t events)
+{
+	if (flexsc_arm(call, events)) {
+		call->false_alarms = 0;
+		return FLEXSC_STEP_PARK;
+	}
+	return ++call->false_alarms < FLEXSC_MAX_FALSE_ALARMS ?
+	       FLEXSC_STEP_RETRY : FLEXSC_STEP_THREAD;
 }
 
 /* The wait queue lives as long as the file, which the call still holds. */

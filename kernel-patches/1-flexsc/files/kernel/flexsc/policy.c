@@ -3,17 +3,27 @@
  * Which calls can be posted. calls.def is the table; this file applies it.
  */
 #include <linux/fcntl.h>
+#include <linux/fs.h>
+#include <linux/in.h>
+#include <linux/in6.h>
 #include <linux/posix-timers.h>
+#include <linux/socket.h>
 #include <uapi/linux/close_range.h>
+#include <uapi/linux/flexsc_sockets.h>
 #include <uapi/linux/futex.h>
+#include <uapi/linux/sockios.h>
+#include <uapi/linux/tcp.h>
 #include <uapi/linux/wait.h>
+#include <asm/ioctls.h>
 #include <asm/unistd.h>
 
-#include "internal.h"
+#include "policy.h"
 
 #define QUICK	FLEXSC_ALLOWED
 #define WAITS	(QUICK | FLEXSC_WAITS)
-#define PARKS	(WAITS | FLEXSC_SOCKET)
+#define TRIED	FLEXSC_TRIED
+#define INSTANT	(QUICK | TRIED | FLEXSC_INSTANT)
+#define PARKS	(WAITS | TRIED | FLEXSC_PARKS)
 
 const u8 flexsc_policies[FLEXSC_NR_POLICIES] = {
 #define ALLOW(name, kind) \
@@ -49,6 +59,76 @@ static bool pi_futex(int op)
 static bool signals_caller(unsigned int command)
 {
 	return command == F_SETLEASE || command == F_NOTIFY;
+}
+
+/* Many drivers tie what a request makes to the calling thread. These do not. */
+static bool listed_ioctl(unsigned int request)
+{
+	switch (request) {
+	case FIOCLEX:
+	case FIONCLEX:
+	case FIONBIO:
+	case FIONREAD:
+	case FIOQSIZE:
+	case FICLONE:
+	case FICLONERANGE:
+	case BLKGETSIZE64:
+	case BLKSSZGET:
+	case SIOCATMARK:
+	case SIOCOUTQ:
+	case SIOCOUTQNSD:
+	case TCGETS:
+	case TIOCGWINSZ:
+	case FLEXSC_SOCKETS_EXPOSE:
+	case FLEXSC_SOCKETS_DETACH:
+	case FLEXSC_SOCKETS_PUMP:
+	case FLEXSC_SOCKETS_KICK:
+	case FLEXSC_SOCKETS_SYNC:
+		return true;
+	}
+	return false;
+}
+
+#define OPTION(level, name)	((u64)(level) << 32 | (name))
+
+/* Plain values of one socket. Others load programs, pin memory or take rtnl. */
+static bool listed_option(u32 level, u32 name)
+{
+	switch (OPTION(level, name)) {
+	case OPTION(SOL_SOCKET, SO_ACCEPTCONN):
+	case OPTION(SOL_SOCKET, SO_BROADCAST):
+	case OPTION(SOL_SOCKET, SO_DOMAIN):
+	case OPTION(SOL_SOCKET, SO_ERROR):
+	case OPTION(SOL_SOCKET, SO_KEEPALIVE):
+	case OPTION(SOL_SOCKET, SO_LINGER):
+	case OPTION(SOL_SOCKET, SO_PEERCRED):
+	case OPTION(SOL_SOCKET, SO_PROTOCOL):
+	case OPTION(SOL_SOCKET, SO_RCVBUF):
+	case OPTION(SOL_SOCKET, SO_RCVLOWAT):
+	case OPTION(SOL_SOCKET, SO_RCVTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_REUSEADDR):
+	case OPTION(SOL_SOCKET, SO_REUSEPORT):
+	case OPTION(SOL_SOCKET, SO_SNDBUF):
+	case OPTION(SOL_SOCKET, SO_SNDTIMEO_OLD):
+	case OPTION(SOL_SOCKET, SO_TYPE):
+	case OPTION(SOL_TCP, TCP_CORK):
+	case OPTION(SOL_TCP, TCP_DEFER_ACCEPT):
+	case OPTION(SOL_TCP, TCP_INFO):
+	case OPTION(SOL_TCP, TCP_KEEPCNT):
+	case OPTION(SOL_TCP, TCP_KEEPIDLE):
+	case OPTION(SOL_TCP, TCP_KEEPINTVL):
+	case OPTION(SOL_TCP, TCP_MAXSEG):
+	case OPTION(SOL_TCP, TCP_NODELAY):
+	case OPTION(SOL_TCP, TCP_NOTSENT_LOWAT):
+	case OPTION(SOL_TCP, TCP_QUICKACK):
+	case OPTION(SOL_TCP, TCP_USER_TIMEOUT):
+	case OPTION(SOL_IP, IP_TOS):
+	case OPTION(SOL_IP, IP_TTL):
+	case OPTION(SOL_IPV6, IPV6_TCLASS):
+	case OPTION(SOL_IPV6, IPV6_V6ONLY):
+		return true;
+	}
+	return false;
 }
 
 bool flexsc_refused_by_args(u32 nr, const u64 *args)

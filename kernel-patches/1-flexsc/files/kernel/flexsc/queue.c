@@ -3,15 +3,8 @@
  * The order in which queued calls run: in groups of one kind, and the groups
  * as they first came. A group closes when a claim reaches it, so newcomers
  * cannot hold back for ever the groups behind it.
- *
- * Everything here runs under ctx->lock.
  */
-#include "internal.h"
-
-static unsigned int flexsc_kind(const struct flexsc_call *call)
-{
-	return call->nr % FLEXSC_NR_KINDS;
-}
+#include "queue.h"
 
 static void flexsc_open_group(struct flexsc_queue *queue, struct flexsc_call *last)
 {

@@ -3,14 +3,18 @@
  * flexsc_register(), and the end of a registration: on request, exit or exec.
  */
 #include <linux/cpuset.h>
-#include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/syscalls.h>
 #include <asm/pkru.h>
 
-#include "internal.h"
+#include "cores.h"
+#include "execute.h"
+#include "limits.h"
+#include "pages.h"
+#include "park.h"
+#include "worker.h"
 
 void flexsc_put_ctx(struct flexsc_ctx *ctx)
 {
@@ -19,8 +23,8 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 
 	if (ctx->account)
 		flexsc_put_account(ctx->account);
-	if (ctx->pages)
-		fput(ctx->pages);
+	if (ctx->memory)
+		flexsc_put_memory(ctx->memory);
 	put_task_struct(ctx->owner);
 	kvfree(ctx->calls);
 	kfree(ctx);
@@ -116,12 +120,20 @@ static int flexsc_copy_params(struct flexsc_params *params,
 static int flexsc_set_up(struct flexsc_ctx *ctx, struct flexsc_params *params,
 			 void __user *user_params)
 {
-	int error = flexsc_alloc_calls(ctx) ?: flexsc_map_pages(ctx, params);
+	int error;
 
-	if (!error && copy_to_user(user_params, params, sizeof(*params))) {
-		vm_munmap(params->map_addr, params->map_size);
+	ctx->account = flexsc_get_account();
+	if (!ctx->account)
+		return -ENOMEM;
+	error = flexsc_map_pages(ctx, params);
+	if (error)
+		return error;
+
+	error = flexsc_alloc_calls(ctx);
+	if (!error && copy_to_user(user_params, params, sizeof(*params)))
 		error = -EFAULT;
-	}
+	if (error)
+		vm_munmap(params->map_addr, params->map_size);
 	return error;
 }
 
@@ -147,21 +159,18 @@ static long flexsc_register(void __user *user_params, size_t size)
 	ctx = flexsc_new_ctx(&params);
 	if (!ctx)
 		return -ENOMEM;
-	error = flexsc_copy_cores(ctx, &params) ?: flexsc_charge_pages(ctx);
-	if (error)
-		goto put_ctx;
-	error = flexsc_set_up(ctx, &params, user_params);
-	if (error)
-		goto uncharge;
+	error = flexsc_copy_cores(ctx, &params) ?: flexsc_set_up(ctx, &params, user_params);
+	if (error) {
+		if (ctx->memory)
+			flexsc_end_use(ctx->memory);
+		flexsc_put_ctx(ctx);
+		return error;
+	}
 
 	flexsc_set_ctx(ctx);
+	guard(mutex)(&flexsc_owners_lock);
+	list_add_tail(&ctx->link, &flexsc_owners);
 	return 0;
-
-uncharge:
-	flexsc_uncharge_pages(ctx);
-put_ctx:
-	flexsc_put_ctx(ctx);
-	return error;
 }
 
 static void flexsc_stop_workers(struct flexsc_ctx *ctx, long exit_code)
@@ -207,11 +216,12 @@ void flexsc_unregister(long exit_code)
 	flexsc_set_ctx(NULL);
 	flexsc_stop_workers(ctx, exit_code);
 	flexsc_unpark_all(ctx);
-	flexsc_abandon(ctx, &ctx->for_workers);
-	flexsc_abandon(ctx, &ctx->for_owner);
+	flexsc_abandon(ctx);
 
 	cancel_delayed_work_sync(&ctx->reaper);
-	flexsc_uncharge_pages(ctx);
+	scoped_guard(mutex, &flexsc_owners_lock)
+		list_del(&ctx->link);
+	flexsc_end_use(ctx->memory);
 	flexsc_put_ctx(ctx);
 }
 

@@ -1,31 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Socket calls that never sleep: try with MSG_DONTWAIT, and park on EAGAIN.
- *
- * The result has to be that of the blocking call, so whatever cannot be done
- * faithfully this way goes to a syscall thread. The descriptor is looked up
- * once, because its number may be closed and reused while the call is parked.
+ * Socket calls that never sleep: they are made with MSG_DONTWAIT.
  */
 #include <linux/file.h>
 #include <linux/fsnotify.h>
 #include <linux/sched/xacct.h>
+#include <linux/security.h>
 #include <linux/uio.h>
+#include <net/inet_connection_sock.h>
 #include <net/sock.h>
 #include <net/tcp_states.h>
 #include <asm/unistd.h>
 
-#include "internal.h"
+#include "buffers.h"
+#include "in_place.h"
+#include "park.h"
+#include "sendfile.h"
+#include "socket.h"
+#include "stats.h"
 
 #define FLEXSC_MSG_FLAGS	(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | \
 				 MSG_PEEK | MSG_TRUNC | MSG_CMSG_CLOEXEC)
 
-/* Under memory pressure a socket can poll as ready and still say EAGAIN. */
-#define FLEXSC_MAX_FALSE_ALARMS	8
-
 static bool flexsc_is_send(const struct flexsc_call *call)
 {
 	return call->nr == __NR_write || call->nr == __NR_writev ||
-	       call->nr == __NR_sendto || call->nr == __NR_sendmsg;
+	       call->nr == __NR_sendto || call->nr == __NR_sendmsg ||
+	       call->nr == __NR_sendfile;
 }
 
 static bool flexsc_is_accept(const struct flexsc_call *call)
@@ -46,21 +47,28 @@ static unsigned int flexsc_msg_flags(const struct flexsc_call *call)
 	return 0;
 }
 
-static void __user *flexsc_pointer(const struct flexsc_call *call, int arg)
-{
-	return u64_to_user_ptr(call->args[arg]);
-}
-
-static bool flexsc_can_park(const struct flexsc_call *call, struct file *file)
+/* The kinds whose calls are known not to wait when they are told not to. */
+bool flexsc_is_plain_socket(struct file *file)
 {
 	struct socket *sock = sock_from_file(file);
+
+	return sock && (sk_is_tcp(sock->sk) || sk_is_udp(sock->sk) ||
+			sk_is_stream_unix(sock->sk));
+}
+
+bool flexsc_socket_may_wait(const struct flexsc_call *call, const struct file *file)
+{
+	return !(file->f_flags & O_NONBLOCK) && !(flexsc_msg_flags(call) & MSG_DONTWAIT) &&
+	       !(call->flags & FLEXSC_ENTRY_DONT_WAIT);
+}
+
+bool flexsc_socket_can_park(const struct flexsc_call *call, struct file *file)
+{
 	struct sock *sk;
 
-	if (!sock || (flexsc_msg_flags(call) & ~FLEXSC_MSG_FLAGS))
+	if (!flexsc_is_plain_socket(file) || (flexsc_msg_flags(call) & ~FLEXSC_MSG_FLAGS))
 		return false;
-	sk = sock->sk;
-	if (!sk_is_tcp(sk) && !sk_is_udp(sk) && !sk_is_stream_unix(sk))
-		return false;
+	sk = ((struct socket *)file->private_data)->sk;
 
 	if (call->nr == __NR_recvmsg || call->nr == __NR_sendmsg) {
 		struct user_msghdr __user *header = flexsc_pointer(call, 1);
@@ -72,7 +80,8 @@ static bool flexsc_can_park(const struct flexsc_call *call, struct file *file)
 	}
 
 	if (flexsc_is_send(call))
-		return READ_ONCE(sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT;
+		return READ_ONCE(sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT ||
+		       !flexsc_socket_may_wait(call, file);
 	if (flexsc_is_accept(call) && READ_ONCE(sk->sk_state) != TCP_LISTEN)
 		return false;
 	return READ_ONCE(sk->sk_rcvtimeo) == MAX_SCHEDULE_TIMEOUT &&
@@ -104,7 +113,7 @@ static long flexsc_import_msghdr(struct flexsc_message *msg, int direction,
 
 	if (copy_from_user(&header, from, sizeof(header)))
 		return -EFAULT;
-	/* It was zero in flexsc_can_park(), whatever it is now. */
+	/* It was zero in flexsc_socket_can_park(), whatever it is now. */
 	header.msg_controllen = 0;
 
 	msg->header.msg_name = &msg->address;
@@ -170,11 +179,25 @@ static int flexsc_put_address(struct flexsc_call *call, struct flexsc_message *m
 	return put_user(msg->header.msg_namelen, user_length);
 }
 
+/* Most first attempts find this, and a look is cheaper than the socket's lock. */
+static bool flexsc_tcp_is_silent(const struct sock *sk)
+{
+	return sk_is_tcp(sk) && skb_queue_empty_lockless(&sk->sk_receive_queue) &&
+	       READ_ONCE(sk->sk_state) == TCP_ESTABLISHED && !READ_ONCE(sk->sk_err) &&
+	       !READ_ONCE(sk->sk_shutdown) && !READ_ONCE(sk->sk_backlog.tail) &&
+	       !READ_ONCE(inet_csk(sk)->icsk_ulp_ops);
+}
+
 static long flexsc_receive(struct flexsc_call *call, struct flexsc_message *msg,
 			   unsigned int flags)
 {
 	struct socket *sock = call->file->private_data;
 	long received;
+
+	if ((flags & MSG_DONTWAIT) && msg_data_left(&msg->header) &&
+	    flexsc_tcp_is_silent(sock->sk))
+		return security_socket_recvmsg(sock, &msg->header,
+					       msg_data_left(&msg->header), flags) ?: -EAGAIN;
 
 	if (call->nr == __NR_recvmsg)
 		return __sys_recvmsg_sock(sock, &msg->header, flexsc_pointer(call, 1),
@@ -197,6 +220,14 @@ static long flexsc_receive(struct flexsc_call *call, struct flexsc_message *msg,
 		add_rchar(current, received);
 	}
 	return received;
+}
+
+static bool flexsc_heads_a_file(const struct flexsc_call *call, unsigned int flags)
+{
+	const struct socket *sock = call->file->private_data;
+
+	return call->then && call->then->nr == __NR_sendfile && !call->sent &&
+	       (flags & MSG_DONTWAIT) && sk_is_tcp(sock->sk);
 }
 
 /* Returns -EAGAIN for as long as some of the data remains to be sent. */
@@ -227,7 +258,9 @@ static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 	}
 	left = msg_data_left(header);
 
-	sent = __sys_sendmsg_sock(sock, header, flags | MSG_NOSIGNAL);
+	header->msg_flags = flags | MSG_NOSIGNAL;
+	if (!flexsc_heads_a_file(call, flags) || !flexsc_fuse(call, header, &sent))
+		sent = sock_sendmsg(sock, header);
 	if (sent == -EPIPE && sock->type == SOCK_STREAM &&
 	    !(flags & MSG_NOSIGNAL) && !call->sent)
 		call->outcome |= FLEXSC_OUTCOME_SIGPIPE;
@@ -247,7 +280,7 @@ static long flexsc_transfer(struct flexsc_call *call, bool dont_wait)
 {
 	unsigned int flags = flexsc_msg_flags(call) | (dont_wait ? MSG_DONTWAIT : 0);
 	bool send = flexsc_is_send(call);
-	struct flexsc_message msg;
+	struct flexsc_message msg __uninitialized;
 	long result;
 
 	result = flexsc_import(call, &msg, send ? ITER_SOURCE : ITER_DEST);
@@ -286,62 +319,40 @@ static long flexsc_accept(struct flexsc_call *call, bool dont_wait)
 	return fd;
 }
 
-static long flexsc_socket_call(struct flexsc_call *call, bool dont_wait)
+long flexsc_socket_call(struct flexsc_call *call, bool dont_wait)
 {
 	return flexsc_is_accept(call) ? flexsc_accept(call, dont_wait) :
 					flexsc_transfer(call, dont_wait);
 }
 
-/* Finishes, on a worker, a call that parking could not. */
-long flexsc_socket_blocking(struct flexsc_call *call)
+/* A wrong "no" only costs a buffer for the length of the wait. */
+static bool flexsc_has_nothing(struct file *file)
 {
-	return flexsc_socket_call(call, false);
+	struct sock *sk = ((struct socket *)file->private_data)->sk;
+
+	if (sk_is_tcp(sk))
+		return flexsc_tcp_is_silent(sk);
+	return !(vfs_poll(file, NULL) & (EPOLLIN | EPOLLERR | EPOLLHUP));
 }
 
-/* Lets go of the socket. Data that went out wins over any later error. */
-void flexsc_socket_release(struct flexsc_call *call)
+enum flexsc_step flexsc_socket_step(struct flexsc_call *call, bool may_pause)
 {
-	if (call->sent) {
-		call->result = call->sent;
-		call->outcome = 0;
-	}
-	flexsc_disarm(call);
-	fput(call->file);
-	call->file = NULL;
-}
+	bool picks = call->flags & FLEXSC_ENTRY_PICK_BUFFER;
 
-enum flexsc_step flexsc_socket_attempt(struct flexsc_call *call)
-{
-	bool may_wait = true;
+	if (flexsc_is_accept(call) && !may_pause && !flexsc_fd_table_has_room())
+		return FLEXSC_STEP_PAUSE;
 
-	if (call->file) {
-		flexsc_disarm(call);
+	if (picks && flexsc_has_nothing(call->file)) {
+		call->result = -EAGAIN;
+	} else if (picks && !flexsc_pick_buffer(call)) {
+		call->result = -ENOBUFS;
+		call->outcome = FLEXSC_OUTCOME_NOT_EXECUTED;
+		flexsc_count(without_buffer, 1);
 	} else {
-		struct file *file = fget(call->args[0]);
-
-		if (!file) {
-			/* Some calls check other arguments first. */
-			return FLEXSC_STEP_THREAD;
-		}
-		if (!flexsc_can_park(call, file)) {
-			fput(file);
-			return FLEXSC_STEP_THREAD;
-		}
-		call->file = file;
-		call->sent = 0;
-		call->false_alarms = 0;
-		may_wait = !(file->f_flags & O_NONBLOCK) &&
-			   !(flexsc_msg_flags(call) & MSG_DONTWAIT);
+		call->result = flexsc_socket_call(call, true);
 	}
 
-	call->result = flexsc_socket_call(call, true);
-	if (call->result != -EAGAIN || !may_wait) {
-		flexsc_socket_release(call);
+	if (call->result != -EAGAIN || !flexsc_socket_may_wait(call, call->file))
 		return FLEXSC_STEP_COMPLETE;
-	}
-
-	if (flexsc_arm(call, flexsc_is_send(call) ? EPOLLOUT : EPOLLIN))
-		return FLEXSC_STEP_PARK;
-	return ++call->false_alarms < FLEXSC_MAX_FALSE_ALARMS ?
-	       FLEXSC_STEP_RETRY : FLEXSC_STEP_THREAD;
+	return flexsc_await(call, flexsc_is_send(call) ? EPOLLOUT : EPOLLIN);
 }

@@ -5,8 +5,12 @@
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
 
+#include "context.h"
+#include "limits.h"
+#include "stats.h"
+
 #define CREATE_TRACE_POINTS
-#include "internal.h"
+#include "trace.h"
 
 DEFINE_PER_CPU(struct flexsc_stats, flexsc_stats);
 
@@ -46,6 +50,11 @@ static const struct {
 	FLEXSC_COUNTER(sockets_detached),
 	FLEXSC_COUNTER(ring_sends),
 	FLEXSC_COUNTER(ring_receives),
+	FLEXSC_COUNTER(executed_by_owner),
+	FLEXSC_COUNTER(chains),
+	FLEXSC_COUNTER(fused),
+	FLEXSC_COUNTER(skipped),
+	FLEXSC_COUNTER(without_buffer),
 };
 
 static int flexsc_stats_show(struct seq_file *m, void *unused)
@@ -84,7 +93,7 @@ static int flexsc_owners_show(struct seq_file *m, void *unused)
 		pid_t tid = task_pid_nr_ns(ctx->owner, ns);
 
 		guard(task_lock)(ctx->owner);
-		/* Skip owners that are out of sight, or not yet set up. */
+		/* Skip owners that are out of sight, or leaving. */
 		if (!tid || ctx->owner->flexsc != ctx)
 			continue;
 		guard(spinlock_irq)(&ctx->lock);

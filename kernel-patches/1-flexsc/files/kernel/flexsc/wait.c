@@ -8,7 +8,14 @@
 #include <linux/time_namespace.h>
 #include <asm/pkru.h>
 
-#include "internal.h"
+#include "cores.h"
+#include "execute.h"
+#include "instant.h"
+#include "intake.h"
+#include "owner.h"
+#include "stats.h"
+#include "wait.h"
+#include "worker.h"
 
 static u32 flexsc_ready(const struct flexsc_ctx *ctx)
 {
@@ -27,7 +34,7 @@ static bool flexsc_wait_is_over(const struct flexsc_ctx *ctx)
 	       (!flexsc_batch_running(ctx) && flexsc_ready(ctx) >= ctx->want);
 }
 
-/* Work that only the owner can do: cloning a first worker, and local sockets. */
+/* Work that only the owner can do: cloning a first worker, and its own calls. */
 static bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
 {
 	return !ctx->nr_runners &&
@@ -35,9 +42,11 @@ static bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
 		(ctx->remote && flexsc_sq_pending(ctx)));
 }
 
-/* Called with ctx->lock held, after anything that could end the owner's sleep. */
+/* Called after anything that could end the owner's sleep. */
 void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
+	__must_hold(&ctx->lock)
 {
+	lockdep_assert_held(&ctx->lock);
 	if (ctx->owner_waiting &&
 	    (flexsc_wait_is_over(ctx) || flexsc_owner_is_needed(ctx))) {
 		ctx->owner_waiting = false;
@@ -45,9 +54,10 @@ void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
 	}
 }
 
-/* The helpers below are called with ctx->lock held, and drop it for a while. */
+/* The helpers below drop ctx->lock for a while. */
 
 static void flexsc_owner_intake(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
 {
 	while (flexsc_intake(ctx) && !signal_pending(current)) {
 		spin_unlock_irq(&ctx->lock);
@@ -56,22 +66,9 @@ static void flexsc_owner_intake(struct flexsc_ctx *ctx)
 	}
 }
 
-static void flexsc_owner_attempts(struct flexsc_ctx *ctx)
-{
-	struct flexsc_batch batch;
-
-	flexsc_batch_init(&batch);
-	do {
-		flexsc_claim(&ctx->for_owner, &batch, FLEXSC_LOCAL_CLAIM);
-		spin_unlock_irq(&ctx->lock);
-		flexsc_execute_on_owner(&batch);
-		spin_lock_irq(&ctx->lock);
-		flexsc_settle(ctx, &batch, NULL);
-	} while (ctx->for_owner.count && !signal_pending(current));
-}
-
 /* Returns false if a signal got in the way. */
 static bool flexsc_owner_dispatch(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
 {
 	struct flexsc_core *core;
 
@@ -81,7 +78,7 @@ static bool flexsc_owner_dispatch(struct flexsc_ctx *ctx)
 		spin_unlock_irq(&ctx->lock);
 		error = flexsc_spawn(ctx, core);
 		if (error && error != -ERESTARTNOINTR)
-			flexsc_abandon(ctx, &ctx->for_workers);
+			flexsc_abandon(ctx);
 		spin_lock_irq(&ctx->lock);
 
 		if (error)
@@ -92,6 +89,7 @@ static bool flexsc_owner_dispatch(struct flexsc_ctx *ctx)
 
 /* Returns false once the deadline has passed. */
 static bool flexsc_owner_sleep(struct flexsc_ctx *ctx, ktime_t *deadline)
+	__must_hold(&ctx->lock)
 {
 	bool in_time = true;
 
@@ -126,15 +124,19 @@ static long flexsc_wait_for(struct flexsc_ctx *ctx, u32 want, ktime_t *deadline)
 
 	WRITE_ONCE(ctx->pkru, read_pkru());
 	flexsc_count(waits, 1);
+	flexsc_run_instants(ctx);
 
 	guard(spinlock_irq)(&ctx->lock);
 	ctx->want = want;
 	flexsc_owner_intake(ctx);
 
 	for (;;) {
-		if (ctx->for_owner.count)
-			flexsc_owner_attempts(ctx);
-		if (!flexsc_owner_dispatch(ctx))
+		if (!flexsc_agenda_is_empty(&ctx->agenda) || ctx->for_owner.count)
+			flexsc_owner_run(ctx);
+		while (ctx->remote && !flexsc_wait_is_over(ctx) &&
+		       !signal_pending(current) && flexsc_owner_help(ctx))
+			;
+		if ((ctx->remote || ctx->for_workers.count) && !flexsc_owner_dispatch(ctx))
 			return -ERESTARTNOHAND;
 
 		if (flexsc_wait_is_over(ctx))

@@ -10,7 +10,14 @@
 #include <linux/task_work.h>
 #include <uapi/linux/sched/types.h>
 
-#include "internal.h"
+#include "complete.h"
+#include "cores.h"
+#include "execute.h"
+#include "intake.h"
+#include "limits.h"
+#include "stats.h"
+#include "wait.h"
+#include "worker.h"
 
 /* Serves stops, freezers and ptrace. Returns false after a fatal signal. */
 static bool flexsc_serve_signals(void)
@@ -23,7 +30,9 @@ static bool flexsc_serve_signals(void)
 }
 
 static void flexsc_leave_busy(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
 {
+	lockdep_assert_held(&ctx->lock);
 	if (!--ctx->nr_busy && ctx->dying)
 		wake_up_process(ctx->owner);
 }
@@ -97,8 +106,9 @@ static void flexsc_spin(struct flexsc_ctx *ctx)
 	flexsc_count(spin_ns, now - start);
 }
 
-/* Runs one batch. Called and returns with ctx->lock held. */
+/* Drops the lock meanwhile. */
 static void flexsc_run_batch(struct flexsc_worker *worker)
+	__must_hold(&worker->ctx->lock)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
 	struct flexsc_core *recruit;
@@ -217,17 +227,16 @@ static int flexsc_worker_main(void *data)
 	spin_lock_irq(&ctx->lock);
 	flexsc_retire(worker);
 	list_del(&worker->link);
-	ctx->nr_workers--;
+	/* Pairs with the acquire in flexsc_owner_is_alone(). */
+	smp_store_release(&ctx->nr_workers, ctx->nr_workers - 1);
 	dying = ctx->dying;
 	/* The last thread to exit decides the status of the process. */
 	exit_code = ctx->exit_code;
 	spin_unlock_irq(&ctx->lock);
 
 	/* A worker that was stopped can give calls back after the owner left. */
-	if (dying) {
-		flexsc_abandon(ctx, &ctx->for_workers);
-		flexsc_abandon(ctx, &ctx->for_owner);
-	}
+	if (dying)
+		flexsc_abandon(ctx);
 
 	current->flexsc_worker = NULL;
 	flexsc_count(threads_exited, 1);

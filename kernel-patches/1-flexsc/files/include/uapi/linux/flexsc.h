@@ -20,6 +20,8 @@
 #define FLEXSC_MAX_PAGES	1024
 #define FLEXSC_MAX_SPIN_US	10000
 #define FLEXSC_MAX_ARGS		6
+#define FLEXSC_MAX_CHAIN	16
+#define FLEXSC_NR_BUFFERS	256
 
 /* flexsc_entry.status */
 #define FLEXSC_STATUS_FREE	0	/* set by the owner */
@@ -28,8 +30,23 @@
 #define FLEXSC_STATUS_DONE	3	/* result and outcome are valid */
 #define FLEXSC_STATUS_CANCEL	4	/* busy, and being cancelled */
 
-/* flexsc_entry.flags: report SIGPIPE and SIGXFSZ without raising them. */
+/*
+ * flexsc_entry.flags
+ *
+ * KEEP_SIGNAL	report SIGPIPE and SIGXFSZ without raising them
+ * LINK		run the next entry in the ring if this one succeeds in full
+ * FORWARD	give the result to the later entries of the chain that take it
+ * TAKE(n)	take the last forwarded result as argument n, counted from 0
+ * DONT_WAIT	sendfile: do not wait for room in the socket
+ * PICK_BUFFER	recvfrom: take a buffer from the control block when data comes
+ */
 #define FLEXSC_ENTRY_KEEP_SIGNAL	(1U << 0)
+#define FLEXSC_ENTRY_LINK		(1U << 1)
+#define FLEXSC_ENTRY_FORWARD		(1U << 2)
+#define FLEXSC_ENTRY_DONT_WAIT		(1U << 3)
+#define FLEXSC_ENTRY_PICK_BUFFER	(1U << 4)
+#define FLEXSC_ENTRY_TAKE_SHIFT		5
+#define FLEXSC_ENTRY_TAKE(n)		(((n) + 1U) << FLEXSC_ENTRY_TAKE_SHIFT)
 
 /*
  * flexsc_entry.outcome. A call that was not executed has had no effect, and
@@ -37,8 +54,10 @@
  *
  * -ENOSYS	it cannot be posted; make it by trapping
  * -EAGAIN	it may wait, and there is no syscall thread to spare
- * -EINVAL	the entry is malformed
+ * -EINVAL	the entry, or another of its chain, is malformed
  * -EINTR	it was cancelled before it began
+ * -ECANCELED	its chain ended before it
+ * -ENOBUFS	it was to pick a buffer, and none was on offer
  */
 #define FLEXSC_OUTCOME_NOT_EXECUTED	(1U << 0)
 #define FLEXSC_OUTCOME_CANCELLED	(1U << 1)
@@ -46,6 +65,8 @@
 #define FLEXSC_OUTCOME_RESTARTABLE	(1U << 2)
 #define FLEXSC_OUTCOME_SIGPIPE		(1U << 3)
 #define FLEXSC_OUTCOME_SIGXFSZ		(1U << 4)
+/* It picked the buffer that args[1] now points to, whatever its result. */
+#define FLEXSC_OUTCOME_BUFFER		(1U << 5)
 
 /* One call, in one cache line. */
 struct flexsc_entry {
@@ -58,26 +79,34 @@ struct flexsc_entry {
 	__s64	result;		/* or a negative error number */
 };
 
-/* In the submission ring: cancel this entry's call, if it is in flight. */
+/* In the submission ring: cancel this entry's call, and those linked after it. */
 #define FLEXSC_SQ_CANCEL	(1U << 31)
 
 /* flexsc_control.flags: nobody reads the ring until flexsc_wait(). */
 #define FLEXSC_NEED_WAKEUP	(1U << 0)
 
+/* flexsc_control.features */
+#define FLEXSC_FEATURE_CHAINS	(1U << 0)	/* and FLEXSC_ENTRY_DONT_WAIT */
+#define FLEXSC_FEATURE_BUFFERS	(1U << 1)
+
 /* At the start of the mapping. Each cache line has one writer. */
 struct flexsc_control {
 	__u32	sq_tail;	/* written by the owner */
-	__u32	pad0[15];
+	__u32	buffers_tail;	/* written by the owner */
+	__u32	pad0[14];
 	__u32	cq_head;	/* written by the owner */
 	__u32	pad1[15];
 	__u32	sq_head;	/* written by the kernel */
 	__u32	cq_tail;	/* written by the kernel */
 	__u32	pad2[14];
 	__u32	flags;		/* written by the kernel */
-	__u32	pad3[15];
+	__u32	features;	/* written by the kernel, once */
+	__u32	pad3[14];
+	/* A ring of addresses, written by the owner. */
+	__u64	buffers[FLEXSC_NR_BUFFERS];
 };
 
-/* flexsc_params.flags: run socket calls on syscall threads too. */
+/* flexsc_params.flags: run every call on a syscall thread, as published. */
 #define FLEXSC_REGISTER_NO_PARKING	(1U << 0)
 
 struct flexsc_params {

@@ -16,7 +16,10 @@
 #include <linux/poll.h>
 #include <uapi/linux/flexsc_sockets.h>
 
-#include "../internal.h"
+#include "../limits.h"
+#include "../pages.h"
+#include "../stats.h"
+#include "../worker.h"
 
 enum flexsc_slot_kind {
 	FLEXSC_SLOT_FREE,

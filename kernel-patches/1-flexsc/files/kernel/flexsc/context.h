@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * One registration.
+ *
+ * Lock order: the wait queue that a call parks on, or the owner's task_lock(),
+ * then ctx->lock, then the wait queue of the task that is being woken.
+ */
+#ifndef _KERNEL_FLEXSC_CONTEXT_H
+#define _KERNEL_FLEXSC_CONTEXT_H
+
+#include <linux/flexsc.h>
+#include <linux/refcount.h>
+#include <linux/workqueue.h>
+
+#include "agenda.h"
+#include "sleeper.h"
+
+/* Calls in one claim. Remote claims are small, to spread over the cores. */
+#define FLEXSC_LOCAL_CLAIM	64
+#define FLEXSC_REMOTE_CLAIM	16
+
+/* Each has one runner: the worker that holds its baton. */
+struct flexsc_core {
+	unsigned int		cpu;		/* unused in local mode */
+	struct flexsc_worker	*runner;
+	struct list_head	idle;		/* the most recently used first */
+	unsigned int		nr_idle;
+	unsigned int		min_idle;	/* since the reaper last ran */
+};
+
+struct flexsc_ctx {
+	/* Fixed at registration. */
+	struct task_struct	*owner;
+	struct flexsc_call	*calls;
+	struct flexsc_control	*control;
+	u32			*sq;
+	u32			*cq;
+	struct flexsc_entry	*entries;
+	u32			nr_entries;
+	u32			sq_size;
+	u32			cq_size;
+	u32			spin_ns;
+	bool			remote;
+	bool			parking;	/* if not, nothing is tried first */
+	struct flexsc_memory	*memory;
+	struct flexsc_account	*account;
+
+	u32			pkru;		/* as of the last wait */
+	u32			buffers_head;
+	refcount_t		refs;		/* the owner and each worker */
+	struct list_head	link;		/* in flexsc_owners */
+	struct delayed_work	reaper;
+	struct flexsc_sleeper	sleeper;
+
+	/* The owner's alone, and empty in remote mode. */
+	struct flexsc_agenda	agenda;
+
+	/* Guards the rest, and the cores. */
+	spinlock_t		lock ____cacheline_aligned;
+	u32			sq_head;
+	u32			cq_tail;
+	unsigned int		nr_runners;
+	unsigned int		nr_busy;	/* may touch user memory */
+	unsigned int		nr_parked;
+	unsigned int		nr_workers;
+	u64			nr_posted;
+	u32			want;		/* completions that end the wait */
+	bool			owner_waiting;
+	bool			woken;		/* by FLEXSC_WAIT_WAKE */
+	bool			corrupt;	/* not yet reported */
+	bool			too_long;	/* the next entry ends such a chain */
+	bool			dying;
+	long			exit_code;
+	struct list_head	workers;
+	struct flexsc_queue	for_workers;
+	struct flexsc_queue	for_owner;	/* on their way to the agenda */
+
+	unsigned int		nr_cores;
+	struct flexsc_core	cores[] __counted_by(nr_cores);
+};
+
+void flexsc_put_ctx(struct flexsc_ctx *ctx);
+
+static inline bool flexsc_cancelled(const struct flexsc_call *call)
+{
+	return READ_ONCE(call->cancel) || READ_ONCE(call->ctx->dying);
+}
+
+static inline bool flexsc_sq_pending(const struct flexsc_ctx *ctx)
+{
+	return READ_ONCE(ctx->control->sq_tail) != READ_ONCE(ctx->sq_head);
+}
+
+static inline bool flexsc_is_for_owner(const struct flexsc_ctx *ctx,
+				       const struct flexsc_call *call)
+{
+	return call->route == FLEXSC_ROUTE_TRY && !ctx->remote;
+}
+
+static inline struct flexsc_queue *flexsc_queue_for(struct flexsc_ctx *ctx,
+						    const struct flexsc_call *call)
+	__must_hold(&ctx->lock)
+{
+	lockdep_assert_held(&ctx->lock);
+	return flexsc_is_for_owner(ctx, call) ? &ctx->for_owner : &ctx->for_workers;
+}
+
+static inline void flexsc_enqueue(struct flexsc_ctx *ctx, struct flexsc_call *call)
+	__must_hold(&ctx->lock)
+{
+	flexsc_queue_add(flexsc_queue_for(ctx, call), call);
+}
+
+#endif

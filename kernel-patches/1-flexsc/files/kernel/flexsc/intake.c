@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The submission ring: taking calls and cancellations in.
+ *
+ * The owner fills entries and ring slots, then stores sq_tail with release
+ * semantics; flexsc_intake() loads it with acquire. For FLEXSC_NEED_WAKEUP see
+ * flexsc_release_core().
+ *
+ * User space can rewrite shared memory at any time. Each field is therefore
+ * read once, and the kernel never reads back what it wrote there.
+ */
+#include <linux/sched/signal.h>
+#include <asm/unistd.h>
+
+#include "chain.h"
+#include "complete.h"
+#include "intake.h"
+#include "park.h"
+#include "stats.h"
+#include "worker.h"
+
+#define FLEXSC_TAKES	(U8_MAX << FLEXSC_ENTRY_TAKE_SHIFT)
+
+/* @so_far has the flags of the calls before it in its chain. */
+static bool flexsc_flags_are_valid(const struct flexsc_call *call, u8 so_far)
+{
+	int taken = flexsc_taken_arg(call);
+
+	if (taken >= 0 && (taken >= FLEXSC_MAX_ARGS || !(so_far & FLEXSC_ENTRY_FORWARD)))
+		return false;
+	if ((call->flags & FLEXSC_ENTRY_DONT_WAIT) && call->nr != __NR_sendfile)
+		return false;
+	return !(call->flags & FLEXSC_ENTRY_PICK_BUFFER) || call->nr == __NR_recvfrom;
+}
+
+/* Returns false if the entry is malformed. */
+static __always_inline bool flexsc_copy_entry(struct flexsc_ctx *ctx, u32 index, u8 so_far)
+{
+	struct flexsc_entry *entry = &ctx->entries[index];
+	struct flexsc_call *call = &ctx->calls[index];
+	u8 nargs = READ_ONCE(entry->nargs), status = READ_ONCE(entry->status);
+	u8 flags = READ_ONCE(entry->flags);
+
+	call->nr = READ_ONCE(entry->nr);
+	call->args[0] = READ_ONCE(entry->args[0]);
+	call->args[1] = READ_ONCE(entry->args[1]);
+	call->args[2] = READ_ONCE(entry->args[2]);
+	call->args[3] = READ_ONCE(entry->args[3]);
+	call->args[4] = READ_ONCE(entry->args[4]);
+	call->args[5] = READ_ONCE(entry->args[5]);
+	WRITE_ONCE(entry->status, FLEXSC_STATUS_BUSY);
+	call->flags = flags;
+	call->outcome = 0;
+	call->state = FLEXSC_CALL_ACTIVE;
+	call->cancel = false;
+
+	if (unlikely(nargs != FLEXSC_MAX_ARGS)) {
+		for (unsigned int i = nargs; i < FLEXSC_MAX_ARGS; i++)
+			call->args[i] = 0;
+		if (nargs > FLEXSC_MAX_ARGS)
+			status = FLEXSC_STATUS_FREE;
+	}
+	flexsc_classify(ctx, call);
+	trace_flexsc_submit(call);
+
+	return likely(status == FLEXSC_STATUS_SUBMITTED) &&
+	       (!(flags & (FLEXSC_TAKES | FLEXSC_ENTRY_DONT_WAIT | FLEXSC_ENTRY_PICK_BUFFER)) ||
+		flexsc_flags_are_valid(call, so_far));
+}
+
+/* The rest of its chain is skipped. */
+static noinline void flexsc_reject(struct flexsc_call *call, int error)
+{
+	flexsc_count(not_executed, 1);
+	call->result = error;
+	call->outcome = FLEXSC_OUTCOME_NOT_EXECUTED;
+	flexsc_complete(call->ctx, call);
+	flexsc_publish(call->ctx);
+}
+
+static __always_inline void flexsc_submit(struct flexsc_ctx *ctx,
+					  struct flexsc_call *call, bool valid)
+{
+	if (unlikely(!valid || !call->policy))
+		flexsc_reject(call, valid ? -ENOSYS : -EINVAL);
+	else if (flexsc_is_for_owner(ctx, call))
+		flexsc_agenda_add(&ctx->agenda, call);
+	else
+		flexsc_queue_add(&ctx->for_workers, call);
+}
+
+/*
+ * Takes the calls that are linked to @first, from position *@head on. Returns
+ * false if the chain is malformed, and then none of it runs.
+ */
+static __always_inline bool flexsc_take_chain(struct flexsc_ctx *ctx,
+					      struct flexsc_call *first, u32 *head, u32 tail)
+{
+	u32 end = *head + min_t(u32, tail - *head, FLEXSC_MAX_CHAIN - 1);
+	struct flexsc_call *last = first;
+	u8 so_far = first->flags;
+	bool valid = true;
+
+	flexsc_count(chains, 1);
+	first->first = first;
+	do {
+		u32 index = flexsc_sq_word(ctx, *head);
+		struct flexsc_call *call;
+
+		if (unlikely(*head == end)) {
+			ctx->too_long = *head != tail;
+			return false;
+		}
+		if (!flexsc_is_free(ctx, &index))
+			return false;
+		++*head;
+
+		call = &ctx->calls[index];
+		if (unlikely(!flexsc_copy_entry(ctx, index, so_far)))
+			valid = false;
+		so_far |= call->flags;
+		call->first = first;
+		last->then = call;
+		last = call;
+	} while (last->flags & FLEXSC_ENTRY_LINK);
+	return valid;
+}
+
+/*
+ * A call that is queued or running sees the flag before it would sleep, so
+ * only one that sleeps already needs more.
+ */
+static noinline void flexsc_cancel(struct flexsc_ctx *ctx, u32 word)
+{
+	u32 index = word & ~FLEXSC_SQ_CANCEL;
+	struct flexsc_call *call;
+
+	if (index == word || index >= ctx->nr_entries) {
+		ctx->corrupt = true;
+		return;
+	}
+	call = &ctx->calls[array_index_nospec(index, ctx->nr_entries)];
+	if (call->state == FLEXSC_CALL_FREE)
+		return;
+
+	for (; call; call = call->then) {
+		WRITE_ONCE(call->cancel, true);
+		WRITE_ONCE(ctx->entries[call->index].status, FLEXSC_STATUS_CANCEL);
+		if (call->state == FLEXSC_CALL_PARKED)
+			flexsc_unpark(call);
+		else if (call->blocked)
+			set_notify_signal(call->blocked->task);
+	}
+}
+
+/* Empties the submission ring. Returns true if it left some for later. */
+bool flexsc_intake(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
+{
+	/* Pairs with the owner's release, after it filled the entries. */
+	u32 tail = smp_load_acquire(&ctx->control->sq_tail);
+	u32 head = ctx->sq_head, others = 0, end;
+
+	lockdep_assert_held(&ctx->lock);
+	if (head == tail)
+		return false;
+	if (unlikely(tail - head > ctx->sq_size)) {
+		ctx->corrupt = true;
+		others = tail - head;
+		head = tail;
+	}
+
+	end = head + min_t(u32, tail - head, FLEXSC_MAX_INTAKE);
+	while ((s32)(end - head) > 0) {
+		u32 word = flexsc_sq_word(ctx, head++);
+		struct flexsc_call *call;
+		bool valid;
+
+		if (!flexsc_is_free(ctx, &word)) {
+			flexsc_cancel(ctx, word);
+			others++;
+			continue;
+		}
+		call = &ctx->calls[word];
+		valid = flexsc_copy_entry(ctx, word, 0);
+		if (unlikely(ctx->too_long)) {
+			ctx->too_long = false;
+			valid = false;
+		}
+		if ((call->flags & FLEXSC_ENTRY_LINK) && !flexsc_take_chain(ctx, call, &head, tail))
+			valid = false;
+		flexsc_submit(ctx, call, valid);
+	}
+
+	flexsc_note_intake(ctx, head, head - ctx->sq_head - others);
+	return head != tail;
+}

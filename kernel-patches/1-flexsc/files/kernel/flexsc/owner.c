@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The calls that the owner runs itself, inside flexsc_wait(). They cost no
+ * context switch, and none of them may wait for anything but the CPU.
+ */
+#include <linux/net_plug.h>
+#include <linux/task_work.h>
+
+#include "attempt.h"
+#include "chain.h"
+#include "complete.h"
+#include "cores.h"
+#include "guard.h"
+#include "in_place.h"
+#include "owner.h"
+#include "policy.h"
+#include "prefetch.h"
+#include "stats.h"
+
+/* For one turn. It bounds the time spent with interrupts off. */
+#define FLEXSC_MAX_WOKEN	256
+
+static __always_inline enum flexsc_step flexsc_try(struct flexsc_call *call)
+{
+	struct pt_regs regs __uninitialized;
+	enum flexsc_step step;
+
+	if (unlikely(need_resched())) {
+		net_flush_plug();
+		cond_resched();
+	}
+
+	if (!flexsc_may_start(call))
+		return FLEXSC_STEP_COMPLETE;
+	if (call->policy & FLEXSC_PARKS)
+		return flexsc_attempt(call, false);
+
+	if (flexsc_audited()) {
+		step = FLEXSC_STEP_THREAD;
+	} else if (call->policy & FLEXSC_INSTANT) {
+		call->result = flexsc_call_handler(&regs, call, call->nr);
+		step = FLEXSC_STEP_COMPLETE;
+	} else {
+		step = flexsc_try_in_place(call);
+	}
+	if (step == FLEXSC_STEP_THREAD)
+		call->route = FLEXSC_ROUTE_THREAD;
+	return step;
+}
+
+/* What one stretch without the lock has left to do under it. */
+struct flexsc_results {
+	struct flexsc_batch	unfinished;
+	unsigned int		nr_links;	/* executed, and not last in a chain */
+	unsigned int		nr_refused;
+	u32			done[FLEXSC_LOCAL_CLAIM];
+};
+
+static void flexsc_leave_for_settling(struct flexsc_results *results,
+				      struct flexsc_call *call, enum flexsc_step step)
+{
+	call->step = step;
+	list_add_tail(&call->link, &results->unfinished.calls);
+}
+
+/* @call is complete. Returns the first of its chain if that is over too. */
+static noinline struct flexsc_call *flexsc_follow_chain(struct flexsc_call *call,
+							struct flexsc_results *results)
+{
+	struct flexsc_call *first = call->first;
+
+	for (;;) {
+		enum flexsc_step step = FLEXSC_STEP_THREAD;
+
+		flexsc_note_if_short(call);
+		call = flexsc_chain_advance(call);
+		if (!call)
+			return first;
+		results->nr_links++;
+
+		/* It waits for its stage, unless what it takes is still in the cache. */
+		if (call->route == FLEXSC_ROUTE_TRY && flexsc_taken_arg(call) < 0) {
+			flexsc_agenda_add(&call->ctx->agenda, call);
+			return NULL;
+		}
+		if (call->route == FLEXSC_ROUTE_TRY)
+			step = flexsc_try(call);
+		if (step != FLEXSC_STEP_COMPLETE) {
+			flexsc_leave_for_settling(results, call, step);
+			return NULL;
+		}
+		results->nr_refused += call->outcome & FLEXSC_OUTCOME_NOT_EXECUTED;
+	}
+}
+
+/*
+ * Tries up to a claim of calls: the rest of a group from *@group on, and then
+ * the agenda. Results go to their entries at once, while both are in the cache.
+ * Returns how many are done.
+ */
+static unsigned int flexsc_run_agenda(struct flexsc_ctx *ctx, struct flexsc_call **group,
+				      struct flexsc_results *results)
+{
+	struct flexsc_call *next = *group, *unfetched = next;
+	u32 *done = results->done;
+
+	for (int room = FLEXSC_LOCAL_CLAIM; room && next; room--) {
+		struct flexsc_call *call = next;
+		enum flexsc_step step;
+
+		next = call->next;
+		if (call == unfetched && next && (call->policy & FLEXSC_PARKS))
+			unfetched = flexsc_prefetch(call);
+
+		step = flexsc_try(call);
+		if (step != FLEXSC_STEP_COMPLETE) {
+			flexsc_leave_for_settling(results, call, step);
+			call = NULL;
+		} else {
+			if (unlikely(call->outcome & FLEXSC_OUTCOME_NOT_EXECUTED))
+				results->nr_refused++;
+			if (call->first)
+				call = flexsc_follow_chain(call, results);
+		}
+		if (call) {
+			*done++ = call->index;
+			flexsc_report(ctx, call);
+		}
+
+		if (!next) {
+			next = flexsc_agenda_take(&ctx->agenda);
+			unfetched = next;
+		}
+	}
+	*group = next;
+	return done - results->done;
+}
+
+/* A deferred fput() would withhold the FIN while the owner sleeps. */
+static void flexsc_run_task_work(void)
+{
+	if (task_work_pending(current))
+		task_work_run();
+}
+
+static void flexsc_take_woken(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
+{
+	struct flexsc_call *call, *next;
+	struct flexsc_batch woken;
+
+	flexsc_batch_init(&woken);
+	flexsc_claim(&ctx->for_owner, &woken, FLEXSC_MAX_WOKEN);
+	list_for_each_entry_safe(call, next, &woken.calls, link)
+		flexsc_agenda_add(&ctx->agenda, call);
+}
+
+static void flexsc_hand_in(struct flexsc_ctx *ctx, struct flexsc_results *results,
+			   unsigned int nr_done)
+	__must_hold(&ctx->lock)
+{
+	unsigned int executed = nr_done + results->nr_links - results->nr_refused;
+
+	for (unsigned int i = 0; i < nr_done; i++)
+		flexsc_announce_entry(ctx, results->done[i]);
+	flexsc_count(executed, executed);
+	flexsc_count(executed_by_owner, executed);
+	if (!list_empty(&results->unfinished.calls))
+		flexsc_settle(ctx, &results->unfinished, NULL);
+}
+
+/* In local mode: tries what was posted, and what was woken. */
+void flexsc_owner_run(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
+{
+	struct flexsc_results results __uninitialized;
+	struct net_plug plug __uninitialized;
+	struct flexsc_call *group;
+
+	lockdep_assert_held(&ctx->lock);
+	if (ctx->for_owner.count)
+		flexsc_take_woken(ctx);
+	group = flexsc_agenda_take(&ctx->agenda);
+	if (group->next || !flexsc_agenda_is_empty(&ctx->agenda))
+		net_start_plug(&plug);
+
+	flexsc_batch_init(&results.unfinished);
+	do {
+		unsigned int nr_done;
+
+		spin_unlock_irq(&ctx->lock);
+		results.nr_links = 0;
+		results.nr_refused = 0;
+		nr_done = flexsc_run_agenda(ctx, &group, &results);
+		if (!group) {
+			flexsc_run_task_work();
+			net_finish_plug(&plug);
+		}
+		spin_lock_irq(&ctx->lock);
+		flexsc_hand_in(ctx, &results, nr_done);
+	} while (group);
+	flexsc_publish(ctx);
+}
+
+/*
+ * In remote mode: takes a claim like any worker, in place of sleeping. Returns
+ * false if the next call is not one that it can try.
+ */
+bool flexsc_owner_help(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
+{
+	struct net_plug plug __uninitialized;
+	struct flexsc_batch batch;
+	struct flexsc_call *call;
+
+	lockdep_assert_held(&ctx->lock);
+	if (!ctx->for_workers.count ||
+	    flexsc_queue_front(&ctx->for_workers)->route != FLEXSC_ROUTE_TRY)
+		return false;
+
+	if (ctx->for_workers.count > 1)
+		net_start_plug(&plug);
+	flexsc_batch_init(&batch);
+	flexsc_claim(&ctx->for_workers, &batch, FLEXSC_REMOTE_CLAIM);
+	flexsc_dispatch(ctx);
+	spin_unlock_irq(&ctx->lock);
+
+	list_for_each_entry(call, &batch.calls, link) {
+		call->step = call->route == FLEXSC_ROUTE_TRY ? flexsc_try(call) :
+							       FLEXSC_STEP_THREAD;
+		if (call->step == FLEXSC_STEP_COMPLETE)
+			flexsc_note_if_short(call);
+	}
+	batch.next = &batch.calls;
+	flexsc_run_task_work();
+	net_finish_plug(&plug);
+
+	spin_lock_irq(&ctx->lock);
+	flexsc_settle(ctx, &batch, NULL);
+	return true;
+}

@@ -1,0 +1,318 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * sendfile() from a regular file to a stream socket, without the pipe. Cached
+ * pages go straight to the socket. The rest is read, by a worker, into new ones.
+ *
+ * A send that is linked to such a sendfile() goes out with it, as one message.
+ */
+#include <linux/file.h>
+#include <linux/fsnotify.h>
+#include <linux/sched/xacct.h>
+#include <linux/seccomp.h>
+#include <linux/security.h>
+#include <net/sock.h>
+#include <asm/unistd.h>
+
+#include "cached.h"
+#include "guard.h"
+#include "park.h"
+#include "sendfile.h"
+#include "socket.h"
+#include "stats.h"
+
+/* A longer header is worth a send of its own. */
+#define FLEXSC_MAX_HEADER	2048
+
+static loff_t __user *flexsc_offset(const struct flexsc_call *call)
+{
+	return flexsc_pointer(call, 2);
+}
+
+static int flexsc_get_position(const struct flexsc_call *call, const struct file *in,
+			       loff_t *pos)
+{
+	if (flexsc_offset(call))
+		return get_user(*pos, flexsc_offset(call));
+	*pos = in->f_pos;
+	return 0;
+}
+
+static size_t flexsc_bytes_left(const struct flexsc_call *call, size_t sent)
+{
+	return min_t(size_t, call->args[3], MAX_RW_COUNT) - sent;
+}
+
+/*
+ * The checks of do_sendfile(). If one fails, the ordinary call says why. The
+ * offset is stored once now, so that no data goes out ahead of a fault there.
+ */
+static bool flexsc_may_send(const struct flexsc_call *call, struct file *in,
+			    struct file *out, loff_t *pos)
+{
+	const fmode_t needed = FMODE_READ | FMODE_PREAD | FMODE_LSEEK;
+	size_t bytes = flexsc_bytes_left(call, 0);
+
+	if ((in->f_mode & needed) != needed || flexsc_get_position(call, in, pos) ||
+	    (flexsc_offset(call) && put_user(*pos, flexsc_offset(call))))
+		return false;
+	return !rw_verify_area(READ, in, pos, call->args[3]) &&
+	       *pos + bytes <= file_inode(in)->i_sb->s_maxbytes &&
+	       !rw_verify_area(WRITE, out, NULL, bytes);
+}
+
+static void flexsc_note_sent(struct flexsc_call *call, struct file *in,
+			     struct file *out, loff_t pos, size_t sent)
+{
+	call->sent += sent;
+	call->false_alarms = 0;
+	if (flexsc_offset(call))
+		put_user(pos + sent, flexsc_offset(call));
+	else
+		in->f_pos = pos + sent;
+	add_rchar(current, sent);
+	add_wchar(current, sent);
+	fsnotify_access(in);
+	fsnotify_modify(out);
+}
+
+/* Any file can be read with a copy, but only one that must not wait needs that. */
+static bool flexsc_may_copy(const struct flexsc_call *call, const struct file *in)
+{
+	return (call->flags & FLEXSC_ENTRY_DONT_WAIT) && S_ISREG(file_inode(in)->i_mode) &&
+	       in->f_op->splice_read && in->f_op->read_iter;
+}
+
+bool flexsc_sendfile_start(struct flexsc_call *call, struct file *out)
+{
+	struct file *in;
+	loff_t pos;
+
+	if (!flexsc_socket_can_park(call, out) || sock_from_file(out)->type != SOCK_STREAM)
+		return false;
+	in = fget(call->args[1]);
+	if (!in)
+		return false;
+
+	/* Checking any other file can wait for a watcher, so its reads do that. */
+	if (flexsc_file_is_listed(in) ? flexsc_may_send(call, in, out, &pos) :
+	    flexsc_may_copy(call, in) &&
+	    !rw_verify_area(WRITE, out, NULL, call->args[3])) {
+		call->source = in;
+		return true;
+	}
+	fput(in);
+	return false;
+}
+
+/* Returns the bytes that were read. The caller puts the pieces in any case. */
+static ssize_t flexsc_read_pieces(struct file *in, loff_t pos, size_t bytes,
+				  struct flexsc_pieces *pieces)
+{
+	struct iov_iter to;
+	ssize_t got;
+
+	while (pieces->bytes < bytes && pieces->count < FLEXSC_MAX_PIECES - 1) {
+		struct page *page = alloc_page(GFP_USER);
+
+		if (!page)
+			break;
+		flexsc_pieces_add(pieces, page, min(bytes - pieces->bytes, PAGE_SIZE), 0);
+	}
+	if (bytes && !pieces->count)
+		return -ENOMEM;
+
+	iov_iter_bvec(&to, ITER_DEST, pieces->vec, pieces->count, pieces->bytes);
+	got = vfs_iter_read(in, &to, &pos, 0);
+	pieces->bytes = max_t(ssize_t, got, 0);
+	return got;
+}
+
+static void flexsc_message_of(struct msghdr *msg, struct flexsc_pieces *pieces,
+			      unsigned int flags)
+{
+	*msg = (struct msghdr) { .msg_flags = flags | MSG_SPLICE_PAGES | MSG_NOSIGNAL };
+	iov_iter_bvec(&msg->msg_iter, ITER_SOURCE, pieces->vec, pieces->count,
+		      pieces->bytes);
+}
+
+/* Not an error that a socket gives. */
+#define FLEXSC_NOT_CACHED	(-EIOCBQUEUED)
+
+/* Sends up to 64 KB. Returns the number of bytes, which is 0 at the end. */
+static long flexsc_send_part(struct flexsc_call *call, bool may_pause,
+			     unsigned int flags, bool *finished)
+{
+	size_t left = flexsc_bytes_left(call, call->sent);
+	struct flexsc_pieces pieces __uninitialized;
+	struct file *in = call->source;
+	struct msghdr msg __uninitialized;
+	long result = -EAGAIN, there;
+	loff_t pos;
+
+	if (flexsc_get_position(call, in, &pos))
+		return -EFAULT;
+
+	flexsc_pieces_init(&pieces);
+	if (pos >= 0 && flexsc_file_is_listed(in))
+		result = flexsc_gather_cached(in, pos, left, &pieces);
+	there = result;
+	if (result == -EAGAIN) {
+		flexsc_pieces_put(&pieces);
+		if (!may_pause)
+			return FLEXSC_NOT_CACHED;
+		flexsc_pieces_init(&pieces);
+		result = flexsc_read_pieces(in, pos, left, &pieces);
+		there = left;
+	} else if (pieces.bytes < there) {
+		flags |= MSG_MORE;
+	}
+
+	if (result > 0) {
+		flexsc_message_of(&msg, &pieces, flags);
+		result = sock_sendmsg(call->file->private_data, &msg);
+	}
+	flexsc_pieces_put(&pieces);
+	if (result > 0)
+		flexsc_note_sent(call, in, call->file, pos, result);
+	*finished = result == there;
+	return result;
+}
+
+static long flexsc_send_parts(struct flexsc_call *call, bool may_pause,
+			      unsigned int flags)
+{
+	struct socket *sock = call->file->private_data;
+	bool finished = false;
+	long result;
+
+	do {
+		/* A short send leaves the error for the next call to find. */
+		if (call->sent && READ_ONCE(sock->sk->sk_err))
+			return 0;
+		result = flexsc_send_part(call, may_pause, flags, &finished);
+		cond_resched();
+	} while (result > 0 && !finished && !fatal_signal_pending(current));
+
+	if (result == -EPIPE && !call->sent)
+		call->outcome |= FLEXSC_OUTCOME_SIGPIPE;
+	return result;
+}
+
+enum flexsc_step flexsc_sendfile_step(struct flexsc_call *call, bool may_pause)
+{
+	call->result = flexsc_send_parts(call, may_pause, MSG_DONTWAIT);
+	if (call->result == FLEXSC_NOT_CACHED)
+		return FLEXSC_STEP_PAUSE;
+	if (call->result == -EAGAIN && flexsc_socket_may_wait(call, call->file))
+		return flexsc_await(call, EPOLLOUT);
+	return FLEXSC_STEP_COMPLETE;
+}
+
+long flexsc_sendfile_blocking(struct flexsc_call *call)
+{
+	return flexsc_send_parts(call, true, 0);
+}
+
+/* Whether the sendfile() that follows @call would start, on the same socket. */
+static bool flexsc_next_may_start(const struct flexsc_call *call)
+{
+	const struct flexsc_call *next = call->then;
+
+	if (next->args[0] != call->args[0] || (call->flags & FLEXSC_ENTRY_FORWARD) ||
+	    flexsc_cancelled(next) || !flexsc_socket_can_park(next, call->file))
+		return false;
+	return !test_syscall_work(SECCOMP) ||
+	       (flexsc_seccomp_verdict(next) & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_ALLOW;
+}
+
+/* Into the page that TCP itself would have copied it to. */
+static bool flexsc_add_header(struct flexsc_pieces *pieces, struct msghdr *header)
+{
+	struct page_frag *frag = &current->task_frag;
+	size_t bytes = msg_data_left(header);
+
+	if (!skb_page_frag_refill(bytes, frag, GFP_KERNEL) ||
+	    !copy_from_iter_full(page_address(frag->page) + frag->offset, bytes,
+				 &header->msg_iter))
+		return false;
+	iov_iter_revert(&header->msg_iter, bytes);
+
+	get_page(frag->page);
+	flexsc_pieces_add(pieces, frag->page, bytes, frag->offset);
+	frag->offset += bytes;
+	return true;
+}
+
+/* @next is finished, or else goes on as if it had made an attempt of its own. */
+static void flexsc_share_out(struct flexsc_call *next, struct file *in, struct file *out,
+			     loff_t pos, size_t sent, size_t there)
+{
+	trace_flexsc_start(next);
+	flexsc_count(fused, 1);
+	next->sent = 0;
+	flexsc_note_sent(next, in, out, pos, sent);
+
+	if (sent < there) {
+		next->file = get_file(out);
+		next->source = get_file(in);
+		next->route = FLEXSC_ROUTE_TRY;
+		return;
+	}
+	next->result = sent;
+	next->is_short = sent < next->args[3] && !(next->flags & FLEXSC_ENTRY_FORWARD);
+	next->route = FLEXSC_ROUTE_FUSED;
+	flexsc_count(executed, 1);
+	if (current == next->ctx->owner)
+		flexsc_count(executed_by_owner, 1);
+}
+
+static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
+			     struct file *in, struct flexsc_pieces *pieces, long *sent)
+{
+	struct socket *sock = call->file->private_data;
+	long bytes = msg_data_left(header), there, body;
+	struct flexsc_call *next = call->then;
+	struct msghdr msg __uninitialized;
+	loff_t pos;
+
+	if (!flexsc_may_send(next, in, call->file, &pos) ||
+	    !flexsc_add_header(pieces, header))
+		return false;
+	there = flexsc_gather_cached(in, pos, flexsc_bytes_left(next, 0), pieces);
+	if (there <= 0)
+		return false;
+
+	body = pieces->bytes - bytes;
+	flexsc_message_of(&msg, pieces, MSG_DONTWAIT | (body < there ? MSG_MORE : 0));
+	if (security_socket_sendmsg(sock, header, bytes) ||
+	    security_socket_sendmsg(sock, &msg, body))
+		return false;
+
+	*sent = READ_ONCE(sock->ops)->sendmsg(sock, &msg, pieces->bytes);
+	if (*sent > bytes) {
+		flexsc_share_out(next, in, call->file, pos, *sent - bytes, there);
+		*sent = bytes;
+	}
+	return true;
+}
+
+/*
+ * Sends @header, of which nothing has gone yet, with the file that follows it.
+ * Returns false, having sent nothing, if either call could fail by itself.
+ */
+bool flexsc_fuse(struct flexsc_call *call, struct msghdr *header, long *sent)
+{
+	CLASS(fd, in)(call->then->args[1]);
+	struct flexsc_pieces pieces __uninitialized;
+	size_t bytes = msg_data_left(header);
+	bool fused;
+
+	if (!bytes || bytes > FLEXSC_MAX_HEADER || header->msg_namelen || !fd_file(in) ||
+	    !flexsc_file_is_listed(fd_file(in)) || !flexsc_next_may_start(call))
+		return false;
+
+	flexsc_pieces_init(&pieces);
+	fused = flexsc_fuse_with(call, header, fd_file(in), &pieces, sent);
+	flexsc_pieces_put(&pieces);
+	return fused;
+}

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _KERNEL_FLEXSC_WAIT_H
+#define _KERNEL_FLEXSC_WAIT_H
+
+#include "context.h"
+
+void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu);
+
+#endif

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _KERNEL_FLEXSC_WORKER_H
+#define _KERNEL_FLEXSC_WORKER_H
+
+#include "context.h"
+#include "identity.h"
+
+enum flexsc_worker_state {
+	FLEXSC_WORKER_IDLE,	/* on its core's idle list */
+	FLEXSC_WORKER_RUNNER,
+	FLEXSC_WORKER_BLOCKED,	/* in a call, without the baton */
+	FLEXSC_WORKER_RETIRED,
+};
+
+struct flexsc_worker {
+	struct flexsc_ctx	*ctx;
+	struct flexsc_core	*core;
+	struct task_struct	*task;
+	struct flexsc_call	*call;		/* only while inside it */
+	struct flexsc_batch	batch;
+	u8			state;		/* under ctx->lock */
+	struct list_head	idle_link;
+	struct list_head	link;
+	struct flexsc_sleeper	sleeper;
+	struct flexsc_identity	identity;
+	const struct cred	*own_cred;	/* for comparison only */
+};
+
+int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core);
+bool flexsc_ensure_spare(struct flexsc_worker *worker);
+void flexsc_worker_pause(struct flexsc_worker *worker);
+
+#endif
