@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Runs the rows both ways, and holds the policy table to them. */
 #include <linux/futex.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "calls.h"
@@ -219,6 +221,10 @@ TEST_ONCE(arguments_that_involve_the_thread_are_refused)
     EQUAL(pthread_getcpuclockid(pthread_self(), &own_clock), 0);
     CHECK(refused(CALL(close_range, 900, 901, CLOSE_RANGE_UNSHARE)));
     CHECK(refused(CALL(fcntl, 0, F_SETLEASE, F_RDLCK)));
+    CHECK(refused(CALL(ioctl, 0, TIOCSCTTY)));
+    CHECK(refused(CALL(ioctl, 0, TIOCSCTTY | 1L << 32)));
+    CHECK(refused(CALL(setsockopt, 0, SOL_SOCKET, SO_ATTACH_FILTER)));
+    CHECK(refused(CALL(getsockopt, 0, SOL_TCP, TCP_ZEROCOPY_RECEIVE)));
     CHECK(refused(CALL(ppoll, 0, 0, 0, &mask)));
     CHECK(refused(CALL(pselect6, 0, 0, 0, 0, 0, &mask)));
     CHECK(refused(CALL(epoll_pwait, 0, 0, 0, 0, &mask)));

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Rows for sockets. The calls that can park have code of their own, so they get the most. */
 #include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/un.h>
 
 #include "calls.h"
@@ -18,6 +20,8 @@ static struct {
     int level, type, fd;
 } rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS, FILE_FD};
 
+static IN_OUT off_t offset = 3, bad_offset = -1;
+static IN_OUT struct pollfd readable = {TCP_FD, POLLIN | POLLOUT, 0}, silent = {TCP_PEER, POLLIN, 0};
 static IN_OUT socklen_t length = 128, short_length = 4, bad_length = -1;
 static IN_OUT struct msghdr incoming = {out + 64, 128, into, 2, NULL, 0, 0};
 static IN_OUT struct msghdr incoming_control = {NULL, 0, into, 2, out + 64, 64, 0};
@@ -43,6 +47,18 @@ const struct row socket_rows[] = {
     GOOD(QUERY | NET, getpeername, TCP_FD, out, &length),
     GOOD(QUERY, getsockopt, UNIX_FD, SOL_SOCKET, SO_TYPE, out, &length),
     GOOD(0, setsockopt, UNIX_FD, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on)),
+    GOOD(NET, setsockopt, TCP_FD, SOL_TCP, TCP_CORK, &on, sizeof(on)),
+    GOOD(NET, sendfile, TCP_FD, FILE_FD, 0, 64),
+    GOOD(NET, sendfile, TCP_FD, OTHER_FD, 0, 64),
+    GOOD(NET, sendfile, TCP_FD, FILE_FD, &offset, 0),
+    GOOD(NET, sendfile, UDP_PEER, FILE_FD, &offset, 4),
+    BAD(EINVAL, NET, sendfile, TCP_FD, FILE_FD, &bad_offset, 4),
+    BAD(EINVAL, NET, sendfile, TCP_FD, FILE_FD, &offset, -1),
+    BAD(EINVAL, NET, sendfile, TCP_FD, DIR_FD, 0, 4),
+    BAD(EPIPE, NET, sendfile, TCP_LISTEN_FD, FILE_FD, 0, 4),
+    GOOD(NET, poll, &readable, 1, -1),
+    GOOD(NET, poll, &silent, 1, 0),
+    GOOD(NET, poll, &silent, 1, 1),
     GOOD(0, sendmmsg, UNIX_FD, &outgoing_batch, 1),
     GOOD(0, recvmmsg, UNIX_FD, &incoming_batch, 1),
 

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* One round: owners that act at random, while a vandal rewrites the first one's shared memory. */
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 
 #include "fuzz.h"
@@ -9,8 +11,10 @@
 enum {
     /* Enough for a send to fill a socket. */
     BUFFER_SIZE = 1 << 18,
-    NR_FDS = 12,
-    LISTENER = NR_FDS - 1,
+    TCP = 8,
+    LISTENER = 11,
+    FIRST_FILE,
+    NR_FDS = FIRST_FILE + 4,
     MAX_ACTIONS = 400,
 };
 
@@ -26,6 +30,8 @@ static struct iovec iov[2];
 static struct msghdr message = {.msg_iov = iov, .msg_iovlen = 2};
 static const struct timespec short_time = {0, 200000}, long_time = {1000, 0};
 static struct owner first;
+static off_t position;
+static struct pollfd polled = {.events = POLLIN};
 
 static void *in_map(const struct flexsc_params *params, uint32_t offset)
 {
@@ -75,7 +81,18 @@ static struct flexsc__call random_call(uint64_t *random)
     long flags =
         (long[]){0, 0, MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, MSG_NOSIGNAL}[below(random, 6)];
     char *data = below(random, 16) ? buffer : NULL;
+    long file = FIRST_FILE + below(random, 3);
+    const char *path = (const char *[]){"/etc/passwd", "/tmp", "/dev/null", "/no"}[below(random, 4)];
     const struct flexsc__call *calls[] = {
+        CALL(sendfile, fd, below(random, 8) ? file : other, below(random, 2) ? &position : NULL, size),
+        CALL(pread64, file, data, size, below(random, BUFFER_SIZE)),
+        CALL(fadvise64, file, 0, 0, POSIX_FADV_DONTNEED),
+        CALL(openat, AT_FDCWD, path, O_RDONLY),
+        CALL(newfstatat, fd, below(random, 2) ? path : "", data, AT_EMPTY_PATH),
+        CALL(fstat, fd, data),
+        CALL(poll, &polled, 1, (long)below(random, 3) - 1),
+        CALL(epoll_wait, below(random, 4) ? NR_FDS - 1 : fd, data, 4, (long)below(random, 3) - 1),
+        CALL(epoll_ctl, NR_FDS - 1, 1 + below(random, 3), fd, buffer),
         CALL(read, fd, data, size),
         CALL(read, fd, data, size),
         CALL(write, fd, data, size),
@@ -90,6 +107,7 @@ static struct flexsc__call random_call(uint64_t *random)
         CALL(getppid),
         CALL(gettid),
         CALL(poll, 0, 0, 1),
+        CALL(times),
         below(random, 4) ? CALL(getpid) : CALL(dup2, fd, other),
         below(random, 4) ? CALL(getpid) : CALL(shutdown, fd, below(random, 3)),
         below(random, 4) ? CALL(getpid) : CALL(close, fd),
@@ -98,13 +116,14 @@ static struct flexsc__call random_call(uint64_t *random)
     return *calls[below(random, LENGTH(calls))];
 }
 
-static void push(struct owner *owner, uint32_t word)
+static void push(struct owner *owner, uint32_t word, bool publish)
 {
     uint32_t *sq = in_map(&owner->params, owner->params.sq_offset);
     struct flexsc_control *control = in_map(&owner->params, 0);
 
     sq[owner->sq_tail++ % owner->params.sq_size] = word;
-    __atomic_store_n(&control->sq_tail, owner->sq_tail, __ATOMIC_RELEASE);
+    if (publish)
+        __atomic_store_n(&control->sq_tail, owner->sq_tail, __ATOMIC_RELEASE);
 }
 
 static uint32_t random_index(uint64_t *random, const struct flexsc_params *params)
@@ -113,23 +132,64 @@ static uint32_t random_index(uint64_t *random, const struct flexsc_params *param
 }
 
 /* Into any entry, whether or not it is in flight. */
-static void submit_some(struct owner *owner)
+static void submit(struct owner *owner, const struct flexsc__call *call, unsigned flags)
 {
     struct flexsc_entry *entries = in_map(&owner->params, owner->params.entries_offset);
+    uint32_t index = random_index(&owner->random, &owner->params);
 
+    if (call->nr == SYS_sendfile && below(&owner->random, 2))
+        flags |= FLEXSC_ENTRY_DONT_WAIT;
+    if (call->nr == SYS_recvfrom && below(&owner->random, 2))
+        flags |= FLEXSC_ENTRY_PICK_BUFFER;
+    entries[index] = (struct flexsc_entry){
+        .nr = call->nr,
+        .nargs = FLEXSC_MAX_ARGS,
+        .status = FLEXSC_STATUS_SUBMITTED,
+        .flags = flags | below(&owner->random, 2),
+    };
+    memcpy(entries[index].args, call->args, sizeof(call->args));
+    /* Now and then, half a chain. */
+    push(owner, index, !(flags & FLEXSC_ENTRY_LINK) || !below(&owner->random, 64));
+}
+
+static void submit_some(struct owner *owner)
+{
     for (uint32_t n = 1 + below(&owner->random, below(&owner->random, 8) ? 4 : 80); n; n--) {
-        uint32_t index = random_index(&owner->random, &owner->params);
         struct flexsc__call call = random_call(&owner->random);
 
-        entries[index] = (struct flexsc_entry){
-            .nr = call.nr,
-            .nargs = FLEXSC_MAX_ARGS,
-            .status = FLEXSC_STATUS_SUBMITTED,
-            .flags = below(&owner->random, 2),
-        };
-        memcpy(entries[index].args, call.args, sizeof(call.args));
-        push(owner, index);
+        submit(owner, &call, 0);
     }
+}
+
+static void submit_chain(struct owner *owner)
+{
+    uint64_t *random = &owner->random;
+    bool forwarded = false;
+
+    for (uint32_t n = below(random, below(random, 16) ? 5 : 2 * FLEXSC_MAX_CHAIN); n; n--) {
+        struct flexsc__call call = random_call(random);
+        unsigned flags = FLEXSC_ENTRY_LINK | (below(random, 3) ? 0 : FLEXSC_ENTRY_FORWARD);
+
+        if (forwarded && !below(random, 3))
+            flags |= FLEXSC_ENTRY_TAKE(below(random, 3));
+        forwarded |= flags & FLEXSC_ENTRY_FORWARD;
+        submit(owner, &call, flags);
+    }
+
+    /* A pair that can be fused. */
+    long socket = TCP + below(random, 2), size = (long[]){1, 5000, BUFFER_SIZE}[below(random, 3)];
+
+    submit(owner, CALL(sendto, socket, buffer, 100), FLEXSC_ENTRY_LINK);
+    submit(owner, CALL(sendfile, socket, FIRST_FILE + below(random, 2), &position, size), 0);
+}
+
+static void offer_buffers(struct owner *owner)
+{
+    struct flexsc_control *control = in_map(&owner->params, 0);
+
+    for (uint32_t n = below(&owner->random, 8); n; n--)
+        control->buffers[control->buffers_tail++ % FLEXSC_NR_BUFFERS] =
+            below(&owner->random, 8) ? (uintptr_t)buffer : 8;
 }
 
 static void wait_briefly(struct owner *owner)
@@ -180,6 +240,9 @@ static void disturb(struct owner *owner)
     case 6:
         connect_once_more();
         break;
+    case 7:
+        offer_buffers(owner);
+        break;
     default:
         send((int)below(&owner->random, NR_FDS), "x", 1, MSG_DONTWAIT);
     }
@@ -194,13 +257,15 @@ static void *act(void *data)
     for (uint32_t n = below(&owner->random, MAX_ACTIONS); n; n--, totals->actions++) {
         uint32_t choice = below(&owner->random, 10);
 
-        if (choice < 3)
+        if (choice < 2)
             submit_some(owner);
+        else if (choice < 3)
+            submit_chain(owner);
         else if (choice < 6)
             wait_briefly(owner);
         else if (choice < 9)
             for (int i = 0; i < 8; i++)
-                push(owner, random_index(&owner->random, &owner->params) | FLEXSC_SQ_CANCEL);
+                push(owner, random_index(&owner->random, &owner->params) | FLEXSC_SQ_CANCEL, true);
         else
             disturb(owner);
     }
@@ -244,6 +309,8 @@ static void *be_a_vandal(void *seed)
         for (int i = 0; i < 20; i++)
             vandalise(&random, &params);
         message.msg_iovlen = below(&random, 3);
+        polled.fd = (int)below(&random, NR_FDS);
+        position = (off_t)below(&random, 60000) - 1;
         usleep(300);
     }
     return NULL;
@@ -266,7 +333,7 @@ static void set_the_stage(void)
     iov[0] = (struct iovec){buffer, 10};
     iov[1] = (struct iovec){buffer + 10, BUFFER_SIZE - 10};
 
-    /* Descriptors 0 to 11, since all were closed. */
+    /* Descriptors 0 to 15, since all were closed. */
     OK(pipe(fds));
     OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
     OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
@@ -274,6 +341,10 @@ static void set_the_stage(void)
     tcp_pair(fds);
     OK(socket(AF_INET, SOCK_DGRAM, 0));
     EQUAL(tcp_listener(), LISTENER);
+    OK(open("/usr/bin/env", O_RDONLY));
+    OK(write((int)OK(open("/tmp", O_TMPFILE | O_RDWR, 0600)), buffer, 50000));
+    OK(open("/proc/version", O_RDONLY));
+    EQUAL(epoll_create1(0), NR_FDS - 1);
 }
 
 void play_round(uint64_t seed)

@@ -63,20 +63,29 @@ TEST_ONCE(a_newer_params_struct_works_if_its_excess_is_zero)
     check_it_works();
 }
 
-TEST_ONCE(calls_of_one_kind_run_together)
+static void check_grouping(unsigned flags)
 {
-    const uint32_t kinds[] = {SYS_getpid, SYS_getppid, SYS_getuid};
+    struct stat status;
+    const struct flexsc__call *kinds[] = {CALL(stat, "/", &status), CALL(lstat, "/", &status),
+                                          CALL(getuid)};
     const uint32_t each = 50;
 
-    start();
+    start_with(&(struct flexsc_config){.flags = flags});
     for (uint32_t i = 0; i < each * LENGTH(kinds); i++)
-        flexsc__submit(&core, &(struct flexsc__call){.nr = kinds[i % LENGTH(kinds)]});
+        flexsc__submit(&core, kinds[i % LENGTH(kinds)]);
     OK(flexsc__wait(&core, each * LENGTH(kinds), NULL));
 
     /* A new core hands its entries out in order. */
     for (uint32_t kind = 0; kind < LENGTH(kinds); kind++)
         for (uint32_t i = 0; i < each; i++)
             EQUAL(flexsc__reap(&core), i * LENGTH(kinds) + kind);
+    flexsc__core_close(&core);
+}
+
+TEST_ONCE(calls_of_one_kind_run_together)
+{
+    check_grouping(0);
+    check_grouping(FLEXSC_CONFIG_NO_PARKING);
 }
 
 TEST_ONCE(one_trap_runs_a_whole_batch)
@@ -87,11 +96,11 @@ TEST_ONCE(one_trap_runs_a_whole_batch)
     long waits = counter("waits"), threads = counter("threads_created");
 
     for (size_t i = 0; i < LENGTH(calls); i++)
-        post(&calls[i], CALL(getpid));
+        post(&calls[i], ON_A_THREAD);
     EQUAL(syscall(FLEXSC_NR_WAIT, 0L, 1L, NULL), LENGTH(calls));
     collect();
     for (size_t i = 0; i < LENGTH(calls); i++)
-        EQUAL(calls[i].result, getpid());
+        COMPARE(calls[i].result, >, 0);
     EQUAL(counter("waits") - waits, 1);
     EQUAL(counter("threads_created") - threads, 1);
 }

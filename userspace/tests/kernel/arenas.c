@@ -51,6 +51,18 @@ TEST(an_arena_refuses_what_it_cannot_serve)
     EQUAL(cancel(&pump), -EINTR);
 }
 
+TEST(an_arena_counts_after_its_registration_has_ended)
+{
+    struct flexsc_arena_params half = {.slots = 65, .ring_bytes = FLEXSC_MAX_RING_BYTES};
+
+    start();
+    OK(set_up(&half));
+    flexsc__core_close(&core);
+    start();
+    FAILS_WITH(set_up(&half), EDQUOT);
+    EQUAL(run(CALL(getpid)), getpid());
+}
+
 TEST(a_position_beyond_the_ring_resets_the_connection)
 {
     int fds[2];

@@ -51,7 +51,7 @@ TEST(many_blocked_threads_finish_and_are_reaped)
     for (size_t i = 0; i < LENGTH(calls); i++)
         EQUAL(await(&calls[i]), 1);
     EVENTUALLY(live_syscall_threads() <= 6);
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
 }
 
 TEST(dup2_over_the_last_writer_gives_end_of_file)
@@ -147,7 +147,7 @@ TEST(unregistering_cancels_everything)
     start();
     OK(pipe(pipe_fds));
     tcp_pair(sockets);
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
     post_blocked(&reader, CALL(read, pipe_fds[0], &byte, 1));
     post_blocked(&receiver, CALL(read, sockets[0], &byte, 1));
 

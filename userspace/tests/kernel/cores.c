@@ -13,6 +13,12 @@ static void pin(int cpu)
     OK(sched_setaffinity(0, sizeof(cpus), &cpus));
 }
 
+static void spin(void)
+{
+    for (;;)
+        continue;
+}
+
 static void start_on_three_cores(unsigned flags)
 {
     pin(0);
@@ -21,11 +27,12 @@ static void start_on_three_cores(unsigned flags)
 }
 
 /* Polls, and traps only if the kernel asks for it. */
-static void await_without_waiting(struct call *call)
+static long await_without_waiting(struct call *call)
 {
     EQUAL(flexsc__flush(&core), 0);
     for (collect(); !call->done; collect())
         sched_yield();
+    return call->result;
 }
 
 static long cores_in_use(void)
@@ -41,7 +48,7 @@ static void check_light_load_uses_one_core(void)
     long first = counter("executed_on_cpu3");
 
     for (int i = 0; i < 200; i++)
-        EQUAL(run(CALL(getpid)), getpid());
+        COMPARE(run(ON_A_THREAD), >, 0);
     EQUAL(counter("executed_on_cpu3") - first, 200);
 }
 
@@ -59,7 +66,7 @@ static void make_a_backlog(void)
     for (size_t i = 0; i < LENGTH(fds); i++)
         post(&writes[i], CALL(write, fds[i][1], "x", 1));
     for (size_t i = 0; i < LENGTH(fds); i++)
-        CHECK(await(&reads[i]) == 1 && await(&writes[i]) == 1);
+        CHECK(await_without_waiting(&reads[i]) == 1 && await_without_waiting(&writes[i]) == 1);
 }
 
 TEST_ONCE(cores_are_recruited_under_backlog_and_released_after)
@@ -88,6 +95,49 @@ TEST_ONCE(cores_are_recruited_under_backlog_and_released_after)
     EQUAL(counter("cores_recruited"), recruited);
 }
 
+TEST_ONCE(a_busy_core_is_not_recruited)
+{
+    pin(2);
+    pid_t hog = start_child(spin);
+
+    start_on_three_cores(0);
+    long on_cpu1 = counter("executed_on_cpu1"), on_cpu2 = counter("executed_on_cpu2");
+
+    while (counter("executed_on_cpu1") == on_cpu1)
+        make_a_backlog();
+    long taken = counter("executed_on_cpu2") - on_cpu2;
+
+    OK(kill(hog, SIGKILL));
+    reap_child(hog);
+    EQUAL(taken, 0);
+}
+
+TEST_ONCE(a_remote_owner_runs_calls_in_place_of_sleeping)
+{
+    long by_owner = counter("executed_by_owner"), threads = counter("threads_created");
+    struct call call;
+    int fds[2];
+    char byte;
+
+    start_on_three_cores(0);
+    tcp_pair(fds);
+    for (int i = 0; i < 20; i++) {
+        post(&call, CALL(write, fds[0], "x", 1));
+        EQUAL(await(&call), 1);
+        EQUAL(run(CALL(read, fds[1], &byte, 1)), 1);
+    }
+    EQUAL(counter("executed_by_owner") - by_owner, 40);
+    EQUAL(counter("threads_created"), threads);
+}
+
+TEST_ONCE(an_owner_that_runs_its_own_calls_is_left_alone_in_the_end)
+{
+    start();
+    COMPARE(run(ON_A_THREAD), >, 0);
+    EVENTUALLY(live_syscall_threads() == 0);
+    COMPARE(run(ON_A_THREAD), >, 0);
+}
+
 TEST_ONCE(a_polling_core_needs_no_trap)
 {
     struct call call;
@@ -99,11 +149,11 @@ TEST_ONCE(a_polling_core_needs_no_trap)
     while (without_trap < 50) {
         uint64_t waits = core.counts.waits;
 
-        post(&call, CALL(getpid));
+        post(&call, ON_A_THREAD);
         await_without_waiting(&call);
         without_trap = core.counts.waits == waits ? without_trap + 1 : 0;
     }
-    EQUAL(call.result, getpid());
+    COMPARE(call.result, >, 0);
 }
 
 TEST_ONCE(submitting_as_the_worker_goes_idle_loses_no_wake_up)
@@ -112,7 +162,7 @@ TEST_ONCE(submitting_as_the_worker_goes_idle_loses_no_wake_up)
 
     start_on_three_cores(FLEXSC_CONFIG_NO_SPIN);
     for (int round = 0; round < environment_number("ROUNDS", 5000); round++) {
-        post(&call, CALL(getpid));
+        post(&call, ON_A_THREAD);
         await_without_waiting(&call);
         for (volatile int delay = round % 50 * 20; delay; delay--)
             continue;
@@ -141,7 +191,7 @@ TEST_ONCE(a_worker_never_spins_on_the_owners_core)
     long spin_ns = counter("spin_ns");
 
     for (int i = 0; i < 20; i++)
-        EQUAL(run(CALL(getpid)), getpid());
+        COMPARE(run(ON_A_THREAD), >, 0);
     EQUAL(counter("spin_ns"), spin_ns);
 }
 
@@ -155,7 +205,7 @@ TEST_ONCE(local_calls_follow_the_owner)
         long before = counter(name);
 
         pin(cpu);
-        EQUAL(run(CALL(getpid)), getpid());
+        COMPARE(run(ON_A_THREAD), >, 0);
         EQUAL(counter(name) - before, 1);
     }
 }

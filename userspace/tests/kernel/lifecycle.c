@@ -23,7 +23,7 @@ static void start_and_block(void)
     static __thread struct call reader, receiver;
 
     start();
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
     post_blocked(&reader, CALL(read, pipe_fds[0], &bytes[0], 1));
     post_blocked(&receiver, CALL(read, sockets[0], &bytes[1], 1));
 }
@@ -149,7 +149,7 @@ static void end_while_threads_are_born(void)
     long created = counter("threads_created");
 
     start();
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
     for (size_t i = 0; i < LENGTH(calls); i++)
         post(&calls[i], CALL(read, pipe_fds[0], bytes, 1));
     /* The deadline has passed, so this returns while the threads multiply. */
@@ -237,7 +237,7 @@ static void register_in_the_child(void)
     flexsc__core_forget(&core);
     start();
     for (int i = 0; i < 50; i++)
-        EQUAL(run(CALL(getpid)), getpid());
+        COMPARE(run(ON_A_THREAD), >, 0);
 }
 
 TEST(fork_shares_nothing)
@@ -265,7 +265,7 @@ static void *one_cycle(void *unused)
     start_with(&(struct flexsc_config){.pages = 1});
     post(&reader, CALL(read, pipe_fds[0], &bytes[0], 1));
     post(&receiver, CALL(read, sockets[0], &bytes[1], 1));
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
     return unused;
 }
 

@@ -2,7 +2,9 @@
 /* The sysctls, cgroups and resource limits, and running out of what they allow. */
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "../support/posted.h"
 
@@ -66,6 +68,25 @@ TEST_ONCE(the_page_limit_is_for_the_whole_process)
     with_sysctl(SYSCTL "max_pages", "10", share_ten_pages);
 }
 
+static void leave_mappings_behind(void)
+{
+    start_with(&(struct flexsc_config){.pages = 6});
+    COMPARE(run(ON_A_THREAD), >, 0);
+    OK(syscall(FLEXSC_NR_REGISTER, NULL, 0L));
+    EVENTUALLY(live_syscall_threads() == 0);
+
+    struct flexsc__core second;
+
+    EQUAL(flexsc__open(&second, &(struct flexsc_config){.pages = 6}), -EDQUOT);
+    OK(munmap(core.control, core.map_size));
+    EQUAL(flexsc__open(&second, &(struct flexsc_config){.pages = 6}), 0);
+}
+
+TEST_ONCE(pages_count_for_as_long_as_they_are_mapped)
+{
+    with_sysctl(SYSCTL "max_pages", "10", leave_mappings_behind);
+}
+
 /* With room for one syscall thread, a call that may wait has no spare. */
 static void have_one_thread(void)
 {
@@ -80,7 +101,7 @@ static void have_one_thread(void)
     EQUAL(await(&reader), -EAGAIN);
     EQUAL(reader.outcome, FLEXSC_OUTCOME_NOT_EXECUTED);
     EQUAL(await(&writer), -EAGAIN);
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
 }
 
 static void have_no_thread(void)
@@ -88,7 +109,7 @@ static void have_no_thread(void)
     struct call sleeper;
 
     start();
-    CHECK(refused(CALL(getpid)));
+    CHECK(refused(ON_A_THREAD));
     post(&sleeper, CALL(nanosleep, (&(struct timespec){0, 1})));
     EQUAL(await(&sleeper), -EAGAIN);
     EQUAL(sleeper.outcome, FLEXSC_OUTCOME_NOT_EXECUTED);
@@ -98,6 +119,32 @@ TEST(the_thread_limit_gives_errors_and_no_hang)
 {
     with_sysctl(SYSCTL "max_threads", "1", have_one_thread);
     with_sysctl(SYSCTL "max_threads", "0", have_no_thread);
+}
+
+/* What waits only for a socket goes on, and what waits only for the disk is sent back to trap. */
+static void serve_without_threads(void)
+{
+    int file = (int)OK(open("/var/tmp", O_TMPFILE | O_RDWR, 0600)), fds[2];
+    struct call reader;
+    char text[4] = "";
+
+    start();
+    tcp_pair(fds);
+    CHECK(refused(CALL(write, file, "abc", 3)));
+    CHECK(refused(CALL(open, "/proc/version", O_RDONLY | O_NONBLOCK)));
+    OK(write(file, "abc", 3));
+    OK(fsync(file));
+    EQUAL(posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), 0);
+
+    post_blocked(&reader, CALL(read, fds[0], text, 3));
+    EQUAL(run(CALL(sendfile, fds[1], file, &(off_t){0}, 3)), 3);
+    EQUAL(await(&reader), 3);
+    CHECK(strcmp(text, "abc") == 0);
+}
+
+TEST(sockets_need_no_thread)
+{
+    with_sysctl(SYSCTL "max_threads", "0", serve_without_threads);
 }
 
 TEST(rlimit_nproc_counts_syscall_threads)
@@ -126,7 +173,7 @@ TEST(the_memory_cgroup_pays_for_pages_and_calls)
 
     /* The syscall thread is born elsewhere, and has to follow. */
     start();
-    EQUAL(run(CALL(getpid)), getpid());
+    COMPARE(run(ON_A_THREAD), >, 0);
     snprintf(name, sizeof(name), "memory-%d", getpid());
     write_file(cgroup_file(name, "cgroup.procs"), "0");
     EQUAL(run(CALL(fallocate, fd, 0, 0, FILE_BYTES)), 0);

@@ -57,8 +57,8 @@ TEST_ONCE(the_counters_count)
         before[i] = counter(names[i]);
 
     start();
-    post(&calls[0], CALL(getpid));
-    post(&calls[1], CALL(gettid));
+    post(&calls[0], CALL(gettid));
+    post(&calls[1], CALL(getpid));
     post(&calls[2], CALL(read, pipe_fds[0], &byte, 1));
     post(&calls[3], CALL(read, sockets[0], &byte, 1));
     await(&calls[0]);

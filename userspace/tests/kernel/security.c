@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Every check binds a posted call, also when it changes after syscall threads exist. */
 #include <linux/capability.h>
-#include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -46,6 +45,15 @@ TEST(setuid_binds_the_next_call)
     COMPARE(run(CALL(open, "/root", O_RDONLY)), >=, 0);
 }
 
+static long owner_of(int fd)
+{
+    struct stat status;
+
+    OK(fstat(fd, &status));
+    close(fd);
+    return status.st_uid;
+}
+
 TEST(no_call_outruns_a_change_of_credentials)
 {
     static struct call calls[100];
@@ -55,9 +63,9 @@ TEST(no_call_outruns_a_change_of_credentials)
         OK(syscall(SYS_setresuid, 0L, 0L, 0L));
         OK(syscall(SYS_setresuid, 0L, (long)uid, 0L));
         for (size_t i = 0; i < LENGTH(calls); i++)
-            post(&calls[i], CALL(geteuid));
+            post(&calls[i], i % 2 ? CALL(geteuid) : CALL(memfd_create, "owned"));
         for (size_t i = 0; i < LENGTH(calls); i++)
-            EQUAL(await(&calls[i]), uid);
+            EQUAL(i % 2 ? await(&calls[i]) : owner_of((int)await(&calls[i])), uid);
     }
 }
 
@@ -83,22 +91,6 @@ TEST(landlock_binds_the_next_call)
 
     OK(syscall(SYS_landlock_restrict_self, ruleset, 0L));
     EQUAL(run(CALL(open, "/etc/passwd", O_RDONLY)), -EACCES);
-}
-
-/* Gives `verdict` to call `nr` when its first argument is `first`. */
-static void install_filter(unsigned nr, unsigned first, unsigned verdict, unsigned long flags)
-{
-    struct sock_filter code[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, nr, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, verdict),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-
-    OK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags,
-               &(struct sock_fprog){LENGTH(code), code}));
 }
 
 TEST(seccomp_sees_the_number_and_the_arguments)
@@ -243,9 +235,10 @@ TEST_PKEYS(protection_keys_bind_the_next_batch)
 
     OK(pkey_mprotect(page, 4096, PROT_READ | PROT_WRITE, key));
     start_with_old_threads();
-    EQUAL(run(CALL(uname, page)), 0);
-    OK(pkey_set(key, PKEY_DISABLE_WRITE));
-    EQUAL(run(CALL(uname, page)), -EFAULT);
-    OK(pkey_set(key, 0));
-    EQUAL(run(CALL(uname, page)), 0);
+    for (int writable = 1, round = 0; round < 3; round++, writable = !writable) {
+        OK(pkey_set(key, writable ? 0 : PKEY_DISABLE_WRITE));
+        /* By the owner, and on a thread. */
+        EQUAL(run(CALL(uname, page)), writable ? 0 : -EFAULT);
+        EQUAL(run(CALL(sysinfo, page)), writable ? 0 : -EFAULT);
+    }
 }

@@ -53,7 +53,7 @@ TEST(sigpipe_can_be_ignored_or_handled)
         EQUAL(run(CALL(write, broken(socket), "x", 1)), -EPIPE);
 
         signal(SIGPIPE, count_signal);
-        EQUAL(run(CALL(getpid)), getpid());
+        COMPARE(run(ON_A_THREAD), >, 0);
         EQUAL(handled, socket);
         EQUAL(run(CALL(write, broken(socket), "x", 1)), -EPIPE);
         EVENTUALLY(handled == socket + 1);

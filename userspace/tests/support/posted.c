@@ -31,7 +31,7 @@ void post(struct call *call, const struct flexsc__call *what)
     calls[call->index] = call;
 }
 
-static long calls_put_to_wait(void)
+long calls_put_to_wait(void)
 {
     return counter("parked") + counter("handoffs");
 }
@@ -57,15 +57,58 @@ static bool syscall_threads_are_asleep(void)
     return asleep;
 }
 
+void await_blocking(struct call *call, long waiting_before)
+{
+    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && calls_put_to_wait() > waiting_before);
+    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && syscall_threads_are_asleep());
+    collect();
+    CHECK(!call->done);
+}
+
 void post_blocked(struct call *call, const struct flexsc__call *what)
 {
     long before = calls_put_to_wait();
 
     post(call, what);
-    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && calls_put_to_wait() > before);
-    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && syscall_threads_are_asleep());
-    collect();
-    CHECK(!call->done);
+    await_blocking(call, before);
+}
+
+void post_chain(struct call *first, struct link *links, size_t count)
+{
+    COMPARE(core.nr_free, >=, count);
+    for (struct link *link = links; link < links + count; link++) {
+        link->index = flexsc__fill(&core, link->call->nr, link->call->args);
+        core.entries[link->index].flags =
+            link->flags | (link + 1 < links + count ? FLEXSC_ENTRY_LINK : 0);
+        core.sq[core.sq_tail++ & core.sq_mask] = link->index;
+    }
+    *first = (struct call){.index = links->index};
+    calls[first->index] = first;
+    __atomic_store_n(&core.control->sq_tail, core.sq_tail, __ATOMIC_RELEASE);
+}
+
+void await_chain(struct call *first, struct link *links, size_t count)
+{
+    await(first);
+    for (struct link *link = links; link < links + count; link++) {
+        struct flexsc_entry *entry = &core.entries[link->index];
+
+        link->result = entry->result;
+        link->outcome = entry->outcome;
+        entry->flags = 0;
+        if (link != links) {
+            EQUAL(entry->status, FLEXSC_STATUS_DONE);
+            flexsc__release(&core, link->index);
+        }
+    }
+}
+
+void run_chain(struct link *links, size_t count)
+{
+    struct call first;
+
+    post_chain(&first, links, count);
+    await_chain(&first, links, count);
 }
 
 void collect(void)

@@ -43,6 +43,29 @@ long run(const struct flexsc__call *what);
 /* Whether the kernel sends the call back, to be made by trapping. */
 bool refused(const struct flexsc__call *what);
 
+/* A call that does nothing, and that only a syscall thread runs. Its result is positive. */
+#define ON_A_THREAD CALL(times)
+
+struct link {
+    const struct flexsc__call *call;
+    unsigned flags; /* FLEXSC_ENTRY_LINK is added */
+    long result;
+    uint8_t outcome;
+    uint32_t index;
+};
+
+/* `first` stands for the chain, in await() and cancel(). */
+void post_chain(struct call *first, struct link *links, size_t count);
+/* Awaits it, and fills in the links. */
+void await_chain(struct call *first, struct link *links, size_t count);
+void run_chain(struct link *links, size_t count);
+/* Returns once what was posted before has parked or has put its thread to sleep. */
+void await_blocking(struct call *call, long waiting_before);
+long calls_put_to_wait(void);
+
+/* seccomp.c. Gives `verdict` to call `nr` when its first argument is `first`. */
+void install_filter(unsigned nr, unsigned first, unsigned verdict, unsigned long flags);
+
 /* The ID of the thread that runs a call now. */
 pid_t syscall_thread(void);
 

@@ -17,12 +17,6 @@
 #include "sendfile.h"
 #include "socket.h"
 
-static bool flexsc_is_poll(const struct flexsc_call *call)
-{
-	return call->nr == __NR_poll || call->nr == __NR_epoll_wait ||
-	       call->nr == __NR_epoll_pwait;
-}
-
 static bool flexsc_begin(struct flexsc_call *call, struct file *file)
 {
 	if (call->nr == __NR_sendfile)

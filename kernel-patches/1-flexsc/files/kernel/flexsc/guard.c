@@ -7,6 +7,7 @@
 
 #include "attempt.h"
 #include "guard.h"
+#include "poll.h"
 #include "stats.h"
 
 /* Ends a call that is not going to run, or to run any further. */
@@ -25,7 +26,10 @@ void flexsc_give_up(struct flexsc_call *call, int error)
 	if (!begun || error != -EINTR)
 		call->outcome |= FLEXSC_OUTCOME_NOT_EXECUTED;
 	if (error == -EINTR) {
-		call->outcome |= FLEXSC_OUTCOME_CANCELLED | FLEXSC_OUTCOME_RESTARTABLE;
+		call->outcome |= FLEXSC_OUTCOME_CANCELLED;
+		/* SA_RESTART does not apply to a poll that is under way. */
+		if (!begun || !flexsc_is_poll(call))
+			call->outcome |= FLEXSC_OUTCOME_RESTARTABLE;
 		flexsc_count(cancelled, 1);
 	} else if (error == -ENOBUFS) {
 		flexsc_count(without_buffer, 1);
