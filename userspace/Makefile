@@ -30,7 +30,7 @@ SOCKET_OBJECTS := $(filter-out %/launcher.o,$(call objects,sockets/*.c))
 SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
-	flexmark footprint latency flexlab-agent)
+	flexmark footprint latency pipeload flexlab-agent)
 PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
 ROOT := $(DESTDIR)$(PREFIX)
@@ -94,6 +94,8 @@ $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 $(O)/bin/threadbench: $(O)/bench/threadbench.o
 	$(LINK) $^
 $(O)/bin/latency: $(O)/bench/latency.o
+	$(LINK) $^
+$(O)/bin/pipeload: $(O)/bench/pipeload.o
 	$(LINK) $^
 $(O)/libflexlab-gate.so: $(O)/bench/gate.o
 	$(LINK) -shared $^

@@ -34,6 +34,7 @@ TIMEOUTS = "reset_timedout_connection on;" + "".join(
 FILES = """
     cd /var/tmp; rm -rf up /tmp/nginx.log; mkdir -m 777 up
     test -e huge && exit
+    seq 3000 >medium
     mkdir directory; echo index >directory/index.html
     printf small >small; seq 50000 >text; : >empty; echo x >secret; chmod 600 secret
     printf "<!--#include virtual='/%s' -->" small text empty absent small >page
@@ -143,6 +144,32 @@ def test_bad_clients_end_as_on_the_baseline(pool, variant, cores):
     assert port[0]["idle"] == ["200", True]
     assert (port[0]["stalled"], port[0]["slow"]) == ("reset", True)
     assert port[1].total() == 3
+
+
+@pytest.mark.parametrize(("variant", "cores"), PORTS)
+def test_small_replies_to_a_full_socket_wait_and_time_out(pool, variant, cores):
+    """The port takes each to be written at once, and has to make that true afterwards."""
+    results = []
+    for side in ("epoll", variant):
+        more = f"send_timeout {TIMEOUT_S}s; listen 81 sndbuf=8k;"
+        with Site(pool.get(Spec(cores), Spec()), side, more).running() as site:
+            descriptors = site.descriptors()
+            results.append(site.play("late_readers", TIMEOUT_S))
+            eventually(lambda: site.descriptors() <= descriptors)  # noqa: B023
+            assert "client timed out" in site.log()
+    assert results == [{"late": [40, 40], "late for the last": [1, 1], "never": "cut"}] * 2
+
+
+def test_it_serves_with_no_syscall_thread(pool):
+    server, _ = machines = pool.get(Spec(), Spec())
+    with Site(machines, "flexsc").running() as site:
+        server.run("sysctl", "kernel.flexsc_max_threads=0")
+        try:
+            eventually(lambda: site.worker_status("Threads") == 1)
+            server.run("sh", "-c", "sync; echo 1 >/proc/sys/vm/drop_caches")
+            assert site.play("downloads") == [10_000_000] * 4
+        finally:
+            server.run("sysctl", "kernel.flexsc_max_threads=4096")
 
 
 @LONG
@@ -272,7 +299,8 @@ def test_the_port_traps_a_tenth_as_often(pool):
 def test_one_worker_keeps_several_cores_busy(pool):
     server, _ = machines = pool.get(Spec(cores=4, slowed=True), Spec())
     before = counters.flexsc_stats(server)
-    metrics = measure(NginxUnderApacheBench({}), machines, "flexsc", 2, concurrency=256)
+    measure(NginxUnderApacheBench({}), machines, "flexsc", 2, concurrency=256, tuning="remote")
     counts = counters.flexsc_stats(server) - before
-    assert metrics["off_owner_share"] > 0.9
+    # The rest are those that the owner made in place of sleeping.
+    assert counts["executed_off_owner"] > 0.9 * (counts["executed"] - counts["executed_by_owner"])
     assert all(counts[f"executed_on_cpu{cpu}"] > 100 for cpu in (1, 2, 3))

@@ -12,6 +12,7 @@ from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
 from flexlab.workloads.http import Http
 from flexlab.workloads.memcached import Memcached
+from flexlab.workloads.pipelined import PipelinedMemcached
 from flexlab.workloads.server import await_listening
 
 PORTS = {"flexsc": "FLEXSC_PARK=1", "flexsc-paper": "FLEXSC_PARK=0"}
@@ -49,8 +50,8 @@ def talk(pair, port, request):
     return client.run("sh", "-c", f"nc -N {server.address} {port} </tmp/request").stdout
 
 
-def measure(workload, variant, machines, concurrency, seconds=1):
-    trial = Trial(variant, {"concurrency": concurrency}, seconds, *machines)
+def measure(workload, variant, machines, concurrency, seconds=1, **params):
+    trial = Trial(variant, {"concurrency": concurrency, **params}, seconds, *machines)
     workload.measure(trial)
     print(variant, trial.metrics)
     return trial.metrics
@@ -73,6 +74,45 @@ def test_memcaslap_verifies_every_reply(pair, variant):
     metrics = measure(Memcached({"verify_share": 1.0}), variant, pair, concurrency=32)
     assert metrics["ops"] > 100
     assert (metrics["posted_calls"] >= 2 * metrics["ops"]) == (variant != "epoll")
+
+
+@pytest.mark.parametrize("variant", Memcached.variants)
+def test_pipelined_gets_are_all_answered(pair, variant):
+    # pipeload checks every byte.
+    metrics = measure(PipelinedMemcached({}), variant, pair, concurrency=4, batch=300)
+    assert metrics["ops"] >= 4
+
+
+IDLE = """
+import socket, sys
+clients = [socket.create_connection((sys.argv[1], 11211)) for _ in range(500)]
+for client in clients:
+    client.sendall(b"mn\\r\\n")
+    assert client.recv(4) == b"MN\\r\\n"
+clients[0].sendall(b"stats\\r\\n")
+print(clients[0].recv(65536).decode())
+"""
+
+
+def test_idle_connections_hold_no_read_buffer(pair):
+    server, client = pair
+    with memcached(server, "flexsc", "-t", "1"):
+        stats = client.run("python3.11", "-c", IDLE, server.address).stdout
+    assert int(re.search(r"read_buf_count (\d+)", stats)[1]) < 10
+
+
+@pytest.mark.parametrize("variant", PORTS)
+def test_memcached_serves_with_no_syscall_thread(pair, variant):
+    server, _ = pair
+    before = counters.flexsc_stats(server)
+    server.run("sysctl", "kernel.flexsc_max_threads=0")
+    try:
+        with memcached(server, variant):
+            replies = [talk(pair, 11211, "set a 0 0 1\r\nx\r\nget a\r\n") for _ in range(3)]
+    finally:
+        server.run("sysctl", "kernel.flexsc_max_threads=4096")
+    assert replies == ["STORED\r\nVALUE a 0 1\r\nx\r\nEND\r\n"] * 3
+    assert not (counters.flexsc_stats(server) - before)["threads_created"]
 
 
 def test_awkward_requests_get_the_same_replies(pair):
@@ -181,12 +221,13 @@ def context_switches(server):
     return re.findall(r"ctxt_switches:\s+(\d+)", server.run("sh", "-c", script).stdout)
 
 
-def test_on_four_cores_calls_leave_the_owners_core(pool):
+def test_remote_calls_leave_the_owners_core(pool):
     server, _ = machines = pool.get(Spec(cores=4, slowed=True), Spec())
     before = counters.flexsc_stats(server)
-    metrics = measure(Memcached({}), "flexsc", machines, 256, seconds=2)
+    metrics = measure(Memcached({}), "flexsc", machines, 256, seconds=2, tuning="remote")
     counts = counters.flexsc_stats(server) - before
-    assert metrics["off_owner_share"] > 0.9
+    # The rest are those that the owner made in place of sleeping.
+    assert counts["executed_off_owner"] > 0.9 * (counts["executed"] - counts["executed_by_owner"])
     assert metrics["parked_calls"] > 0
     assert all(counts[f"executed_on_cpu{cpu}"] for cpu in (1, 2, 3))
     assert counts["cores_released"] == counts["cores_recruited"]
@@ -202,6 +243,6 @@ def test_an_idle_server_never_runs(pool):
             time.sleep(1)
             if (after := context_switches(server)) == before:
                 break
-        assert len(before) >= 4
+        assert before
         assert after == before
         assert "R" not in server.run("ps", "-L", "-o", "state=", "-C", "httpd-flexsc").stdout

@@ -17,6 +17,7 @@ from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.micro import FailedReceive, ModeSwitch, NullCall
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
+from flexlab.workloads.pipelined import PipelinedMemcached
 from flexlab.workloads.pollution import Footprint
 from flexlab.workloads.portsize import PortSize
 from flexlab.workloads.several import Several
@@ -26,6 +27,7 @@ WORKLOADS: dict[str, type[Workload]] = {
     "null-call": NullCall,
     "failed-recv": FailedReceive,
     "memcached": Memcached,
+    "memcached-pipelined": PipelinedMemcached,
     "http": Http,
     "apache": Apache,
     "mariadb": MariaDb,

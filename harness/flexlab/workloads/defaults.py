@@ -17,10 +17,10 @@ class Default:
 # By server and variant: on one core, and on several. What is missing is plain.
 DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
     ("nginx", "epoll"): (Default("multi_accept"), Default("multi_accept")),
-    ("nginx", "flexsc"): (Default(), Default("rps")),
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("memcached", "epoll"): (Default(), Default("rps")),
+    ("memcached", "flexsc"): (Default(), Default("rps")),
     ("bind", "sync"): (Default(), Default(threads_per_core=2)),
     ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=8)),
     ("apache", "flexsc"): (Default(threads_per_core=64), Default(threads_per_core=32)),

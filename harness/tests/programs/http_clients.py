@@ -20,11 +20,11 @@ def request(line, *headers, body=b""):
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def connect(data=b"", window=0):
+def connect(data=b"", window=0, port=80):
     client = socket.socket()
     if window:
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, window)
-    client.connect((HOST, 80))
+    client.connect((HOST, port))
     client.sendall(data)
     return client
 
@@ -186,6 +186,34 @@ def until_refused():
         "late": summary(drain(silent))[0],
         "download": len(drain(download).partition(b"\r\n\r\n")[2]),
     }
+
+
+def late_readers():
+    """They ask for small files, on a port whose sockets are smaller still."""
+    timeout, body = int(ARGUMENTS[0]), "".join(f"{i}\n" for i in range(1, 3001)).encode()
+
+    def fetch(count, delay):
+        requests = request("GET /medium") * (count - 1) + request("GET /medium", CLOSE)
+        client = connect(requests, window=2048, port=81)
+        time.sleep(delay)
+        try:
+            reply = drain(client)
+        except ConnectionResetError:
+            return "cut"
+        counts = [reply.count(b"200 OK"), reply.count(body)]
+        return counts if counts[1] == count else "cut"
+
+    return {
+        "late": fetch(40, timeout / 6),
+        "late for the last": fetch(1, timeout / 6),
+        "never": fetch(40, 2 * timeout),
+    }
+
+
+def downloads():
+    ask = request("GET /huge", CLOSE, "Range: bytes=0-9999999")
+    clients = [connect(ask) for _ in range(4)]
+    return [len(drain(client).partition(b"\r\n\r\n")[2]) for client in clients]
 
 
 def idle():

@@ -75,9 +75,5 @@ void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
 		batch->next = &running->link;
 	}
 
-	flexsc_count(executed, executed);
-	if (current == ctx->owner)
-		flexsc_count(executed_by_owner, executed);
-	else if (smp_processor_id() != task_cpu(ctx->owner))
-		flexsc_count(executed_off_owner, executed);
+	flexsc_count_executed(ctx, executed);
 }

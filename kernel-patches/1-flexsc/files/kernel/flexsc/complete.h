@@ -2,11 +2,21 @@
 #ifndef _KERNEL_FLEXSC_COMPLETE_H
 #define _KERNEL_FLEXSC_COMPLETE_H
 
+#include "stats.h"
 #include "trace.h"
 
 void flexsc_complete(struct flexsc_ctx *ctx, struct flexsc_call *call);
 void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
 		   struct flexsc_call *running);
+
+static inline void flexsc_count_executed(const struct flexsc_ctx *ctx, unsigned int calls)
+{
+	flexsc_count(executed, calls);
+	if (current == ctx->owner)
+		flexsc_count(executed_by_owner, calls);
+	else if (raw_smp_processor_id() != task_cpu(ctx->owner))
+		flexsc_count(executed_off_owner, calls);
+}
 
 /* Puts the result in the entry. After this the call is not the executor's. */
 static __always_inline void flexsc_report(struct flexsc_ctx *ctx,

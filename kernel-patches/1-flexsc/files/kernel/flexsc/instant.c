@@ -6,10 +6,10 @@
  * little code to gain by grouping. So the owner runs those at the ring's head
  * where they are. Anything unusual is left to flexsc_intake().
  */
+#include "complete.h"
 #include "guard.h"
 #include "instant.h"
 #include "intake.h"
-#include "stats.h"
 
 /* Without workers nobody else writes the rings, so this needs no lock. */
 static bool flexsc_owner_is_alone(struct flexsc_ctx *ctx)
@@ -71,6 +71,5 @@ void flexsc_run_instants(struct flexsc_ctx *ctx)
 	/* As in flexsc_publish(). */
 	smp_store_release(&ctx->control->cq_tail, ctx->cq_tail);
 	flexsc_note_intake(ctx, head + count, count);
-	flexsc_count(executed, count);
-	flexsc_count(executed_by_owner, count);
+	flexsc_count_executed(ctx, count);
 }

@@ -163,8 +163,7 @@ static void flexsc_hand_in(struct flexsc_ctx *ctx, struct flexsc_results *result
 
 	for (unsigned int i = 0; i < nr_done; i++)
 		flexsc_announce_entry(ctx, results->done[i]);
-	flexsc_count(executed, executed);
-	flexsc_count(executed_by_owner, executed);
+	flexsc_count_executed(ctx, executed);
 	if (!list_empty(&results->unfinished.calls))
 		flexsc_settle(ctx, &results->unfinished, NULL);
 }

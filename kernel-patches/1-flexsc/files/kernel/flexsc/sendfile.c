@@ -14,6 +14,7 @@
 #include <asm/unistd.h>
 
 #include "cached.h"
+#include "complete.h"
 #include "guard.h"
 #include "park.h"
 #include "sendfile.h"
@@ -261,9 +262,7 @@ static void flexsc_share_out(struct flexsc_call *next, struct file *in, struct f
 	next->result = sent;
 	next->is_short = sent < next->args[3] && !(next->flags & FLEXSC_ENTRY_FORWARD);
 	next->route = FLEXSC_ROUTE_FUSED;
-	flexsc_count(executed, 1);
-	if (current == next->ctx->owner)
-		flexsc_count(executed_by_owner, 1);
+	flexsc_count_executed(next->ctx, 1);
 }
 
 static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
