@@ -16,9 +16,11 @@
 #include "http.h"
 
 enum {
-    /* An idle connection keeps one entry busy, so these serve about 16,000. */
+    /* An idle connection keeps one entry busy, so these serve about 13,000. */
     PAGES = 256,
     STEPS = 4,
+    /* With more, an idle connection holds no entries but that of its receive. */
+    FEW_CLIENTS = 1024,
     LARGEST_TRANSFER = 1 << 30,
     /* An accept completes once in each turn of the loop. More of them keep up with a burst. */
     ACCEPTS = 16,
@@ -38,7 +40,7 @@ struct acceptor {
     struct flexsc_timer retry;
 };
 
-static int listener;
+static int listener, clients;
 
 static void check(int error)
 {
@@ -92,7 +94,7 @@ static bool can_look_past(const struct http_connection *c)
            c->size <= LARGEST_TRANSFER && (!c->keep_alive || c->received == c->request_length);
 }
 
-/* A small reply is one chain: header, file and close. */
+/* A small reply is one chain: header, file, close, and the wait for the next request. */
 static void post_chain(struct client *client)
 {
     struct http_connection *c = &client->http;
@@ -101,8 +103,8 @@ static void post_chain(struct client *client)
         if (c->finished_file >= 0)
             add(client, SYS_close, c->finished_file, NULL, 0, 0);
         c->finished_file = -1;
-        /* In the chain, this would keep all of its entries busy while the client is idle. */
-        client->owes_result = !client->count || c->call != HTTP_RECEIVE;
+        /* A chain keeps all of its entries until it ends. */
+        client->owes_result = !client->count || c->call != HTTP_RECEIVE || clients <= FEW_CLIENTS;
         if (!client->owes_result)
             break;
         add_next_call(client);
@@ -125,6 +127,7 @@ static void on_chain_done(struct flexsc_event *event)
                 check(flexsc_close(NULL, (int)step->args[0]));
 
     if (c->call == HTTP_CLOSE) {
+        clients--;
         free(client);
         return;
     }
@@ -157,6 +160,7 @@ static void on_accept(struct flexsc_event *event)
         check(flexsc_timer_start(&acceptor->retry, RETRY_NS));
         return;
     }
+    clients++;
     client->event = (struct flexsc_event){.handler = on_chain_done, .data = client};
     http_begin(&client->http, (int)event->ret);
     post_chain(client);

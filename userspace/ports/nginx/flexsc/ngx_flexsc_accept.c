@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Accepting. Each success posts two more calls, so a burst is taken in a few batches. */
+/*
+ * Accepting. Other processes need the listener non-blocking, so what waits for it is a chain of
+ * poll and accept. Each success posts more accepts, so that a burst is taken in a few batches.
+ */
 #include "ngx_flexsc_internal.h"
 
+#include <poll.h>
 #include <sys/syscall.h>
 
 #define MAX_IN_FLIGHT 256
@@ -9,9 +13,16 @@
 typedef struct {
     ngx_flexsc_call_t call;
     ngx_listening_t *listening;
-    ngx_sockaddr_t address;
     socklen_t length;
+    ngx_sockaddr_t address;
 } accepting_t;
+
+/* A listener's `data`, while it is active. */
+typedef struct {
+    accepting_t accepting;
+    struct pollfd polled;
+    struct flexsc_step steps[2];
+} standing_t;
 
 static ngx_flexsc_spares_t spares;
 static ngx_uint_t in_flight;
@@ -66,18 +77,59 @@ static void on_accepted(ngx_flexsc_call_t *call, long result)
         deliver(accepting);
     ngx_flexsc_keep(&spares, accepting);
 
-    /* The listener's event is an edge, so go on until EAGAIN. */
-    if (result == -EAGAIN || !is_accepting(listening))
+    for (int i = 0; i < 2 && result >= 0 && in_flight < MAX_IN_FLIGHT; i++)
+        if (is_accepting(listening))
+            post_accept(listening);
+}
+
+static void post_standing(standing_t *standing)
+{
+    standing->accepting.length = sizeof(standing->accepting.address);
+    ngx_flexsc_post_chain(&standing->accepting.call, standing->steps, 2);
+}
+
+static void on_standing_done(ngx_flexsc_call_t *call, long result)
+{
+    standing_t *standing = (standing_t *)call;
+    ngx_listening_t *listening = standing->accepting.listening;
+
+    if (result != -EAGAIN && !call->event.cancelled)
+        deliver(&standing->accepting);
+    if (!is_accepting(listening) || listening->connection->data != standing) {
+        ngx_free(standing);
         return;
-    post_accept(listening);
+    }
+    post_standing(standing);
     if (result >= 0 && in_flight < MAX_IN_FLIGHT)
         post_accept(listening);
 }
 
-void ngx_flexsc_listener_ready(ngx_connection_t *listener)
+ngx_int_t ngx_flexsc_listen(ngx_connection_t *c)
 {
-    if (listener->read->active)
-        post_accept(listener->listening);
+    standing_t *standing = ngx_alloc(sizeof(*standing), c->log);
+
+    if (!standing)
+        return NGX_ERROR;
+    accepting_t *accepting = &standing->accepting;
+
+    *standing = (standing_t){
+        .accepting = {.call.handler = on_standing_done, .listening = c->listening},
+        .polled = {.fd = c->fd, .events = POLLIN},
+        .steps = {{.nr = SYS_poll, .args = {(long)&standing->polled, 1, -1}},
+                  {.nr = SYS_accept4,
+                   .args = {c->fd, (long)&accepting->address, (long)&accepting->length}}},
+    };
+    c->data = standing;
+    post_standing(standing);
+    return NGX_OK;
+}
+
+void ngx_flexsc_stop_listening(ngx_connection_t *c)
+{
+    standing_t *standing = c->data;
+
+    c->data = NULL;
+    flexsc_cancel(&standing->accepting.call.event);
 }
 
 ngx_socket_t ngx_flexsc_accepted(ngx_sockaddr_t *address, socklen_t *length)

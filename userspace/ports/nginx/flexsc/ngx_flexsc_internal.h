@@ -113,7 +113,8 @@ ngx_int_t ngx_flexsc_watch(ngx_connection_t *c, uint32_t events);
 ngx_int_t ngx_flexsc_unwatch(ngx_connection_t *c);
 
 /* ngx_flexsc_accept.c */
-void ngx_flexsc_listener_ready(ngx_connection_t *listener);
+ngx_int_t ngx_flexsc_listen(ngx_connection_t *c);
+void ngx_flexsc_stop_listening(ngx_connection_t *c);
 
 /* ngx_flexsc_socket.c */
 extern ngx_flexsc_socket_t **ngx_flexsc_sockets;

@@ -108,7 +108,9 @@ static ngx_int_t add_event(ngx_event_t *ev, ngx_int_t event, ngx_uint_t flags)
         ngx_flexsc_want_input(s);
         return NGX_OK;
     }
-    if (!s && ngx_flexsc_watch(c, EPOLLIN) != NGX_OK)
+    if (ev->active)
+        return NGX_OK;
+    if (!s && (ev->accept ? ngx_flexsc_listen(c) : ngx_flexsc_watch(c, EPOLLIN)) != NGX_OK)
         return NGX_ERROR;
     ev->active = 1;
     return NGX_OK;
@@ -122,7 +124,10 @@ static ngx_int_t delete_event(ngx_event_t *ev, ngx_int_t event, ngx_uint_t flags
     if (!ev->active || ngx_flexsc_socket(c->fd))
         return NGX_OK;
     ev->active = 0;
-    return ngx_flexsc_unwatch(c);
+    if (!ev->accept)
+        return ngx_flexsc_unwatch(c);
+    ngx_flexsc_stop_listening(c);
+    return NGX_OK;
 }
 
 static ngx_int_t add_connection(ngx_connection_t *c)

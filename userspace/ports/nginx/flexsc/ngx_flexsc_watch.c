@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The few waits that cannot be a parked call: listeners and the master's channel, which other
- * processes need non-blocking, and sockets that are too full to write to. They share one posted
- * epoll_wait(), so that slow clients hold no syscall threads.
+ * The waits that are rare: the master's channel, and sockets that are too full to write to. They
+ * share one posted epoll_wait().
  */
 #include "ngx_flexsc_internal.h"
 
@@ -58,9 +57,7 @@ static void on_events(ngx_flexsc_call_t *call, long count)
 
         if (!c)
             continue;
-        if (c->read->accept)
-            ngx_flexsc_listener_ready(c);
-        else if (c->read->channel)
+        if (c->read->channel)
             c->read->handler(c->read);
         else
             on_client_event(c, &events[i]);

@@ -46,11 +46,9 @@ static __always_inline bool flexsc_run_instant(struct flexsc_entry *entry)
 	return true;
 }
 
-void flexsc_run_instants(struct flexsc_ctx *ctx)
+static noinline void flexsc_run_from(struct flexsc_ctx *ctx, u32 head, u32 waiting)
 {
-	/* As in flexsc_intake(). */
-	u32 waiting = smp_load_acquire(&ctx->control->sq_tail) - ctx->sq_head;
-	u32 head = ctx->sq_head, count;
+	u32 count;
 
 	if (waiting > ctx->sq_size || !flexsc_owner_is_alone(ctx) || ctx->too_long ||
 	    flexsc_is_watched())
@@ -72,4 +70,16 @@ void flexsc_run_instants(struct flexsc_ctx *ctx)
 	smp_store_release(&ctx->control->cq_tail, ctx->cq_tail);
 	flexsc_note_intake(ctx, head + count, count);
 	flexsc_count_executed(ctx, count);
+}
+
+void flexsc_run_instants(struct flexsc_ctx *ctx)
+{
+	/* As in flexsc_intake(). */
+	u32 tail = smp_load_acquire(&ctx->control->sq_tail);
+	u32 head = READ_ONCE(ctx->sq_head), index = flexsc_sq_word(ctx, head);
+
+	/* Most batches begin with another call, and should pay little for this. */
+	if (tail != head && flexsc_is_free(ctx, &index) &&
+	    (flexsc_policy_of(READ_ONCE(ctx->entries[index].nr)) & FLEXSC_INSTANT))
+		flexsc_run_from(ctx, head, tail - head);
 }
