@@ -183,7 +183,8 @@ int main(int argc, char **argv)
         usable = numbers[i] > 0;
     }
     if (!usable || numbers[DEPTH] > MAX_DEPTH)
-        errx(2, "usage: pipeload ADDRESS PORT CONNECTIONS DEPTH BURSTS SECONDS, with DEPTH up to %d",
+        errx(2,
+             "usage: pipeload ADDRESS PORT CONNECTIONS DEPTH BURSTS SECONDS, with DEPTH up to %d",
              MAX_DEPTH);
     server.sin_port = htons(numbers[PORT]);
     compose(numbers[DEPTH]);

@@ -120,7 +120,8 @@ static void on_chain_done(struct flexsc_event *event)
     struct http_connection *c = &client->http;
     struct flexsc_step *last = &client->steps[client->count - 1];
 
-    /* What a chain that ended early has left open. Nobody needs the result, so there is no event. */
+    /* What a chain that ended early has left open. Nobody needs the result, so there is no event.
+     */
     if (last->ret == -ECANCELED)
         for (struct flexsc_step *step = client->steps; step <= last; step++)
             if (step->nr == SYS_close && step->ret == -ECANCELED)

@@ -201,9 +201,12 @@ TEST(a_chain_passes_between_the_owner_and_threads)
     make_file_and_sockets();
     OK(pipe(fds));
     struct link links[] = {
-        {.call = CALL(read, sockets[1], out, 1)},  {.call = CALL(write, fds[1], out, 1)},
-        {.call = CALL(getpid)},                    {.call = CALL(read, fds[0], out + 1, 1)},
-        {.call = CALL(write, sockets[1], out, 2)}, {.call = CALL(gettid)},
+        {.call = CALL(read, sockets[1], out, 1)},
+        {.call = CALL(write, fds[1], out, 1)},
+        {.call = CALL(getpid)},
+        {.call = CALL(read, fds[0], out + 1, 1)},
+        {.call = CALL(write, sockets[1], out, 2)},
+        {.call = CALL(gettid)},
         {.call = CALL(close, file)},
     };
     long before = calls_put_to_wait();

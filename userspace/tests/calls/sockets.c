@@ -21,7 +21,8 @@ static struct {
 } rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS, FILE_FD};
 
 static IN_OUT off_t offset = 3, bad_offset = -1;
-static IN_OUT struct pollfd readable = {TCP_FD, POLLIN | POLLOUT, 0}, silent = {TCP_PEER, POLLIN, 0};
+static IN_OUT struct pollfd readable = {TCP_FD, POLLIN | POLLOUT, 0},
+                            silent = {TCP_PEER, POLLIN, 0};
 static IN_OUT socklen_t length = 128, short_length = 4, bad_length = -1;
 static IN_OUT struct msghdr incoming = {out + 64, 128, into, 2, NULL, 0, 0};
 static IN_OUT struct msghdr incoming_control = {NULL, 0, into, 2, out + 64, 64, 0};

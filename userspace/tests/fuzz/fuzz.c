@@ -60,9 +60,9 @@ TEST(fuzz)
 {
     time_t end = time(NULL) + environment_number("FUZZ_SECONDS", 2);
     uint64_t first = seed = environment_number("FUZZ_SEED", 1);
-    const char *names[] = {"posted",          "executed",   "parked",
-                           "handoffs",        "cancelled",  "threads_created",
-                           "sockets_exposed", "ring_sends", "ring_receives", "executed_by_owner", "chains", "fused"};
+    const char *names[] = {"posted",        "executed",          "parked",          "handoffs",
+                           "cancelled",     "threads_created",   "sockets_exposed", "ring_sends",
+                           "ring_receives", "executed_by_owner", "chains",          "fused"};
     long before[LENGTH(names)], killed = 0;
 
     for (size_t i = 0; i < LENGTH(names); i++)

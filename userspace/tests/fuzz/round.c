@@ -82,9 +82,11 @@ static struct flexsc__call random_call(uint64_t *random)
         (long[]){0, 0, MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, MSG_NOSIGNAL}[below(random, 6)];
     char *data = below(random, 16) ? buffer : NULL;
     long file = FIRST_FILE + below(random, 3);
-    const char *path = (const char *[]){"/etc/passwd", "/tmp", "/dev/null", "/no"}[below(random, 4)];
+    const char *path =
+        (const char *[]){"/etc/passwd", "/tmp", "/dev/null", "/no"}[below(random, 4)];
     const struct flexsc__call *calls[] = {
-        CALL(sendfile, fd, below(random, 8) ? file : other, below(random, 2) ? &position : NULL, size),
+        CALL(sendfile, fd, below(random, 8) ? file : other, below(random, 2) ? &position : NULL,
+             size),
         CALL(pread64, file, data, size, below(random, BUFFER_SIZE)),
         CALL(fadvise64, file, 0, 0, POSIX_FADV_DONTNEED),
         CALL(openat, AT_FDCWD, path, O_RDONLY),

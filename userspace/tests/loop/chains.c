@@ -4,9 +4,9 @@
 
 #include "../support/test.h"
 
-#define STEP(name, flags_, ...)                                  \
-    {                                                            \
-        .nr = SYS_##name, .flags = flags_, .args = {__VA_ARGS__} \
+#define STEP(name, flags_, ...)                                    \
+    {                                                              \
+        .nr = SYS_##name, .flags = flags_, .args = { __VA_ARGS__ } \
     }
 
 static int handled;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Opening the file that a request names: open and fstat in one chain, and close when its pool goes. */
+/* Opening the file that a request names: open and fstat in one chain, and close when its pool goes.
+ */
 #include "ngx_flexsc_internal.h"
 
 #include <sys/syscall.h>

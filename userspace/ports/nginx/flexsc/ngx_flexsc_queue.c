@@ -56,9 +56,9 @@ static void post_at_end_of_turn(ngx_flexsc_socket_t *s)
 
 static ngx_flexsc_batch_t *add_batch(ngx_flexsc_socket_t *s, size_t size)
 {
-    ngx_flexsc_batch_t *b = size <= USUAL_ROOM ? ngx_flexsc_take(&spares, sizeof(*b) + USUAL_ROOM)
-                                               : ngx_alloc(sizeof(*b) + size + USUAL_ROOM,
-                                                           ngx_cycle->log);
+    ngx_flexsc_batch_t *b = size <= USUAL_ROOM
+                                ? ngx_flexsc_take(&spares, sizeof(*b) + USUAL_ROOM)
+                                : ngx_alloc(sizeof(*b) + size + USUAL_ROOM, ngx_cycle->log);
 
     if (!b)
         return NULL;

@@ -78,15 +78,16 @@ static noinline void flexsc_reject(struct flexsc_call *call, int error)
 	flexsc_publish(call->ctx);
 }
 
+/* A receive that picks its buffer takes its turn with the calls that were woken. */
 static __always_inline void flexsc_submit(struct flexsc_ctx *ctx,
 					  struct flexsc_call *call, bool valid)
 {
 	if (unlikely(!valid || !call->policy))
 		flexsc_reject(call, valid ? -ENOSYS : -EINVAL);
-	else if (flexsc_is_for_owner(ctx, call))
+	else if (flexsc_is_for_owner(ctx, call) && !(call->flags & FLEXSC_ENTRY_PICK_BUFFER))
 		flexsc_agenda_add(&ctx->agenda, call);
 	else
-		flexsc_queue_add(&ctx->for_workers, call);
+		flexsc_enqueue(ctx, call);
 }
 
 /*

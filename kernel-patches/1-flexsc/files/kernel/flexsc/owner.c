@@ -17,8 +17,11 @@
 #include "prefetch.h"
 #include "stats.h"
 
-/* For one turn. It bounds the time spent with interrupts off. */
-#define FLEXSC_MAX_WOKEN	256
+/*
+ * For one turn. Each may begin a request, which takes a buffer and whose data
+ * should still be in the cache when its next call comes.
+ */
+#define FLEXSC_MAX_WOKEN	FLEXSC_NR_BUFFERS
 
 static __always_inline enum flexsc_step flexsc_try(struct flexsc_call *call)
 {
