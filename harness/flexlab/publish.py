@@ -16,6 +16,8 @@ from flexlab.report import model_error as error_table
 from flexlab.report.tables import Rows
 
 RESULTS = PROJECT / "results"
+# Points on both simulators with FlexSC as first released. They still show how good the model is.
+EARLIER = "first-release"
 README = PROJECT / "README.md"
 MODEL_PAGE = PROJECT / "docs/cyclesim.md"
 UNMEASURED = "The model's error is unmeasured: no stored point has run steadily on both simulators."
@@ -41,12 +43,16 @@ def _filled(page: Path, name: str, content: str) -> str:
 def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     """Each file, and what it should hold. The README quotes the first, so write them in turn."""
     sections, _ = gather([results])
-    errors = model_error.measure(sections, model_error.load_fitted())
+    earlier = gather([results / EARLIER])[0] if (results / EARLIER).exists() else []
+    for section in earlier:
+        section.label = EARLIER
+    errors = model_error.measure([*sections, *earlier], model_error.load_fitted())
     summaries = model_error.Summaries.dump_json(model_error.summarise(errors), indent=1)
     yield model_error.SUMMARY, summaries.decode() + "\n"
     text, rows = error_table.table(errors)
     yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text or UNMEASURED, rows))
-    yield README, _filled(README, "headlines", _as_markdown(*headlines.table(sections)))
+    usual = [section for section in sections if not section.label]
+    yield README, _filled(README, "headlines", _as_markdown(*headlines.table(usual)))
 
 
 def main() -> None:

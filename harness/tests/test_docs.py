@@ -28,7 +28,7 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(PROJECT.glob("results/*/samples.jsonl")), ids=lambda p: p.parent.name
+    "path", sorted(PROJECT.glob("results/**/samples.jsonl")), ids=lambda p: p.parent.name
 )
 def test_stored_records_open_whole(path):
     sections, samples = gather([path.parent])

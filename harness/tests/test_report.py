@@ -130,36 +130,38 @@ def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, sp
     samples = [dear_traps(), simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
     found, _ = sections.gather([store(tmp_path, samples)])
 
-    rows = {row[0]: row for row in goals.table(found)}
-    backend, measured, *rest = rows["memcached, one core, 256 connections"][3:7]
+    rows = {(row[0], row[3]): row for row in goals.table(found)}
+    backend, measured, *rest = rows["memcached, one core, 256 connections", "the papers"][4:8]
     assert [backend, measured[:4], *rest] == ["gem5", *speeds, outcome]
-    assert rows["nginx, one connection"][-1].endswith("atc11-fig7 --backend gem5 --profile goals")
+    assert rows["nginx, four cores", "us"][-1].endswith("atc11-fig7 --backend gem5 --profile goals")
+    # Our own goal for this point is higher, and missed in every case.
+    misses = goals.misses(found)
+    assert len(misses) == (5 if outcome == "missed" else 3)
     if outcome == "missed":
-        ours = dict(zip(*goals.misses(found)[::2], strict=True))
+        ours = dict(zip(misses[0], misses[2], strict=True))
         assert (ours["Kernel's work"], ours["Ceiling"], ours["IPC needed"]) == (
             "12,400",
             "1.25",
             "0.75",
         )
-    else:
-        assert not goals.misses(found)
 
 
-def test_a_goal_at_one_connection_gives_the_busy_cycles_too(tmp_path):
+def test_a_goal_at_low_load_is_judged_in_busy_cycles(tmp_path):
     samples = [simulated("epoll", 10000, 0), simulated("flexsc", 20000, 0)]
     for one in samples:
         one["params"] = one["params"] | {"concurrency": 1}
         one["metrics"] |= {"cycles_per_op": 100000}
     found, _ = sections.gather([store(tmp_path, samples)])
-    (row,) = (row for row in goals.table(found) if row[0] == "memcached, one connection")
-    assert row[-2:] == ["met only by the wait for the client", "In busy cycles alone it is 0.500."]
+    (row,) = (row for row in as_dicts(goals.table(found)) if row["Backend"])
+    assert row["Work"] == "memcached, at its worst from 1 to 64 connections"
+    assert (row["Measured [95%]"][:5], row["Outcome"]) == ("0.500", "missed")
 
 
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):
     samples = [simulated("epoll", 13000, windows=None), simulated("flexsc", 10000, windows=None)]
     found, _ = sections.gather([store(tmp_path, samples)])
     outcomes = {row["Outcome"] for row in as_dicts(goals.table(found))}
-    assert outcomes == {"too close to call", "not run"}
+    assert outcomes == {"too close to call", "missed", "not run"}
 
 
 def test_each_goal_has_a_profile_that_measures_it():
@@ -167,7 +169,9 @@ def test_each_goal_has_a_profile_that_measures_it():
         experiment = catalogue.resolve([goal.experiment])[0].for_backend("gem5")
         profile = experiment.profile(goal.profile)
         assert any(map(goal.where.contains, experiment.points(profile))), goal.work
-        assert {goal.against, "flexsc"} <= set(profile.variants or experiment.variants), goal.work
+        assert {goal.against, goal.variant} <= set(profile.variants or experiment.variants), (
+            goal.work
+        )
 
 
 def test_a_curve_is_behind_until_it_meets_the_baselines(tmp_path):

@@ -283,16 +283,16 @@ def test_a_default_changes_the_kernel_only_in_our_own_guests(pool, monkeypatch, 
 
 def test_each_default_is_within_three_percent_of_its_stored_sweeps_best():
     sweeps = defaultdict(list)
-    for sample in Records(PROJECT / "results/baselines").samples():
+    for sample in (s for d in PROJECT.glob("results/baselines*") for s in Records(d).samples()):
         server = sample.experiment.removeprefix("baselines-")
         sweeps[server, sample.variant, sample.params["cores"]].append(sample)
-    assert {server for server, _, _ in sweeps} >= {"nginx", "http", "apache", "memcached", "bind"}
+    assert {server for server, _, _ in sweeps} == {
+        *("nginx", "http", "apache", "memcached", "bind", "mariadb")
+    }
 
     for (server, variant, cores), samples in sweeps.items():
         default = defaults.get(server, variant, cores)
         chosen = {"tuning": default.tuning, "threads": default.threads_per_core * cores}
-        if (server, variant) == ("memcached", "flexsc"):
-            chosen["threads"] = 1
         (ours,) = [s for s in samples if all(s.params.get(k, v) == v for k, v in chosen.items())]
         best = min(sample.metrics["cycles_per_op"] for sample in samples)
         assert ours.metrics["cycles_per_op"] < 1.03 * best, (server, variant, cores)

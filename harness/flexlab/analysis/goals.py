@@ -15,16 +15,24 @@ from flexlab.variants import OURS
 # Of the kernel's cycles, those that get a call made. `flexlab run --functions` counts them.
 OVERHEADS = [f"profile_{name}_cycles" for name in ("entry", "scheduler", "flexsc")]
 
+# How the name of a goal for the published design ends. A headline shows both designs.
+ON_A_THREAD = ", on a syscall thread"
+
 
 class Goal(Table):
     work: str
     experiment: Name
     against: Name
+    variant: Name = OURS
     where: Grid = Grid()
     # A speed-up, or with `smallest` the value of that parameter from which FlexSC should win.
     goal: float
     # The papers give that figure.
     published: bool = False
+    # It is judged in busy cycles, which leave out the wait for the client.
+    busy: bool = False
+    # Unless another goal puts the same figure among the headlines.
+    headline: bool = True
     # Which of the matching points decides.
     take: Literal["lowest", "highest"] = "lowest"
     smallest: Axis | None = None
@@ -46,17 +54,22 @@ class Comparison:
     def both_modes(self, variant: str, count: str) -> float:
         return self.per_op(variant, f"user_{count}", f"kernel_{count}")
 
+    @property
+    def metric(self) -> str:
+        return "busy_cycles_per_op" if self.goal.busy else "cycles_per_op"
+
     def cycles(self, variant: str) -> float:
-        return self.section.mean(variant, self.point, "cycles_per_op") or 0
+        return self.section.mean(variant, self.point, self.metric) or 0
 
     @property
     def speed_up(self) -> float:
         """Zero unless both sides were measured."""
-        return self.cycles(self.goal.against) / ours if (ours := self.cycles(OURS)) else 0
+        ours = self.cycles(self.goal.variant)
+        return self.cycles(self.goal.against) / ours if ours else 0
 
     @property
     def estimate(self) -> Estimate | None:
-        ratio = self.section.ratio(OURS, self.point, "cycles_per_op", self.goal.against)
+        ratio = self.section.ratio(self.goal.variant, self.point, self.metric, self.goal.against)
         return ratio.to_the(-1) if ratio else None
 
     @property
@@ -72,11 +85,12 @@ class Comparison:
     @property
     def busy_speed_up(self) -> float | None:
         """Only where the server waits."""
-        busy = (self.both_modes(variant, "cycles") for variant in (self.goal.against, OURS))
-        return corrections.ratio(*busy) if self.waits else None
+        busy = (self.both_modes(side, "cycles") for side in (self.goal.against, self.goal.variant))
+        return corrections.ratio(*busy) if self.waits and not self.goal.busy else None
 
     def with_nehalems_traps(self, sections: Sequence[Section]) -> float | None:
-        return corrections.speed_up(self.section, sections, self.point, OURS, self.goal.against)
+        sides = self.goal.variant, self.goal.against
+        return corrections.speed_up(self.section, sections, self.point, *sides, self.metric)
 
     @property
     def met(self) -> bool:
@@ -89,14 +103,14 @@ def load() -> list[Goal]:
     return [Goal.model_validate(g) for g in read_toml(Path(__file__).with_suffix(".toml"))["goals"]]
 
 
-def comparisons(goal: Goal, section: Section, variant: str = OURS) -> list[Comparison]:
+def comparisons(goal: Goal, section: Section, variant: str | None = None) -> list[Comparison]:
     return [
         Comparison(goal, section, point)
         for point in section.points
         if point.get("mitigations") == "off"
         and goal.where.contains(point)
         and section.is_best(point)
-        and all(section.valid(side, point) for side in (variant, goal.against))
+        and all(section.valid(side, point) for side in (variant or goal.variant, goal.against))
     ]
 
 
@@ -128,11 +142,13 @@ def outcome(found: Comparison, sections: Sequence[Section]) -> str:
 
 def ceiling(found: Comparison) -> tuple[float | None, float | None]:
     """The speed-up with a mechanism that costs nothing, and the IPC that would meet the goal."""
-    base, mechanism = found.cycles(found.goal.against), found.per_op(OURS, *OVERHEADS)
-    idle = found.per_op(OURS, "elapsed_cycles") - found.both_modes(OURS, "cycles")
+    ours = found.goal.variant
+    base, mechanism = found.cycles(found.goal.against), found.per_op(ours, *OVERHEADS)
+    idle = found.per_op(ours, "elapsed_cycles") - found.both_modes(ours, "cycles")
+    idle *= not found.goal.busy
     # The wait for the client stays. Under load, idling is the design's own loss.
     waiting = idle if found.waits else 0
     allowed = base / found.goal.goal - waiting
-    least = found.cycles(OURS) - mechanism - (idle - waiting)
-    needed = corrections.ratio(found.both_modes(OURS, "instructions"), allowed)
+    least = found.cycles(ours) - mechanism - (idle - waiting)
+    needed = corrections.ratio(found.both_modes(ours, "instructions"), allowed)
     return corrections.ratio(base, least) if mechanism else None, needed

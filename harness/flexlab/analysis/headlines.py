@@ -92,11 +92,12 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section], variant: str) -> lis
 
 def _of_goals(sections: Sequence[Section]) -> Iterator[Headline]:
     builds = sorted({section.label or "" for section in sections})
-    for goal in (goal for goal in goals.load() if not goal.smallest):
+    for goal in (goal for goal in goals.load() if goal.headline and not goal.smallest):
         for build in builds:
             own = [s for s in sections if (s.name, s.label or "") == (goal.experiment, build)]
             ours, paper = (_of_goal(goal, own, variant) for variant in (OURS, PAPER))
-            work = goal.work + (f" (build {build})" if build else "")
+            work = goal.work.removesuffix(goals.ON_A_THREAD)
+            work += f" (build {build})" if build else ""
             if ours or paper:
                 yield Headline(
                     work, goal.against, goal.goal if goal.published else None, ours, paper

@@ -18,7 +18,7 @@ COUNTED = {"instructions": "instructions", "l1i_misses": "L1i misses", "l2_misse
 
 METHOD = (
     "Each is the rate of our design, flexsc, over its baseline's, in a simulator's cycles with "
-    "mitigations off. The figure with Nehalem's traps takes out what the model's traps cost beyond "
+    "mitigations off. Those on a syscall thread are flexsc-paper's. The figure with Nehalem's traps takes out what the model's traps cost beyond "
     "those, and any traps to switch TLS."
 )
 MISSES = (
@@ -66,12 +66,15 @@ def table(sections: Sequence[Section], offered: Offered = RELEASED) -> Rows:
     found = [(goal, goals.decisive(goal, sections)) for goal in load()]
     if not any(comparison for _, comparison in found):
         return []
-    rows = [["Work", "Against", "Goal", "Backend", "Measured [95%]", "With Nehalem's traps"]]
+    rows = [
+        ["Work", "Against", "Goal", "Set by", "Backend", "Measured [95%]", "With Nehalem's traps"]
+    ]
     rows[0] += ["With mitigations", "Outcome", "Note"]
     for goal, comparison in found:
         not_run = ["", "", "", "", "not run", _why_not(goal, sections, offered)]
         cells = _cells(comparison, sections) if comparison else not_run
-        rows.append([goal.work, goal.against, f"{goal.goal:g}", *cells])
+        source = "the papers" if goal.published else "us"
+        rows.append([goal.work, goal.against, f"{goal.goal:g}", source, *cells])
     return without_empty_columns(rows)
 
 
@@ -95,9 +98,9 @@ def misses(sections: Sequence[Section]) -> Rows:
         if goal.smallest:
             found = replace(found, point=found.point | {goal.smallest: int(goal.goal)})
             work += f", at {goal.goal:g}"
-        if all(found.per_op(variant, "elapsed_cycles") for variant in (goal.against, OURS)):
+        if all(found.per_op(variant, "elapsed_cycles") for variant in (goal.against, goal.variant)):
             ceiling, ipc = goals.ceiling(found)
             needed = f"{ipc:.2f}" if ipc and not goal.smallest else ""
             rows.append([f"{work} ({found.section.place})", *_side(found, goal.against), "", ""])
-            rows.append(["", *_side(found, OURS), _number(ceiling), needed])
+            rows.append(["", *_side(found, goal.variant), _number(ceiling), needed])
     return without_empty_columns(rows)
