@@ -144,7 +144,7 @@ def test_bind_serves_reloads_and_stops(pool, cores):
 
 SERVERS = [
     pytest.param(Apache({"keep_alive": False}), "apache2", {"threads": 200}, id="apache"),
-    pytest.param(MariaDb({"rows": 20_000}), "mariadbd", {}, id="mariadb"),
+    pytest.param(MariaDb({"rows": 20_000}), "mariadbd", {"tuning": "plain"}, id="mariadb"),
 ]
 
 

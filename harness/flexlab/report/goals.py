@@ -18,8 +18,8 @@ COUNTED = {"instructions": "instructions", "l1i_misses": "L1i misses", "l2_misse
 
 METHOD = (
     "Each is the rate of our design, flexsc, over its baseline's, in a simulator's cycles with "
-    "mitigations off. Those on a syscall thread are flexsc-paper's. The figure with Nehalem's traps takes out what the model's traps cost beyond "
-    "those, and any traps to switch TLS."
+    "mitigations off. Those on a syscall thread are flexsc-paper's. The figure with Nehalem's "
+    "traps takes out what the model's traps cost beyond those, and any traps to switch TLS."
 )
 MISSES = (
     "Cycles and instructions are for each operation, on all of the server's cores. The ceiling is "

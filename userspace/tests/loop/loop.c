@@ -191,7 +191,12 @@ TEST_ONCE(bad_settings_are_refused)
     OK(setenv("FLEXSC_CORES", "2-1,3", 1));
     EQUAL(flexsc_init(), 0);
     long before = counter("executed_on_cpu2");
+    struct flexsc_event event = {0};
 
-    check_it_works();
+    /* A call that the owner cannot make itself while it waits. */
+    EQUAL(flexsc_syscall(&event, SYS_times, 0, 0, 0, 0, 0, 0), 0);
+    while (flexsc_pending(&event))
+        COMPARE(flexsc_run_once(), >=, 0);
+    COMPARE(event.ret, >, 0);
     EQUAL(counter("executed_on_cpu2") - before, 1);
 }
