@@ -7,11 +7,13 @@
 
 #include "loop.h"
 
+/* NOLINTBEGIN(misc-redundant-expression): two headers define these apart */
 _Static_assert(FLEXSC_STEP_FORWARD == FLEXSC_ENTRY_FORWARD &&
                    FLEXSC_STEP_DONT_WAIT == FLEXSC_ENTRY_DONT_WAIT &&
                    FLEXSC_STEP_TAKE(1) == FLEXSC_ENTRY_TAKE(1) &&
                    FLEXSC_MAX_STEPS == FLEXSC_MAX_CHAIN,
                "a step's flags go to its entry as they are");
+/* NOLINTEND(misc-redundant-expression) */
 
 enum {
     TAKES = 7U << FLEXSC_ENTRY_TAKE_SHIFT,
@@ -30,14 +32,15 @@ void flexsc__post_chain(struct flexsc__loop *loop, struct flexsc_event *event)
         count = core->nr_free;
 
     /* In locals, since any store to an entry might otherwise have changed them. */
-    struct flexsc_entry *entries = core->entries, *entry = NULL;
+    struct flexsc_entry *entries = core->entries, *entry;
     uint32_t *free = core->free + core->nr_free, *sq = core->sq;
     uint32_t tail = core->sq_tail, mask = core->sq_mask;
+    struct flexsc_step *step = steps;
 
     core->nr_free -= count;
     core->sq_tail += count;
     core->counts.posted += count;
-    for (struct flexsc_step *step = steps; step < steps + count; step++) {
+    do {
         uint32_t index = *--free;
         unsigned flags = step->flags;
 
@@ -47,7 +50,7 @@ void flexsc__post_chain(struct flexsc__loop *loop, struct flexsc_event *event)
         entry->flags = (flags & kept) | FLEXSC_ENTRY_LINK;
         if (flags & FLEXSC_STEP_FORWARD)
             kept |= TAKES;
-    }
+    } while (++step < steps + count);
     entry->flags &= ~FLEXSC_ENTRY_LINK;
     /* One store, or a remote core could see half a chain. */
     __atomic_store_n(&core->control->sq_tail, core->sq_tail, __ATOMIC_RELEASE);

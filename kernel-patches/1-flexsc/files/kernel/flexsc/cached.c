@@ -32,7 +32,7 @@ static bool flexsc_data_is_plain(const struct inode *inode)
 static bool flexsc_acl_is_on_disk(const struct inode *inode)
 {
 #ifdef CONFIG_FS_POSIX_ACL
-	return IS_POSIXACL(inode) && (inode->i_mode & S_IRWXG) &&
+	return IS_POSIXACL(inode) && (inode->i_mode & 0070) &&
 	       !uid_eq(inode->i_uid, current_fsuid()) &&
 	       is_uncached_acl(READ_ONCE(inode->i_acl));
 #else
