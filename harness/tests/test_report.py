@@ -134,9 +134,9 @@ def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, sp
     backend, measured, *rest = rows["memcached, one core, 256 connections", "the papers"][4:8]
     assert [backend, measured[:4], *rest] == ["gem5", *speeds, outcome]
     assert rows["nginx, four cores", "us"][-1].endswith("atc11-fig7 --backend gem5 --profile goals")
-    # Our own goal for this point is higher, and missed in every case.
+    # A heading, and two rows for each miss. Our own goal for this point is the higher.
     misses = goals.misses(found)
-    assert len(misses) == (5 if outcome == "missed" else 3)
+    assert len(misses) == {"met": 0, "missed": 5}.get(outcome, 3)
     if outcome == "missed":
         ours = dict(zip(misses[0], misses[2], strict=True))
         assert (ours["Kernel's work"], ours["Ceiling"], ours["IPC needed"]) == (

@@ -79,10 +79,10 @@ static ngx_flexsc_batch_t *add_batch(ngx_flexsc_socket_t *s, size_t size)
 struct flexsc_step *ngx_flexsc_enqueue(ngx_flexsc_socket_t *s, uint32_t nr, ngx_flexsc_duty_t duty,
                                        size_t size, void **room)
 {
-    ngx_flexsc_batch_t *b = s->out.first ? s->out.last : NULL;
+    ngx_flexsc_batch_t *b = s->out.last;
 
     size = ngx_align(size, sizeof(long));
-    if (!b || b->posted || b->count == MAX_STEPS || b->used + size > b->size)
+    if (!s->out.first || b->posted || b->count == MAX_STEPS || b->used + size > b->size)
         b = add_batch(s, size);
     if (!b)
         return NULL;
