@@ -100,9 +100,9 @@ def test_apache_outlives_the_holder_of_its_accept_mutex(pool):
     trial.server.put("/var/tmp/large", DOCUMENT.encode())
 
     def holder():
-        # The other listener waits for the mutex. Only the holder waits for a connection.
-        script = "grep -l 'ep_poll\\|epoll_wait' /proc/[0-9]*/task/*/wchan | cut -d/ -f3"
-        return trial.server.run("sh", "-c", script).stdout.split()
+        # The other listener waits for the mutex. Only the holder has an epoll_wait, which parks.
+        names, *owners = map(str.split, trial.server.read("/proc/flexsc/owners").splitlines())
+        return {owner[0] for owner in owners if int(owner[names.index("parked")])}
 
     with apache.serving(trial) as job:
         eventually(lambda: len(pids(trial.server, "apache2")) == 3)
