@@ -13,7 +13,8 @@ struct call {
     long result;
 };
 
-extern __thread struct flexsc__core core;
+/* Left to choose, the linker turns an add into an lea, whose flags UBSan then takes for NULL. */
+extern __thread struct flexsc__core core __attribute__((tls_model("local-exec")));
 
 /* Registers the thread, as FLEXSC_CORES and FLEXSC_PARK say. */
 void start(void);
