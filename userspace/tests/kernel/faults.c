@@ -57,7 +57,7 @@ TEST_DEBUG(registration_survives_each_failed_allocation)
 }
 
 /* The owner makes the first syscall thread, and that thread its own spare. */
-static void fail_thread_creation(bool by_owner)
+static int fail_thread_creation(bool by_owner)
 {
     int failures = 0;
 
@@ -83,11 +83,21 @@ static void fail_thread_creation(bool by_owner)
         close(fail_nth);
         flexsc__core_close(&core);
     }
-    COMPARE(failures, >=, 3);
+    return failures;
+}
+
+/*
+ * A thread needs a worker, a task and an ID. Refills of slabs and of kmemleak's tables come between
+ * them at varying places and may fail harmlessly, so one sweep can step over any of the three.
+ */
+static void fail_each_allocation(bool by_owner)
+{
+    for (int sweeps = 1; fail_thread_creation(by_owner) < 3; sweeps++)
+        COMPARE(sweeps, <, 12);
 }
 
 TEST_DEBUG(thread_creation_survives_each_failed_allocation)
 {
-    fail_thread_creation(true);
-    fail_thread_creation(false);
+    fail_each_allocation(true);
+    fail_each_allocation(false);
 }
