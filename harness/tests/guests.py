@@ -15,7 +15,9 @@ from flexlab.build import build_guest
 from flexlab.build.cachesim import MARKS
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
-PRELOADED = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
+ADAPTIVE = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
+# Tests make few calls, and by default those would all trap.
+PRELOADED = ["env", "FLEXSC_MIN_BATCH=0", *ADAPTIVE]
 
 
 @pytest.fixture(scope="session")

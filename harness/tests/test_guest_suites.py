@@ -45,10 +45,9 @@ SLOW_ON_DEBUG = {
 }
 SLOW_ONCE_ON_DEBUG = ("calls/", "kernel/idle_connections_")
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
-# A preloaded library comes before ASan's. And ASan trips over its own stale marks when it takes
-# the signal stack from a thread that was cancelled.
-ASAN_OPTIONS = "ASAN_OPTIONS=verify_asan_link_order=0:use_sigaltstack=0"
-ON_RINGS = [ASAN_OPTIONS, "FLEXSC_SOCKETS=64", "flexsc-sockets"]
+# ASan trips over its own stale marks when it takes the signal stack from a cancelled thread.
+ASAN_OPTIONS = "ASAN_OPTIONS=use_sigaltstack=0"
+ON_RINGS = [ASAN_OPTIONS, "FLEXSC_MIN_BATCH=0", "FLEXSC_SOCKETS=64", "flexsc-sockets"]
 ONCE = Setting(4, False, True)
 # Linux reports it when a new thread's stack is the allocation that a test has made to fail.
 FAILED_STACK = re.compile(r"vmalloc error: .*\n(.*\n){1,3}?.*Call Trace:")
@@ -72,8 +71,8 @@ def pytest_generate_tests(metafunc):
     for setting in SETTINGS:
         for name in find("TEST") + (find("TEST_DEBUG") if debug else []):
             suite = name.partition("/")[0]
-            # The rings park nothing, so one of each pair of settings will do.
-            if suite == "sockets" and setting.park == setting.remote and setting not in quick:
+            # Loans use no syscall thread, so these settings would only repeat others.
+            if suite == "sockets" and not setting.park and not setting.remote:
                 continue
             chosen = SLOW_ON_DEBUG.get(suite, quick) if debug else quick
             marks = [] if setting in chosen else [pytest.mark.long]

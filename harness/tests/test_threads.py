@@ -1,15 +1,18 @@
 """FlexSC-Threads: its C suite, its launcher and its costs."""
 
 import json
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import pytest
-from guests import PRELOADED
+from guests import ADAPTIVE, PRELOADED
 from test_guest_suites import DEBUG_SIZES, InstructionClock, find
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
+from flexlab.build import apt
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,46 @@ def test_suite(pool, debug_kernel, setting, name):
     run(machine, name, *setting.variables, *sizes, timeout=900 if debug_kernel else 120)
 
 
+@pytest.mark.parametrize("name", find("TEST_ADAPTIVE", threads=True))
+def test_with_the_defaults(machine, name):
+    result = machine.run(*ADAPTIVE, "test-threads", name.split("/")[-1], check=False, timeout=120)
+    assert result.status == 0, result.stderr
+
+
+@pytest.mark.long
+def test_on_the_glibc_of_debian_13(pool):
+    """From 2.41 on, cancellation goes by the address at which a thread was interrupted."""
+    (machine,) = pool.get(Spec(2))
+    libraries = apt.unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
+    machine.run("mkdir", "-p", "/tmp/13")
+    for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6"):
+        machine.put(f"/tmp/13/{name}", (libraries / name).read_bytes(), mode=0o755)
+    start = ["/tmp/13/ld-linux-x86-64.so.2", "--library-path", "/tmp/13"]
+    start += ["--preload", "libflexsc-threads.so", "/usr/local/bin/test-threads"]
+    for name in find("TEST", threads=True):
+        result = machine.run(*PRELOADED[:-1], *start, name.split("/")[-1], check=False, timeout=120)
+        assert result.status == 0, f"{name}: {result.stderr}"
+
+
+@pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
+def test_a_program_built_with_asan_runs(machine, tmp_path, launcher):
+    source, program = Path(__file__).parent / "programs/echo_thread.c", tmp_path / "echo"
+    subprocess.run(["gcc", "-fsanitize=address", "-pthread", source, "-o", program], check=True)
+    machine.put("/tmp/echo", program.read_bytes(), mode=0o755)
+    machine.put("/tmp/stats", b"", mode=0o666)
+    machine.run(*PRELOADED[:-1], launcher, "/tmp/echo")
+    lines = [json.loads(line) for line in machine.read("/tmp/stats").splitlines()]
+    assert max(line["posted_calls"] for line in lines) >= 100
+
+
+def test_a_process_that_is_killed_leaves_its_statistics(machine):
+    machine.put("/tmp/stats", b"", mode=0o666)
+    machine.run(*ADAPTIVE, "sh", "-c", "true & wait; kill -9 $$", check=False)
+    killed, child = (json.loads(line) for line in machine.read("/tmp/stats").splitlines())
+    assert (killed["exited"], killed["reason"]) == (False, "it has one thread")
+    assert "exited" not in child
+
+
 class TcgWithFsgsbase(Tcg):
     """XSAVE also makes the signal frames larger, which an eviction has to copy."""
 
@@ -92,7 +135,7 @@ def test_the_suite_fails_on_nptl(machine):
 
 
 def test_the_launcher_passes_everything_on(machine):
-    script = 'cat; echo "$0 $1"; threadbench yield 100 >/dev/null; exit 7'
+    script = 'cat; echo "$0 $1"; threadbench yield 10000 >/dev/null; exit 7'
     command = "echo in | FLEXSC_STATS=stats flexsc-threads -- sh -c \"$0\" -a 'b c'; echo $?"
     output = machine.run("sh", "-c", f"cd /tmp; rm -f stats; {command}; cat stats", script).stdout
     assert output.splitlines()[:3] == ["in", "-a b c", "7"]
@@ -112,6 +155,7 @@ def test_the_launcher_passes_everything_on(machine):
         ("flexsc-threads", 2, "usage"),
         ("FLEXSC_PAGES=x flexsc-threads true", 126, 'FLEXSC_PAGES is "x"'),
         ("FLEXSC_CORES=9 flexsc-threads true", 126, "FLEXSC_CORES"),
+        ("FLEXSC_MIN_BATCH=-1 flexsc-threads true", 126, "a number from 0 to 64"),
         ("FLEXSC_TLS=fsgsbase flexsc-threads true", 126, "does not have it"),
         ("FLEXSC_STATS=/absent/x flexsc-threads true", 0, "cannot write the FLEXSC_STATS file"),
     ],
@@ -139,10 +183,10 @@ def test_a_libc_that_cannot_be_rewritten_gets_one_message(machine):
     assert "cannot rewrite /tmp/libc/libc.so.6" in message
 
 
-def threadbench(machine, *arguments, within=()):
+def threadbench(machine, *arguments, within=(), preloaded=PRELOADED):
     """Natively, and then preloaded."""
     figures = []
-    for launcher in ([], PRELOADED):
+    for launcher in ([], preloaded):
         output = machine.run(*within, *launcher, "threadbench", *arguments).stdout
         figures += json.loads(output).values()
     print(arguments, figures)
@@ -153,6 +197,12 @@ def test_a_switch_takes_an_eighth_of_the_instructions(guest):
     with InstructionClock(guest).boot(Spec()) as machine:
         kernel, user = threadbench(machine, "yield", "100000")
     assert user < kernel / 8
+
+
+def test_making_a_thread_takes_under_a_third_more_instructions(guest):
+    with InstructionClock(guest).boot(Spec()) as machine:
+        native, preloaded = threadbench(machine, "create", "2000", preloaded=ADAPTIVE)
+    assert preloaded < 1.3 * native
 
 
 def test_an_idle_thread_takes_under_4_kb_more(machine):

@@ -11,13 +11,14 @@
 #include <unistd.h>
 
 enum {
-    STACK_SIZE = 256 << 10
+    STACK_SIZE = 256 << 10,
+    CROWD = 500
 };
 
 static pthread_barrier_t barrier;
 static long count;
 
-static void start(void *(*body)(void *))
+static pthread_t start(void *(*body)(void *))
 {
     pthread_attr_t attributes;
     pthread_t thread;
@@ -26,6 +27,7 @@ static void start(void *(*body)(void *))
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     if (pthread_create(&thread, &attributes, body, NULL))
         errx(1, "cannot create a thread");
+    return thread;
 }
 
 static double now(void)
@@ -97,6 +99,30 @@ static void measure_memory(void)
     printf("{\"bytes_per_thread\": %ld}\n", (add_idle_threads(count) - before) / count);
 }
 
+static void *meet(void *unused)
+{
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    return unused;
+}
+
+/* Crowds of threads that start, wait for one another and end. */
+static void measure_creation(void)
+{
+    pthread_t threads[CROWD];
+    double begin = now();
+    long made = 0;
+
+    pthread_barrier_init(&barrier, NULL, CROWD);
+    for (; made < count; made += CROWD) {
+        for (int i = 0; i < CROWD; i++)
+            threads[i] = start(meet);
+        for (int i = 0; i < CROWD; i++)
+            pthread_join(threads[i], NULL);
+    }
+    printf("{\"ns_per_thread\": %.0f}\n", (now() - begin) / (double)made);
+}
+
 int main(int argc, char **argv)
 {
     count = argc == 3 ? strtol(argv[2], NULL, 10) : 0;
@@ -104,7 +130,9 @@ int main(int argc, char **argv)
         measure_switch();
     else if (count > 0 && strcmp(argv[1], "idle") == 0)
         measure_memory();
+    else if (count > 0 && strcmp(argv[1], "create") == 0)
+        measure_creation();
     else
-        errx(2, "usage: threadbench yield SWITCHES, or threadbench idle THREADS");
+        errx(2, "usage: threadbench yield SWITCHES | idle THREADS | create THREADS");
     return 0;
 }

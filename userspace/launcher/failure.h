@@ -6,6 +6,11 @@
 
 #define CANNOT_RUN 126 /* the exit status, as from a shell */
 
+/* Set to its own ID by a launcher, whose command then has that ID too. */
+#define COMMAND_PID "FLEXSC_COMMAND_PID"
+#define POSTED_NOTHING "this process posted nothing"
+#define TOO_LIGHT "the load was too light to batch"
+
 /* Why a registration failed. */
 static inline const char *why_not(int error)
 {

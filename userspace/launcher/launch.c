@@ -121,6 +121,46 @@ static void preload(const char *name)
     free(library);
 }
 
+/* It insists on being the first library, in case another replaces malloc(). Ours do not. */
+static void let_asan_come_second(void)
+{
+    const char *option = "verify_asan_link_order=0", *others = getenv("ASAN_OPTIONS");
+    char *options;
+
+    if (others && strstr(others, option))
+        return;
+    if (asprintf(&options, "%s%s%s", option, others ? ":" : "", others ? others : "") < 0 ||
+        setenv("ASAN_OPTIONS", options, 1))
+        err(CANNOT_RUN, "ASAN_OPTIONS");
+    free(options);
+}
+
+static bool is_written_in_go(const char *path)
+{
+    static const char note[] = {4, 0, 0, 0, 'G', 'o', 0, 0};
+    char head[4096];
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(fd, head, sizeof(head));
+
+    close(fd);
+    return length > 0 && memmem(head, length, note, sizeof(note));
+}
+
+/* The library speaks when a process exits, but Go's programs do even that behind its back. */
+static void ask_for_an_account(const char *name, const char *program)
+{
+    char pid[16];
+
+    if (!flexsc_is_required())
+        return;
+    snprintf(pid, sizeof(pid), "%d", getpid());
+    if (setenv(COMMAND_PID, pid, 1))
+        err(CANNOT_RUN, COMMAND_PID);
+    if (is_written_in_go(program))
+        fprintf(stderr, "%s: %s will post nothing: Go has its own syscall instructions\n", name,
+                program);
+}
+
 int launch(const char *name, const char *summary, int argc, char **argv)
 {
     char **command = argv + 1;
@@ -142,8 +182,11 @@ int launch(const char *name, const char *summary, int argc, char **argv)
     for (int i = 0; i < MAX_INTERPRETERS; i++)
         if (!(file = check_program(file)))
             break;
-    if (probe_flexsc(name, &params, cores))
+    if (probe_flexsc(name, &params, cores)) {
         preload(name);
+        let_asan_come_second();
+        ask_for_an_account(name, program);
+    }
     execvp(program, command);
     err(CANNOT_RUN, "%s", program);
 }

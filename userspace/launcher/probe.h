@@ -18,6 +18,19 @@ static inline bool flexsc_is_required(void)
     return value && *value && strcmp(value, "0") != 0;
 }
 
+static inline bool is_the_command(void)
+{
+    const char *value = getenv(COMMAND_PID);
+
+    return value && strtol(value, NULL, 10) == getpid();
+}
+
+/* Leaves `batch` alone if the variable is not set. */
+static inline int read_min_batch(uint32_t *batch)
+{
+    return flexsc__read_number("FLEXSC_MIN_BATCH", 0, FLEXSC_ENTRIES_PER_PAGE, batch);
+}
+
 /* Made absolute now, since a server changes its directory. Returns false if it is too long. */
 static inline bool find_stats_path(char absolute[PATH_MAX])
 {

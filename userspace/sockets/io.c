@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The read and write families. */
-#include "sockets.h"
+#include "libc.h"
+#include "loans.h"
 
 #define ONE_PART(buffer, length) (&(struct iovec){(void *)(buffer), length})
 
@@ -8,47 +9,81 @@
 _Noreturn void overflow(void) __asm__("__chk_fail");
 EXPORT ssize_t checked_read(int, void *, size_t, size_t) __asm__("__read_chk");
 EXPORT ssize_t checked_recv(int, void *, size_t, size_t, int) __asm__("__recv_chk");
-EXPORT ssize_t checked_recvfrom(int, void *, size_t, size_t, int, struct sockaddr *,
-                                socklen_t *) __asm__("__recvfrom_chk");
+
+static long report(long result)
+{
+    if (result >= 0)
+        return result;
+    errno = (int)-result;
+    return -1;
+}
+
+static long after_trap(int fd, long result)
+{
+    if (result < 0 && errno == EAGAIN)
+        note_failed_read(fd);
+    return result;
+}
+
+#define RECEIVE(fd, parts, count, flags) \
+    (loan_for(fd) ? take_received(fd, parts, count, flags) : UNSERVED)
+#define REPLY(fd, parts, count, flags) \
+    (loan_for(fd) ? add_reply(fd, parts, count, flags) : UNSERVED)
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
 {
-    return ANSWER(receive(fd, ONE_PART(buffer, length), 1, 0), LIBC(read)(fd, buffer, length));
+    long result = RECEIVE(fd, ONE_PART(buffer, length), 1, 0);
+
+    return result != UNSERVED ? report(result) : after_trap(fd, LIBC(read)(fd, buffer, length));
 }
 
 EXPORT ssize_t readv(int fd, const struct iovec *parts, int count)
 {
-    return ANSWER(receive(fd, parts, count, 0), LIBC(readv)(fd, parts, count));
+    long result = RECEIVE(fd, parts, count, 0);
+
+    return result != UNSERVED ? report(result) : LIBC(readv)(fd, parts, count);
 }
 
 EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
-    return ANSWER(receive(fd, ONE_PART(buffer, length), 1, flags),
-                  LIBC(recv)(fd, buffer, length, flags));
+    long result = RECEIVE(fd, ONE_PART(buffer, length), 1, flags);
+
+    return result != UNSERVED ? report(result)
+                              : after_trap(fd, LIBC(recv)(fd, buffer, length, flags));
 }
 
 EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKADDR_ARG address,
                         socklen_t *address_length)
 {
-    long result = receive(fd, ONE_PART(buffer, length), 1, flags);
+    bool named = address.__sockaddr__;
+    long result = named && (!address_length || (int)*address_length < 0)
+                      ? UNSERVED
+                      : RECEIVE(fd, ONE_PART(buffer, length), 1, flags);
 
+    if (result == UNSERVED)
+        return LIBC(recvfrom)(fd, buffer, length, flags, address, address_length);
     /* TCP names no sender. */
-    if (result >= 0 && address.__sockaddr__ && address_length)
+    if (result >= 0 && named)
         *address_length = 0;
-    return ANSWER(result, LIBC(recvfrom)(fd, buffer, length, flags, address, address_length));
+    return report(result);
+}
+
+static bool is_only_data(int fd, const struct msghdr *message)
+{
+    return loan_for(fd) && message && !message->msg_name && !message->msg_controllen;
 }
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-    long result = message ? receive(fd, message->msg_iov, message->msg_iovlen, flags) : UNSERVED;
+    long result = is_only_data(fd, message)
+                      ? take_received(fd, message->msg_iov, message->msg_iovlen, flags)
+                      : UNSERVED;
 
-    if (result >= 0) {
-        if (message->msg_name)
-            message->msg_namelen = 0;
-        message->msg_controllen = 0;
+    if (result == UNSERVED)
+        return LIBC(recvmsg)(fd, message, flags);
+    if (result >= 0)
         message->msg_flags = flags & MSG_CMSG_CLOEXEC;
-    }
-    return ANSWER(result, LIBC(recvmsg)(fd, message, flags));
+    return report(result);
 }
 
 ssize_t checked_read(int fd, void *buffer, size_t length, size_t size)
@@ -60,80 +95,46 @@ ssize_t checked_read(int fd, void *buffer, size_t length, size_t size)
 
 ssize_t checked_recv(int fd, void *buffer, size_t length, size_t size, int flags)
 {
-    return checked_recvfrom(fd, buffer, length, size, flags, NULL, NULL);
-}
-
-ssize_t checked_recvfrom(int fd, void *buffer, size_t length, size_t size, int flags,
-                         struct sockaddr *address, socklen_t *address_length)
-{
     if (length > size)
         overflow();
-    return recvfrom(fd, buffer, length, flags, address, address_length);
+    return recv(fd, buffer, length, flags);
 }
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t length)
 {
-    return ANSWER(transmit(fd, ONE_PART(buffer, length), 1, 0), LIBC(write)(fd, buffer, length));
+    long result = REPLY(fd, ONE_PART(buffer, length), 1, 0);
+
+    return result != UNSERVED ? result : LIBC(write)(fd, buffer, length);
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
 {
-    return ANSWER(transmit(fd, parts, count, 0), LIBC(writev)(fd, parts, count));
+    long result = REPLY(fd, parts, count, 0);
+
+    return result != UNSERVED ? result : LIBC(writev)(fd, parts, count);
 }
 
 EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 {
-    return ANSWER(transmit(fd, ONE_PART(buffer, length), 1, flags),
-                  LIBC(send)(fd, buffer, length, flags));
+    long result = REPLY(fd, ONE_PART(buffer, length), 1, flags);
+
+    return result != UNSERVED ? result : LIBC(send)(fd, buffer, length, flags);
 }
 
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
                       __CONST_SOCKADDR_ARG address, socklen_t address_length)
 {
-    if (address.__sockaddr__)
-        fall_back_fd(fd);
-    return ANSWER(transmit(fd, ONE_PART(buffer, length), 1, flags),
-                  LIBC(sendto)(fd, buffer, length, flags, address, address_length));
-}
+    long result = address.__sockaddr__ ? UNSERVED : REPLY(fd, ONE_PART(buffer, length), 1, flags);
 
-/* Whoever is passed a descriptor finds it plain. */
-static void fall_back_on_passed(const struct msghdr *message)
-{
-    for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
-         header = CMSG_NXTHDR((struct msghdr *)message, header)) {
-        const int *passed = (const int *)CMSG_DATA(header);
-        size_t room = (char *)message->msg_control + message->msg_controllen - (char *)header;
-
-        if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS ||
-            header->cmsg_len > room)
-            continue;
-        for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= header->cmsg_len; i++)
-            fall_back_fd(passed[i]);
-    }
+    return result != UNSERVED ? result
+                              : LIBC(sendto)(fd, buffer, length, flags, address, address_length);
 }
 
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-    if (message && (message->msg_controllen || (message->msg_name && message->msg_namelen))) {
-        fall_back_fd(fd);
-        fall_back_on_passed(message);
-    }
-    return ANSWER(message ? transmit(fd, message->msg_iov, message->msg_iovlen, flags) : UNSERVED,
-                  LIBC(sendmsg)(fd, message, flags));
-}
+    long result = is_only_data(fd, message)
+                      ? add_reply(fd, message->msg_iov, message->msg_iovlen, flags)
+                      : UNSERVED;
 
-EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
-{
-    fall_back_fd(fd);
-    for (unsigned i = 0; messages && i < count; i++)
-        fall_back_on_passed(&messages[i].msg_hdr);
-    return LIBC(sendmmsg)(fd, messages, count, flags);
+    return result != UNSERVED ? result : LIBC(sendmsg)(fd, message, flags);
 }
-
-EXPORT ssize_t sendfile(int fd, int file, off_t *offset, size_t length)
-{
-    fall_back_fd(file);
-    return ANSWER(transmit_file(fd, file, offset, length),
-                  LIBC(sendfile)(fd, file, offset, length));
-}
-ALIAS(sendfile64, sendfile);

@@ -1,146 +1,144 @@
 // SPDX-License-Identifier: MIT
-/* The start, children, and the end. At exit and exec, the kernel itself sends what is unsent. */
+/* The settings, and the account of what was served. */
+#include "process.h"
+
 #include <pthread.h>
 
+#include "libc.h"
+#include "loans.h"
 #include "probe.h"
-#include "sockets.h"
+#include "raw.h"
 #include "statsline.h"
 
+#define NAME "flexsc-sockets"
+
 enum {
-    DEFAULT_SLOTS = 1024,
-    DEFAULT_RING_KB = 16,
+    DEFAULT_RING_KB = 4,
+    DEFAULT_MIN_BATCH = 8,
+    MAX_SOCKETS = 65536,
+    MAX_RING_KB = 1024,
 };
 
 struct settings settings;
 struct totals totals;
+const char *_Atomic why_off;
+
 static char stats_path[PATH_MAX];
+static struct flexsc__draft draft;
+static atomic_flag writing;
+static pid_t counted_pid;
+static bool required, must_account;
+static const char *_Atomic why_refused;
 
-void cannot_start(const char *what, int error)
+void cannot_start(int error)
 {
-    bool refuse = flexsc_is_required();
-    char message[256];
-    int length = snprintf(message, sizeof(message), "flexsc-sockets: %scannot %s: %s\n",
-                          refuse ? "" : "using plain sockets: ", what,
-                          error == -EDQUOT  ? "they exceed kernel.flexsc_max_arena_mb"
-                          : error == -EPERM ? "a sysctl, a seccomp filter or audit forbids it"
-                                            : strerrordesc_np(-error));
+    const char *cause = error == -EBUSY ? "the thread uses FlexSC already" : why_not(error);
 
-    RAW(SYS_write, STDERR_FILENO, message, length);
-    if (refuse)
+    if (atomic_exchange(&why_refused, cause))
+        return;
+    flexsc__say(NAME, required ? "cannot start FlexSC" : "using plain sockets", cause);
+    if (required)
         RAW(SYS_exit_group, CANNOT_RUN);
 }
 
-/* The lock is held until the fork is over. */
-static void before_fork(void)
+static const char *reason(void)
 {
-    lock();
-    fall_back_on_sockets();
+    if (why_off || why_refused)
+        return why_off ?: why_refused;
+    if (totals.events_in_small_batches * 4 > totals.events)
+        return TOO_LIGHT;
+    if (totals.served)
+        return "";
+    return totals.events ? "its calls on what epoll reported were not small TCP reads and writes"
+                         : "it got no events from epoll through libc";
 }
 
-static void in_child(void)
-{
-    for (int fd = 0; fd < nr_descriptors; fd++)
-        if (descriptors[fd].kind == LEFTOVERS)
-            close_leftovers(&descriptors[fd]);
-    memset(descriptors, 0, nr_descriptors * sizeof(*descriptors));
-    nr_descriptors = 0;
-    totals = (struct totals){0};
-    forget_arena();
-    unlock();
-}
-
-EXPORT pid_t _Fork(void) // NOLINT(bugprone-reserved-identifier): libc's name
-{
-    before_fork();
-    pid_t child = LIBC(_Fork)();
-
-    if (child)
-        unlock();
-    else
-        in_child();
-    return child;
-}
-
-/* A child that shared our memory would change our table as it closed its descriptors. */
-EXPORT pid_t vfork(void)
-{
-    return _Fork();
-}
-
-static void before_spawn(void)
-{
-    LOCK_SCOPE;
-    fall_back_on_sockets();
-}
-
-EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
-                       const posix_spawnattr_t *attributes, char *const argv[], char *const envp[])
-{
-    before_spawn();
-    return LIBC(posix_spawn)(child, path, actions, attributes, argv, envp);
-}
-
-EXPORT int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_actions_t *actions,
-                        const posix_spawnattr_t *attributes, char *const argv[], char *const envp[])
-{
-    before_spawn();
-    return LIBC(posix_spawnp)(child, name, actions, attributes, argv, envp);
-}
-
-EXPORT int system(const char *command)
-{
-    before_spawn();
-    return LIBC(system)(command);
-}
-
-EXPORT FILE *popen(const char *command, const char *mode)
-{
-    before_spawn();
-    return LIBC(popen)(command, mode);
-}
-
-__attribute__((destructor)) static void write_stats(void)
+static void write_line(flexsc__writer *write)
 {
     struct flexsc__counts counts = {.posted = totals.served, .waits = totals.waits};
     const struct flexsc__field more[] = {
-        {"exposed", totals.exposed}, {"fallbacks", totals.fallbacks}, {NULL, 0}};
+        {.name = "exposed", .value = totals.exposed},
+        {.name = "fallbacks", .value = totals.fallbacks},
+        {.name = "reason", .text = reason()},
+        {0},
+    };
+    int fd = *stats_path ? flexsc__open_stats(stats_path) : -1;
 
-    if (*stats_path)
-        flexsc__append_stats(flexsc__open_stats(stats_path), &counts, more);
-    *stats_path = '\0';
+    if (fd >= 0) {
+        write(fd, &draft, &counts, more);
+        RAW(SYS_close, fd);
+    }
+}
+
+void draft_stats(void)
+{
+    if (!*stats_path || atomic_flag_test_and_set(&writing))
+        return;
+    write_line(flexsc__draft_stats);
+    atomic_flag_clear(&writing);
+}
+
+/* A child of vfork shares these counts, and must leave them alone. */
+__attribute__((destructor)) static void finish(void)
+{
+    if (!settings.keeps_count || RAW(SYS_getpid) != counted_pid)
+        return;
+    counted_pid = 0;
+    atomic_flag_test_and_set(&writing);
+    count_round();
+    write_line(flexsc__append_stats);
+    if (required && must_account && !totals.served)
+        flexsc__say(NAME, POSTED_NOTHING, reason());
 }
 
 EXPORT void _exit(int status) // NOLINT(bugprone-reserved-identifier): libc's name
 {
-    write_stats();
-    for (;;)
-        RAW(SYS_exit_group, status);
+    finish();
+    LIBC(_exit)(status);
+    __builtin_unreachable();
+}
+
+/* A server, and whatever it forks, has to say if it gained nothing. */
+EXPORT int listen(int fd, int backlog)
+{
+    must_account = true;
+    return LIBC(listen)(fd, backlog);
+}
+
+static void begin_account(void)
+{
+    totals = (struct totals){0};
+    draft = (struct flexsc__draft){0};
+    counted_pid = getpid();
+    atomic_flag_clear(&writing);
+    draft_stats();
 }
 
 static void read_settings(void)
 {
-    uint32_t slots = DEFAULT_SLOTS, ring_kb = DEFAULT_RING_KB;
+    uint32_t sockets = FLEXSC_NR_LOANS;
 
-    if (flexsc__configure(&settings.params, settings.cores, NULL) ||
-        flexsc__read_number("FLEXSC_SOCKETS", 1, FLEXSC_MAX_SLOTS, &slots) ||
-        flexsc__read_number("FLEXSC_RING_KB", FLEXSC_MIN_RING_BYTES >> 10,
-                            FLEXSC_MAX_RING_BYTES >> 10, &ring_kb))
+    settings.ring_kb = DEFAULT_RING_KB;
+    settings.min_batch = DEFAULT_MIN_BATCH;
+    if (flexsc__read_number("FLEXSC_SOCKETS", 1, MAX_SOCKETS, &sockets) ||
+        flexsc__read_number("FLEXSC_RING_KB", 1, MAX_RING_KB, &settings.ring_kb) ||
+        read_min_batch(&settings.min_batch))
         _exit(CANNOT_RUN);
-    if (ring_kb & (ring_kb - 1)) {
-        fprintf(stderr, "libflexsc: FLEXSC_RING_KB is \"%u\", but must be a power of two\n",
-                ring_kb);
-        _exit(CANNOT_RUN);
-    }
     if (!find_stats_path(stats_path)) {
-        fputs("flexsc-sockets: FLEXSC_STATS is too long\n", stderr);
+        flexsc__say(NAME, "FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
         _exit(CANNOT_RUN);
     }
-    settings.ring_kb = ring_kb;
-    settings.slots = slots;
+    required = flexsc_is_required();
+    must_account |= is_the_command();
+    settings.keeps_count = required || *stats_path;
+    settings.max_loans = sockets;
 }
 
 __attribute__((constructor)) static void start(void)
 {
     read_settings();
-    pthread_atfork(before_fork, unlock, in_child);
+    if (!settings.keeps_count)
+        return;
+    pthread_atfork(NULL, NULL, begin_account);
+    begin_account();
 }

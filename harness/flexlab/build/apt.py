@@ -47,19 +47,39 @@ def _newest_first(a: str, b: str) -> int:
     return -1 if subprocess.call(["dpkg", "--compare-versions", a, "gt", b]) == 0 else 1
 
 
-def _download(package: str, scratch: Path, *choice: str) -> None:
-    """Leaves the host's apt state alone."""
+def _own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
+    """Options that leave the host's apt state alone, with the lists of `lines` fetched."""
     for directory in ("lists/partial", "archives/partial"):
         (scratch / directory).mkdir(parents=True)
-    (scratch / "sources.list").write_text("\n".join(sources("deb-src")) + "\n")
+    (scratch / "sources.list").write_text("\n".join(lines) + "\n")
     options = [
         f"-oDir::Etc::sourcelist={scratch / 'sources.list'}",
         "-oDir::Etc::sourceparts=-",
         f"-oDir::State::lists={scratch / 'lists'}",
         f"-oDir::Cache={scratch}",
         "-oAcquire::Retries=3",
+        *more,
     ]
     run("apt-get", *options, "update", "--error-on=any")
+    return options
+
+
+def unpacked(release: str, package: str) -> Path:
+    """The files of one binary package, of any of Debian's releases."""
+
+    def fetch(out: Path) -> None:
+        scratch = cache.fresh_directory(cache.work_dir(f"apt-{release}-{package}"))
+        mirror = next(line.split()[1] for line in sources("deb") if line.split()[2] == suite())
+        options = _own_state(scratch, [f"deb {mirror} {release} main"], "-oDir::State::status=/dev/null")
+        run("apt-get", *options, "download", package, cwd=scratch)
+        run("dpkg-deb", "-x", next(scratch.glob("*.deb")), out)
+        shutil.rmtree(scratch)
+
+    return cache.artefact(f"{package}-binary", cache.key(release), fetch)
+
+
+def _download(package: str, scratch: Path, *choice: str) -> None:
+    options = _own_state(scratch, sources("deb-src"))
     listing = run("apt-cache", *options, "showsrc", "--only-source", package)
     found = set(re.findall(r"^Version: (\S+)", listing, re.MULTILINE))
     if not (versions := sorted(found, key=cmp_to_key(_newest_first))):

@@ -20,6 +20,9 @@ from flexlab.records import Metrics
 from flexlab.tomlfile import Table
 
 THREADED_VARIANTS = ("sync", "flexsc", "flexsc-paper")
+# A launcher's own account of the run. Any user may write it, since servers give up root.
+STATS = "/tmp/flexlab-stats"
+WITH_STATS = ["sh", "-c", 'install -m 666 /dev/null "$0" && exec env FLEXSC_STATS="$0" "$@"', STATS]
 
 
 class InvalidRunError(FlexlabError):
@@ -46,6 +49,8 @@ class Trial:
     windows_wanted: int | None = None
     # Why the figures may not mean what they seem to, though the run is valid.
     flags: list[str] = field(default_factory=list)
+    # Whether the server's launcher writes to STATS.
+    keeps_stats: bool = False
 
     @property
     def uses_flexsc(self) -> bool:
@@ -173,16 +178,16 @@ def threads_launcher(trial: Trial) -> list[str]:
     """
     if not trial.uses_flexsc:
         return []
+    trial.keeps_stats = True
     variables = _as_published(trial) if trial.variant == "flexsc-paper" else []
     if "pages" in trial.params:
         variables.append(f"FLEXSC_PAGES={trial.params['pages']}")
-    return ["env", "FLEXSC_REQUIRE=1", *variables, "flexsc-threads"]
+    return [*WITH_STATS, "FLEXSC_REQUIRE=1", *variables, "flexsc-threads"]
 
 
 def sockets_launcher(trial: Trial) -> list[str]:
-    """The pump gets the first core, which takes the network's interrupts too."""
+    """The start of a command that runs a program on exposed sockets."""
     if not trial.uses_flexsc:
         return []
-    last = trial.server.spec.cores - 1
-    pump = ["FLEXSC_CORES=0"] if last else []
-    return ["taskset", "-c", str(last), "env", "FLEXSC_REQUIRE=1", *pump, "flexsc-sockets"]
+    trial.keeps_stats = True
+    return [*WITH_STATS, "FLEXSC_REQUIRE=1", "flexsc-sockets"]

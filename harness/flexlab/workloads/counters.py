@@ -1,13 +1,16 @@
 """The guest kernel's own counts, which show whether FlexSC really ran."""
 
+import json
 from collections import Counter
+from typing import Any
 
 from flexlab.backends.base import Machine
 from flexlab.records import Metrics
-from flexlab.workloads.base import InvalidRunError, Trial
+from flexlab.workloads.base import STATS, InvalidRunError, Trial
 
 # Put before a command, to have its traps counted.
 COUNT_TRAPS = ["sh", "-c", 'echo 1 >/proc/testbed/traps && exec "$@"', "sh"]
+TOO_LIGHT = "the load was too light to batch"
 # By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
 SOCKET_CALLS = {
     **{"read": 0, "write": 1, "close": 3, "poll": 7, "ioctl": 16, "readv": 19, "writev": 20},
@@ -60,18 +63,33 @@ def to_metrics(counts: Counter[str], ops: int) -> Metrics:
     return metrics
 
 
+def launcher_lines(trial: Trial) -> list[dict[str, Any]]:
+    """What each process under a launcher says of itself."""
+    text = trial.server.read(STATS) if trial.keeps_stats else ""
+    return [json.loads(line) for line in text.splitlines() if line.strip()]
+
+
 def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
+    """A launcher may leave a light load to trap, if it says that this was its choice."""
     if not trial.uses_flexsc:
-        if counts["posted"]:
-            raise InvalidRunError(f"the baseline posted {counts['posted']} calls")
-    elif trial.variant == "flexsc-sockets":
-        if not counts["sockets_exposed"] or counts["ring_receives"] < at_least:
-            raise InvalidRunError(
-                f"the rings served {counts['ring_receives']} of {at_least} requests"
-            )
-    elif counts["not_executed"]:
+        if counts["posted"] or counts["sockets_exposed"]:
+            used = counts["posted"] + counts["sockets_exposed"]
+            raise InvalidRunError(f"the baseline posted {used} calls")
+        return
+    if counts["not_executed"]:
         raise InvalidRunError(f"FlexSC fell back on {counts['not_executed']} calls")
-    elif counts["executed"] < at_least:
-        raise InvalidRunError(f"FlexSC ran {counts['executed']} calls, not {at_least} or more")
-    elif trial.variant == "flexsc-paper" and counts["parked"]:
+    if trial.variant == "flexsc-paper" and counts["parked"]:
         raise InvalidRunError("calls were parked, which the published design never does")
+
+    if trial.variant == "flexsc-sockets":
+        # A connection's first request is often read before any epoll has reported it.
+        enough = counts["sockets_exposed"] > 0 and counts["ring_receives"] >= at_least // 2
+        lack = f"loans served {counts['ring_receives']} of {at_least} requests"
+    else:
+        enough = counts["executed"] >= at_least
+        lack = f"FlexSC ran {counts['executed']} calls, not {at_least} or more"
+    if enough:
+        return
+    if not any(line["reason"] == TOO_LIGHT for line in launcher_lines(trial)):
+        raise InvalidRunError(lack)
+    trial.flags.append(f"{lack}, since {TOO_LIGHT}")

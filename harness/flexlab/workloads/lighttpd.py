@@ -42,7 +42,6 @@ class Lighttpd(Tuned, ApacheBench):
         return random.Random(0).randbytes(self.settings.document_bytes)
 
     def prepare(self, trial: Trial) -> None:
-        """The pump takes a core. So that cores are equal, the baseline has a process on each."""
         cores = trial.server.spec.cores
         configuration = f"""
             server.document-root = "{ROOT}"
@@ -52,7 +51,7 @@ class Lighttpd(Tuned, ApacheBench):
             server.max-fds = {DESCRIPTORS}
             server.max-connections = {DESCRIPTORS // 2 - 1}
             server.listen-backlog = 4096
-            server.max-worker = {0 if trial.uses_flexsc or cores == 1 else cores}
+            server.max-worker = {0 if cores == 1 else cores}
             server.max-keep-alive-requests = {self.settings.requests_per_connection - 1}
             server.max-keep-alive-idle = 600
             mimetype.assign = ("" => "application/octet-stream")
@@ -70,7 +69,7 @@ class Lighttpd(Tuned, ApacheBench):
         trial.metrics["warm_up_ops_per_s"] = number(r"^Requests per second: +([\d.]+)", output)
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:
-        """A count, since a timed ab ends by resetting every connection, which then falls back."""
+        """A count, since a timed ab ends by resetting every connection, which is no steady load."""
         lives = int(trial.params["concurrency"]) * self.settings.requests_per_connection
         requests = max(round(seconds * trial.metrics["warm_up_ops_per_s"]), lives)
         return self.counted_load_command(trial, requests)

@@ -108,6 +108,6 @@ class FailedReceive(_Micro):
     variants = ("sync", "flexsc-sockets")
 
     def measure_once(self, trial: Trial) -> None:
-        flexbench(trial, sockets_launcher(trial) or ["taskset", "-c", "0"], "recv", 64)
+        flexbench(trial, ["taskset", "-c", "0", *sockets_launcher(trial)], "recv", 64)
         if trial.uses_flexsc and trial.metrics["socket_traps"] > 0.5:
             raise InvalidRunError("the receives trapped")

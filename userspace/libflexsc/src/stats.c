@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "statsline.h"
 
@@ -60,8 +61,11 @@ __attribute__((destructor)) static void write_stats(void)
         flexsc__add_counts(&sum, &core->counts);
     pthread_mutex_unlock(&lock);
 
-    int error = flexsc__append_stats(flexsc__open_stats(path), &sum, NULL);
+    int fd = flexsc__open_stats(path);
+    int error = fd < 0 ? fd : flexsc__append_stats(fd, &(struct flexsc__draft){0}, &sum, NULL);
 
+    if (fd >= 0)
+        close(fd);
     if (error)
         fprintf(stderr, "libflexsc: cannot write FLEXSC_STATS file %s: %s\n", path,
                 strerror(-error));

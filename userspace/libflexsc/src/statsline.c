@@ -3,11 +3,23 @@
 #include "statsline.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "raw.h"
 
+#ifndef RWF_NOAPPEND
+#define RWF_NOAPPEND 0x20
+#endif
+
+enum {
+    DRAFT_SIZE = 512,
+    RECENT_BYTES = 32 * DRAFT_SIZE
+};
+
 struct line {
-    char text[512];
+    char text[DRAFT_SIZE];
     size_t length;
 };
 
@@ -15,6 +27,13 @@ static void add_text(struct line *line, const char *text)
 {
     while (*text && line->length < sizeof(line->text))
         line->text[line->length++] = *text++;
+}
+
+static void add_name(struct line *line, const char *name)
+{
+    add_text(line, line->length ? ", \"" : "{\"");
+    add_text(line, name);
+    add_text(line, "\": ");
 }
 
 static void add_field(struct line *line, const char *name, uint64_t value)
@@ -25,9 +44,7 @@ static void add_field(struct line *line, const char *name, uint64_t value)
     do
         *--first = (char)('0' + value % 10);
     while (value /= 10);
-    add_text(line, line->length ? ", \"" : "{\"");
-    add_text(line, name);
-    add_text(line, "\": ");
+    add_name(line, name);
     add_text(line, first);
 }
 
@@ -38,30 +55,155 @@ void flexsc__add_counts(struct flexsc__counts *sum, const struct flexsc__counts 
     sum->waits += counts->waits;
 }
 
-int flexsc__open_stats(const char *path)
+static struct iovec piece(const char *text)
 {
-    return (int)RAW(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    size_t length = 0;
+
+    while (text[length])
+        length++;
+    return (struct iovec){(void *)text, length};
 }
 
-int flexsc__append_stats(int fd, const struct flexsc__counts *counts,
+void flexsc__say(const char *who, const char *problem, const char *cause)
+{
+    struct iovec line[] = {piece(who),  piece(": "),  piece(problem),
+                           piece(": "), piece(cause), piece("\n")};
+
+    RAW(SYS_writev, STDERR_FILENO, line, sizeof(line) / sizeof(*line));
+}
+
+/* Reading is only for finding a draft again. */
+int flexsc__open_stats(const char *path)
+{
+    const int flags = O_CREAT | O_APPEND | O_CLOEXEC;
+    long fd = RAW(SYS_openat, AT_FDCWD, path, O_RDWR | flags, 0666);
+
+    return (int)(fd == -EACCES ? RAW(SYS_openat, AT_FDCWD, path, O_WRONLY | flags, 0666) : fd);
+}
+
+static void compose(struct line *line, const struct flexsc__counts *counts,
+                    const struct flexsc__field *more)
+{
+    line->length = 0;
+    add_field(line, "pid", RAW(SYS_getpid));
+    add_field(line, "posted_calls", counts->posted);
+    add_field(line, "reissued_calls", counts->trapped);
+    add_field(line, "waits", counts->waits);
+    for (; more && more->name; more++) {
+        if (!more->text) {
+            add_field(line, more->name, more->value);
+            continue;
+        }
+        add_name(line, more->name);
+        add_text(line, "\"");
+        add_text(line, more->text);
+        add_text(line, "\"");
+    }
+}
+
+static void pad(struct line *line, size_t length)
+{
+    while (line->length < length)
+        add_text(line, " ");
+}
+
+static bool is_own_draft(const char *text, const struct line *start)
+{
+    size_t same = 0;
+
+    while (same < start->length && text[same] == start->text[same])
+        same++;
+    return same == start->length && text[DRAFT_SIZE - 2] == ' ' && text[DRAFT_SIZE - 1] == '\n';
+}
+
+/* Sets `draft` to this process's, if one ends in the `reach` bytes up to `end`. */
+static bool find_draft(int fd, struct flexsc__draft *draft, uint64_t end, size_t reach)
+{
+    size_t size = end < reach ? end : reach;
+    char *text = size >= DRAFT_SIZE ? flexsc__allocate(size) : NULL;
+    struct line start;
+
+    draft->end = 0;
+    if (!text)
+        return false;
+    start.length = 0;
+    add_field(&start, "pid", RAW(SYS_getpid));
+    add_text(&start, ",");
+    for (long at = RAW(SYS_pread64, fd, text, size, end - size); at >= DRAFT_SIZE; at--)
+        if (is_own_draft(&text[at - DRAFT_SIZE], &start))
+            draft->end = end - size + at;
+    RAW(SYS_munmap, text, size);
+    return draft->end;
+}
+
+/* Others may have appended meanwhile, and share the descriptor's position after a fork. */
+static bool find_recent_draft(int fd, struct flexsc__draft *draft)
+{
+    long size = RAW(SYS_lseek, fd, 0, SEEK_END);
+
+    return size > 0 && find_draft(fd, draft, size, RECENT_BYTES);
+}
+
+/* Someone may have emptied or replaced the file. */
+static bool is_still_there(int fd, struct flexsc__draft *draft)
+{
+    return find_draft(fd, draft, draft->end, DRAFT_SIZE);
+}
+
+static int overwrite(int fd, const struct flexsc__draft *draft, struct line *line)
+{
+    struct iovec text = {line->text, DRAFT_SIZE};
+    long written = RAW(SYS_pwritev2, fd, &text, 1, draft->end - DRAFT_SIZE, 0, RWF_NOAPPEND);
+
+    return written < 0 ? (int)written : 0;
+}
+
+int flexsc__draft_stats(int fd, struct flexsc__draft *draft, const struct flexsc__counts *counts,
+                        const struct flexsc__field *more)
+{
+    struct stat file;
+    struct line line;
+
+    compose(&line, counts, more);
+    add_text(&line, ", \"exited\": false}");
+    pad(&line, DRAFT_SIZE - 1);
+    add_text(&line, "\n");
+    if (is_still_there(fd, draft) || find_recent_draft(fd, draft))
+        return overwrite(fd, draft, &line);
+
+    if (RAW(SYS_fstat, fd, &file) || !S_ISREG(file.st_mode) ||
+        (RAW(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+        return 0;
+    long written = RAW(SYS_write, fd, line.text, DRAFT_SIZE);
+
+    find_recent_draft(fd, draft);
+    return written < 0 ? (int)written : 0;
+}
+
+int flexsc__withdraw_stats(int fd, struct flexsc__draft *draft, const struct flexsc__counts *counts,
+                           const struct flexsc__field *more)
+{
+    struct line line;
+
+    (void)counts, (void)more;
+    line.length = 0;
+    pad(&line, DRAFT_SIZE);
+    int error = is_still_there(fd, draft) ? overwrite(fd, draft, &line) : 0;
+
+    draft->end = 0;
+    return error;
+}
+
+int flexsc__append_stats(int fd, struct flexsc__draft *draft, const struct flexsc__counts *counts,
                          const struct flexsc__field *more)
 {
     struct line line;
 
-    line.length = 0;
-    add_field(&line, "pid", RAW(SYS_getpid));
-    add_field(&line, "posted_calls", counts->posted);
-    add_field(&line, "reissued_calls", counts->trapped);
-    add_field(&line, "waits", counts->waits);
-    for (; more && more->name; more++)
-        add_field(&line, more->name, more->value);
+    flexsc__withdraw_stats(fd, draft, counts, more);
+    compose(&line, counts, more);
     add_text(&line, "}\n");
-
-    if (fd < 0)
-        return fd;
     /* One appending write, so that lines from several processes never mix. */
     long written = RAW(SYS_write, fd, line.text, line.length);
 
-    RAW(SYS_close, fd);
     return written < 0 ? (int)written : 0;
 }

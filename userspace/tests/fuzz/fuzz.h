@@ -11,6 +11,7 @@ extern struct totals {
 
 void play_round(uint64_t seed);
 void play_arena_round(uint64_t seed);
+void play_loan_round(uint64_t seed);
 
 /* A linear congruential generator, with Knuth's constants. The high bits are the good ones. */
 static inline uint32_t below(uint64_t *state, uint64_t limit)

@@ -21,7 +21,7 @@ TEST_ONCE(bad_registrations_are_refused)
     const struct flexsc_params invalid[] = {
         {.pages = 0},
         {.pages = FLEXSC_MAX_PAGES + 1},
-        {.pages = 1, .flags = 2},
+        {.pages = 1, .flags = 8},
         {.pages = 1, .reserved = 1},
         {.pages = 1, .spin_us = FLEXSC_MAX_SPIN_US + 1},
         {.pages = 1, .nr_cores = 1U << 30},
@@ -110,7 +110,7 @@ TEST(wait_checks_its_arguments_and_keeps_its_deadline)
     struct timespec deadline, now;
 
     start();
-    FAILS_WITH(syscall(FLEXSC_NR_WAIT, 2L, 0L, NULL), EINVAL);
+    FAILS_WITH(syscall(FLEXSC_NR_WAIT, 4L, 0L, NULL), EINVAL);
     EQUAL(flexsc__wait(&core, core.nr_entries + 1, NULL), -EINVAL);
     EQUAL(flexsc__wait(&core, 1, &(struct timespec){0, -1}), -EINVAL);
     EQUAL(flexsc__wait(&core, 1, (struct timespec *)8), -EFAULT);

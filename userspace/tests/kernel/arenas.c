@@ -83,3 +83,33 @@ TEST(a_position_beyond_the_ring_resets_the_connection)
         FAILS_WITH(read(fds[1], &byte, 1), ECONNRESET);
     }
 }
+
+TEST(a_pump_echoes_through_the_rings)
+{
+    struct call pump;
+    int fds[2];
+    char text[7] = "";
+
+    start();
+    OK(set_up(&params));
+    char *map =
+        (char *)OK(mmap(NULL, params.map_size, PROT_READ | PROT_WRITE, MAP_SHARED, arena, 0));
+
+    tcp_pair(fds);
+    EQUAL(ioctl(arena, FLEXSC_SOCKETS_EXPOSE, &(struct flexsc_expose){fds[0], 0}), 0);
+    volatile struct flexsc_slot *slot = (struct flexsc_slot *)(map + params.slots_offset);
+    char *ring = map + params.rings_offset;
+
+    post_blocked(&pump, CALL(ioctl, arena, FLEXSC_SOCKETS_PUMP));
+    for (unsigned sent = 3; sent <= 6; sent += 3) {
+        EQUAL(write(fds[1], &"onetwo"[sent - 3], 3), 3);
+        EVENTUALLY(slot->rx_tail == sent);
+    }
+    memcpy(ring + params.ring_bytes, ring, 6);
+    slot->rx_head = slot->tx_tail = 6;
+    OK(shutdown(fds[1], SHUT_WR));
+    EVENTUALLY(slot->flags & FLEXSC_SLOT_EOF);
+    EQUAL(recv(fds[1], text, 6, MSG_WAITALL), 6);
+    EQUAL(strcmp(text, "onetwo"), 0);
+    EQUAL(cancel(&pump), -EINTR);
+}

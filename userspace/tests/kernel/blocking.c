@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Calls that block: a sibling taking over, and cancellation. */
 #include <poll.h>
+#include <sys/mman.h>
 
 #include "../support/posted.h"
 
@@ -156,4 +157,59 @@ TEST(unregistering_cancels_everything)
     CHECK(reader.done && reader.result == -EINTR);
     CHECK(receiver.done && receiver.result == -EINTR);
     EVENTUALLY(live_syscall_threads() == 0);
+}
+
+static void *volatile faulted_at;
+
+static void note_fault(int sig, siginfo_t *info, void *context)
+{
+    (void)sig, (void)context;
+    EQUAL(info->si_code, SI_KERNEL);
+    faulted_at = info->si_addr;
+    /* The signal is blocked here, so this one waits. */
+    (void)*(volatile char *)info->si_addr;
+}
+
+static char *map_a_page_on_disk(void)
+{
+    int fd = (int)OK(open("/var/tmp", O_TMPFILE | O_RDWR, 0600));
+
+    EQUAL(write(fd, "x", 1), 1);
+    OK(fsync(fd));
+    EQUAL(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED), 0);
+    char *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0);
+
+    CHECK(page != MAP_FAILED);
+    /* Reading ahead could be over before the fault looks. */
+    OK(madvise(page, 1, MADV_RANDOM));
+    return page;
+}
+
+TEST_ONCE(the_owner_does_not_wait_for_the_disk_in_a_fault)
+{
+    struct flexsc_params params = {.pages = 1, .flags = FLEXSC_REGISTER_CARRIER};
+    const struct sigaction action = {.sa_sigaction = note_fault, .sa_flags = SA_SIGINFO};
+    char *page = map_a_page_on_disk();
+    int pair[2];
+
+    OK(sigaction(SIGSYS, &action, NULL));
+    OK(syscall(FLEXSC_NR_REGISTER, &params, sizeof(params)));
+    EQUAL(*(volatile char *)page, 'x');
+    EQUAL(faulted_at, page);
+    OK(syscall(FLEXSC_NR_REGISTER, NULL, 0L));
+
+    faulted_at = NULL;
+    unsetenv("FLEXSC_CORES");
+    start();
+    EQUAL(*(volatile char *)map_a_page_on_disk(), 'x');
+    CHECK(!faulted_at);
+
+    tcp_pair(pair);
+    page = map_a_page_on_disk();
+    long by_owner = counter("executed_by_owner");
+
+    EQUAL(run(CALL(write, pair[0], page, 1)), 1);
+    EQUAL(counter("executed_by_owner"), by_owner);
+    EQUAL(run(CALL(write, pair[0], page, 1)), 1);
+    EQUAL(counter("executed_by_owner"), by_owner + 1);
 }

@@ -1,40 +1,48 @@
 // SPDX-License-Identifier: MIT
 /*
- * Plays the same random calls on a plain connection and on an exposed one.
- *
- * The rings lag a little, as a network does. So after each call the exposed side may take time to
- * look like the plain one. Every call must then give the same result, error and bytes.
+ * Plays the same random calls on two connections. One is never lent. On the other, each burst of
+ * calls begins with a loan, and each call takes a random way: through the library or round it, on
+ * another thread, in a child, or under another name. All must give the same results and bytes.
  */
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <spawn.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 #include "../fuzz/fuzz.h"
+#include "raw.h"
 #include "sockets.h"
 
 enum {
     PLAIN,
-    EXPOSED,
-    /* In flight at most, so that no buffer fills. Those of the two sides differ in size. */
-    MAX_BYTES = RING - 1,
-    MAX_STEPS = 60,
+    LENT,
+    /* In flight at most, so that no buffer fills. */
+    MAX_BYTES = 4 * ROOM,
+    BURSTS = 20,
+    MAX_CALLS = 6,
     SETTLE_TRIES = 20000,
     ALL_EVENTS = POLLIN | POLLOUT | POLLPRI | POLLRDHUP,
 };
 
+/* Shared with children. */
 struct side {
     struct pair pair;
-    int epoll;
     char bytes[MAX_BYTES];
-    long signals;
+    long signals, result;
 };
 
-struct view {
-    int events, unread, selected;
+struct socket_call {
+    struct side *side;
+    int fd;
+    uint64_t random;
+    bool round_the_library;
 };
 
-static struct side sides[2], *playing;
+static struct side *sides, *playing;
+static int unread_by_ours, unread_by_peer;
 static uint64_t seed;
-static int step;
+static int burst;
 
 static void count_signal(int number)
 {
@@ -42,169 +50,223 @@ static void count_signal(int number)
     playing->signals++;
 }
 
-static struct view view_of(int fd)
+static long through_libc(long result)
+{
+    return result < 0 ? -errno : result;
+}
+
+static size_t some_length(uint64_t *random)
+{
+    return 1 + below(random, below(random, 4) ? 40 : ROOM + ROOM / 2);
+}
+
+static long receive(const struct socket_call *call, uint64_t *random)
+{
+    size_t length = some_length(random);
+    char *to = call->side->bytes;
+    struct iovec parts[] = {{to, length / 3}, {NULL, 0}, {to + length / 3, length - length / 3}};
+    int flags = (int[]){0, 0, 0, MSG_DONTWAIT, MSG_TRUNC, MSG_PEEK, MSG_WAITALL}[below(random, 7)];
+    uint32_t choice = below(random, 4);
+
+    if (call->round_the_library)
+        return RAW(SYS_recvfrom, call->fd, to, length, choice < 2 ? 0 : flags);
+    if (choice < 2)
+        return through_libc(choice ? readv(call->fd, parts, 3) : read(call->fd, to, length));
+    return through_libc(
+        choice == 2 ? recvmsg(call->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, flags)
+                    : recv(call->fd, to, length, flags));
+}
+
+static long transmit(const struct socket_call *call, uint64_t *random, int unread)
+{
+    size_t length = some_length(random);
+    char *from = call->side->bytes;
+    struct iovec parts[] = {{from, length / 2}, {from + length / 2, length - length / 2}};
+    int flags = below(random, 2) ? MSG_NOSIGNAL : 0;
+    uint32_t choice = below(random, 4);
+
+    if (unread + length > MAX_BYTES)
+        return 0;
+    fill(from, below(random, 1 << 20), length);
+    if (call->round_the_library)
+        return RAW(SYS_sendto, call->fd, from, length, choice < 2 ? 0 : flags);
+    if (choice < 2)
+        return through_libc(choice ? writev(call->fd, parts, 2) : write(call->fd, from, length));
+    return through_libc(
+        choice == 2 ? sendmsg(call->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, flags)
+                    : send(call->fd, from, length, flags));
+}
+
+static long look(int fd, bool at_events)
 {
     struct pollfd one = {fd, ALL_EVENTS, 0};
-    struct view view = {0};
-    fd_set sets[3];
+    int unread = 0;
 
-    if (fd < 0)
-        return view;
-    for (int i = 0; i < 3; i++) {
-        FD_ZERO(&sets[i]);
-        FD_SET(fd, &sets[i]);
+    if (fd >= 0)
+        OK(at_events ? poll(&one, 1, 0) : ioctl(fd, FIONREAD, &unread));
+    return at_events ? one.revents : unread;
+}
+
+static void *make_call(void *data)
+{
+    const struct socket_call *call = data;
+    uint64_t random = call->random;
+    uint32_t choice = below(&random, 128);
+
+    call->side->result = choice < 56    ? receive(call, &random)
+                         : choice < 112 ? transmit(call, &random, unread_by_peer)
+                         : choice < 127 ? look(call->fd, choice % 2)
+                                        : through_libc(shutdown(call->fd, SHUT_WR));
+    return NULL;
+}
+
+static void write_from_another_program(struct side *side)
+{
+    posix_spawn_file_actions_t actions;
+    pid_t child;
+
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, side->pair.ours, STDOUT_FILENO);
+    posix_spawn_file_actions_addclose(&actions, STDERR_FILENO);
+    EQUAL(posix_spawn(&child, "/bin/echo", &actions, NULL, (char *[]){"echo", "hi", NULL}, NULL), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    side->result = reap_child(child);
+}
+
+static void call_on_ours(struct side *side, uint64_t random)
+{
+    uint32_t way = below(&random, 100);
+    struct socket_call call = {side, side->pair.ours, random, side == &sides[PLAIN] || way < 10};
+    pthread_t thread;
+    pid_t child;
+
+    if (way == 10) {
+        write_from_another_program(side);
+    } else if (call.round_the_library || way >= 25) {
+        make_call(&call);
+    } else if (way < 16) {
+        EQUAL(pthread_create(&thread, NULL, make_call, &call), 0);
+        EQUAL(pthread_join(thread, NULL), 0);
+    } else if (way < 18) {
+        if (!(child = (pid_t)OK(fork())))
+            _exit(make_call(&call) != NULL);
+        EQUAL(reap_child(child), 0);
+    } else {
+        /* The old number is then free for the next hand-over. */
+        call.fd = way % 2 ? pass_to_self(side->pair.ours) : (int)OK(dup(side->pair.ours));
+        OK(close(side->pair.ours));
+        side->pair.ours = call.fd;
+        make_call(&call);
     }
-    OK(poll(&one, 1, 0));
-    OK(ioctl(fd, FIONREAD, &view.unread));
-    view.selected = (int)OK(select(fd + 1, &sets[0], &sets[1], &sets[2], &(struct timeval){0}));
-    view.events = one.revents;
-    return view;
+}
+
+/* While a reply may still be on loan, only what cannot depend on its having arrived. */
+static void call_on_peer(struct side *side, uint64_t random, bool in_burst)
+{
+    struct socket_call call = {side, side->pair.peer, 0, true};
+    uint32_t choice = below(&random, 80);
+
+    side->result = 0;
+    if (call.fd < 0)
+        return;
+    if (choice == 0) {
+        side->result = through_libc(shutdown(call.fd, SHUT_WR));
+    } else if (in_burst || choice > 40) {
+        side->result = transmit(&call, &random, unread_by_ours);
+    } else if (choice > 2) {
+        side->result = receive(&call, &random);
+    } else {
+        choice == 1 ? reset_by(call.fd) : (void)close(call.fd);
+        side->pair.peer = -1;
+    }
+}
+
+/* Or how soon bytes arrive would depend on when the last ones were acknowledged. */
+static void await_sending(int fd)
+{
+    int unsent = 0;
+
+    EVENTUALLY(fd < 0 || (look(fd, true) & POLLHUP) || ioctl(fd, SIOCOUTQNSD, &unsent) || !unsent);
+}
+
+static void play_on_both(uint64_t *random, bool in_burst)
+{
+    uint64_t choices = (uint64_t)below(random, UINT32_MAX) * 0x9E3779B97F4A7C15U;
+    bool on_ours = in_burst && below(random, 6);
+
+    unread_by_ours = (int)look(sides[PLAIN].pair.ours, false);
+    unread_by_peer = (int)look(sides[PLAIN].pair.peer, false);
+    for (playing = sides; playing < sides + 2; playing++) {
+        on_ours ? call_on_ours(playing, choices) : call_on_peer(playing, choices, in_burst);
+        await_sending(playing->pair.peer);
+    }
+    if (sides[PLAIN].result != sides[LENT].result || sides[PLAIN].signals != sides[LENT].signals ||
+        memcmp(sides[PLAIN].bytes, sides[LENT].bytes, MAX_BYTES) != 0)
+        FAIL("seed %lu, burst %d: the plain side got %ld, and the lent one %ld", seed, burst,
+             sides[PLAIN].result, sides[LENT].result);
 }
 
 static bool sides_agree(void)
 {
-    struct {
-        struct view ours, peer;
-        uint32_t events;
-    } seen[2];
-
-    for (int i = 0; i < 2; i++) {
-        struct epoll_event event = {0};
-
-        OK(epoll_wait(sides[i].epoll, &event, 1, 0));
-        seen[i].events = event.events;
-        seen[i].ours = view_of(sides[i].pair.ours);
-        seen[i].peer = view_of(sides[i].pair.peer);
-    }
-    return memcmp(&seen[PLAIN], &seen[EXPOSED], sizeof(*seen)) == 0;
+    for (int events = 0; events < 2; events++)
+        if (look(sides[LENT].pair.ours, events) != look(sides[PLAIN].pair.ours, events) ||
+            look(sides[LENT].pair.peer, events) != look(sides[PLAIN].pair.peer, events))
+            return false;
+    return true;
 }
 
 static void settle(void)
 {
+    for (int i = 0; i < 2; i++)
+        await_sending(sides[i].pair.ours);
     for (int tries = 0; !sides_agree(); tries++) {
         if (tries == SETTLE_TRIES)
-            FAIL("seed %lu, step %d: the sides never look the same", seed, step);
+            FAIL("seed %lu, burst %d: the sides never look the same", seed, burst);
         usleep(500);
     }
 }
 
-static long receive(int fd, char *to, size_t length, uint64_t *random)
+static void set_up(struct side *side)
 {
-    struct iovec parts[] = {{to, length / 3}, {NULL, 0}, {to + length / 3, length - length / 3}};
-    int flags = (int[]){0, MSG_TRUNC, MSG_DONTWAIT, MSG_PEEK}[below(random, 4)];
+    side->pair = new_pair();
+    for (int i = 0; i < 2; i++) {
+        int fd = i ? side->pair.ours : side->pair.peer;
 
-    switch (below(random, 4)) {
-    case 0:
-        return read(fd, to, length);
-    case 1:
-        return readv(fd, parts, 3);
-    case 2:
-        return recvmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, flags);
-    default:
-        return recv(fd, to, length, flags);
+        OK(fcntl(fd, F_SETFL, O_NONBLOCK));
+        OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
     }
 }
 
-static long transmit(int fd, char *from, size_t length, uint64_t *random)
+/* Unlike borrow(), this takes it that a socket which has ended is not lent. */
+static void report_by_epoll(int fd)
 {
-    struct iovec parts[] = {{from, length / 2}, {from + length / 2, length - length / 2}};
-    int flags = below(random, 2) ? MSG_NOSIGNAL : 0;
+    int epoll = (int)OK(epoll_create1(EPOLL_CLOEXEC));
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT};
 
-    fill(from, below(random, 1 << 20), length);
-    switch (below(random, 4)) {
-    case 0:
-        return write(fd, from, length);
-    case 1:
-        return writev(fd, parts, 2);
-    case 2:
-        return sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, flags);
-    default:
-        return send(fd, from, length, flags);
-    }
-}
-
-/* These end a connection's time on the rings, or its life. */
-static long upset(struct side *side, int *fd, uint64_t *random)
-{
-    int closed = *fd, error = 0;
-
-    switch (below(random, 8)) {
-    case 0:
-        reset_by(*fd);
-        *fd = -1;
-        return 0;
-    case 1:
-    case 2:
-        *fd = -1;
-        return close(closed);
-    case 3:
-        return close(dup(*fd));
-    case 4:
-        OK(getsockopt(*fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)}));
-        return error;
-    case 5:
-        return recv(*fd, side->bytes, 10, MSG_WAITALL);
-    default:
-        return shutdown(*fd, SHUT_WR);
-    }
-}
-
-static long act(struct side *side, uint64_t random, int room[2])
-{
-    bool ours = below(&random, 2);
-    int *fd = ours ? &side->pair.ours : &side->pair.peer;
-    int length = 1 + (int)below(&random, below(&random, 2) ? 40 : MAX_BYTES);
-    uint32_t choice = below(&random, 24), events = below(&random, 1 << 14) & ALL_EVENTS;
-
-    playing = side;
-    if (*fd < 0)
-        return 0;
-    if (choice < 10)
-        return receive(*fd, side->bytes, length, &random);
-    if (choice < 20)
-        return length > room[ours] ? 0 : transmit(*fd, side->bytes, length, &random);
-    if (choice < 22 && side->pair.ours >= 0)
-        return epoll_ctl(side->epoll, 1 + (int)below(&random, 3), side->pair.ours,
-                         &(struct epoll_event){.events = events});
-    return upset(side, fd, &random);
-}
-
-static void set_up(struct side *side, struct pair pair)
-{
-    side->pair = pair;
-    side->epoll = (int)OK(epoll_create1(0));
-    for (int *fd = &side->pair.ours; fd; fd = fd == &side->pair.ours ? &side->pair.peer : NULL) {
-        OK(fcntl(*fd, F_SETFL, O_NONBLOCK));
-        OK(setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
-    }
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+    EQUAL(epoll_wait(epoll, &event, 1, 0), 1);
+    OK(close(epoll));
 }
 
 static void play(void)
 {
     uint64_t random = seed * 0x9E3779B97F4A7C15U;
 
-    set_up(&sides[PLAIN], plain_pair());
-    set_up(&sides[EXPOSED], exposed_pair());
-    for (step = 0; step < MAX_STEPS; step++) {
-        const struct pair *plain = &sides[PLAIN].pair;
-        int room[] = {MAX_BYTES - view_of(plain->ours).unread,
-                      MAX_BYTES - view_of(plain->peer).unread};
-        uint64_t choices = (uint64_t)below(&random, UINT32_MAX) * 0x9E3779B97F4A7C15U;
-        long results[2];
-
-        for (int i = 0; i < 2; i++)
-            if ((results[i] = act(&sides[i], choices, room)) == -1)
-                results[i] = -errno;
-        if (results[PLAIN] != results[EXPOSED] || sides[PLAIN].signals != sides[EXPOSED].signals ||
-            memcmp(sides[PLAIN].bytes, sides[EXPOSED].bytes, MAX_BYTES) != 0)
-            FAIL("seed %lu, step %d: the plain side got %ld, and the exposed one %ld", seed, step,
-                 results[PLAIN], results[EXPOSED]);
+    set_up(&sides[PLAIN]);
+    set_up(&sides[LENT]);
+    for (burst = 0; burst < BURSTS; burst++) {
+        for (uint32_t left = below(&random, 3); left; left--) {
+            play_on_both(&random, false);
+            settle();
+        }
+        report_by_epoll(sides[LENT].pair.ours);
+        for (uint32_t left = 1 + below(&random, MAX_CALLS); left; left--)
+            play_on_both(&random, true);
         settle();
     }
     for (struct side *side = sides; side < sides + 2; side++) {
-        close(side->pair.ours);
+        OK(close(side->pair.ours));
         close(side->pair.peer);
-        OK(close(side->epoll));
     }
 }
 
@@ -213,9 +275,13 @@ TEST(random_calls_give_the_same_streams_and_errors)
     uint64_t first = environment_number("SEED", 1), count = environment_number("SEEDS", 25);
     long sends = counter("ring_sends"), receives = counter("ring_receives");
 
+    sides = (struct side *)OK(
+        mmap(NULL, 2 * sizeof(*sides), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     signal(SIGPIPE, count_signal);
     for (seed = first; seed < first + count; seed++)
         play();
-    COMPARE(counter("ring_sends") - sends, >, count);
-    COMPARE(counter("ring_receives") - receives, >, count);
+    printf("%ld replies and %ld receives were on loan\n", counter("ring_sends") - sends,
+           counter("ring_receives") - receives);
+    COMPARE(counter("ring_sends") - sends, >, count / 2);
+    COMPARE(counter("ring_receives") - receives, >, count / 2);
 }

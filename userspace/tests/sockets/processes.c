@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* Sockets that leave the library's hands, and processes that change or end. */
+/* Sockets that change their names or hands, and processes that change or end. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "raw.h"
 #include "sockets.h"
 
 static struct pair pair;
-static int listener;
-static size_t *sent;
 static char byte;
 
 static void read_the_rest(void)
@@ -20,22 +20,22 @@ static void read_the_rest(void)
     send_text(pair.ours, "child");
 }
 
-static void start_half_way(void)
+TEST(a_child_reads_on_and_both_can_borrow_again)
 {
-    pair = exposed_pair();
-    send_text(pair.peer, "onetwo");
-    expect_text(pair.ours, "one");
-    send_text(pair.ours, "parent");
-}
-
-TEST(a_child_reads_on_from_a_partial_read)
-{
-    start_half_way();
+    pair = half_used_pair();
     in_child(read_the_rest);
     expect_text(pair.peer, "parentchild");
-    EQUAL(fallbacks(), 1);
-    /* The rings go on serving the parent's new connections. */
-    exposed_pair();
+
+    pair = half_used_pair();
+    pid_t child = (pid_t)RAW(SYS_fork);
+
+    if (!child) {
+        read_the_rest();
+        half_used_pair();
+        _exit(0);
+    }
+    EQUAL(reap_child(child), 0);
+    expect_text(pair.peer, "parentchild");
 }
 
 TEST(a_spawned_program_reads_on)
@@ -44,7 +44,7 @@ TEST(a_spawned_program_reads_on)
     posix_spawn_file_actions_t actions;
     pid_t child;
 
-    start_half_way();
+    pair = half_used_pair();
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, pair.ours, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, pair.ours, STDOUT_FILENO);
@@ -54,32 +54,12 @@ TEST(a_spawned_program_reads_on)
     expect_text(pair.peer, "parenttwo");
 }
 
-static int pass_to_self(int fd)
-{
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(int))];
-    } control = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
-    int ends[2];
-
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
-    OK(sendmsg(ends[0], &message, 0));
-    OK(recvmsg(ends[1], &message, 0));
-    memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
-    return fd;
-}
-
 TEST(another_name_for_a_socket_reads_on)
 {
     char text[8];
 
     for (int way = 0; way < 4; way++) {
-        start_half_way();
+        pair = half_used_pair();
         pair.ours = way == 0   ? dup(pair.ours)
                     : way == 1 ? dup2(pair.ours, 500)
                     : way == 2 ? fcntl(pair.ours, F_DUPFD, 0)
@@ -87,65 +67,103 @@ TEST(another_name_for_a_socket_reads_on)
         read_the_rest();
         expect_text(pair.peer, "parentchild");
     }
-    start_half_way();
+    pair = half_used_pair();
     EQUAL(dprintf(pair.ours, "%d", 42), 2);
     expect_text(pair.peer, "parent42");
-    start_half_way();
+    pair = half_used_pair();
     CHECK(fgets(text, 4, fdopen(pair.ours, "r")) && strcmp(text, "two") == 0);
-    start_half_way();
-    EQUAL(syscall(SYS_read, pair.ours, text, sizeof(text)), 3);
-    EQUAL(fallbacks(), 7);
 }
 
-static int fill_the_ring(void)
+static void *stay(void *unused)
 {
-    int fd = (int)OK(accept(listener, NULL, NULL));
-
-    *sent = stuff(fd);
-    return fd;
+    pause();
+    return unused;
 }
 
-static void send_and_exit(void)
+/* The socket lives on under another name, so nothing but the change of number ends its loan. */
+TEST(a_number_that_is_reused_has_no_loan)
 {
-    fill_the_ring();
-    _exit(0);
-}
+    pthread_t sharer;
+    int ends[2];
 
-static void send_and_die(void)
-{
-    fill_the_ring();
-    raise(SIGKILL);
-}
+    OK(pipe(ends));
+    EQUAL(pthread_create(&sharer, NULL, stay, NULL), 0);
+    for (int way = 0; way < 4; way++) {
+        pair = half_used_pair();
+        int other = (int)OK(dup(pair.ours));
 
-static void send_and_exec(void)
-{
-    fill_the_ring();
-    OK(execlp("true", "true", NULL));
-}
-
-static int peer_of(void (*child)(void))
-{
-    sent = (size_t *)OK(mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-    listener = tcp_listener();
-    int peer = plain_connect(listener);
-    long before = counter("sockets_exposed");
-
-    reap_child(start_child(child));
-    EQUAL(counter("sockets_exposed"), before + 1);
-    return peer;
-}
-
-TEST(what_was_sent_outlives_the_process)
-{
-    void (*ends[])(void) = {send_and_exit, send_and_die, send_and_exec};
-
-    for (size_t i = 0; i < LENGTH(ends); i++) {
-        int peer = peer_of(ends[i]);
-
-        COMPARE(*sent, >, RING);
-        expect_stream(peer, 0, *sent);
-        EQUAL(read(peer, &byte, 1), 0);
+        if (way == 1)
+            EQUAL(RAW(SYS_close, pair.ours), 0);
+        else if (way > 1)
+            OK(close_range(pair.ours, pair.ours, way == 3 ? CLOSE_RANGE_UNSHARE : 0));
+        EQUAL(RAW(SYS_dup2, ends[1], pair.ours), pair.ours);
+        send_text(pair.ours, "pipe");
+        expect_text(ends[0], "pipe");
+        pair.ours = other;
+        read_the_rest();
+        expect_text(pair.peer, "parentchild");
     }
+}
+
+static int ending;
+
+static void *reply(void *unused)
+{
+    borrow(pair.ours);
+    send_text(pair.ours, "last words");
+    return unused;
+}
+
+static void reply_and_end(void)
+{
+    pthread_t thread;
+
+    if (ending == 0) {
+        EQUAL(pthread_create(&thread, NULL, reply, NULL), 0);
+        EQUAL(pthread_join(thread, NULL), 0);
+    } else {
+        reply(NULL);
+    }
+    if (ending == 1)
+        RAW(SYS_exit_group, 0);
+    if (ending == 2 || ending == 3)
+        raise(ending == 2 ? SIGKILL : SIGSTOP);
+    if (ending == 4)
+        execlp("sleep", "sleep", "1000", NULL);
+    if (ending == 5)
+        OK(setuid(65534));
+    while (ending != 6)
+        pause();
+    for (;;)
+        continue;
+}
+
+/* The parent keeps the socket open, so no close is there to send the reply. */
+TEST(a_reply_arrives_whatever_its_sender_does_next)
+{
+    for (ending = 0; ending <= 6; ending++) {
+        pair = new_pair();
+        pid_t child = start_child(reply_and_end);
+
+        expect_text(pair.peer, "last words");
+        OK(kill(child, SIGKILL));
+        reap_child(child);
+    }
+}
+
+TEST(a_real_time_thread_that_never_sleeps_gets_its_answer)
+{
+    cpu_set_t first = {0};
+
+    CPU_SET(0, &first);
+    OK(sched_setaffinity(0, sizeof(first), &first));
+    OK(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10}));
+    pair = new_pair();
+    borrow(pair.ours);
+    send_text(pair.ours, "x");
+    EQUAL(recv(pair.peer, &byte, 1, MSG_DONTWAIT), 1);
+    send_text(pair.peer, "y");
+    EQUAL(recv(pair.ours, &byte, 1, MSG_DONTWAIT), 1);
 }
 
 static struct sock_fprog *refuse_recvfrom(void)
@@ -161,94 +179,58 @@ static struct sock_fprog *refuse_recvfrom(void)
     return &program;
 }
 
-TEST(a_filter_binds_a_socket_that_was_exposed)
+static void *filter_every_thread(void *unused)
 {
-    start_half_way();
-    OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, refuse_recvfrom()));
+    EQUAL(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, refuse_recvfrom()), 0);
+    return unused;
+}
+
+static void check_filtered(void)
+{
     FAILS_WITH(recv(pair.ours, &byte, 1, 0), EDOM);
     read_the_rest();
     expect_text(pair.peer, "parentchild");
 }
 
-/* On every thread, since the last to exit is the one that empties the rings. */
-static void send_and_filter_unseen(void)
+static void filter_through_libc(void)
 {
-    long result = SYS_seccomp;
-
-    fill_the_ring();
-    __asm__ volatile("syscall"
-                     : "+a"(result)
-                     : "D"(SECCOMP_SET_MODE_FILTER), "S"(SECCOMP_FILTER_FLAG_TSYNC),
-                       "d"(refuse_recvfrom())
-                     : "rcx", "r11", "memory");
-    _exit((int)result);
+    pair = half_used_pair();
+    OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, refuse_recvfrom()));
+    check_filtered();
 }
 
-TEST(a_stream_that_cannot_be_finished_is_reset)
-{
-    static char sink[RING];
-    int peer = peer_of(send_and_filter_unseen);
-    long result;
-
-    while ((result = read(peer, sink, sizeof(sink))) > 0)
-        continue;
-    FAILS_WITH(result, ECONNRESET);
-}
-
-static void *expose_and_exit(void *unused)
-{
-    pair = exposed_pair();
-    return unused;
-}
-
-static void converse(void)
-{
-    send_text(pair.peer, "ping");
-    expect_text(pair.ours, "ping");
-    send_text(pair.ours, "pong");
-    expect_text(pair.peer, "pong");
-}
-
-TEST(the_pump_outlives_its_thread_and_its_user)
+TEST(a_filter_binds_a_socket_that_was_on_loan)
 {
     pthread_t thread;
 
-    EQUAL(pthread_create(&thread, NULL, expose_and_exit, NULL), 0);
+    in_child(filter_through_libc);
+    pair = half_used_pair();
+    EQUAL(pthread_create(&thread, NULL, filter_every_thread, NULL), 0);
     EQUAL(pthread_join(thread, NULL), 0);
-    converse();
-    OK(seteuid(65534));
-    converse();
-    OK(seteuid(0));
-    converse();
-    EQUAL(fallbacks(), 0);
+    check_filtered();
 }
 
-TEST(closing_every_descriptor_spares_the_arena)
+TEST(the_library_holds_no_descriptor)
 {
-    pair = exposed_pair();
-    for (int fd = STDERR_FILENO + 1; fd < 32; fd++)
-        dup2(STDERR_FILENO, fd);
-    closefrom(STDERR_FILENO + 1);
-    pair = exposed_pair();
-    converse();
+    int lowest = (int)OK(dup(0));
+
+    OK(close(lowest));
+    pair = half_used_pair();
+    OK(close(pair.ours));
+    OK(close(pair.peer));
+    for (int fd = lowest; fd < lowest + 16; fd++)
+        FAILS_WITH(fcntl(fd, F_GETFD), EBADF);
 }
 
-TEST(an_idle_process_uses_no_cpu)
+TEST(an_idle_process_uses_no_cpu_and_has_no_other_task)
 {
     struct rusage before, after;
 
-    pair = exposed_pair();
-    converse();
-    /* The pump naps for a while before it sleeps. */
-    do {
-        OK(getrusage(RUSAGE_SELF, &before));
-        EQUAL(poll(&(struct pollfd){pair.ours, POLLIN, 0}, 1, 300), 0);
-        OK(getrusage(RUSAGE_SELF, &after));
-    } while (after.ru_nvcsw - before.ru_nvcsw > 1);
-
-    long spun = counter("spin_ns");
-
-    usleep(100000);
-    EQUAL(counter("spin_ns"), spun);
-    converse();
+    pair = half_used_pair();
+    expect_text(pair.peer, "parent");
+    OK(getrusage(RUSAGE_SELF, &before));
+    usleep(300000);
+    OK(getrusage(RUSAGE_SELF, &after));
+    COMPARE(after.ru_nvcsw - before.ru_nvcsw, <=, 2);
+    EQUAL(read_number("/proc/self/status", "Threads:"), 1);
 }

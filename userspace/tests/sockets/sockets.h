@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* These tests run under flexsc-sockets. */
+/* These tests run under flexsc-sockets, with every socket that epoll reports on loan. */
 #ifndef TEST_SOCKETS_H
 #define TEST_SOCKETS_H
 
@@ -13,24 +13,26 @@
 #include "../support/test.h"
 
 enum {
-    RING = 16 << 10 /* the library's default */
+    ROOM = 4 << 10 /* the library's default */
 };
 
 struct pair {
-    int ours; /* accepted */
-    int peer; /* plain */
+    int ours;
+    int peer; /* never on loan */
 };
 
-/* The library never hears of these. */
-int plain_connect(int listener);
-struct pair plain_pair(void);
-/* Fails unless the kernel exposed `ours`. */
-struct pair exposed_pair(void);
+struct pair new_pair(void);
+/* Has an epoll report the socket, and fails unless the kernel lent it. */
+void borrow(int fd);
+/* The peer has sent "onetwo". Of that, "one" has been read from the loan, and "parent" written. */
+struct pair half_used_pair(void);
+/* Sends the descriptor to this process through a socket, and returns its new number. */
+int pass_to_self(int fd);
 
-/* Connections that have fallen back since the test began. */
-long fallbacks(void);
 /* By this thread, in `body`. */
 long traps_in(void (*body)(void));
+/* Of one call, since the process began to count. */
+long traps_of(long nr);
 
 void send_text(int fd, const char *text);
 /* Waits for exactly that. */
@@ -38,7 +40,7 @@ void expect_text(int fd, const char *text);
 /* A stream in which no stretch repeats. `from` is the offset in it. */
 void fill(char *buffer, size_t from, size_t length);
 void expect_stream(int fd, size_t from, size_t length);
-/* Sends until it would block. Returns how much went. */
+/* Sends, from loans while it can, until it would block. Returns how much went. */
 size_t stuff(int fd);
 void await_events(int fd, short events);
 void reset_by(int peer);

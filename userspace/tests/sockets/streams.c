@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* One connection: its bytes, its end and its errors. */
+#include <dlfcn.h>
+#include <netinet/tcp.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/time.h>
 
+#include "raw.h"
 #include "sockets.h"
 
 enum {
-    LARGE = 40 * RING + 17
+    LARGE = 160 * ROOM + 17
 };
 
 static struct pair pair;
@@ -26,28 +29,115 @@ static void fail_to_receive(void)
         FAILS_WITH(recv(pair.ours, &byte, 1, MSG_DONTWAIT), EAGAIN);
 }
 
-TEST(a_receive_that_fails_makes_no_trap)
+TEST(a_receive_that_keeps_failing_makes_no_trap_until_data_comes)
 {
-    pair = exposed_pair();
+    pair = new_pair();
+    fail_to_receive();
     EQUAL(traps_in(fail_to_receive), 0);
-    pair = plain_pair();
-    EQUAL(traps_in(fail_to_receive), 1000);
+    send_text(pair.peer, "x");
+    EVENTUALLY(recv(pair.ours, &byte, 1, MSG_DONTWAIT) == 1);
+}
+
+static void read_and_reply(void)
+{
+    expect_text(pair.ours, "ping");
+    send_text(pair.ours, "po");
+    send_text(pair.ours, "ng");
+}
+
+TEST(a_request_and_its_reply_make_no_trap)
+{
+    /* A loan that lies unused for some milliseconds is taken back, as on a busy host. */
+    for (long traps = 1; traps;) {
+        pair = new_pair();
+        send_text(pair.peer, "ping");
+        await_events(pair.ours, POLLIN);
+        write_file("/proc/testbed/traps", "1");
+        long before = traps_of(SYS_write);
+
+        borrow(pair.ours);
+        read_and_reply();
+        traps = traps_of(SYS_write) - before;
+        expect_text(pair.peer, "pong");
+    }
+}
+
+TEST(calls_that_go_round_the_library_share_the_stream)
+{
+    void *handle = dlopen("libc.so.6", RTLD_NOW);
+    __typeof__(recv) *their_recv = dlsym(handle, "recv");
+    int pipe_ends[2], file = (int)OK(memfd_create("file", 0)), unread;
+    char text[4] = "";
+
+    OK(pipe(pipe_ends));
+    send_text(file, "child");
+    for (int way = 0; way < 5; way++) {
+        pair = half_used_pair();
+        if (way == 0) {
+            EQUAL(their_recv(pair.ours, text, 3, 0), 3);
+        } else if (way == 1) {
+            EQUAL(RAW(SYS_read, pair.ours, text, 3), 3);
+        } else if (way == 2) {
+            EQUAL(splice(pair.ours, NULL, pipe_ends[1], NULL, 100, 0), 3);
+            EQUAL(read(pipe_ends[0], text, 3), 3);
+        } else if (way == 3) {
+            OK(ioctl(pair.ours, FIONREAD, &unread));
+            EQUAL(read(pair.ours, text, unread), 3);
+        } else {
+            EQUAL(recv(pair.ours, text, 3, MSG_PEEK), 3);
+        }
+        EQUAL(strcmp(text, "two"), 0);
+        EQUAL(sendfile(pair.ours, file, &(off_t){0}, 5), 5);
+        expect_text(pair.peer, "parentchild");
+    }
+}
+
+TEST(what_has_been_read_does_not_poll_as_ready)
+{
+    pair = half_used_pair();
+    expect_text(pair.ours, "two");
+    EQUAL(poll(&(struct pollfd){pair.ours, POLLIN, 0}, 1, 0), 0);
+}
+
+TEST(a_short_read_means_that_the_socket_is_empty)
+{
+    char text[16];
+
+    pair = half_used_pair();
+    OK(setsockopt(pair.peer, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    send_text(pair.peer, "three");
+    EQUAL(read(pair.ours, text, sizeof(text)), 8);
+}
+
+static void *write_later(void *unused)
+{
+    usleep(50000);
+    send_text(pair.peer, "x");
+    return unused;
+}
+
+TEST(a_socket_that_is_made_to_block_does)
+{
+    for (int way = 0; way < 2; way++) {
+        pthread_t writer;
+
+        pair = new_pair();
+        OK(fcntl(pair.ours, F_SETFL, O_NONBLOCK));
+        EQUAL(pthread_create(&writer, NULL, write_later, NULL), 0);
+        borrow(pair.ours);
+        OK(way ? RAW(SYS_fcntl, pair.ours, F_SETFL, 0) : ioctl(pair.ours, FIONBIO, &(int){0}));
+        expect_text(pair.ours, "x");
+        EQUAL(pthread_join(writer, NULL), 0);
+    }
 }
 
 TEST(a_half_close_leaves_the_other_way_open)
 {
-    pair = exposed_pair();
-    send_text(pair.ours, "last");
+    pair = half_used_pair();
     OK(shutdown(pair.ours, SHUT_WR));
-    expect_text(pair.peer, "last");
+    expect_text(pair.peer, "parent");
     EQUAL(read(pair.peer, &byte, 1), 0);
-
-    send_text(pair.peer, "reply");
-    OK(close(pair.peer));
-    await_events(pair.ours, POLLIN | POLLRDHUP | POLLHUP);
-    expect_text(pair.ours, "reply");
-    EQUAL(read(pair.ours, &byte, 1), 0);
-    EQUAL(fallbacks(), 0);
+    expect_text(pair.ours, "two");
 
     signal(SIGPIPE, count_signal);
     FAILS_WITH(write(pair.ours, "x", 1), EPIPE);
@@ -56,11 +146,8 @@ TEST(a_half_close_leaves_the_other_way_open)
 
 TEST(a_reset_comes_once_and_behind_the_data)
 {
-    pair = exposed_pair();
-    send_text(pair.peer, "onetwo");
-    expect_text(pair.ours, "one");
+    pair = half_used_pair();
     reset_by(pair.peer);
-    await_events(pair.ours, POLLERR);
     expect_text(pair.ours, "two");
     FAILS_WITH(read(pair.ours, &byte, 1), ECONNRESET);
     EQUAL(read(pair.ours, &byte, 1), 0);
@@ -70,155 +157,79 @@ TEST(a_reset_comes_once_and_behind_the_data)
 TEST(a_close_resets_only_if_something_is_unread)
 {
     for (int unread = 0; unread < 2; unread++) {
-        pair = exposed_pair();
-        send_text(pair.peer, unread ? "read, and not" : "read");
-        expect_text(pair.ours, "read");
+        pair = half_used_pair();
+        if (!unread)
+            expect_text(pair.ours, "two");
         OK(close(pair.ours));
-        FAILS_WITH(close(pair.ours), EBADF);
+        FAILS_WITH(write(pair.ours, "x", 1), EBADF);
+        expect_text(pair.peer, "parent");
         FAILS_WITH(read(pair.peer, &byte, 1), unread ? ECONNRESET : 0);
     }
 }
 
-static void *read_slowly(void *fd)
+TEST(a_full_socket_loses_nothing)
 {
-    for (size_t at = 0; at < LARGE; at += LARGE / 3) {
-        usleep(20000);
-        expect_stream(*(int *)fd, at, LARGE - at < LARGE / 3 ? LARGE - at : LARGE / 3);
-    }
-    return NULL;
-}
-
-TEST(a_slow_reader_holds_the_writer_back)
-{
-    pthread_t reader;
-
-    pair = exposed_pair();
-    fill(large, 0, LARGE);
-    for (int way = 0; way < 2; way++) {
-        int writer = way ? pair.ours : pair.peer;
-
-        OK(setsockopt(writer, SOL_SOCKET, SO_SNDBUF, &(int){4 * RING}, sizeof(int)));
-        EQUAL(pthread_create(&reader, NULL, read_slowly, way ? &pair.peer : &pair.ours), 0);
-        EQUAL(write(writer, large, LARGE), LARGE);
-        EQUAL(pthread_join(reader, NULL), 0);
-    }
-    EQUAL(fallbacks(), 0);
-}
-
-static void *fall_back_and_read(void *unused)
-{
-    expect_stream(pair.peer, 0, RING);
-    OK(dup(pair.ours));
-    expect_stream(pair.peer, RING, LARGE - RING);
-    return unused;
-}
-
-TEST(a_blocked_write_goes_on_after_falling_back)
-{
-    pthread_t reader;
-
-    pair = exposed_pair();
-    fill(large, 0, LARGE);
-    OK(setsockopt(pair.ours, SOL_SOCKET, SO_SNDBUF, &(int){4 * RING}, sizeof(int)));
-    EQUAL(pthread_create(&reader, NULL, fall_back_and_read, NULL), 0);
-    EQUAL(write(pair.ours, large, LARGE), LARGE);
-    EQUAL(pthread_join(reader, NULL), 0);
-    EQUAL(fallbacks(), 1);
-}
-
-TEST(a_close_waits_behind_a_full_ring)
-{
-    pair = exposed_pair();
+    pair = new_pair();
+    long sends = counter("ring_sends");
     size_t length = stuff(pair.ours);
 
+    COMPARE(counter("ring_sends"), >, sends);
     OK(close(pair.ours));
     expect_stream(pair.peer, 0, length);
     EQUAL(read(pair.peer, &byte, 1), 0);
 }
 
-TEST(sendfile_goes_through_the_ring)
+TEST(a_reply_is_sent_although_the_buffer_has_shrunk)
 {
-    int file = (int)OK(memfd_create("file", 0));
-    off_t offset = 0;
+    pair = new_pair();
+    fill(large, 0, ROOM);
+    borrow(pair.ours);
+    EQUAL(write(pair.ours, large, ROOM), ROOM);
+    OK(setsockopt(pair.ours, SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int)));
+    expect_stream(pair.peer, 0, ROOM);
+}
+
+static void *read_it_all(void *unused)
+{
+    expect_stream(pair.peer, 0, LARGE);
+    return unused;
+}
+
+TEST(a_large_write_follows_a_small_one_in_one_trap)
+{
     pthread_t reader;
 
-    pair = exposed_pair();
+    pair = new_pair();
     fill(large, 0, LARGE);
-    EQUAL(write(file, large, LARGE), LARGE);
-    EQUAL(pthread_create(&reader, NULL, read_slowly, &pair.peer), 0);
-    EQUAL(sendfile(pair.ours, file, &offset, LARGE + 100), LARGE);
-    EQUAL(offset, LARGE);
-    EQUAL(sendfile(pair.ours, file, &offset, 1), 0);
+    write_file("/proc/testbed/traps", "1");
+    EQUAL(pthread_create(&reader, NULL, read_it_all, NULL), 0);
+    borrow(pair.ours);
+    EQUAL(write(pair.ours, large, 10), 10);
+    long before = traps_of(SYS_write);
+
+    EQUAL(write(pair.ours, large + 10, LARGE - 10), LARGE - 10);
+    EQUAL(traps_of(SYS_write) - before, 1);
     EQUAL(pthread_join(reader, NULL), 0);
-    EQUAL(fallbacks(), 0);
 }
 
 TEST(urgent_data_is_left_to_the_socket)
 {
-    pair = exposed_pair();
+    pair = half_used_pair();
     EQUAL(send(pair.peer, "ab!", 3, MSG_OOB), 3);
     await_events(pair.ours, POLLPRI);
     EQUAL(recv(pair.ours, &byte, 1, MSG_OOB), 1);
     EQUAL(byte, '!');
-    expect_text(pair.ours, "ab");
+    expect_text(pair.ours, "twoab");
 }
 
-TEST(a_reused_slot_shows_nothing_of_the_last)
-{
-    /* A freed slot is the next to be taken. */
-    for (int i = 0; i < 20; i++) {
-        pair = exposed_pair();
-        FAILS_WITH(recv(pair.ours, &byte, 1, MSG_DONTWAIT), EAGAIN);
-        EQUAL(poll(&(struct pollfd){pair.ours, POLLIN | POLLRDHUP, 0}, 1, 0), 0);
-        send_text(pair.ours, "new");
-        expect_text(pair.peer, "new");
-
-        send_text(pair.peer, "secret");
-        OK(shutdown(pair.peer, SHUT_WR));
-        await_events(pair.ours, POLLRDHUP);
-        send_text(pair.ours, "old");
-        OK(close(pair.ours));
-        await_events(pair.peer, POLLHUP);
-        OK(close(pair.peer));
-    }
-}
-
-static void every_millisecond(void (*handler)(int), int flags)
-{
-    OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL));
-    OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL));
-}
-
-static void answer_in_the_end(int number)
-{
-    count_signal(number);
-    if (signals == 20)
-        send_text(pair.peer, "x");
-}
-
-TEST(a_signal_interrupts_or_restarts_a_read)
-{
-    struct sigaction old;
-
-    pair = exposed_pair();
-    every_millisecond(count_signal, 0);
-    FAILS_WITH(read(pair.ours, &byte, 1), EINTR);
-    OK(sigaction(SIGALRM, NULL, &old));
-    CHECK(old.sa_handler == count_signal && !(old.sa_flags & SA_SIGINFO));
-
-    every_millisecond(count_signal, SA_RESTART);
-    FAILS_WITH(poll(&(struct pollfd){pair.ours, POLLIN, 0}, 1, -1), EINTR);
-    signals = 0;
-    every_millisecond(answer_in_the_end, SA_RESTART);
-    EQUAL(read(pair.ours, &byte, 1), 1);
-    COMPARE(signals, >=, 20);
-    EQUAL(fallbacks(), 0);
-}
+static int epoll;
 
 static void send_from_handler(int number)
 {
     int saved = errno;
 
+    if (signals % 2)
+        epoll_wait(epoll, &(struct epoll_event){0}, 1, 0);
     if (signals < 200 && send(pair.ours, "s", 1, MSG_DONTWAIT) == 1)
         count_signal(number);
     errno = saved;
@@ -226,11 +237,17 @@ static void send_from_handler(int number)
 
 TEST(a_handler_may_use_the_socket_that_it_interrupted)
 {
+    const struct sigaction action = {.sa_handler = send_from_handler, .sa_flags = SA_RESTART};
+    struct epoll_event event = {.events = EPOLLOUT};
     long sent = 0, from_handler = 0, from_loop = 0;
 
-    pair = exposed_pair();
-    every_millisecond(send_from_handler, SA_RESTART);
+    pair = new_pair();
+    epoll = (int)OK(epoll_create1(0));
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, pair.ours, &event));
+    OK(sigaction(SIGALRM, &action, NULL));
+    OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 3000}, {0, 3000}}, NULL));
     while (signals < 200 || from_handler + from_loop < sent + 200) {
+        epoll_wait(epoll, &event, 1, 0);
         for (int i = 0; i < 500 && signals < 200; i++)
             sent += send(pair.ours, "m", 1, MSG_DONTWAIT) == 1;
         for (long got = recv(pair.peer, large, LARGE, MSG_DONTWAIT); got > 0; got--)
@@ -238,26 +255,30 @@ TEST(a_handler_may_use_the_socket_that_it_interrupted)
     }
     EQUAL(from_handler, 200);
     EQUAL(from_loop, sent);
-    EQUAL(fallbacks(), 0);
 }
 
-static void *read_forever(void *unused)
+static void *call_once_cancelled(void *sends)
 {
-    EQUAL(read(pair.ours, &byte, 1), -2);
-    return unused;
+    borrow(pair.ours);
+    pthread_cancel(pthread_self());
+    if (sends)
+        send(pair.ours, "x", 1, 0);
+    else
+        recv(pair.ours, &byte, 1, MSG_DONTWAIT);
+    return NULL;
 }
 
-TEST(a_blocked_read_can_be_cancelled)
+TEST(a_call_that_need_not_wait_is_a_cancellation_point)
 {
-    pthread_t reader;
-    void *result;
+    pair = new_pair();
+    for (long sends = 0; sends < 2; sends++) {
+        pthread_t thread;
+        void *result;
 
-    pair = exposed_pair();
-    EQUAL(pthread_create(&reader, NULL, read_forever, NULL), 0);
-    usleep(20000);
-    EQUAL(pthread_cancel(reader), 0);
-    EQUAL(pthread_join(reader, &result), 0);
-    CHECK(result == PTHREAD_CANCELED);
-    send_text(pair.peer, "still");
-    expect_text(pair.ours, "still");
+        EQUAL(pthread_create(&thread, NULL, call_once_cancelled, (void *)sends), 0);
+        EQUAL(pthread_join(thread, &result), 0);
+        CHECK(result == PTHREAD_CANCELED);
+    }
+    send_text(pair.ours, "only");
+    expect_text(pair.peer, "only");
 }

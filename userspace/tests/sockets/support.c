@@ -1,49 +1,61 @@
 // SPDX-License-Identifier: MIT
 #include <sys/param.h>
 
-#include "raw.h"
 #include "sockets.h"
 
-static long detached_at_start;
-
-__attribute__((constructor)) static void note_start(void)
+struct pair new_pair(void)
 {
-    detached_at_start = counter("sockets_detached");
+    int fds[2];
+
+    tcp_pair(fds);
+    return (struct pair){fds[0], fds[1]};
 }
 
-long fallbacks(void)
+void borrow(int fd)
 {
-    return counter("sockets_detached") - detached_at_start;
-}
-
-int plain_connect(int listener)
-{
-    struct sockaddr_in address;
-    int fd = (int)RAW(SYS_socket, AF_INET, SOCK_STREAM);
-
-    OK(getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}));
-    EQUAL(RAW(SYS_connect, fd, &address, sizeof(address)), 0);
-    return fd;
-}
-
-struct pair plain_pair(void)
-{
-    int listener = tcp_listener(), peer = plain_connect(listener);
-    int ours = (int)RAW(SYS_accept, listener);
-
-    OK(close(listener));
-    return (struct pair){ours, peer};
-}
-
-struct pair exposed_pair(void)
-{
-    int listener = tcp_listener(), peer = plain_connect(listener);
+    int epoll = (int)OK(epoll_create1(EPOLL_CLOEXEC));
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT};
     long before = counter("sockets_exposed");
-    int ours = (int)OK(accept(listener, NULL, NULL));
 
-    EQUAL(counter("sockets_exposed"), before + 1);
-    OK(close(listener));
-    return (struct pair){ours, peer};
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+    EQUAL(epoll_wait(epoll, &event, 1, -1), 1);
+    OK(close(epoll));
+    COMPARE(counter("sockets_exposed"), >, before);
+}
+
+struct pair half_used_pair(void)
+{
+    struct pair pair = new_pair();
+
+    send_text(pair.peer, "onetwo");
+    await_events(pair.ours, POLLIN);
+    borrow(pair.ours);
+    expect_text(pair.ours, "one");
+    send_text(pair.ours, "parent");
+    return pair;
+}
+
+int pass_to_self(int fd)
+{
+    char byte = 0;
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof(int))];
+    } control = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+    int ends[2];
+
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    OK(sendmsg(ends[0], &message, 0));
+    OK(recvmsg(ends[1], &message, 0));
+    memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+    OK(close(ends[0]));
+    OK(close(ends[1]));
+    return fd;
 }
 
 static long traps(void)
@@ -53,6 +65,17 @@ static long traps(void)
     for (char *at = (char *)read_file("/proc/testbed/traps"); (at = strchr(at, ' '));)
         total += strtol(at, &at, 10);
     return total;
+}
+
+long traps_of(long nr)
+{
+    for (char *at = (char *)read_file("/proc/testbed/traps"); *at; at++) {
+        long number = strtol(at, &at, 10), count = strtol(at, &at, 10);
+
+        if (number == nr)
+            return count;
+    }
+    return 0;
 }
 
 long traps_in(void (*body)(void))
@@ -105,18 +128,23 @@ void expect_stream(int fd, size_t from, size_t length)
 
 size_t stuff(int fd)
 {
-    char chunk[7000];
+    int epoll = (int)OK(epoll_create1(EPOLL_CLOEXEC));
+    struct epoll_event event = {.events = EPOLLOUT};
+    char chunk[ROOM - 96];
     size_t total = 0;
 
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
     /* The buffers are small, so that they fill soon, and fixed, so that they stay full. */
-    OK(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){RING}, sizeof(int)));
+    OK(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){4 * ROOM}, sizeof(int)));
     do {
         for (long sent = 0; sent >= 0; total += MAX(sent, 0)) {
+            epoll_wait(epoll, &event, 1, 0);
             fill(chunk, total, sizeof(chunk));
             sent = send(fd, chunk, sizeof(chunk), MSG_DONTWAIT);
         }
         EQUAL(errno, EAGAIN);
     } while (OK(poll(&(struct pollfd){fd, POLLOUT, 0}, 1, 100)));
+    OK(close(epoll));
     return total;
 }
 

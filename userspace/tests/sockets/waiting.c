@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* epoll, poll, select and accept. */
-#include <linux/flexsc_sockets.h>
-#include <sys/resource.h>
-
+/* Loans change nothing of what epoll reports, or of who a listener's clients belong to. */
 #include "sockets.h"
 
 static struct pair pair;
@@ -15,7 +12,7 @@ static void watch(int operation, int fd, uint32_t events)
 
 static void start_watching(uint32_t events)
 {
-    pair = exposed_pair();
+    pair = new_pair();
     epoll = (int)OK(epoll_create1(0));
     watch(EPOLL_CTL_ADD, pair.ours, events);
 }
@@ -44,203 +41,103 @@ TEST(a_level_is_reported_until_it_is_gone)
     expect_event(pair.ours, EPOLLIN);
     expect_text(pair.ours, "b");
     expect_quiet();
-
-    FAILS_WITH(epoll_ctl(epoll, EPOLL_CTL_ADD, pair.ours, &(struct epoll_event){0}), EEXIST);
-    watch(EPOLL_CTL_DEL, pair.ours, 0);
-    FAILS_WITH(epoll_ctl(epoll, EPOLL_CTL_MOD, pair.ours, &(struct epoll_event){0}), ENOENT);
-    send_text(pair.peer, "c");
-    expect_quiet();
-    EQUAL(fallbacks(), 0);
 }
 
-TEST(an_edge_is_reported_once)
+TEST(each_arrival_is_an_edge_however_much_is_unread)
 {
-    start_watching(EPOLLIN | EPOLLOUT | EPOLLET);
-    expect_event(pair.ours, EPOLLOUT);
-    for (int i = 0; i < 2; i++) {
+    static char piece[ROOM / 2];
+
+    start_watching(EPOLLIN | EPOLLET);
+    for (long pieces = 1; pieces <= 8; pieces++) {
+        int unread;
+
         expect_quiet();
-        send_text(pair.peer, "a");
-        expect_event(pair.ours, EPOLLIN | EPOLLOUT);
+        EQUAL(write(pair.peer, piece, sizeof(piece)), sizeof(piece));
+        expect_event(pair.ours, EPOLLIN);
+        OK(ioctl(pair.ours, FIONREAD, &unread));
+        EQUAL(unread, pieces * sizeof(piece));
     }
-    expect_text(pair.ours, "aa");
-
-    size_t length = stuff(pair.ours);
-
-    expect_quiet();
-    expect_stream(pair.peer, 0, length);
-    expect_event(pair.ours, EPOLLOUT);
-    EQUAL(fallbacks(), 0);
 }
 
-TEST(a_one_shot_stays_disarmed_through_a_fallback)
+TEST(a_one_shot_can_be_armed_again_after_its_epoll_gets_another_name)
 {
     start_watching(EPOLLIN | EPOLLONESHOT);
     send_text(pair.peer, "a");
     expect_event(pair.ours, EPOLLIN);
     expect_quiet();
-    reset_by(pair.peer);
-    await_events(pair.ours, POLLERR);
-    EQUAL(fallbacks(), 1);
-    expect_quiet();
+    epoll = (int)OK(dup(epoll));
     watch(EPOLL_CTL_MOD, pair.ours, EPOLLIN | EPOLLONESHOT);
-    expect_event(pair.ours, EPOLLIN | EPOLLERR | EPOLLHUP);
-}
-
-static int wakeup[2];
-
-static void *write_later(void *fd)
-{
-    usleep(30000);
-    send_text(*(int *)fd, "x");
-    return NULL;
-}
-
-static void later(int *fd)
-{
-    pthread_t thread;
-
-    EQUAL(pthread_create(&thread, NULL, write_later, fd), 0);
-    EQUAL(pthread_detach(thread), 0);
-}
-
-TEST(other_descriptors_wake_each_kind_of_wait)
-{
-    start_watching(EPOLLIN);
-    OK(pipe(wakeup));
-    watch(EPOLL_CTL_ADD, wakeup[0], EPOLLIN);
-
-    for (int i = 0; i < 2; i++) {
-        int *writer = i ? &pair.peer : &wakeup[1], reader = i ? pair.ours : wakeup[0];
-        struct pollfd both[] = {{wakeup[0], POLLIN, 0}, {pair.ours, POLLIN, 0}};
-        fd_set set;
-
-        later(writer);
-        expect_event(reader, EPOLLIN);
-        expect_event(reader, EPOLLIN);
-        expect_text(reader, "x");
-
-        later(writer);
-        EQUAL(poll(both, 2, -1), 1);
-        EQUAL(both[i].revents, POLLIN);
-        expect_text(reader, "x");
-
-        later(writer);
-        FD_ZERO(&set);
-        FD_SET(wakeup[0], &set);
-        FD_SET(pair.ours, &set);
-        EQUAL(select(FD_SETSIZE, &set, NULL, NULL, NULL), 1);
-        CHECK(FD_ISSET(reader, &set) && !FD_ISSET(both[!i].fd, &set));
-        expect_text(reader, "x");
-    }
-    EQUAL(fallbacks(), 0);
-}
-
-static void *await_ours(void *unused)
-{
-    expect_event(pair.ours, EPOLLOUT);
-    return unused;
-}
-
-TEST(a_waiter_sees_what_another_thread_adds)
-{
-    pthread_t thread;
-
-    epoll = (int)OK(epoll_create1(0));
-    /* The first waiter is in the kernel's epoll, and the second in the library. */
-    for (int i = 0; i < 2; i++) {
-        pair = exposed_pair();
-        EQUAL(pthread_create(&thread, NULL, await_ours, NULL), 0);
-        usleep(50000);
-        watch(EPOLL_CTL_ADD, pair.ours, EPOLLOUT);
-        EQUAL(pthread_join(thread, NULL), 0);
-        OK(close(pair.ours));
-    }
-    COMPARE(fallbacks(), <=, 1);
+    expect_event(pair.ours, EPOLLIN);
 }
 
 TEST(an_epoll_can_itself_be_polled)
 {
     start_watching(EPOLLIN);
-    later(&pair.peer);
+    send_text(pair.peer, "a");
     await_events(epoll, POLLIN);
     expect_event(pair.ours, EPOLLIN);
+    expect_text(pair.ours, "a");
+    EQUAL(poll(&(struct pollfd){epoll, POLLIN, 0}, 1, 0), 0);
+}
+
+static void *read_the_second(void *unused)
+{
+    expect_event(pair.ours, EPOLLIN);
+    expect_text(pair.ours, "b");
+    return unused;
+}
+
+TEST(a_loan_passes_from_thread_to_thread)
+{
+    pthread_t thread;
+
+    start_watching(EPOLLIN);
+    send_text(pair.peer, "abc");
+    expect_event(pair.ours, EPOLLIN);
+    expect_text(pair.ours, "a");
+    EQUAL(pthread_create(&thread, NULL, read_the_second, NULL), 0);
+    EQUAL(pthread_join(thread, NULL), 0);
+    expect_text(pair.ours, "c");
 }
 
 static int listener;
 
-/* Each peer sends its number. */
-static void connect_peers(int count)
+static void accept_the_rest(void)
 {
-    for (int i = 0; i < count; i++)
-        EQUAL(write(plain_connect(listener), &i, sizeof(i)), sizeof(i));
+    for (int i = 0; i < 4; i++)
+        expect_text((int)OK(accept(listener, NULL, NULL)), "x");
 }
 
-static void accept_peer(int number, int flags)
+TEST(queued_clients_stay_with_the_listener)
 {
-    struct sockaddr_in address = {0}, wanted = {0};
-    socklen_t length = sizeof(address);
-    int fd = (int)OK(accept4(listener, (struct sockaddr *)&address, &length, flags)), got;
-
-    OK(getpeername(fd, (struct sockaddr *)&wanted, &length));
-    CHECK(length == sizeof(address) && memcmp(&address, &wanted, length) == 0);
-    EQUAL(fcntl(fd, F_GETFL) & O_NONBLOCK, flags & SOCK_NONBLOCK);
-    EQUAL(!fcntl(fd, F_GETFD), !(flags & SOCK_CLOEXEC));
-    await_events(fd, POLLIN);
-    EQUAL(read(fd, &got, sizeof(got)), sizeof(got));
-    EQUAL(got, number);
+    start_watching(0);
+    listener = tcp_listener();
+    watch(EPOLL_CTL_ADD, listener, EPOLLIN);
+    for (int i = 0; i < 6; i++)
+        send_text(tcp_connect(listener), "x");
+    expect_event(listener, EPOLLIN);
+    borrow((int)OK(accept(listener, NULL, NULL)));
+    in_child(accept_the_rest);
+    expect_event(listener, EPOLLIN);
 }
 
-TEST(connections_are_accepted_ahead_and_in_order)
+TEST(sockets_beyond_the_limit_are_plain)
 {
-    const int count = 2 * FLEXSC_ACCEPT_AHEAD;
+    long limit = environment_number("FLEXSC_SOCKETS", 0), count = 2 * limit;
+    struct epoll_event events[count];
+
+    epoll = (int)OK(epoll_create1(0));
+    for (long i = 0; i < count; i++) {
+        pair = new_pair();
+        send_text(pair.peer, "x");
+        await_events(pair.ours, POLLIN);
+        watch(EPOLL_CTL_ADD, pair.ours, EPOLLIN);
+    }
     long before = counter("sockets_exposed");
 
-    listener = tcp_listener();
-    epoll = (int)OK(epoll_create1(0));
-    watch(EPOLL_CTL_ADD, listener, EPOLLIN);
-    connect_peers(count);
-    accept_peer(0, 0);
-    EQUAL(counter("sockets_exposed"), before + 1 + FLEXSC_ACCEPT_AHEAD);
-
-    for (int i = 1; i < count; i++) {
-        /* Half way, those that are waiting in the ring become plain. */
-        if (i == count / 4)
-            OK(dup(listener));
-        expect_event(listener, EPOLLIN);
-        accept_peer(i, (i & 1 ? SOCK_NONBLOCK : 0) | (i & 2 ? SOCK_CLOEXEC : 0));
-    }
+    EQUAL(epoll_wait(epoll, events, (int)count, 0), count);
+    EQUAL(counter("sockets_exposed"), before + limit);
+    for (long i = 0; i < count; i++)
+        expect_text(events[i].data.fd, "x");
     expect_quiet();
-}
-
-TEST(a_listener_reports_that_descriptors_have_run_out)
-{
-    struct rlimit limit;
-
-    listener = tcp_listener();
-    connect_peers(1);
-    accept_peer(0, 0);
-
-    int peer = (int)OK(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
-    struct sockaddr_in address;
-
-    OK(getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}));
-    OK(getrlimit(RLIMIT_NOFILE, &limit));
-    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){peer + 1, limit.rlim_max}));
-    FAILS_WITH(connect(peer, (struct sockaddr *)&address, sizeof(address)), EINPROGRESS);
-    FAILS_WITH(accept(listener, NULL, NULL), EMFILE);
-    OK(setrlimit(RLIMIT_NOFILE, &limit));
-    EQUAL(write(peer, &(int){7}, sizeof(int)), sizeof(int));
-    accept_peer(7, 0);
-}
-
-TEST(connections_beyond_the_arena_are_plain)
-{
-    long slots = environment_number("FLEXSC_SOCKETS", 0), before = counter("sockets_exposed");
-
-    listener = tcp_listener();
-    connect_peers(2 * (int)slots);
-    for (int i = 0; i < 2 * slots; i++)
-        accept_peer(i, 0);
-    /* The listener has one. */
-    EQUAL(counter("sockets_exposed"), before + slots - 1);
 }

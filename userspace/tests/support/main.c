@@ -39,17 +39,22 @@ long check_call(long result, const char *file, int line, const char *text)
     return result;
 }
 
+static long uses(void)
+{
+    return counter("executed") + counter("sockets_exposed");
+}
+
 int main(int argc, char **argv)
 {
     for (int i = 0; argc == 2 && i < nr_tests; i++) {
         if (strcmp(argv[1], tests[i].name) != 0)
             continue;
-        long before = counter("executed");
+        long before = uses();
 
         /* In a child, since many tests give up the right to read the counter. */
         in_child(tests[i].run);
-        if (counter("executed") == before)
-            FAIL("the kernel executed no posted call");
+        if (uses() == before)
+            FAIL("the kernel executed no posted call, and lent no socket");
         return 0;
     }
 

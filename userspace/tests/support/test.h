@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The guest test suites. `test-SUITE NAME` runs one test, which fails unless it posted a call.
+ * The guest test suites. `test-SUITE NAME` runs one test, which fails unless it used FlexSC.
  *
  * The harness finds the tests by these macros, and repeats each TEST with
  * several values of FLEXSC_CORES and FLEXSC_PARK.
@@ -33,6 +33,8 @@ void add_test(const char *name, void (*run)(void));
 #define TEST_ONCE TEST
 /* Needs the debug kernel's fault injection. */
 #define TEST_DEBUG TEST
+/* Runs on FlexSC-Threads with its defaults. The others have it post every call. */
+#define TEST_ADAPTIVE TEST
 /* Needs a CPU with protection keys. */
 #define TEST_PKEYS TEST
 

@@ -275,11 +275,15 @@ static void check_state(long number, long nr)
     for (size_t i = 0; i < sizeof(in); i++)
         ((unsigned char *)&in)[i] = (unsigned char)(number * 31 + i);
     fesetround(modes[number % 3]);
+    /* glibc raises this one in the x87 unit. */
+    feclearexcept(FE_ALL_EXCEPT);
+    feraiseexcept(number % 2 ? FE_OVERFLOW : 0);
     unsigned mxcsr = __builtin_ia32_stmxcsr();
 
     errno = (int)(1000 + number);
     keep_state(&in, &out, nr, &all_spinning);
     EQUAL(errno, 1000 + number);
+    EQUAL(fetestexcept(FE_OVERFLOW), number % 2 ? FE_OVERFLOW : 0);
     EQUAL(fegetround(), modes[number % 3]);
     EQUAL(__builtin_ia32_stmxcsr(), mxcsr);
     EQUAL(own_number, number);

@@ -165,13 +165,14 @@ static void post_semaphore(int sig)
     sem_post(&semaphore);
 }
 
-static atomic_long taken;
+static atomic_long taken, roamed;
 
 static void *take_and_give(void *unused)
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
     roam();
+    roamed++;
     while (!finished) {
         pthread_mutex_lock(&mutex);
         sched_yield();
@@ -190,6 +191,8 @@ TEST(sem_post_from_a_handler_never_deadlocks)
     handle(SIGRTMIN, post_semaphore, 0);
     for (size_t i = 0; i < LENGTH(threads); i++)
         threads[i] = start_thread(take_and_give, NULL);
+    /* A signal during roam() would have its call made at home. */
+    EVENTUALLY(roamed == LENGTH(threads));
     for (long i = 0; i < rounds; i++) {
         EVENTUALLY(i - handled < 100);
         EQUAL(pthread_kill(threads[i % LENGTH(threads)], SIGRTMIN), 0);

@@ -18,6 +18,10 @@ enum {
     NR_OBJECTS
 };
 
+enum {
+    DEFAULT_MIN_BATCH = 4
+};
+
 struct search {
     const uint8_t *inside[NR_OBJECTS]; /* an address in the code of each */
     struct code found[NR_OBJECTS];
@@ -64,6 +68,18 @@ static enum tls_mode choose_tls_mode(void)
     return TLS_FSGSBASE;
 }
 
+/* Whoever asks for the published design, or for cores of their own, wants every call posted. */
+static uint32_t choose_min_batch(void)
+{
+    bool as_published =
+        settings.params.nr_cores || (settings.params.flags & FLEXSC_REGISTER_NO_PARKING);
+    uint32_t batch = as_published ? 0 : DEFAULT_MIN_BATCH;
+
+    if (read_min_batch(&batch))
+        _exit(CANNOT_RUN);
+    return batch;
+}
+
 static void find_syscall_function(void)
 {
     const Elf64_Sym *symbol = NULL;
@@ -106,7 +122,10 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     size_t frame_size = getauxval(AT_MINSIGSTKSZ);
 
     settings.signal_frame_size = frame_size > 4096 ? frame_size : 4096;
+    settings.params.flags |= FLEXSC_REGISTER_CARRIER;
+    settings.min_batch = choose_min_batch();
     settings.required = flexsc_is_required();
+    settings.command_pid = is_the_command() ? getpid() : 0;
     settings.tls_mode = choose_tls_mode();
     settings.tls_offset = (char *)&this_thread - (char *)__builtin_thread_pointer();
     settings.clock_gettime = vdso_symbol("__vdso_clock_gettime");
@@ -119,6 +138,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
         give_up("cannot prepare for fork", strerror(errno));
 
     give_up_rseq();
+    find_plain_calls();
     this_thread.member = true;
     rewrite(search.found, SELF);
 }

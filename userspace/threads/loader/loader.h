@@ -5,7 +5,8 @@
 
 #include <Zydis/Zydis.h>
 
-#include "../runtime/runtime.h"
+#include "../runtime/entry.h"
+#include "../runtime/report.h"
 
 /* The code of libc or of the dynamic linker. */
 struct code {

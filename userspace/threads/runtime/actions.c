@@ -3,7 +3,10 @@
  * The program's signal handlers. From its first new thread on, the kernel has on_signal() in their
  * place, and the program is shown its own.
  */
-#include "runtime.h"
+#include "entry.h"
+#include "process.h"
+#include "routes.h"
+#include "signals.h"
 
 #define SA_RESTORER 0x04000000
 
@@ -11,7 +14,7 @@
 #define ALWAYS_CAUGHT (SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGCANCEL) | SIGNAL_BIT(SIGSETXID))
 
 static struct action actions[NSIG];
-static uint64_t ignored;
+static uint64_t ignored, handled;
 static bool wrapped;
 
 static bool is_function(const struct action *action)
@@ -31,6 +34,7 @@ static void install(int sig, const struct action *action, struct action *old)
     bool ignores = (uintptr_t)action->handler == (uintptr_t)SIG_IGN;
 
     STORE(ignored, ignores ? ignored | SIGNAL_BIT(sig) : ignored & ~SIGNAL_BIT(sig));
+    STORE(handled, is_function(action) ? handled | SIGNAL_BIT(sig) : handled & ~SIGNAL_BIT(sig));
     if (!is_function(action) && !(SIGNAL_BIT(sig) & ALWAYS_CAUGHT)) {
         /* The table keeps the last handler, for a signal that is on its way. */
         kernel_action(sig, action, old);
@@ -74,6 +78,11 @@ struct action action_for(int sig)
 bool is_ignored(int sig)
 {
     return LOAD(ignored) & SIGNAL_BIT(sig);
+}
+
+uint64_t handled_signals(void)
+{
+    return LOAD(handled);
 }
 
 void reset_action(int sig)

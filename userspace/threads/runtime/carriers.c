@@ -3,13 +3,18 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include "runtime.h"
+#include "carrier.h"
+#include "entry.h"
+#include "queue.h"
+#include "report.h"
+#include "signals.h"
 
 enum {
     /* In a slab: the carrier, the stack for its signals, and the scheduler's stack. */
     SIGNAL_STACK = 4096,
     SIGNAL_STACK_SIZE = SLAB_SIZE / 2,
-    TICK_NS = 10000000,
+    /* About the slice that Linux gives a thread. */
+    TICK_NS = 4000000,
     UNANSWERED = 1,
 };
 _Static_assert(sizeof(struct carrier) <= SIGNAL_STACK, "a carrier must fit below its stacks");
@@ -24,11 +29,18 @@ struct carrier *carrier_of(const ucontext_t *context)
     return process.slabs && offset < slabs_size ? carrier_at(offset / SLAB_SIZE) : NULL;
 }
 
+uint64_t carrier_mask(void)
+{
+    return ~(FAULTS | SIGNAL_BIT(SIGKICK) | (LOAD(process.cpu_signals) & handled_signals()));
+}
+
+/* The program can fill the queue of signals, but a timer has a place of its own. */
 void kick(const struct carrier *carrier)
 {
-    /* The queue of signals can be full. */
-    while (RAW(SYS_tgkill, process.pid, carrier->tid, SIGKICK) == -EAGAIN)
-        RAW(SYS_sched_yield);
+    const struct itimerspec overdue = {.it_interval = {0, TICK_NS}, .it_value = {0, 1}};
+
+    if (RAW(SYS_tgkill, process.pid, carrier->tid, SIGKICK) == -EAGAIN)
+        RAW(SYS_timer_settime, carrier->tick, TIMER_ABSTIME, &overdue, NULL);
 }
 
 static void answer(struct carrier *carrier, long error)
@@ -60,6 +72,7 @@ static long set_up(struct carrier *carrier)
     stack_t stack = {.ss_sp = (char *)carrier + SIGNAL_STACK, .ss_size = SIGNAL_STACK_SIZE};
     cpu_set_t cpu = {0};
 
+    __asm__ volatile("mov %%ss, %%eax; mov %%eax, %%gs" : : : "eax");
     CPU_SET(carrier->cpu, &cpu);
     RAW(SYS_sched_setaffinity, 0, sizeof(cpu), &cpu);
     RAW(SYS_prctl, PR_SET_NAME, "flexsc-carrier");
@@ -74,20 +87,21 @@ static long set_up(struct carrier *carrier)
 static void carry(struct carrier *carrier)
 {
     size_t posters_size = settings.params.pages * FLEXSC_ENTRIES_PER_PAGE * sizeof(void *);
-    int timer = -1;
 
+    carrier->tick = -1;
     carrier->posters = (struct thread **)flexsc__allocate(posters_size);
-    long error = carrier->posters ? set_up(carrier) ?: start_tick(&timer) : -ENOMEM;
+    long error = carrier->posters ? set_up(carrier) ?: start_tick(&carrier->tick) : -ENOMEM;
 
     answer(carrier, error);
     if (!error) {
-        set_mask(~(FAULTS | SIGNAL_BIT(SIGKICK)));
+        set_mask(carrier_mask());
         schedule(carrier);
-        set_mask(UINT64_MAX);
     }
-    RAW(SYS_timer_delete, timer);
+    RAW(SYS_timer_delete, carrier->tick);
     if (carrier->core.control)
         flexsc__core_close(&carrier->core);
+    /* Only now does the kernel pass a signal that is pending on to another thread. */
+    set_mask(UINT64_MAX);
     if (carrier->posters)
         RAW(SYS_munmap, carrier->posters, posters_size);
 }
@@ -98,7 +112,8 @@ static int start(struct carrier *carrier, unsigned cpu)
                                 CLONE_SYSVSEM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
 
     carrier->cpu = cpu;
-    carrier->last = &carrier->first;
+    carrier->ready.last = &carrier->ready.first;
+    carrier->inbox.last = &carrier->inbox.first;
     carrier->enough = 1;
     carrier->answer = UNANSWERED;
     carrier->alive = 1;

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* Deadlines, and the calls that only sleep. */
-#include "runtime.h"
+#include "clock.h"
+#include "home.h"
+#include "queue.h"
+#include "routes.h"
 
 /* Nothing tells the runtime when the real-time clock is set, so it looks this often. */
 #define RECHECK_NS NS_PER_S
 /* Beyond this, nanoseconds would overflow. */
 #define MAX_SECONDS (INT64_MAX / NS_PER_S / 2)
 
-static uint64_t to_ns(const struct timespec *time)
+uint64_t to_ns(const struct timespec *time)
 {
     return (time->tv_sec < MAX_SECONDS ? time->tv_sec : MAX_SECONDS) * NS_PER_S + time->tv_nsec;
 }

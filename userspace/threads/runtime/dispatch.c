@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Where each of libc's system calls goes. One that has no route runs at home. */
+#include <fcntl.h>
 #include <sys/ioctl.h>
 
-#include "runtime.h"
+#include "entry.h"
+#include "home.h"
+#include "members.h"
+#include "report.h"
+#include "signals.h"
 
 /* Newer than the headers of Debian 12. */
 #ifndef __NR_cachestat
@@ -17,7 +22,6 @@ enum {
     NR_FUTEX_WAKE = 454,
     NR_FUTEX_WAIT,
     NR_FUTEX_REQUEUE,
-    NR_ROUTES = 512,
 };
 
 /* Not worth leaving home for, since libc makes these while it creates and ends threads. */
@@ -31,7 +35,17 @@ static long route_polling(struct thread *thread, struct frame *frame)
     uint32_t nr = frame->call.nr;
     int mask = nr == SYS_ppoll ? 3 : nr == SYS_pselect6 ? 5 : 4;
 
-    return frame->call.args[mask] ? NATIVE : route_post(thread, frame);
+    if (frame->call.args[mask])
+        return NATIVE;
+    return (nr == SYS_epoll_pwait ? route_timed_poll : route_post)(thread, frame);
+}
+
+static long route_fcntl(struct thread *thread, struct frame *frame)
+{
+    unsigned command = frame->call.args[1];
+    bool brief = command == F_GETFD || command == F_SETFD || command == F_GETFL || command == F_SETFL;
+
+    return (brief ? route_brief : route_post)(thread, frame);
 }
 
 /* Drivers may tie any other request to the calling thread. */
@@ -60,6 +74,15 @@ static long route_newer_futex(struct thread *thread, struct frame *frame)
     return -ENOSYS;
 }
 
+/* The next program writes a line of its own. */
+static long route_exec(struct thread *thread, struct frame *frame)
+{
+    (void)frame;
+    go_home(thread);
+    withdraw_draft();
+    return NATIVE;
+}
+
 static long route_exit_group(struct thread *thread, struct frame *frame)
 {
     (void)thread;
@@ -67,10 +90,19 @@ static long route_exit_group(struct thread *thread, struct frame *frame)
     return RAW(SYS_exit_group, frame->call.args[0]);
 }
 
+/* The classes of calls.def. */
+enum {
+    INSTANT = 1,
+    QUICK = 0,
+    WAITS = 0,
+    PARKS = 0,
+    TRIED = 0
+};
+
 /* Later entries override the kernel's list of what can be posted. */
 #pragma GCC diagnostic ignored "-Woverride-init"
 static route *const routes[NR_ROUTES] = {
-#define ALLOW(name, ...) [__NR_##name] = route_post,
+#define ALLOW(name, class) [__NR_##name] = (class) & INSTANT ? route_brief : route_post,
 #define ALLOW_UNLESS(name, ...) [__NR_##name] = route_post,
 #define REFUSE(...)
 #include "flexsc/calls.def"
@@ -79,6 +111,12 @@ static route *const routes[NR_ROUTES] = {
     [SYS_readlink] = route_post_path,
     [SYS_readlinkat] = route_post_path,
     [SYS_ioctl] = route_ioctl,
+    [SYS_listen] = route_listen,
+    [SYS_fcntl] = route_fcntl,
+    [SYS_getsockname] = route_brief,
+    [SYS_getpeername] = route_brief,
+    [SYS_poll] = route_timed_poll,
+    [SYS_epoll_wait] = route_timed_poll,
     [SYS_ppoll] = route_polling,
     [SYS_pselect6] = route_polling,
     [SYS_epoll_pwait] = route_polling,
@@ -94,9 +132,14 @@ static route *const routes[NR_ROUTES] = {
     [SYS_pidfd_send_signal] = NULL,
     [SYS_wait4] = NULL,
     [SYS_waitid] = NULL,
-    /* libc traps only for the clocks of threads. */
+    /* libc traps only for the clocks that the vDSO lacks. */
     [SYS_clock_gettime] = NULL,
     [SYS_clock_getres] = NULL,
+
+    [SYS_getrusage] = route_rusage,
+    [SYS_setitimer] = route_itimer,
+    [SYS_timer_create] = route_timer,
+    [SYS_perf_event_open] = route_perf_event,
 
     [SYS_futex] = route_futex,
     [NR_FUTEX_WAITV] = route_newer_futex,
@@ -113,6 +156,8 @@ static route *const routes[NR_ROUTES] = {
     [SYS_clone] = route_clone,
     [SYS_clone3] = route_clone,
     [SYS_vfork] = route_clone,
+    [SYS_execve] = route_exec,
+    [SYS_execveat] = route_exec,
     [SYS_exit] = route_exit,
     [SYS_exit_group] = route_exit_group,
 
@@ -154,13 +199,27 @@ static route *const routes[NR_ROUTES] = {
     [SYS_userfaultfd] = route_all_stay,
 };
 
+_Alignas(64) uint32_t traps_at_home[NR_ROUTES / 32];
+
+void find_plain_calls(void)
+{
+    for (unsigned nr = 0; nr < NR_ROUTES; nr++) {
+        route *follow = routes[nr];
+
+        if (follow == route_post || follow == route_post_path || follow == route_brief ||
+            follow == route_timed_poll || follow == route_fcntl || follow == route_ioctl)
+            traps_at_home[nr / 32] |= 1U << nr % 32;
+    }
+}
+
 void attend(struct thread *thread)
 {
     while (LOAD(thread->attention)) {
         enter_runtime(thread);
         go_home(thread);
-        if (LOAD(thread->attention) & BANISHED)
+        if (__atomic_and_fetch(&thread->attention, ~RECALLED, __ATOMIC_SEQ_CST) & BANISHED)
             resign(thread);
+        raise_sample(thread);
         __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
         if (signalled(thread))
             set_mask(release_held(thread));
@@ -176,6 +235,9 @@ void dispatch(struct frame *frame)
         adopt(thread);
     if (unlikely(thread->lent) && is_borrower(thread))
         return;
+    /* A child that was cloned behind libc's back, as LeakSanitizer's is, has this TLS too. */
+    if (thread->carrier && unlikely(!is_marked_as_carrier()))
+        return;
 
     do {
         route *follow = likely(frame->call.nr < NR_ROUTES) ? routes[frame->call.nr] : NULL;
@@ -183,12 +245,14 @@ void dispatch(struct frame *frame)
         enter_runtime(thread);
         result = likely(follow) ? follow(thread, frame) : NATIVE;
         if (likely(result > RESTART)) {
+            thread->site = NULL;
             frame->result = result;
             frame->instruction += 2;
             leave_runtime(thread);
             return;
         }
-        go_home(thread);
+        if (unlikely(thread->carrier))
+            go_home(thread);
         leave_runtime(thread);
     } while (result == RESTART);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The ways into and out of the runtime that C cannot express. */
+#include <asm/errno.h>
 #include <sys/syscall.h>
 
 #include "function.inc"
@@ -11,6 +12,7 @@
  * A stub jumps here with rcx at a `syscall` instruction, and r11 just after the original one. That
  * instruction is then run or skipped. Like it, this changes only rax, rcx and r11.
  */
+    .p2align 6
 function intercept
     .cfi_def_cfa_offset 0
     .cfi_register rip, r11
@@ -21,7 +23,34 @@ function intercept
     push %r11
     .cfi_adjust_cfa_offset 8
     .cfi_rel_offset rip, 0
-    .irp register, rcx, r9, r8, r10, rdx, rsi, rdi, rax
+    save rcx
+    mov this_thread@gottpoff(%rip), %rcx
+    mov %r11, %fs:THREAD_SITE(%rcx)
+    .globl intercept_noted
+    .hidden intercept_noted
+intercept_noted:
+
+    /* Under light load this is all that a call runs of the runtime, and its caches are cold. */
+    cmpb $0, %fs:THREAD_GRACE(%rcx)
+    je 1f
+    cmp $NR_ROUTES, %rax
+    jae 1f
+    bt %eax, traps_at_home(%rip)
+    jnc 1f
+    decb %fs:THREAD_GRACE(%rcx)
+    mov %ax, %fs:THREAD_NATIVE_NR(%rcx)
+    .cfi_remember_state
+    restore rcx
+    restore r11
+    .cfi_register rip, r11
+    popfq
+    .cfi_adjust_cfa_offset -8
+    lea RED_ZONE(%rsp), %rsp
+    .cfi_adjust_cfa_offset -RED_ZONE
+    jmp *%rcx
+    .cfi_restore_state
+1:
+    .irp register, r9, r8, r10, rdx, rsi, rdi, rax
     save \register
     .endr
     mov %rsp, %rdi
@@ -61,8 +90,24 @@ function clone_thread
     ret
 1:  .cfi_undefined rip
     mov this_thread@gottpoff(%rip), %rcx
-    jmp *%fs:THREAD_FIRST_INSTRUCTION(%rcx)
+    jmp *%fs:THREAD_CONTINUATION(%rcx)
 end clone_thread
+
+/* Both parent and child come through here, with only rcx and r11 to spare. */
+function spawn
+    .cfi_undefined rip
+    syscall
+    mov this_thread@gottpoff(%rip), %r11
+    mov %fs:THREAD_CONTINUATION(%r11), %rcx
+    cmp $-EAGAIN, %rax
+    je 1f
+    jmp *%rcx
+1:  movb $1, %fs:THREAD_REFUSED(%r11)
+    movzwl %fs:THREAD_NATIVE_NR(%r11), %eax
+    mov %fs:THREAD_SITE(%r11), %r11
+    sub $2, %rcx
+    jmp intercept
+end spawn
 
 function clone_carrier
     mov %rcx, %r10

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Private futexes, in a table that threads at home and on carriers share. */
-#include "runtime.h"
+#include "clock.h"
+#include "home.h"
+#include "queue.h"
+#include "routes.h"
+#include "signals.h"
 
 static struct bucket *bucket_for(const int *futex)
 {

@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Moving a thread between its own kernel task, its home, and the carriers. */
-#include "runtime.h"
+#include "home.h"
+#include "clock.h"
+#include "entry.h"
+#include "members.h"
+#include "queue.h"
+#include "report.h"
+#include "signals.h"
+#include "tls.h"
 
 enum {
     PAGE = 4096,
@@ -43,13 +50,17 @@ static bool have_carriers(void)
     lock(&process.lock);
     /* Another thread may have failed meanwhile. */
     int error = process.nr_carriers || LOAD(this_thread.attention) ? 0 : start_carriers();
+    bool shortage = error == -EAGAIN || error == -ENOMEM;
 
-    if (error) {
-        if (settings.required)
-            give_up("cannot start FlexSC", why_not(error));
+    if (error && settings.required && !process.tally.switches)
+        give_up("cannot start FlexSC", why_not(error));
+    if (shortage) {
+        give_way();
+    } else if (error) {
         complain("running without FlexSC", why_not(error));
-        banish(0);
+        banish(0, why_not(error));
     }
+    draft_stats();
     unlock(&process.lock);
     return LOAD(process.nr_carriers);
 }
@@ -62,11 +73,32 @@ static bool on_handler_stack(const struct thread *thread)
     return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack->ss_sp < stack->ss_size;
 }
 
+static void arrive_home(struct thread *thread)
+{
+    STORE(thread->carrier, NULL);
+    grant_grace(thread, GRACE);
+    __atomic_sub_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
+}
+
 bool leave_home(struct thread *thread)
 {
-    if (!process.threaded || !thread->member || LOAD(thread->attention) ||
-        on_handler_stack(thread) || !have_carriers() || (!thread->home_sp && !make_home(thread)))
+    if (!process.threaded || !thread->member) {
+        grant_grace(thread, GRACE_AT_REST);
         return false;
+    }
+    if (LOAD(thread->attention) || on_handler_stack(thread))
+        return false;
+    /* It may be a child with the thread's TLS, that the runtime did not see being made. */
+    if (thread->tid && RAW(SYS_gettid) != thread->tid)
+        return false;
+
+    /* Pairs with recall_all(), which counts itself first and then looks at these. */
+    __atomic_add_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
+    if (LOAD(process.nr_recalls) || !have_carriers() || (!thread->home_sp && !make_home(thread))) {
+        arrive_home(thread);
+        return false;
+    }
+    note_arrival(thread);
     assign_selector(thread);
 
     thread->sp = NULL;
@@ -89,7 +121,7 @@ void go_home(struct thread *thread)
         return;
     give_back(carrier);
     switch_context(&thread->sp, carrier->sp);
-    thread->carrier = NULL;
+    arrive_home(thread);
 }
 
 /* For the scheduler, once the carrier is off the thread's stack. */
@@ -144,7 +176,8 @@ void resume_evicted(struct thread *thread)
     uint64_t mask = set_mask(UINT64_MAX);
 
     thread->evicted = NULL;
-    thread->carrier = NULL;
+    arrive_home(thread);
+    raise_sample(thread);
     if (signalled(thread) && !thread->busy)
         mask = release_held(thread);
     context->uc_sigmask.__val[0] = mask;

@@ -9,37 +9,84 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "runtime.h"
+#include "home.h"
+#include "members.h"
+#include "report.h"
 
-/* The carriers cannot follow this change, nor be started afresh after it. */
-long route_stay(struct thread *thread, struct frame *frame)
-{
-    (void)frame;
-    go_home(thread);
-    resign(thread);
-    return NATIVE;
-}
+static const char DIFFERS[] = "a thread has its own credentials, limits or namespaces";
+static const char SCHEDULED[] = "a thread has its own affinity, priority or scheduling policy";
+static const char FILTERED[] = "a thread has a seccomp filter";
 
-long route_all_stay(struct thread *thread, struct frame *frame)
-{
-    lock(&process.lock);
-    banish(0);
-    unlock(&process.lock);
-    return route_stay(thread, frame);
-}
-
-/* The only member need not resign: the next carriers will be clones of what it becomes. */
-long route_own_change(struct thread *thread, struct frame *frame)
+/* The only member need not resign, if the next carriers can be clones of what it becomes. */
+static long change_self(struct thread *thread, struct frame *frame, const char *reason,
+                        bool inherited)
 {
     go_home(thread);
     lock(&process.lock);
     bool alone = thread->member && process.nr_members == 1;
 
     keep_stats_file();
+    /* Some changes need a process of one task, and after others the carriers could not be told. */
     if (alone)
         stop_carriers();
+    long result = make(&frame->call);
+
+    if (result >= 0 && thread->member && !(alone && inherited)) {
+        process.nr_staying++;
+        process.why_staying = reason;
+        resign_locked(thread);
+        if (reason != FILTERED)
+            draft_stats();
+    }
     unlock(&process.lock);
-    return alone ? NATIVE : route_stay(thread, frame);
+    return result;
+}
+
+long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason)
+{
+    if (!tid || tid == thread->tid)
+        return change_self(thread, frame, reason, false);
+
+    go_home(thread);
+    lock(&process.lock);
+    long result = make(&frame->call);
+
+    if (result >= 0)
+        banish(tid, reason);
+    unlock(&process.lock);
+    return result;
+}
+
+long route_stay(struct thread *thread, struct frame *frame)
+{
+    return change_self(thread, frame, "a thread uses signalfd, rseq or its task's own registers",
+                       false);
+}
+
+long route_all_stay(struct thread *thread, struct frame *frame)
+{
+    go_home(thread);
+    lock(&process.lock);
+    long result = make(&frame->call);
+
+    if (result >= 0) {
+        banish(0, frame->call.nr == SYS_pkey_alloc ? "it uses protection keys"
+                                                   : "it uses userfaultfd");
+        draft_stats();
+    }
+    unlock(&process.lock);
+    return result;
+}
+
+long route_own_change(struct thread *thread, struct frame *frame)
+{
+    uint32_t nr = frame->call.nr;
+
+    /* These three are also the way to ask, and cannot fail. */
+    if ((nr == SYS_personality || nr == SYS_setfsuid || nr == SYS_setfsgid) &&
+        (int)frame->call.args[0] == -1)
+        return NATIVE;
+    return change_self(thread, frame, DIFFERS, true);
 }
 
 /*
@@ -74,21 +121,44 @@ long route_seccomp(struct thread *thread, struct frame *frame)
     /* Libraries ask what is supported by passing no filter. */
     if (args[0] > SECCOMP_SET_MODE_FILTER || (args[0] == SECCOMP_SET_MODE_FILTER && !args[2]))
         return NATIVE;
-    return (args[1] & SECCOMP_FILTER_FLAG_TSYNC ? route_all_stay : route_stay)(thread, frame);
+    if (!(args[1] & SECCOMP_FILTER_FLAG_TSYNC))
+        return change_self(thread, frame, FILTERED, false);
+
+    go_home(thread);
+    recall_all();
+    long result = make(&frame->call);
+
+    /* Without a listener, a positive result is the thread that could not follow. */
+    if (!result || (result > 0 && (args[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER)))
+        banish(0, FILTERED);
+    end_recall();
+    return result;
+}
+
+/* For a change after which the runtime itself could not go on. */
+static long stay_before(struct thread *thread)
+{
+    lock(&process.lock);
+    banish(thread->tid, "a thread has its own thread pointer or dispatches its own calls");
+    unlock(&process.lock);
+    return NATIVE;
 }
 
 long route_prctl(struct thread *thread, struct frame *frame)
 {
     int option = (int)frame->call.args[0];
 
+    if (frame->call.nr == SYS_arch_prctl && option == ARCH_SET_FS)
+        return stay_before(thread);
     if (frame->call.nr == SYS_arch_prctl)
-        return option == ARCH_SET_GS || option == ARCH_SET_FS || option == ARCH_SET_CPUID
-                   ? route_stay(thread, frame)
-                   : NATIVE;
+        return option == ARCH_SET_GS || option == ARCH_SET_CPUID ? route_stay(thread, frame)
+                                                                 : NATIVE;
 
     switch (option) {
     case PR_SET_SECCOMP:
+        return change_self(thread, frame, FILTERED, false);
     case PR_SET_SYSCALL_USER_DISPATCH:
+        return stay_before(thread);
     case PR_SET_TSC:
         return route_stay(thread, frame);
     case PR_CAP_AMBIENT:
@@ -118,14 +188,8 @@ long route_scheduling(struct thread *thread, struct frame *frame)
     if (by_kind && (int)args[0] != (nr == SYS_setpriority ? PRIO_PROCESS : IOPRIO_WHO_PROCESS))
         return NATIVE;
 
-    lock(&process.lock);
-    bool own = !tid || tid == thread->tid;
-
-    if (!own)
-        banish(tid);
-    unlock(&process.lock);
-    if (!own)
-        return NATIVE;
     /* The carriers' scheduler knows nothing of policies. */
-    return (by_kind || nr == SYS_sched_setaffinity ? route_own_change : route_stay)(thread, frame);
+    if ((!tid || tid == thread->tid) && (by_kind || nr == SYS_sched_setaffinity))
+        return change_self(thread, frame, SCHEDULED, true);
+    return make_then_stay(thread, frame, tid, SCHEDULED);
 }

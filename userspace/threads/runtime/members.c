@@ -5,9 +5,18 @@
  */
 #include <linux/sched.h>
 
-#include "runtime.h"
+#include "members.h"
+#include "entry.h"
+#include "home.h"
+#include "report.h"
+#include "signals.h"
+#include "tls.h"
 
 #define THREAD_FLAGS (CLONE_VM | CLONE_THREAD | CLONE_SETTLS)
+
+enum {
+    MAX_REFUSALS = 50
+};
 
 struct process process;
 struct settings settings;
@@ -41,8 +50,10 @@ void adopt(struct thread *thread)
     process.some_tid = thread->tid = (pid_t)RAW(SYS_gettid);
     thread->lent = NOT_LENT;
     thread->selector = 0;
+    thread->ns_on_carriers = 0;
     forget_selectors();
     enrol(thread);
+    draft_stats();
 }
 
 /* A child of vfork runs on its parent's TLS, and must leave the runtime's state alone. */
@@ -55,7 +66,16 @@ bool is_borrower(struct thread *thread)
     return false;
 }
 
-static void resign_locked(struct thread *thread)
+struct thread *find_thread(pid_t tid)
+{
+    struct thread *thread = process.youngest;
+
+    while (thread && thread->tid != tid)
+        thread = thread->older;
+    return thread;
+}
+
+void resign_locked(struct thread *thread)
 {
     __atomic_and_fetch(&thread->attention, ~BANISHED, __ATOMIC_SEQ_CST);
     if (thread->member && !--process.nr_members)
@@ -70,31 +90,49 @@ void resign(struct thread *thread)
     unlock(&process.lock);
 }
 
-void banish(pid_t tid)
+void banish(pid_t tid, const char *reason)
 {
     for (struct thread *thread = process.youngest; thread; thread = thread->older) {
-        if (!thread->member || (tid && thread->tid != tid))
+        if (!thread->member || (tid && thread->tid != tid) || (LOAD(thread->attention) & BANISHED))
             continue;
-        __atomic_or_fetch(&thread->attention, BANISHED, __ATOMIC_SEQ_CST);
-        struct carrier *carrier = LOAD(thread->carrier);
-
-        if (carrier)
-            kick(carrier);
+        process.nr_staying++;
+        process.why_staying = reason;
+        call_attention(thread, BANISHED);
     }
+}
+
+/*
+ * After EAGAIN: ends the carriers and their syscall threads, which the limit on tasks counts too.
+ * Returns whether to try again. They are counted for a moment after they have gone.
+ */
+static bool made_room(struct thread *thread)
+{
+    if (!thread->refusals && !LOAD(process.nr_carriers))
+        return false;
+    if (thread->refusals++) {
+        pause_briefly();
+    } else {
+        give_way();
+        recall_all();
+        end_recall();
+    }
+    return thread->refusals < MAX_REFUSALS;
 }
 
 /* The lock is held throughout, so that the child cannot exit before it is fully listed. */
 static long create(struct thread *parent, struct frame *frame, uintptr_t tls)
 {
     struct thread *child = (struct thread *)(tls + settings.tls_offset);
+    bool first = !process.threaded;
 
-    if (!process.threaded) {
+    if (first) {
         wrap_handlers();
         process.threaded = true;
     }
     lock(&process.lock);
     child->member = parent->member && !(LOAD(parent->attention) & BANISHED);
-    child->first_instruction = frame->instruction + 2;
+    child->continuation = frame->instruction + 2;
+    grant_grace(child, GRACE);
     enrol(child);
 
     long tid = clone_thread(&frame->call);
@@ -105,8 +143,35 @@ static long create(struct thread *parent, struct frame *frame, uintptr_t tls)
         process.nr_members -= child->member;
         strike_off(child);
     }
+    if (first)
+        draft_stats();
     unlock(&process.lock);
     return tid;
+}
+
+static long create_somehow(struct thread *parent, struct frame *frame, uintptr_t tls)
+{
+    long tid;
+
+    parent->refusals = 0;
+    do
+        tid = create(parent, frame, tls);
+    while (tid == -EAGAIN && made_room(parent));
+    return tid;
+}
+
+/* A child of vfork must not return through the runtime, so spawn() looks at the result. */
+static long watch_spawn(struct thread *thread, struct frame *frame)
+{
+    bool again = EXCHANGE(thread->refused, false);
+
+    if (!again)
+        thread->refusals = 0;
+    if (again ? made_room(thread) : LOAD(process.nr_carriers)) {
+        thread->continuation = frame->instruction + 2;
+        frame->instruction = spawn;
+    }
+    return NATIVE;
 }
 
 long route_clone(struct thread *thread, struct frame *frame)
@@ -128,7 +193,7 @@ long route_clone(struct thread *thread, struct frame *frame)
     if (signalled(thread))
         return RESTART;
     if ((flags & THREAD_FLAGS) == THREAD_FLAGS)
-        return plausible(tls) ? create(thread, frame, tls) : NATIVE;
+        return plausible(tls) ? create_somehow(thread, frame, tls) : NATIVE;
 
     if ((flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM && thread->lent != LENT_FOR_GOOD) {
         thread->tid = (pid_t)RAW(SYS_gettid);
@@ -136,7 +201,7 @@ long route_clone(struct thread *thread, struct frame *frame)
         if (thread->lent == LENT_FOR_GOOD)
             resign(thread);
     }
-    return NATIVE;
+    return flags & CLONE_SETTLS ? NATIVE : watch_spawn(thread, frame);
 }
 
 long route_exit(struct thread *thread, struct frame *frame)

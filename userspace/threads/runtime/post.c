@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Posting a thread's call, and running other threads until it completes. */
 #include <fcntl.h>
+#include <sys/socket.h>
 
-#include "runtime.h"
+#include "clock.h"
+#include "home.h"
+#include "queue.h"
+#include "routes.h"
+#include "signals.h"
 
 enum {
     /* Requests that start together, and so go through the same code together. */
@@ -14,12 +19,8 @@ void harvest(struct carrier *carrier)
     struct flexsc__core *core = &carrier->core;
     uint32_t ready = flexsc__ready(core);
 
-    if (!ready)
-        return;
-    carrier->jammed = false;
-
-    /* The lock keeps a thread from being stolen, and so from exiting, while this touches it. */
-    lock(&carrier->lock);
+    if (ready)
+        carrier->jammed = false;
     for (; ready; ready--) {
         uint32_t index = flexsc__reap(core);
         const struct flexsc_entry *entry = &core->entries[index];
@@ -30,12 +31,72 @@ void harvest(struct carrier *carrier)
             FLEXSC_OUTCOME_NOT_EXECUTED;
         if (unlikely(!thread))
             continue;
+        carrier->posters[index] = NULL;
+        if (thread->timed && thread->timer.deadline)
+            timer_remove(&thread->timer);
         thread->result = entry->result;
         thread->outcome = entry->outcome;
-        thread->posted = false;
-        unpark_locked(thread);
+        thread->call = NOT_POSTED;
+        if (likely(thread != carrier->current))
+            make_ready(carrier, thread);
     }
-    unlock(&carrier->lock);
+}
+
+void cancel_call(struct carrier *carrier, struct thread *thread)
+{
+    if (thread->call != POSTED)
+        return;
+    thread->call = CANCELLED;
+    flexsc__cancel(&carrier->core, thread->entry);
+    carrier->must_flush = true;
+}
+
+/* Whether an interruption leaves no trace of it, so that it can begin again. */
+static bool only_waits(const struct flexsc_entry *entry)
+{
+    switch (entry->nr) {
+    case SYS_recvfrom:
+        return !(entry->args[3] & MSG_WAITALL);
+    case SYS_recvmsg:
+        return !(entry->args[2] & MSG_WAITALL);
+    case SYS_read:
+    case SYS_readv:
+    case SYS_accept:
+    case SYS_accept4:
+    case SYS_poll:
+    case SYS_ppoll:
+    case SYS_select:
+    case SYS_pselect6:
+    case SYS_epoll_wait:
+    case SYS_epoll_pwait:
+    case SYS_epoll_pwait2:
+    case SYS_openat:
+    case SYS_fcntl:
+    case SYS_flock:
+    case SYS_msgrcv:
+    case SYS_semop:
+    case SYS_semtimedop:
+    case SYS_mq_timedreceive:
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void heed(struct carrier *carrier, struct thread *thread)
+{
+    int attention = LOAD(thread->attention);
+
+    if ((attention & SIGNALLED) ||
+        ((attention & RECALLED) && only_waits(&carrier->core.entries[thread->entry])))
+        cancel_call(carrier, thread);
+}
+
+void heed_alert(struct carrier *carrier)
+{
+    for (uint32_t index = 0; index < carrier->core.nr_entries; index++)
+        if (carrier->posters[index])
+            heed(carrier, carrier->posters[index]);
 }
 
 /*
@@ -46,8 +107,7 @@ void post_nothing(struct carrier *carrier)
 {
     if (!carrier->core.nr_free)
         return;
-    carrier->posters[flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_times})] =
-        NULL;
+    flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_times});
     carrier->must_flush = true;
 }
 
@@ -67,7 +127,8 @@ static __attribute__((noinline)) long unusual_result(struct thread *thread)
 {
     unsigned outcome = thread->outcome;
 
-    if (outcome & FLEXSC_OUTCOME_NOT_EXECUTED)
+    if ((outcome & FLEXSC_OUTCOME_NOT_EXECUTED) ||
+        ((outcome & FLEXSC_OUTCOME_CANCELLED) && !signalled(thread)))
         return NATIVE;
     if (outcome & FLEXSC_OUTCOME_RESTARTABLE)
         return restart_or_fail(thread);
@@ -76,6 +137,11 @@ static __attribute__((noinline)) long unusual_result(struct thread *thread)
     if (outcome & FLEXSC_OUTCOME_SIGXFSZ)
         raise_at_home(thread, SIGXFSZ);
     return thread->result;
+}
+
+static inline bool calls_park(void)
+{
+    return !(settings.params.flags & FLEXSC_REGISTER_NO_PARKING);
 }
 
 /*
@@ -89,37 +155,79 @@ static inline bool runs_ahead(struct thread *thread, uint32_t nr)
 
     thread->has_woken = false;
     thread->last_posted = nr;
-    if (likely(!again) || thread->carrier->core.remote ||
-        (settings.params.flags & FLEXSC_REGISTER_NO_PARKING))
+    if (likely(!again) || thread->carrier->core.remote || !calls_park())
         return false;
     return (nr == SYS_accept || nr == SYS_accept4 || nr == SYS_recvfrom || nr == SYS_recvmsg) &&
            ++thread->handed_out % WAVE;
 }
 
-long route_post(struct thread *thread, struct frame *frame)
+/* The thread is on a carrier. At the deadline, the call is cancelled. */
+static inline __attribute__((always_inline)) long
+post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
 {
-    if (!get_on_carrier(thread) || !await_entry(thread))
+    if (!await_entry(thread))
         return NATIVE;
 
     struct carrier *carrier = thread->carrier;
-    uint32_t index = flexsc__submit(&carrier->core, &frame->call);
-    bool cancelled = false;
 
-    carrier->posters[index] = thread;
-    thread->posted = true;
-    if (runs_ahead(thread, frame->call.nr)) {
+    thread->entry = flexsc__submit(&carrier->core, call);
+    thread->call = POSTED;
+    carrier->posters[thread->entry] = thread;
+    thread->timed = deadline != NEVER;
+    if (deadline != NEVER)
+        timer_add(&carrier->timeouts, &thread->timer, deadline);
+    if (unlikely(LOAD(thread->attention)))
+        heed(carrier, thread);
+    if (runs_ahead(thread, call->nr)) {
         flexsc__flush(&carrier->core);
         harvest(carrier);
     }
-    do {
-        if (unlikely(signalled(thread)) && !cancelled) {
-            flexsc__cancel(&carrier->core, index);
-            carrier->must_flush = cancelled = true;
-        }
-        park(thread, NEVER);
-    } while (unlikely(thread->posted));
-
+    if (likely(thread->call != NOT_POSTED))
+        switch_away(carrier, thread);
     return likely(!thread->outcome) ? thread->result : unusual_result(thread);
+}
+
+static __attribute__((noinline)) long post_untimed(struct thread *thread, struct frame *frame)
+{
+    return post(thread, &frame->call, NEVER);
+}
+
+long route_post(struct thread *thread, struct frame *frame)
+{
+    return get_on_carrier(thread) ? post_untimed(thread, frame) : NATIVE;
+}
+
+/* It never waits, and runs so little code that a trap costs less than a switch. */
+long route_brief(struct thread *thread, struct frame *frame)
+{
+    if (!settings.min_batch)
+        return route_post(thread, frame);
+    return thread->carrier ? make(&frame->call) : NATIVE;
+}
+
+/* With a timeout, poll() and epoll_wait() would each take a syscall thread. Without, they park. */
+long route_timed_poll(struct thread *thread, struct frame *frame)
+{
+    if (!get_on_carrier(thread))
+        return NATIVE;
+
+    struct flexsc__call call = frame->call;
+    uint64_t *timeout = &call.args[call.nr == SYS_poll ? 2 : 3];
+    int ms = (int)*timeout;
+
+    if (ms <= 0 || !calls_park() || (call.nr == SYS_poll && call.args[1] != 1))
+        return post_untimed(thread, frame);
+
+    uint64_t deadline = clock_now(CLOCK_MONOTONIC) + ms * (NS_PER_S / 1000);
+
+    *timeout = -1;
+    long result = post(thread, &call, deadline);
+
+    if (result != NATIVE || clock_now(CLOCK_MONOTONIC) < deadline)
+        return result;
+    /* This last look fills in what the caller expects after a timeout. */
+    *timeout = 0;
+    return make(&call);
 }
 
 static bool starts_with(const char *text, const char *prefix)

@@ -1,26 +1,42 @@
 // SPDX-License-Identifier: MIT
 /*
- * Run queues: parking, waking, switching and stealing.
- *
- * Whoever changes a thread's bell from PARKED owns the thread until it is in a queue. Work packs
- * onto the carriers that are awake, since waking another costs a trap and makes batches smaller.
+ * A carrier's queue of ready threads is its own, so a posted call takes no atomic operation. Others
+ * reach it through its inbox. Whoever changes a thread's bell from PARKED owns the thread until it
+ * is in a queue. Work packs onto the carriers that are awake, since waking another costs a trap and
+ * makes batches smaller.
  */
-#include "runtime.h"
+#include "queue.h"
 
-static inline void push(struct carrier *carrier, struct thread *thread)
+#include "clock.h"
+#include "entry.h"
+#include "home.h"
+#include "routes.h"
+#include "tls.h"
+
+enum {
+    /* A saved context, and the frames that lead back into libc. */
+    LINES_OF_STACK = 10
+};
+
+void open_inbox(struct carrier *carrier)
 {
-    thread->next = NULL;
-    *carrier->last = thread;
-    carrier->last = &thread->next;
-    carrier->count++;
+    if (!LOAD(carrier->inbox.first))
+        return;
+    lock(&carrier->lock);
+    for (struct thread *thread = carrier->inbox.first, *next; thread; thread = next) {
+        next = thread->next;
+        make_ready(carrier, thread);
+    }
+    carrier->inbox = (struct run_queue){.last = &carrier->inbox.first};
+    unlock(&carrier->lock);
 }
 
-static inline struct thread *unlink_thread(struct carrier *carrier, struct thread **link)
+static inline struct thread *take(struct carrier *carrier)
 {
-    struct thread *thread = *link;
+    struct thread *thread = carrier->ready.first;
 
-    if (!(*link = thread->next))
-        carrier->last = link;
+    if (!(carrier->ready.first = thread->next))
+        carrier->ready.last = &carrier->ready.first;
     carrier->count--;
     return thread;
 }
@@ -33,6 +49,17 @@ static __attribute__((noinline)) void *await_context(struct thread *thread)
     while (!(sp = LOAD(thread->sp)))
         RAW(SYS_sched_yield);
     return sp;
+}
+
+static inline void fetch_ahead(const struct thread *thread)
+{
+    const char *stack = LOAD(thread->sp);
+
+    __builtin_prefetch(thread->next);
+    __builtin_prefetch((const void *)thread_pointer(thread));
+#pragma GCC unroll 16
+    for (long line = 0; line < LINES_OF_STACK; line++)
+        __builtin_prefetch(stack + 64 * line);
 }
 
 static inline void run(struct carrier *carrier, struct thread *next, void **save)
@@ -48,32 +75,32 @@ static inline void run(struct carrier *carrier, struct thread *next, void **save
     switch_context(save, sp);
 }
 
-/* Called with the lock held, which it drops. */
-static inline __attribute__((always_inline)) void switch_away(struct carrier *carrier,
-                                                              struct thread *thread)
+static inline __attribute__((always_inline)) void run_next(struct carrier *carrier,
+                                                           struct thread *thread, bool far)
 {
-    if (unlikely(--carrier->budget < 0 || !carrier->first)) {
-        unlock(&carrier->lock);
+    if (unlikely(--carrier->budget < 0 || !carrier->ready.first)) {
         carrier->current = NULL;
         switch_context(&thread->sp, carrier->sp);
         return;
     }
-    struct thread *next = unlink_thread(carrier, &carrier->first);
+    struct thread *next = take(carrier);
 
-    unlock(&carrier->lock);
+    if (far && carrier->ready.first)
+        fetch_ahead(carrier->ready.first);
     if (likely(next != thread))
         run(carrier, next, &thread->sp);
 }
 
-/* For the scheduler. It returns when the queue or the budget is used up. */
+void switch_away(struct carrier *carrier, struct thread *thread)
+{
+    run_next(carrier, thread, true);
+}
+
+/* It returns when the queue or the budget is used up. */
 void run_round(struct carrier *carrier)
 {
-    lock(&carrier->lock);
-    struct thread *next = carrier->first ? unlink_thread(carrier, &carrier->first) : NULL;
-
-    unlock(&carrier->lock);
-    if (next)
-        run(carrier, next, &carrier->sp);
+    if (carrier->ready.first)
+        run(carrier, take(carrier), &carrier->sp);
 }
 
 static void park_at_home(struct thread *thread, uint64_t deadline)
@@ -85,58 +112,65 @@ static void park_at_home(struct thread *thread, uint64_t deadline)
             deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
 }
 
+static void park_on(struct carrier *carrier, struct thread *thread, uint64_t deadline)
+{
+    bool timed = thread->timed = deadline != NEVER;
+
+    if (timed)
+        lock(&carrier->lock);
+    bool parked = CHANGE(thread->bell, AWAKE, PARKED);
+
+    if (timed && parked)
+        timer_add(&carrier->timers, &thread->timer, deadline);
+    if (timed)
+        unlock(&carrier->lock);
+    if (parked)
+        switch_away(carrier, thread);
+}
+
 void park(struct thread *thread, uint64_t deadline)
 {
-    struct carrier *carrier = thread->carrier;
-
-    if (unlikely(!carrier)) {
+    if (unlikely(LOAD(thread->attention) & RECALLED))
+        go_home(thread);
+    if (thread->carrier)
+        park_on(thread->carrier, thread, deadline);
+    else
         park_at_home(thread, deadline);
-    } else {
-        lock(&carrier->lock);
-        if (likely(CHANGE(thread->bell, AWAKE, PARKED))) {
-            if (deadline != NEVER)
-                timer_add(&carrier->timers, &thread->timer, deadline);
-            switch_away(carrier, thread);
-        } else {
-            unlock(&carrier->lock);
-        }
-    }
     /* A full barrier, before the caller looks again at what it waits for. */
     EXCHANGE(thread->bell, AWAKE);
 }
 
-/* Returns the ID of a sleeping carrier, which the caller wakes so that it steals. */
-pid_t recruit(struct carrier *carrier)
+static struct carrier *find_sleeper(void)
 {
-    carrier->recruited = true;
-    for (unsigned i = 0; i < process.nr_carriers; i++) {
-        struct carrier *other = carrier_at(i);
-
-        if (other != carrier && LOAD(other->asleep) && EXCHANGE(other->asleep, false))
-            return other->tid;
-    }
-    return 0;
-}
-
-/* Called with the lock held, which it drops. */
-static pid_t push_and_unlock(struct carrier *carrier, struct thread *thread)
-{
-    pid_t wake = 0;
-
-    push(carrier, thread);
-    if (LOAD(carrier->asleep) && EXCHANGE(carrier->asleep, false))
-        wake = carrier->tid;
-    else if (carrier->count >= carrier->enough && !carrier->recruited)
-        wake = recruit(carrier);
-    unlock(&carrier->lock);
-    return wake;
+    for (unsigned i = 0; i < process.nr_carriers; i++)
+        if (LOAD(carrier_at(i)->asleep))
+            return carrier_at(i);
+    return NULL;
 }
 
 pid_t enqueue(struct carrier *carrier, struct thread *thread)
 {
     lock(&carrier->lock);
     thread->carrier = carrier;
-    return push_and_unlock(carrier, thread);
+    append(&carrier->inbox, thread);
+    pid_t wake = LOAD(carrier->asleep) && EXCHANGE(carrier->asleep, false) ? carrier->tid : 0;
+
+    unlock(&carrier->lock);
+    return wake;
+}
+
+/* Where it last ran, or beside its waker if that carrier sleeps, unless there is a backlog. */
+static struct carrier *carrier_for(const struct thread *thread, struct carrier *here)
+{
+    struct carrier *own = thread->carrier;
+
+    if (process.nr_carriers == 1)
+        return own;
+    if (LOAD(own->asleep))
+        return here && here->count < here->enough ? here : own;
+    if (LOAD(own->count) < LOAD(own->enough) || !LOAD(thread->sp))
+        return own;
+    return find_sleeper() ?: own;
 }
 
 struct nudge unpark(struct thread *thread, struct carrier *here)
@@ -146,22 +180,19 @@ struct nudge unpark(struct thread *thread, struct carrier *here)
     if (bell != PARKED)
         return (struct nudge){.home = bell == PARKED_AT_HOME ? &thread->bell : NULL};
 
-    struct carrier *carrier = thread->carrier;
-
-    lock(&carrier->lock);
-    if (thread->timer.deadline)
-        timer_remove(&thread->timer);
-    if (here && LOAD(carrier->asleep) && !thread->posted) {
-        unlock(&carrier->lock);
-        return (struct nudge){.carrier = enqueue(here, thread)};
+    if (thread->timed) {
+        lock(&thread->carrier->lock);
+        if (thread->timer.deadline)
+            timer_remove(&thread->timer);
+        unlock(&thread->carrier->lock);
     }
-    return (struct nudge){.carrier = push_and_unlock(carrier, thread)};
-}
+    struct carrier *carrier = carrier_for(thread, here);
 
-void unpark_locked(struct thread *thread)
-{
-    if (EXCHANGE(thread->bell, RUNG) == PARKED)
-        push(thread->carrier, thread);
+    if (carrier != here)
+        return (struct nudge){.carrier = enqueue(carrier, thread)};
+    thread->carrier = here;
+    make_ready(here, thread);
+    return (struct nudge){0};
 }
 
 /* The sleeper may be gone by now. At worst, that wakes another for nothing. */
@@ -173,43 +204,17 @@ void send_nudge(struct nudge nudge)
         kernel_wake(nudge.home);
 }
 
-/* Takes half of a backlog. Returns false if there is none. */
-bool steal(struct carrier *thief)
+/* Gives half of a backlog to a carrier that sleeps. */
+void share_backlog(struct carrier *carrier)
 {
-    struct thread *loot = NULL, **end = &loot;
+    struct carrier *other = carrier->count > carrier->enough ? find_sleeper() : NULL;
+    pid_t wake = 0;
 
-    for (unsigned i = 0; i < process.nr_carriers && !loot; i++) {
-        struct carrier *victim = carrier_at(i);
-
-        if (victim == thief || LOAD(victim->count) < LOAD(victim->enough))
-            continue;
-        lock(&victim->lock);
-        unsigned wanted = (victim->count + 1) / 2;
-
-        for (struct thread **link = &victim->first; *link && wanted;) {
-            if ((*link)->posted || !LOAD((*link)->sp)) {
-                link = &(*link)->next;
-                continue;
-            }
-            *end = unlink_thread(victim, link);
-            (*end)->carrier = thief;
-            end = &(*end)->next;
-            wanted--;
-        }
-        *end = NULL;
-        unlock(&victim->lock);
+    for (unsigned left = other ? carrier->count / 2 : 0; left; left--) {
+        wake = enqueue(other, take(carrier)) ?: wake;
+        carrier->tally.steals++;
     }
-    if (!loot)
-        return false;
-
-    lock(&thief->lock);
-    for (struct thread *next; loot; loot = next) {
-        next = loot->next;
-        push(thief, loot);
-        thief->tally.steals++;
-    }
-    unlock(&thief->lock);
-    return true;
+    send_nudge((struct nudge){.carrier = wake});
 }
 
 /* Goes to the back of the queue. A flush that is due comes before the thread's next turn. */
@@ -217,11 +222,10 @@ inline __attribute__((always_inline)) void requeue(struct thread *thread)
 {
     struct carrier *carrier = thread->carrier;
 
-    lock(&carrier->lock);
     if (unlikely(carrier->must_flush) && carrier->budget > (int)carrier->count)
         carrier->budget = (int)carrier->count;
-    push(carrier, thread);
-    switch_away(carrier, thread);
+    make_ready(carrier, thread);
+    run_next(carrier, thread, false);
 }
 
 /* The thread may be waiting for a posted call, or for a thread that is at home on this core. */
@@ -233,9 +237,11 @@ long route_yield(struct thread *thread, struct frame *frame)
     struct carrier *carrier = thread->carrier;
 
     (void)frame;
+    if (unlikely(!carrier->count))
+        open_inbox(carrier);
     if (unlikely(flexsc__unread(&carrier->core)))
         carrier->must_flush = true;
-    else if (unlikely(!LOAD(carrier->count)))
+    else if (unlikely(!carrier->count))
         RAW(SYS_sched_yield);
     requeue(thread);
     return 0;

@@ -1,26 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* Messages, and the line for $FLEXSC_STATS. */
 #include <sys/stat.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
-#include "runtime.h"
-
-static struct iovec piece(const char *text)
-{
-    size_t length = 0;
-
-    while (text[length])
-        length++;
-    return (struct iovec){(void *)text, length};
-}
+#include "report.h"
+#include "carrier.h"
+#include "clock.h"
+#include "routes.h"
 
 void complain(const char *problem, const char *cause)
 {
-    struct iovec line[] = {piece("flexsc-threads: "), piece(problem), piece(": "), piece(cause),
-                           piece("\n")};
-
-    RAW(SYS_writev, STDERR_FILENO, line, sizeof(line) / sizeof(*line));
+    flexsc__say("flexsc-threads", problem, cause);
 }
 
 void give_up(const char *problem, const char *cause)
@@ -59,29 +48,104 @@ void keep_stats_file(void)
         RAW(SYS_fstat, kept_fd, &kept);
 }
 
+static const char *reason(const struct flexsc__counts *counts)
+{
+    if (process.why_staying && (counts->posted || !process.why_resting))
+        return process.why_staying;
+    if (process.why_resting)
+        return process.why_resting;
+    if (counts->posted)
+        return "";
+    return process.threaded ? "its threads made too few calls through libc" : "it has one thread";
+}
+
+static struct flexsc__counts all_counts(void)
+{
+    struct flexsc__counts counts = process.counts;
+
+    for (unsigned i = 0; i < process.nr_carriers; i++)
+        flexsc__add_counts(&counts, &carrier_at(i)->core.counts);
+    return counts;
+}
+
+static int write_line(flexsc__writer *write)
+{
+    struct flexsc__counts counts = all_counts();
+    struct tally tally = process.tally;
+
+    for (unsigned i = 0; i < process.nr_carriers; i++)
+        add_tally(&tally, &carrier_at(i)->tally);
+    const struct flexsc__field more[] = {
+        {.name = "switches", .value = tally.switches},
+        {.name = "steals", .value = tally.steals},
+        {.name = "evictions", .value = tally.evictions},
+        {.name = "trips_home", .value = tally.trips_home},
+        {.name = "tls_traps", .value = tally.tls_traps},
+        {.name = "threads_staying", .value = process.nr_staying},
+        {.name = "reason", .text = reason(&counts)},
+        {0},
+    };
+    bool is_open = is_kept();
+    int fd = is_open ? kept_fd : flexsc__open_stats(settings.stats_path);
+
+    if (fd < 0)
+        return fd;
+    int error = write(fd, &process.draft, &counts, more);
+
+    if (!is_open)
+        RAW(SYS_close, fd);
+    return error;
+}
+
+void draft_stats(void)
+{
+    if (*settings.stats_path && !process.reported)
+        write_line(flexsc__draft_stats);
+}
+
+void draft_stats_if_due(uint64_t now)
+{
+    if (likely(now < LOAD(process.next_draft)) || !CHANGE(process.lock, UNLOCKED, LOCKED))
+        return;
+    STORE(process.next_draft, now + NS_PER_S);
+    draft_stats();
+    unlock(&process.lock);
+}
+
+void withdraw_draft(void)
+{
+    if (!*settings.stats_path)
+        return;
+    lock(&process.lock);
+    write_line(flexsc__withdraw_stats);
+    unlock(&process.lock);
+}
+
+/* A server, and whatever it forks, has to say if it gained nothing. */
+static bool has_listened;
+
+long route_listen(struct thread *thread, struct frame *frame)
+{
+    has_listened = true;
+    return route_post(thread, frame);
+}
+
 /* At the call, not in a destructor, so that a process that leaves by _exit() is counted too. */
 void report_stats(void)
 {
-    if (!*settings.stats_path || RAW(SYS_getpid) != process.pid || EXCHANGE(process.reported, true))
+    bool must_account = settings.required && (has_listened || settings.command_pid == process.pid);
+
+    if ((!*settings.stats_path && !must_account) || RAW(SYS_getpid) != process.pid)
         return;
 
     lock(&process.lock);
-    struct flexsc__counts counts = process.counts;
-    struct tally tally = process.tally;
+    if (!EXCHANGE(process.reported, true)) {
+        struct flexsc__counts counts = all_counts();
 
-    for (unsigned i = 0; i < process.nr_carriers; i++) {
-        flexsc__add_counts(&counts, &carrier_at(i)->core.counts);
-        add_tally(&tally, &carrier_at(i)->tally);
+        if (*settings.stats_path && write_line(flexsc__append_stats))
+            complain("cannot write the FLEXSC_STATS file", settings.stats_path);
+        if (must_account && !counts.posted)
+            complain(POSTED_NOTHING, reason(&counts));
     }
     unlock(&process.lock);
-
-    const struct flexsc__field more[] = {
-        {"switches", tally.switches},   {"steals", tally.steals},
-        {"evictions", tally.evictions}, {"trips_home", tally.trips_home},
-        {"tls_traps", tally.tls_traps}, {NULL, 0},
-    };
-
-    if (flexsc__append_stats(is_kept() ? kept_fd : flexsc__open_stats(settings.stats_path), &counts,
-                             more))
-        complain("cannot write the FLEXSC_STATS file", settings.stats_path);
 }

@@ -3,7 +3,10 @@
  * What a carrier does between rounds. In a round, threads switch straight to one another until
  * each has posted a call or gone to sleep. One trap then runs the whole batch.
  */
-#include "runtime.h"
+#include "clock.h"
+#include "home.h"
+#include "queue.h"
+#include "report.h"
 
 enum {
     /* Switches that a round allows for threads that are woken during it. */
@@ -23,23 +26,45 @@ static struct thread *thread_of(struct timer *timer)
 
 static void expire_timers(struct carrier *carrier, uint64_t now)
 {
+    struct timer *timer;
+
+    while ((timer = carrier->timeouts) && timer->deadline <= now) {
+        timer_remove(timer);
+        cancel_call(carrier, thread_of(timer));
+    }
     if (!LOAD(carrier->timers))
         return;
     lock(&carrier->lock);
-    for (struct timer *timer; (timer = carrier->timers) && timer->deadline <= now;) {
+    while ((timer = carrier->timers) && timer->deadline <= now) {
         timer_remove(timer);
-        unpark_locked(thread_of(timer));
+        if (EXCHANGE(thread_of(timer)->bell, RUNG) == PARKED)
+            make_ready(carrier, thread_of(timer));
     }
     unlock(&carrier->lock);
+}
+
+static void gather_ready(struct carrier *carrier, uint64_t now)
+{
+    harvest(carrier);
+    expire_timers(carrier, now);
+    open_inbox(carrier);
 }
 
 /* Runs the batch, and sleeps until a call completes, a timer is due or someone nudges. */
 static void idle(struct carrier *carrier)
 {
-    lock(&carrier->lock);
-    bool empty = !carrier->first;
-    uint64_t deadline = carrier->timers ? carrier->timers->deadline : NEVER;
+    uint64_t deadline = carrier->timeouts ? carrier->timeouts->deadline : NEVER;
 
+    /* With a batch to run it is not idle, and should be given no other carrier's work. */
+    if (process.nr_carriers > 1 && flexsc__unread(&carrier->core) && !carrier->core.remote) {
+        flexsc__flush(&carrier->core);
+        return;
+    }
+    lock(&carrier->lock);
+    bool empty = !carrier->inbox.first;
+
+    if (carrier->timers && carrier->timers->deadline < deadline)
+        deadline = carrier->timers->deadline;
     STORE(carrier->asleep, empty);
     unlock(&carrier->lock);
     if (!empty)
@@ -80,13 +105,12 @@ static void weigh_round(struct carrier *carrier, uint64_t ns, uint64_t switches)
 
 static void begin_round(struct carrier *carrier)
 {
-    unsigned count = LOAD(carrier->count);
-
+    share_backlog(carrier);
     carrier->slack = carrier->core.remote ? REMOTE_ROUND : SLACK;
-    carrier->budget = carrier->slack + (carrier->core.remote ? 0 : (int)count);
-    carrier->recruited = process.nr_carriers == 1;
-    if (count > carrier->enough && !carrier->recruited)
-        send_nudge((struct nudge){.carrier = recruit(carrier)});
+    carrier->budget = carrier->slack + (carrier->core.remote ? 0 : (int)carrier->count);
+    /* The time went on the batch, so the sample is for a thread whose call was in it. */
+    if (unlikely(carrier->sample.si_signo) && carrier->ready.first)
+        pass_sample_on(carrier, carrier->ready.first);
 }
 
 void schedule(struct carrier *carrier)
@@ -96,22 +120,24 @@ void schedule(struct carrier *carrier)
     while (!LOAD(carrier->stop)) {
         if (unlikely(LOAD(carrier->identity_changed)) && EXCHANGE(carrier->identity_changed, false))
             post_nothing(carrier);
-        harvest(carrier);
-        expire_timers(carrier, now);
+        if (unlikely(LOAD(carrier->alerted)) && EXCHANGE(carrier->alerted, false))
+            heed_alert(carrier);
+        gather_ready(carrier, now);
 
-        bool has_work = LOAD(carrier->count) || (!flexsc__unread(&carrier->core) && steal(carrier));
+        bool has_work = carrier->count;
 
         if (!has_work || flush_is_due(carrier, now - flushed)) {
             if (has_work)
                 flush(carrier, now);
             else
                 idle(carrier);
+            carrier->must_flush = false;
             flushed = now = clock_now(CLOCK_MONOTONIC);
-            harvest(carrier);
-            expire_timers(carrier, now);
+            gather_ready(carrier, now);
             carrier->jammed = !carrier->core.nr_free && (has_work || carrier->jammed);
+        } else {
+            carrier->must_flush = false;
         }
-        carrier->must_flush = false;
 
         uint64_t began = now, switches = carrier->tally.switches;
 
@@ -124,6 +150,8 @@ void schedule(struct carrier *carrier)
         }
         now = clock_now(CLOCK_MONOTONIC);
         weigh_round(carrier, now - began, carrier->tally.switches - switches);
+        weigh_load(carrier);
+        draft_stats_if_due(now);
     }
 }
 

@@ -6,7 +6,10 @@
  * recalls the thread. Once that is home, a stand-in signal has the kernel build a real frame on
  * its real stack, and the held signal's handler runs on that.
  */
-#include "runtime.h"
+#include "signals.h"
+#include "entry.h"
+#include "home.h"
+#include "routes.h"
 
 #define SYS_USER_DISPATCH 2
 
@@ -26,7 +29,7 @@ static bool is_fault(const siginfo_t *info)
     return (SIGNAL_BIT(info->si_signo) & FAULTS) && info->si_code > 0;
 }
 
-static void send_to_self(const siginfo_t *info)
+void send_to_self(const siginfo_t *info)
 {
     RAW(SYS_rt_tgsigqueueinfo, RAW(SYS_getpid), RAW(SYS_gettid), info->si_signo, info);
 }
@@ -76,16 +79,8 @@ static void hold(struct thread *thread, const struct caught *caught, ucontext_t 
 {
     thread->held = *caught;
     context->uc_sigmask.__val[0] = UINT64_MAX;
-    __atomic_or_fetch(&thread->attention, SIGNALLED, __ATOMIC_SEQ_CST);
-
-    /* Only a home that sleeps, and so holds no lock, can find its thread parked on a carrier. */
-    bool was_parked = LOAD(thread->bell) == PARKED;
-
-    send_nudge(unpark(thread, NULL));
-    struct carrier *carrier = LOAD(thread->carrier);
-
-    if (carrier && !was_parked)
-        kick(carrier);
+    /* Only a home that sleeps, and so holds no lock, can find its thread on a carrier. */
+    call_attention(thread, SIGNALLED);
 }
 
 /* The mask that was in force, which during calls such as sigsuspend() is not the saved one. */
@@ -110,18 +105,36 @@ static uint64_t interrupted_mask(const struct thread *thread, const ucontext_t *
     return mask ? *mask : context->uc_sigmask.__val[0];
 }
 
-/* Stubs have no unwind tables, so cancellation is shown the place that the stub stands for. */
-static void call_handler(struct caught *caught, ucontext_t *context)
+static bool in_library(greg_t ip)
 {
-    greg_t *ip = &context->uc_mcontext.gregs[REG_RIP], real_ip = *ip;
-    uintptr_t offset = real_ip - (uintptr_t)stubs;
-    bool disguise = caught->info.si_signo == SIGCANCEL && offset < sizeof(stubs);
+    return ip >= (greg_t)settings.text && ip < (greg_t)settings.text_end;
+}
 
-    if (disguise)
-        *ip = (greg_t)stubs[offset / sizeof(*stubs)].site - 2;
-    caught->action.handler(caught->info.si_signo, &caught->info, context);
-    if (disguise)
-        *ip = real_ip;
+/*
+ * Cancellation is shown libc's own `syscall` for as long as a call has had no effect, since that is
+ * how glibc tells from 2.41 on. Stubs have no unwind tables, so there the frame itself must say so.
+ */
+static void call_cancel_handler(struct caught *caught, ucontext_t *context, const char *site)
+{
+    greg_t *registers = context->uc_mcontext.gregs, ip = registers[REG_RIP];
+    uintptr_t offset = ip - (uintptr_t)stubs;
+    ucontext_t shown;
+
+    if (offset < sizeof(stubs)) {
+        registers[REG_RIP] = (greg_t)stubs[offset / sizeof(*stubs)].site - 2;
+        caught->action.handler(SIGCANCEL, &caught->info, context);
+        registers[REG_RIP] = ip;
+        return;
+    }
+    if (ip >= (greg_t)intercept && ip < (greg_t)intercept_noted)
+        site = (const char *)registers[REG_R11];
+    for (int i = 0; i < NGREG; i++)
+        shown.uc_mcontext.gregs[i] = registers[i];
+    if (site && in_library(ip))
+        shown.uc_mcontext.gregs[REG_RIP] = (greg_t)site - 2;
+    shown.uc_sigmask.__val[0] = context->uc_sigmask.__val[0];
+    caught->action.handler(SIGCANCEL, &caught->info, &shown);
+    context->uc_sigmask.__val[0] = shown.uc_sigmask.__val[0];
 }
 
 static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
@@ -142,19 +155,28 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     /* Only a fault gets here from inside the runtime, and its handler may never return. */
     bool busy = thread->busy, in_setxid_handler = thread->in_setxid_handler;
     stack_t handler_stack = thread->handler_stack;
+    char *site = in_library(context->uc_mcontext.gregs[REG_RIP]) ? thread->site : NULL;
+    char *continuation = thread->continuation;
 
     thread->busy = false;
+    thread->site = NULL;
     thread->in_setxid_handler = sig == SIGSETXID;
     if ((uintptr_t)context - (uintptr_t)stack->ss_sp < stack->ss_size)
         thread->handler_stack = *stack;
     set_mask(mask | action->mask | (action->flags & SA_NODEFER ? 0 : SIGNAL_BIT(sig)));
 
-    call_handler(caught, context);
+    if (sig == SIGCANCEL)
+        call_cancel_handler(caught, context, site);
+    else
+        action->handler(sig, &caught->info, context);
 
     /* The return from a signal sets the mask, so it has to happen at home. */
+    thread->site = NULL;
     enter_runtime(thread);
     go_home(thread);
     leave_runtime(thread);
+    thread->site = site;
+    thread->continuation = continuation;
     thread->handler_stack = handler_stack;
     thread->in_setxid_handler = in_setxid_handler;
     if (busy)
@@ -175,12 +197,23 @@ static void on_carrier_signal(struct carrier *carrier, const siginfo_t *info, uc
 
     if (info->si_signo == SIGKICK) {
         obey_order(carrier);
+        context->uc_sigmask.__val[0] = carrier_mask();
+        charge_tick(carrier);
         if (thread && !thread->busy && LOAD(thread->attention))
             evict(carrier, context);
         else if (info->si_code == SI_TIMER)
             on_tick(carrier, context);
+    } else if (info->si_signo == SIGSYS && info->si_code == SI_KERNEL) {
+        /* A page has to come from the disk. Inside this handler, touching it waits. */
+        if (thread && !thread->busy)
+            evict(carrier, context);
+        else
+            (void)*(const volatile char *)info->si_addr;
+    } else if (!(SIGNAL_BIT(info->si_signo) & FAULTS) &&
+               (info->si_code == SI_KERNEL || info->si_code == SI_TIMER)) {
+        on_cpu_signal(carrier, info, context);
     } else if (!is_fault(info)) {
-        /* Carriers cannot block the signals of faults, so kill() may pick one of them. */
+        /* Carriers leave some signals unblocked, so kill() may pick one of them. */
         RAW(SYS_tgkill, process.pid, LOAD(process.some_tid), info->si_signo);
     } else if (stray_call && is_clock_call(info->si_syscall, (clockid_t)registers[REG_RDI])) {
         /* The vDSO traps when it cannot read the clock, and the runtime may be its caller. */
@@ -213,11 +246,9 @@ void on_signal(int sig, siginfo_t *info, void *data)
     struct caught caught = {*info, action_for(sig), context->uc_sigmask.__val[0]};
 
     if (thread->held_is_due && (sig == SIGCANCEL || sig == SIGSETXID)) {
-        /* A real one can be ahead of the stand-in. It is sent again, to take that one's place. */
-        if (info->si_code != SI_USER) {
+        /* A real one can be ahead of the stand-in, which glibc then ignores. It is sent again. */
+        if (info->si_code != SI_USER)
             send_to_self(info);
-            return;
-        }
         caught = thread->held;
         thread->held_is_due = false;
         context->uc_sigmask.__val[0] = caught.mask;

@@ -12,6 +12,8 @@
 
 #define MXCSR 256
 #define X87_CONTROL 260
+#define X87_STATUS 262
+#define X87_EXCEPTIONS 0x3f
 #define FLOATING_POINT 264
 
 /* FXSAVE would take many times as long. The rest of the vector state is dead in libc's calls. */
@@ -26,6 +28,7 @@
     .endr
     stmxcsr MXCSR(%rsp)
     fnstcw X87_CONTROL(%rsp)
+    fnstsw X87_STATUS(%rsp)
 .endm
 
 /* The old context is published last, since another kernel task may resume it at once. */
@@ -43,7 +46,15 @@ resume_context:
     .endr
     ldmxcsr MXCSR(%rsp)
     fldcw X87_CONTROL(%rsp)
-    add $FLOATING_POINT, %rsp
+    fnstsw %ax
+    xor X87_STATUS(%rsp), %al
+    and $X87_EXCEPTIONS, %al
+    jz 1f
+    /* The flags can be set only as part of the environment, which is slow. */
+    fnstenv (%rsp)
+    xor %al, 4(%rsp)
+    fldenv (%rsp)
+1:  add $FLOATING_POINT, %rsp
     .cfi_adjust_cfa_offset -FLOATING_POINT
     .irp register, r15, r14, r13, r12, rbx, rbp
     restore \register

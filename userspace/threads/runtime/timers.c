@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A pairing heap of deadlines. Its nodes are in the threads, so it never allocates. */
-#include "runtime.h"
+#include "timers.h"
+
+#include <stddef.h>
 
 static void attach(struct timer **link, struct timer *timer)
 {

@@ -6,7 +6,8 @@
 #include <asm/ldt.h>
 #include <asm/prctl.h>
 
-#include "runtime.h"
+#include "tls.h"
+#include "routes.h"
 
 #define LOW_END (1UL << 32)
 

@@ -42,8 +42,11 @@ struct flexsc_ctx {
 	u32			spin_ns;
 	bool			remote;
 	bool			parking;	/* if not, nothing is tried first */
+	bool			is_carrier;
+	bool			fault_refused;	/* the owner's alone */
 	struct flexsc_memory	*memory;
 	struct flexsc_account	*account;
+	struct flexsc_borrower	*borrower;	/* with FLEXSC_REGISTER_LOANS */
 
 	u32			pkru;		/* as of the last wait */
 	u32			buffers_head;

@@ -232,12 +232,16 @@ void flexsc_execute(struct flexsc_worker *worker)
 			net_finish_plug(&plug);
 		else if (!list_is_last(&call->link, &batch->calls))
 			net_start_plug(&plug);
+		WRITE_ONCE(worker->ticked, false);
+		barrier();
 		flexsc_run_call(worker, regs, call);
 		if (call->step == FLEXSC_STEP_COMPLETE)
 			flexsc_note_if_short(call);
 		if (unlikely(read_thread_flags() & FLEXSC_WORK))
 			flexsc_after_call(worker);
-		worker->call = NULL;
+		/* From here on, flexsc_worker_tick() leaves the batch alone. */
+		WRITE_ONCE(worker->call, NULL);
+		barrier();
 		batch->next = call->link.next;
 	}
 	net_finish_plug(&plug);

@@ -14,6 +14,7 @@
 #include <asm/unistd.h>
 
 #include "cached.h"
+#include "fault.h"
 #include "guard.h"
 #include "in_place.h"
 #include "socket.h"
@@ -161,9 +162,12 @@ enum flexsc_step flexsc_try_in_place(struct flexsc_call *call)
 	if (!flexsc_may_try(call))
 		return FLEXSC_STEP_THREAD;
 
-	current->flexsc_trying = true;
+	/* Reading SO_ERROR clears it, so that call cannot be made again. */
+	if (call->nr != __NR_getsockopt)
+		flexsc_begin_try();
 	call->result = flexsc_call_handler(&regs, call, call->nr);
-	current->flexsc_trying = false;
+	if (!flexsc_end_try() && call->result == -EFAULT)
+		return FLEXSC_STEP_THREAD;
 
 	if (unlikely(call->result == -EAGAIN || call->result == -ERESTARTSYS))
 		return FLEXSC_STEP_THREAD;

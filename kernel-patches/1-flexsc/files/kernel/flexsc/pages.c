@@ -11,6 +11,7 @@
 #include <linux/mman.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
+#include <uapi/linux/flexsc_loans.h>
 
 #include "limits.h"
 #include "pages.h"
@@ -83,26 +84,30 @@ static void flexsc_lay_out(struct flexsc_params *params, u32 nr_entries)
 	params->entries_offset = PAGE_ALIGN(params->cq_offset +
 					    params->cq_size * sizeof(u32));
 	params->map_size = params->entries_offset + params->pages * PAGE_SIZE;
+	if (params->flags & FLEXSC_REGISTER_LOANS)
+		params->map_size += FLEXSC_LOANS_SIZE;
 }
 
 static int flexsc_alloc_memory(struct flexsc_ctx *ctx, const struct flexsc_params *params)
 {
 	struct flexsc_memory *memory = kzalloc(sizeof(*memory), GFP_KERNEL_ACCOUNT);
+	unsigned int pages = (params->map_size - params->entries_offset) / PAGE_SIZE;
 
 	if (!memory)
 		return -ENOMEM;
-	if (!flexsc_charge_pages(ctx->account, params->pages)) {
+	if (!flexsc_charge_pages(ctx->account, pages)) {
 		kfree(memory);
 		return -EDQUOT;
 	}
 	memory->account = ctx->account;
-	memory->pages = params->pages;
+	memory->pages = pages;
 	refcount_set(&memory->users, 1);
 	refcount_set(&memory->refs, 1);
 	ctx->memory = memory;
 
-	memory->address = __vmalloc(params->map_size,
-				    GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
+	/* A program can do without FlexSC, and so should not be killed to make room for it. */
+	memory->address = __vmalloc(params->map_size, GFP_KERNEL_ACCOUNT | __GFP_ZERO |
+						      __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
 	return memory->address ? 0 : -ENOMEM;
 }
 

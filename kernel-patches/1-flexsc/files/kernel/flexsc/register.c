@@ -12,9 +12,13 @@
 #include "cores.h"
 #include "execute.h"
 #include "limits.h"
+#include "loans/loans.h"
 #include "pages.h"
 #include "park.h"
 #include "worker.h"
+
+#define FLEXSC_REGISTER_FLAGS \
+	(FLEXSC_REGISTER_NO_PARKING | FLEXSC_REGISTER_CARRIER | FLEXSC_REGISTER_LOANS)
 
 void flexsc_put_ctx(struct flexsc_ctx *ctx)
 {
@@ -30,6 +34,11 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 	kfree(ctx);
 }
 
+bool flexsc_is_carrier(const struct task_struct *task)
+{
+	return task == current && task->flexsc && task->flexsc->is_carrier;
+}
+
 static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
 {
 	unsigned int nr_cores = params->nr_cores ?: 1;
@@ -43,6 +52,7 @@ static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
 	ctx->nr_entries = params->pages * FLEXSC_ENTRIES_PER_PAGE;
 	ctx->remote = params->nr_cores;
 	ctx->parking = !(params->flags & FLEXSC_REGISTER_NO_PARKING);
+	ctx->is_carrier = params->flags & FLEXSC_REGISTER_CARRIER;
 	ctx->spin_ns = ctx->remote ? params->spin_us * NSEC_PER_USEC : 0;
 	ctx->pkru = read_pkru();
 	ctx->nr_cores = nr_cores;
@@ -110,7 +120,7 @@ static int flexsc_copy_params(struct flexsc_params *params,
 	if (error)
 		return error;
 
-	if ((params->flags & ~FLEXSC_REGISTER_NO_PARKING) || params->reserved ||
+	if ((params->flags & ~FLEXSC_REGISTER_FLAGS) || params->reserved ||
 	    !params->pages || params->pages > FLEXSC_MAX_PAGES ||
 	    params->spin_us > FLEXSC_MAX_SPIN_US || params->nr_cores > nr_cpu_ids)
 		return -EINVAL;
@@ -132,6 +142,9 @@ static int flexsc_set_up(struct flexsc_ctx *ctx, struct flexsc_params *params,
 	error = flexsc_alloc_calls(ctx);
 	if (!error && copy_to_user(user_params, params, sizeof(*params)))
 		error = -EFAULT;
+	if (!error && (params->flags & FLEXSC_REGISTER_LOANS))
+		error = flexsc_become_borrower(ctx, (void *)ctx->control + params->map_size -
+						    FLEXSC_LOANS_SIZE);
 	if (error)
 		vm_munmap(params->map_addr, params->map_size);
 	return error;
@@ -221,6 +234,7 @@ void flexsc_unregister(long exit_code)
 	cancel_delayed_work_sync(&ctx->reaper);
 	scoped_guard(mutex, &flexsc_owners_lock)
 		list_del(&ctx->link);
+	flexsc_stop_borrowing(ctx);
 	flexsc_end_use(ctx->memory);
 	flexsc_put_ctx(ctx);
 }

@@ -13,6 +13,7 @@
 #include <asm/unistd.h>
 
 #include "buffers.h"
+#include "fault.h"
 #include "in_place.h"
 #include "park.h"
 #include "sendfile.h"
@@ -348,6 +349,12 @@ enum flexsc_step flexsc_socket_step(struct flexsc_call *call, bool may_pause)
 		call->result = -ENOBUFS;
 		call->outcome = FLEXSC_OUTCOME_NOT_EXECUTED;
 		flexsc_count(without_buffer, 1);
+	} else if (!may_pause && flexsc_is_send(call)) {
+		/* A server may send straight from a mapping of a file. */
+		flexsc_begin_try();
+		call->result = flexsc_transfer(call, true);
+		if (!flexsc_end_try() && (call->result == -EFAULT || call->result == -EAGAIN))
+			return FLEXSC_STEP_PAUSE;
 	} else {
 		call->result = flexsc_socket_call(call, true);
 	}

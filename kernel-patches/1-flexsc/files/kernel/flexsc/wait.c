@@ -12,6 +12,7 @@
 #include "execute.h"
 #include "instant.h"
 #include "intake.h"
+#include "loans/loans.h"
 #include "owner.h"
 #include "stats.h"
 #include "wait.h"
@@ -183,6 +184,8 @@ SYSCALL_DEFINE3(flexsc_wait, u32, flags, u32, arg,
 	struct timespec64 time;
 	ktime_t deadline;
 
+	if (unlikely(flags == FLEXSC_WAIT_BORROW) && !user_deadline)
+		return ctx ? flexsc_borrow(ctx, arg) : -ENXIO;
 	if (unlikely(flags))
 		return flags == FLEXSC_WAIT_WAKE && !user_deadline ?
 		       flexsc_wake_owner(arg) : -EINVAL;

@@ -91,6 +91,20 @@ void flexsc_worker_sleeping(struct flexsc_worker *worker)
 	}
 }
 
+/* A call that has run for a whole tick is treated as one that sleeps. */
+void flexsc_worker_tick(struct flexsc_worker *worker)
+{
+	if (worker->ticked)
+		flexsc_worker_sleeping(worker);
+	worker->ticked = true;
+}
+
+/* Who should get a signal that is meant for whichever thread is running. */
+struct task_struct *flexsc_works_for(struct task_struct *task)
+{
+	return task == current && task->flexsc_worker ? task->flexsc_worker->ctx->owner : task;
+}
+
 /* Polls for a while, since a wake-up costs the owner a trap and an IPI. */
 static void flexsc_spin(struct flexsc_ctx *ctx)
 {

@@ -19,6 +19,7 @@ struct flexsc_worker {
 	struct flexsc_call	*call;		/* only while inside it */
 	struct flexsc_batch	batch;
 	u8			state;		/* under ctx->lock */
+	bool			ticked;		/* in this call */
 	struct list_head	idle_link;
 	struct list_head	link;
 	struct flexsc_sleeper	sleeper;

@@ -106,8 +106,19 @@ struct flexsc_control {
 	__u64	buffers[FLEXSC_NR_BUFFERS];
 };
 
-/* flexsc_params.flags: run every call on a syscall thread, as published. */
+/*
+ * flexsc_params.flags
+ *
+ * NO_PARKING	run every call on a syscall thread, as published
+ * CARRIER	The owner runs user-level threads. In place of waiting for the
+ *		disk in a page fault, it gets SIGSYS with SI_KERNEL and si_addr,
+ *		unless it blocks that. And a signal for the process that has
+ *		chosen it waits while it is blocked, as during another's handler.
+ * LOANS	epoll_wait() lends it sockets: see <linux/flexsc_loans.h>
+ */
 #define FLEXSC_REGISTER_NO_PARKING	(1U << 0)
+#define FLEXSC_REGISTER_CARRIER		(1U << 1)
+#define FLEXSC_REGISTER_LOANS		(1U << 2)
 
 struct flexsc_params {
 	__u32	flags;
@@ -133,5 +144,7 @@ struct flexsc_params {
 
 /* flexsc_wait() flag: wake the owner whose thread ID is the next argument. */
 #define FLEXSC_WAIT_WAKE	(1U << 0)
+/* Or: borrow the socket whose descriptor is the next argument, for reading only. */
+#define FLEXSC_WAIT_BORROW	(1U << 1)
 
 #endif /* _UAPI_LINUX_FLEXSC_H */

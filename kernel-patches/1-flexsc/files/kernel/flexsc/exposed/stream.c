@@ -5,6 +5,7 @@
  * Errors and urgent data are left in the socket, and the slot is handed over.
  * The process then meets them through ordinary calls, exactly as it would have.
  */
+#include <linux/security.h>
 #include <linux/sizes.h>
 #include <linux/uio.h>
 #include <net/tcp.h>
@@ -33,6 +34,35 @@ bool flexsc_stream_suits(struct file *file)
 	       !READ_ONCE(sk->sk_wmem_queued);
 }
 
+/* Without moving the socket's own offset for peeking, which other calls would see. */
+static int flexsc_peek(struct socket *sock, struct msghdr *header, u32 skipped)
+{
+	int result = security_socket_recvmsg(sock, header, msg_data_left(header), MSG_PEEK);
+	struct sock *sk = sock->sk;
+	struct sk_buff *skb;
+	u32 seq;
+
+	if (result)
+		return result;
+	lock_sock(sk);
+	seq = tcp_sk(sk)->copied_seq + skipped;
+	skb_queue_walk(&sk->sk_receive_queue, skb) {
+		u32 offset = seq - TCP_SKB_CB(skb)->seq, part;
+
+		if (offset >= skb->len)
+			continue;
+		part = min_t(size_t, skb->len - offset, msg_data_left(header));
+		if (!part || skb_copy_datagram_msg(skb, offset, header, part))
+			break;
+		seq += part;
+		result += part;
+	}
+	if (!result && !(sk->sk_shutdown & RCV_SHUTDOWN))
+		result = -EAGAIN;
+	release_sock(sk);
+	return result;
+}
+
 /* Sends from, or peeks into, @length bytes of a ring. */
 static int flexsc_transfer(struct flexsc_exposed *slot, bool send, u32 position, u32 length)
 {
@@ -49,9 +79,7 @@ static int flexsc_transfer(struct flexsc_exposed *slot, bool send, u32 position,
 	if (send) {
 		result = sock_sendmsg(sock, &header);
 	} else {
-		WRITE_ONCE(sock->sk->sk_peek_off, position - slot->rx_head);
-		result = sock_recvmsg(sock, &header, MSG_DONTWAIT | MSG_PEEK);
-		WRITE_ONCE(sock->sk->sk_peek_off, -1);
+		result = flexsc_peek(sock, &header, position - slot->rx_head);
 	}
 
 	/* An error that came a moment ago has been taken. Put it back. */
@@ -104,16 +132,25 @@ static void flexsc_force(struct flexsc_exposed *slot)
 {
 	struct sock *sk = flexsc_socket(slot)->sk;
 	u32 length = flexsc_unsent(slot), end = slot->tx_head + length;
-	int limit, room = 2 * slot->arena->params.ring_bytes + SZ_128K;
+	int limit, stretched, room = 2 * slot->arena->params.ring_bytes + SZ_128K;
 
 	if (length && flexsc_rings_allowed()) {
 		flexsc_send(slot, length);
 		if (slot->tx_head == end)
 			return;
-		limit = READ_ONCE(sk->sk_sndbuf);
-		WRITE_ONCE(sk->sk_sndbuf, size_add(READ_ONCE(sk->sk_wmem_queued), room));
+		lock_sock(sk);
+		limit = sk->sk_sndbuf;
+		stretched = size_add(sk->sk_wmem_queued, room);
+		WRITE_ONCE(sk->sk_sndbuf, stretched);
+		release_sock(sk);
+
 		flexsc_send(slot, end - slot->tx_head);
-		WRITE_ONCE(sk->sk_sndbuf, limit);
+
+		/* A size that was set meanwhile stays. */
+		lock_sock(sk);
+		if (sk->sk_sndbuf == stretched)
+			WRITE_ONCE(sk->sk_sndbuf, limit);
+		release_sock(sk);
 	}
 	if (slot->tx_head != end)
 		flexsc_cut(slot);

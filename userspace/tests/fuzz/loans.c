@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+/* A round on loans: two borrowers share sockets, use them at random, and rewrite their memory. */
+#include <linux/filter.h>
+#include <linux/flexsc_loans.h>
+#include <linux/seccomp.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+
+#include "fuzz.h"
+
+enum {
+    NR_FDS = 24,
+    MAX_ACTIONS = 800
+};
+
+static int epoll, listener;
+static char bytes[FLEXSC_MAX_LOAN];
+
+static struct flexsc_loans *become_borrower(uint64_t *random)
+{
+    struct flexsc_params params = {.pages = 1, .flags = FLEXSC_REGISTER_LOANS};
+
+    if (syscall(FLEXSC_NR_REGISTER, &params, sizeof(params)))
+        return NULL;
+    struct flexsc_loans *shared = (void *)(params.map_addr + params.map_size - FLEXSC_LOANS_SIZE);
+
+    shared->max_loans = 1 + below(random, NR_FDS);
+    shared->max_bytes = below(random, 2 * FLEXSC_MAX_LOAN);
+    totals->registrations++;
+    return shared;
+}
+
+/* Mostly what the library might do, so that connections live long enough to matter. */
+static void use_loan(uint64_t *random, struct flexsc_loans *shared)
+{
+    struct flexsc_loan *loan = &shared->loans[below(random, 6)];
+    uint32_t choice = below(random, 32);
+
+    if (choice < 12) {
+        loan->state.taken = below(random, loan->bytes + 1);
+    } else if (choice < 27) {
+        loan->state.reply_at = below(random, 1024);
+        loan->state.reply_bytes = below(random, loan->room + 1);
+        shared->reply_end += loan->state.reply_bytes;
+        shared->calls++;
+    } else if (choice < 31) {
+        ((uint16_t *)loan)[below(random, sizeof(*loan) / 2)] = below(random, 1 << 16);
+    } else {
+        ((uint32_t *)shared)[below(random, 6)] = below(random, 2) * below(random, UINT32_MAX);
+    }
+}
+
+static void use_socket(uint64_t *random, int fd)
+{
+    int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (below(random, 32) ? 0 : MSG_OOB), value = 1;
+    uint32_t choice = below(random, 32);
+
+    if (choice < 12)
+        send(fd, bytes, below(random, below(random, 8) ? 200 : sizeof(bytes)), flags);
+    else if (choice < 20)
+        recv(fd, bytes, below(random, sizeof(bytes)), flags);
+    else if (choice < 22)
+        poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0);
+    else if (choice < 24)
+        ioctl(fd, choice % 2 ? FIONREAD : FIONBIO, &value);
+    else if (choice < 26)
+        setsockopt(fd, SOL_SOCKET, (int[]){SO_SNDBUF, SO_PEEK_OFF, SO_RCVBUF}[below(random, 3)],
+                   &value, sizeof(value));
+    else if (choice < 28)
+        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_BORROW, (long)fd, NULL);
+    else if (choice < 29)
+        shutdown(fd, (int)below(random, 3));
+    else if (choice < 30)
+        (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    else if (fd > listener)
+        choice % 2 ? close(fd) : dup2((int)below(random, NR_FDS), fd);
+}
+
+static void add_connection(void)
+{
+    struct sockaddr_storage address;
+    socklen_t length = sizeof(address);
+    int client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+
+    if (!getsockname(listener, (struct sockaddr *)&address, &length))
+        (void)connect(client, (struct sockaddr *)&address, length);
+    epoll_ctl(epoll, EPOLL_CTL_ADD, client, &(struct epoll_event){.events = EPOLLIN});
+    epoll_ctl(epoll, EPOLL_CTL_ADD, accept4(listener, NULL, NULL, SOCK_NONBLOCK),
+              &(struct epoll_event){.events = EPOLLIN | EPOLLOUT});
+}
+
+static void change_the_process(uint64_t *random)
+{
+    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    uint32_t choice = below(random, 64);
+
+    if (choice < 4 && fork() == 0)
+        _exit(0);
+    if (choice == 4 && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &allow});
+    if (choice == 5)
+        close_range(NR_FDS / 2, NR_FDS, CLOSE_RANGE_UNSHARE);
+    if (choice == 6 && !syscall(FLEXSC_NR_REGISTER, NULL, 0L))
+        become_borrower(random);
+    if (choice > 56)
+        usleep(below(random, 10000));
+}
+
+static void *act(void *seed)
+{
+    uint64_t random = (uintptr_t)seed;
+    struct flexsc_loans *shared = become_borrower(&random);
+    struct epoll_event events[NR_FDS];
+
+    for (uint32_t left = below(&random, MAX_ACTIONS); shared && left; left--, totals->actions++) {
+        uint32_t choice = below(&random, 32);
+
+        if (choice < 11)
+            use_loan(&random, shared);
+        else if (choice < 23)
+            use_socket(&random, (int)below(&random, NR_FDS));
+        else if (choice < 30)
+            epoll_wait(epoll, events, 1 + (int)below(&random, NR_FDS), 0);
+        else if (choice < 31)
+            add_connection();
+        else
+            change_the_process(&random);
+    }
+    return NULL;
+}
+
+void play_loan_round(uint64_t seed)
+{
+    uint64_t random = seed * 0x9E3779B97F4A7C15U;
+    pthread_t thread;
+
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGCHLD, SIG_IGN);
+    epoll = (int)OK(epoll_create1(0));
+    listener = tcp_listener();
+    OK(fcntl(listener, F_SETFL, O_NONBLOCK));
+    for (int i = 0; i < 4; i++)
+        add_connection();
+
+    pthread_create(&thread, NULL, act, (void *)(uintptr_t)~random);
+    act((void *)(uintptr_t)random);
+    if (below(&random, 2))
+        execl("/usr/bin/true", "true", NULL);
+}

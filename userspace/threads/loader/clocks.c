@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MIT
+/* The vDSO reads a thread's CPU clock by a trap of its own, so this one function is wrapped. */
+#include <dlfcn.h>
+
+#include "../runtime/clock.h"
+
+typedef int reader(clockid_t, struct timespec *);
+
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    static reader *next;
+
+    if (unlikely(!LOAD(next)))
+        STORE(next, (reader *)dlsym(RTLD_NEXT, "clock_gettime"));
+    if (likely(thread_of_clock(clock) < 0))
+        return next(clock, time);
+
+    int result = next(clock, time);
+
+    if (!result)
+        *time = to_timespec(to_ns(time) + time_on_carriers(thread_of_clock(clock)));
+    return result;
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* The assembly code, and the stubs that lead into it. */
+#ifndef THREADS_ENTRY_H
+#define THREADS_ENTRY_H
+
+#include "thread.h"
+
+#pragma GCC visibility push(hidden)
+
+/* entry.S */
+void intercept(void);
+/* From here on, thread.site is set. */
+extern const char intercept_noted[];
+/* Stands in for a `syscall` that makes a process, and goes back to intercept() after EAGAIN. */
+extern char spawn[];
+long clone_thread(const struct flexsc__call *call);
+long clone_carrier(unsigned long flags, void *stack, int *tid, int *alive,
+                   void (*run)(struct carrier *), struct carrier *carrier);
+void restorer(void);
+_Noreturn void return_from_signal(ucontext_t *context);
+
+/* dispatch.c: a bit for each call whose route does nothing for a thread that stays at home. */
+extern uint32_t traps_at_home[NR_ROUTES / 32];
+void find_plain_calls(void);
+
+/* switch.S */
+void switch_context(void **save, void *to);
+void resume_context(void);
+void sleep_at_home(struct thread *thread, pid_t wake);
+
+/* The loader fills these in. The library is close enough to libc for a 32-bit jump. */
+enum {
+    MAX_STUBS = 1024
+};
+
+struct stub {
+    uint8_t code[56];
+    char *site;
+};
+
+extern struct stub stubs[MAX_STUBS];
+
+#pragma GCC visibility pop
+
+#endif

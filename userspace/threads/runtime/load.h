@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* Whether the load makes the carriers worth using. */
+#ifndef THREADS_LOAD_H
+#define THREADS_LOAD_H
+
+#include "carrier.h"
+
+#pragma GCC visibility push(hidden)
+
+enum {
+    /* A trip costs as much as dozens of calls gain, so a thread first makes this many at home. */
+    GRACE = 16,
+    GRACE_AT_REST = 128,
+};
+
+static inline bool resting(void)
+{
+    return LOAD(process.rest) > 0;
+}
+
+static inline void grant_grace(struct thread *thread, uint8_t calls)
+{
+    thread->grace = settings.min_batch ? calls : 0;
+}
+
+static inline bool time_to_leave(struct thread *thread)
+{
+    if (thread->grace) {
+        thread->grace--;
+        return false;
+    }
+    if (!resting())
+        return true;
+    grant_grace(thread, GRACE_AT_REST);
+    __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
+    return false;
+}
+
+void note_arrival(struct thread *thread);
+/* For the scheduler, after each round. */
+void weigh_load(struct carrier *carrier);
+/* The program needs the tasks or the memory that the carriers would take. */
+void give_way(void);
+
+#pragma GCC visibility pop
+
+#endif

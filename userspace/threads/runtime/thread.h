@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One of the program's threads. docs/threads-design.md explains how the runtime's parts fit.
+ *
+ * The runtime runs in place of a `syscall` instruction, so it never calls libc, and uses no vector
+ * register. Lock order: process.lock, a futex bucket, a carrier. No two carriers are locked at once.
+ */
+#ifndef THREADS_THREAD_H
+#define THREADS_THREAD_H
+
+#include <signal.h>
+#include <ucontext.h>
+
+#include "core.h"
+#include "lock.h"
+#include "offsets.h"
+#include "timers.h"
+
+#pragma GCC visibility push(hidden)
+
+/* The kernel's struct sigaction. */
+struct action {
+    void (*handler)(int, siginfo_t *, void *);
+    unsigned long flags;
+    void (*restorer)(void);
+    uint64_t mask;
+};
+
+/* A signal that the kernel has dequeued. */
+struct caught {
+    siginfo_t info;
+    struct action action;
+    uint64_t mask; /* to restore after its handler */
+};
+
+/* thread.bell */
+enum {
+    AWAKE,
+    RUNG,
+    PARKED,
+    PARKED_AT_HOME
+};
+
+/* thread.attention: reasons to go home before the program goes on. */
+enum {
+    SIGNALLED = 1,
+    BANISHED = 2,
+    RECALLED = 4,
+    SAMPLED = 8,
+};
+
+/* thread.lent: a child that was cloned without TLS of its own sees this thread's. */
+enum {
+    NOT_LENT,
+    LENT_UNTIL_EXEC,
+    LENT_FOR_GOOD
+};
+
+/* thread.call */
+enum {
+    NOT_POSTED,
+    POSTED,
+    CANCELLED
+};
+
+/* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
+struct thread {
+    /* A posted call touches only this first cache line. */
+    _Alignas(64) void *sp;   /* NULL until the context is saved */
+    char *site;              /* of the call in progress, until that has had its effect */
+    struct carrier *carrier; /* NULL at home */
+    struct thread *next;     /* in a run queue */
+    long result;
+    int attention;
+    uint16_t last_posted; /* the call's number */
+    uint16_t native_nr; /* of its last native call */
+    uint16_t entry;       /* that it has, unless NOT_POSTED */
+    uint16_t selector;    /* of an LDT entry for its TLS */
+    uint8_t call;
+    uint8_t outcome;
+    uint8_t lent;
+    bool busy;          /* inside the runtime */
+    bool timed;         /* its wait has a deadline */
+    bool has_woken;     /* another thread, since its last posted call */
+    uint8_t handed_out; /* calls that it has had run ahead of the batch */
+    uint8_t grace; /* calls that it makes at home before it next thinks of leaving */
+    int bell;
+
+    void *home_sp;       /* where the home sleeps */
+    ucontext_t *evicted; /* the context instead, if a signal took it off its carrier */
+    char *continuation;  /* where libc goes on after a call that made a task */
+    int summoned;        /* the home sleeps on this */
+    bool refused;        /* that call found no room for a task */
+    uint8_t refusals;
+    bool member;      /* may run on the carriers, whose identity it shares */
+    bool held_is_due; /* the next signal stands for `held` */
+    char *native_instruction;
+    struct timer timer;
+
+    /* Under the bucket's lock. */
+    struct bucket *bucket; /* NULL unless it waits for a futex */
+    struct thread *next_waiter, *previous_waiter;
+    const int *futex;
+    uint32_t bitset;
+
+    pid_t tid;
+    unsigned last_carrier;
+    unsigned last_try; /* of the carriers, in which it took part */
+    bool known; /* in process.threads */
+    bool in_setxid_handler;
+    uint64_t ns_on_carriers;
+    struct thread *older, *younger;
+    stack_t handler_stack; /* the alternate stack, while a handler is on it */
+    struct caught held;    /* while SIGNALLED */
+    siginfo_t sample;      /* while SAMPLED */
+};
+
+_Static_assert(offsetof(struct thread, sp) == THREAD_SP &&
+                   offsetof(struct thread, site) == THREAD_SITE &&
+                   offsetof(struct thread, home_sp) == THREAD_HOME_SP &&
+                   offsetof(struct thread, evicted) == THREAD_EVICTED &&
+                   offsetof(struct thread, continuation) == THREAD_CONTINUATION &&
+                   offsetof(struct thread, summoned) == THREAD_SUMMONED &&
+                   offsetof(struct thread, native_nr) == THREAD_NATIVE_NR &&
+                   offsetof(struct thread, grace) == THREAD_GRACE &&
+                   offsetof(struct thread, refused) == THREAD_REFUSED,
+               "offsets.h is out of date");
+
+extern __thread struct thread this_thread __attribute__((tls_model("initial-exec")));
+
+static inline void enter_runtime(struct thread *thread)
+{
+    __atomic_store_n(&thread->busy, true, __ATOMIC_RELAXED);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+void attend(struct thread *thread);
+
+/* The flag goes first: from then on, a kick can evict the thread instead. */
+static inline void leave_runtime(struct thread *thread)
+{
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    __atomic_store_n(&thread->busy, false, __ATOMIC_RELAXED);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (unlikely(LOAD(thread->attention)))
+        attend(thread);
+}
+
+static inline bool signalled(const struct thread *thread)
+{
+    return LOAD(thread->attention) & SIGNALLED;
+}
+
+#pragma GCC visibility pop
+
+#endif
