@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 #
 #   make install        the three libraries, with their manual pages
-#   make install-guest  the same, with the example, benchmarks, tests and the guest's agent
+#   make install-guest  the same, with the examples, benchmarks, tests and the guest's agent
 #
 # O is the build directory. PREFIX and DESTDIR are as usual. SANITIZE=1 adds ASan and UBSan.
 
@@ -31,6 +31,7 @@ SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
 	flexmark footprint latency pipeload flexlab-agent)
+EXAMPLES := $(patsubst examples/%.c,$(O)/bin/example-%,$(wildcard examples/*.c))
 PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
 ROOT := $(DESTDIR)$(PREFIX)
@@ -58,8 +59,8 @@ $(O)/libflexsc.a: $(LIBRARY)
 	rm -f $@ && $(AR) rcs $@ $^
 
 # nodelete: a thread's exit handler may run after dlclose().
-$(O)/$(SONAME): $(LIBRARY)
-	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete $^
+$(O)/$(SONAME): libflexsc/flexsc.map $(LIBRARY)
+	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete,--version-script=$< $(LIBRARY)
 
 # The runtime stands in for the syscall instruction: no vector registers, no libc, and no stack
 # protector, whose canary is in the TLS that it switches.
@@ -85,6 +86,8 @@ $(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(O)/threads/core/co
 
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
 	$(LINK) $^
+$(O)/bin/example-%: $(O)/examples/%.o $(O)/$(SONAME)
+	$(LINK) $^ $(if $(filter uv,$*),-luv)
 $(O)/bin/httpd-epoll: $(O)/bench/httpd-epoll.o $(HTTP)
 	$(LINK) $^
 $(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(O)/bench/httpd-ring.o $(HTTP)
@@ -136,9 +139,9 @@ install: all
 	libflexsc/man/install.sh "$(ROOT)/share/man"
 	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1 sockets/flexsc-sockets.1
 
-install-guest: install $(PROGRAMS) $(SUITES) $(PRELOADS)
+install-guest: install $(PROGRAMS) $(EXAMPLES) $(SUITES) $(PRELOADS)
 	install -D -m 644 -t "$(ROOT)/lib" $(PRELOADS)
-	install -D -t "$(ROOT)/bin" $(PROGRAMS) $(SUITES)
+	install -D -t "$(ROOT)/bin" $(PROGRAMS) $(EXAMPLES) $(SUITES)
 
 print-flags:
 	@echo $(FLAGS)

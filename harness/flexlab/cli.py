@@ -4,7 +4,7 @@ import functools
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from flexlab import backends, interactive, ui
+from flexlab import backends, interactive, transfer, ui
 from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
 from flexlab.backends.qemu import MAX_CORES, QemuMachine
 from flexlab.backends.ssh import Ssh
 from flexlab.backends.ssh.hosts import Hosts
-from flexlab.build import build_guest, buildroot, cache, host, kernel_source, series
+from flexlab.build import build_guest, buildroot, cache, host, kernel_source, layer, series
 from flexlab.build.kernel import FLAVOURS
 from flexlab.errors import FlexlabError, GuestError, unknown
 
@@ -38,7 +38,11 @@ app = typer.Typer(
 
 BackendName = Annotated[str, Option("--backend", help=f"auto, {', '.join(backends.BACKENDS)}.")]
 Cores = Annotated[int, Option(min=1, max=MAX_CORES, help="Virtual cores.")]
-Put = Annotated[list[Path] | None, Option(help="A file to copy into the working directory.")]
+Put = Annotated[
+    list[Path] | None, Option(help="A file or directory to copy into the working directory.")
+]
+Get = Annotated[list[str] | None, Option(help="A file or directory to copy out at the end.")]
+Packages = Annotated[list[str] | None, Option("--package", help="A Debian package to add.")]
 Debug = Annotated[bool, Option("--debug", help="Use the KASAN and lockdep kernel.")]
 Mitigations = Annotated[bool, Option("--mitigations", help="Leave CPU mitigations on.")]
 Memory = Annotated[int, Option(min=128, help="Memory in MiB.")]
@@ -55,16 +59,24 @@ def _flavour(debug: bool) -> str:
 
 
 @contextmanager
-def _guest(backend: str, spec: Spec, files: list[Path], debug: bool) -> Iterator[QemuMachine]:
+def _guest(
+    backend: str,
+    spec: Spec,
+    debug: bool,
+    packages: Sequence[str],
+    files: list[Path],
+    get: Sequence[str],
+) -> Iterator[QemuMachine]:
     backends.check_name(backend)
     interactive.check_files(files)
-    chosen = backends.choose(backend, build_guest(_flavour(debug)))
+    chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages))
     # Not into a pipe or file, where it would pass for the command's own output.
     if backend == "auto" and sys.stderr.isatty():
         ui.say(f"Backend: {chosen.name}")
     with chosen.boot(spec) as machine:
         interactive.put_files(machine, files)
         yield machine
+        transfer.get_all(machine, get)
 
 
 @app.command()
@@ -164,10 +176,14 @@ def execute(
     mitigations: Mitigations = False,
     debug: Debug = False,
     timeout: Annotated[float | None, Option(min=0, help="Give up after this many seconds.")] = None,
+    packages: Packages = None,
+    get: Get = None,
 ) -> None:
     """Run a command as root in a fresh guest, and pass on its output and exit status."""
-    with _guest(backend, Spec(cores, mitigations, memory), put or [], debug) as machine:
-        raise typer.Exit(interactive.execute(machine, command, timeout))
+    spec = Spec(cores, mitigations, memory)
+    with _guest(backend, spec, debug, packages or [], put or [], get or []) as machine:
+        status = interactive.execute(machine, command, timeout)
+    raise typer.Exit(status)
 
 
 @app.command()
@@ -178,10 +194,56 @@ def shell(
     memory: Memory = Spec.memory_mb,
     mitigations: Mitigations = False,
     debug: Debug = False,
+    packages: Packages = None,
+    get: Get = None,
 ) -> None:
     """Open a root shell in a fresh guest."""
-    with _guest(backend, Spec(cores, mitigations, memory), put or [], debug) as machine:
-        raise typer.Exit(interactive.shell(machine))
+    spec = Spec(cores, mitigations, memory)
+    with _guest(backend, spec, debug, packages or [], put or [], get or []) as machine:
+        status = interactive.shell(machine)
+    raise typer.Exit(status)
+
+
+@app.command("try", context_settings={"allow_interspersed_args": False})
+def try_program(
+    command: Annotated[list[str], Argument(help="The server, and its arguments.")],
+    port: Annotated[int | None, Option(min=1, max=65535, help="Where it listens.")] = None,
+    load: Annotated[
+        str | None,
+        Option(
+            help="Runs on a client, with {address} for the server's. Without it, there is none."
+        ),
+    ] = None,
+    ops: Annotated[
+        str | None, Option(help="A pattern whose group is the count in the load's output.")
+    ] = None,
+    prepare: Annotated[str | None, Option(help="Runs before each start of the server.")] = None,
+    ready: Annotated[str | None, Option(help="Runs on the client until it succeeds.")] = None,
+    check: Annotated[str | None, Option(help="Runs on the client last, and must succeed.")] = None,
+    skip: Annotated[int, Option(min=0, help="The load's writes to leave for warming up.")] = 0,
+    packages: Packages = None,
+    put: Put = None,
+    cores: Cores = 1,
+    memory: Memory = Spec.memory_mb,
+    backend: Annotated[
+        str, Option("--backend", help="Default: kvm where it works, and else cyclesim.")
+    ] = "auto",
+    out: Annotated[
+        Path | None, Option(help="Where the file and the records go. Default: out/try-NAME.")
+    ] = None,
+) -> None:
+    """Run a server plain and under each launcher, and say which is fastest and why."""
+    from flexlab import trying
+
+    served = {"port": port, "load": load, "ops": ops, "skip": skip}
+    served |= {"prepare": prepare, "ready": ready, "check": check}
+    served |= {"memory_mb": memory if memory != Spec.memory_mb else None}
+    request = trying.Request(
+        command, {k: v for k, v in served.items() if v}, packages or [], put or [], cores
+    )
+    answer, succeeded = trying.run(request, backends.check_name(backend), out)
+    print(answer)
+    raise typer.Exit(0 if succeeded else 1)
 
 
 @app.command("list")
@@ -238,7 +300,7 @@ def run(
     ] = False,
 ) -> None:
     """Measure. Running the same command again resumes it."""
-    from flexlab import catalogue, hardware, provenance, runner, schedule
+    from flexlab import catalogue, hardware, provenance, runner, schedule, workloads
 
     asked, modelled = backends.check_name(backend), hardware.load(machine)
     hosts = Hosts(server, client, server_address, ssh_config, offline_cores)
@@ -254,31 +316,39 @@ def run(
         label = flavour
     elif label is not None and not re.fullmatch(r"\w[\w.+-]{0,39}", label):
         raise FlexlabError(f"--label takes up to 40 letters, digits and . _ + -, not {label!r}")
-    groups: dict[str, list[Experiment]] = {}
+    # By backend and packages, which together make the machines.
+    groups: dict[tuple[str, tuple[str, ...]], list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):
         name = catalogue.backend_for(experiment, asked)
         # Before anything is built. A backend can have profiles of its own.
-        catalogue.form_on(experiment, name).profile(profile.lower())
-        groups.setdefault(name, []).append(experiment)
+        packages = workloads.create(catalogue.form_on(experiment, name), profile.lower()).packages
+        groups.setdefault((name, layer.check_names(packages)), []).append(experiment)
 
     plans = {}
-    for name, group in groups.items():
+    for (name, packages), group in groups.items():
         able = backends.kind_of(name).abilities
         if slurm and not able.simulates:
             raise FlexlabError(f"--slurm needs a simulator: --backend {_those_that('simulates')}")
         at_once = jobs or (provenance.host_cores() if able.runs_once else 1)
         cluster = schedule.Slurm(slurm, slurm_minutes) if slurm else None
-        plans[name] = runner.Plan(
+        plans[name, packages] = runner.Plan(
             group, profile.lower(), out, modelled, at_once if able.simulates else 1, cluster, label
         )
 
-    guest = functools.cache(lambda: build_guest(flavour))
-    options = Options(guest, modelled, limit, functions, hosts)
+    guest = functools.cache(lambda packages: build_guest(flavour, packages=packages))
+    made = {
+        (name, packages): backends.create(
+            name, Options(functools.partial(guest, packages), modelled, limit, functions, hosts)
+        )
+        for name, packages in plans
+    }
     invalid = 0
-    for name, chosen in [(name, backends.create(name, options)) for name in plans]:
+    for (name, packages), chosen in made.items():
+        if packages and not chosen.abilities.uses_host:
+            ui.say(f"Nothing is installed on your own machines. They need: {', '.join(packages)}")
         if notice := chosen.preflight():
             ui.say(notice)
-        invalid += runner.run(plans[name], chosen, getattr(chosen, "guest", None))
+        invalid += runner.run(plans[name, packages], chosen, getattr(chosen, "guest", None))
     raise typer.Exit(1 if invalid else 0)
 
 

@@ -3,13 +3,15 @@
 import itertools
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     PrivateAttr,
     StrictInt,
+    StrictStr,
     ValidationError,
     field_validator,
     model_validator,
@@ -44,12 +46,17 @@ Call = Annotated[
 ]
 Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate", "interval"]
 # A figure can also lie along names, which have no order.
-Sweep = Annotated[Literal[Axis, "tuning"], BeforeValidator(_lower)]
+OWN_NAME = r"[a-z][a-z0-9_]{0,39}"
+Sweep = Annotated[str, BeforeValidator(_lower), Field(pattern=f"^{OWN_NAME}$")]
 Values = (BeforeValidator(_as_list), Field(min_length=1))
 
 
 class Grid(Table):
     """Values for some parameters. It stands for every combination of them."""
+
+    # Names of the user's own, for the workloads that take them.
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[Sweep, Annotated[list[StrictInt | StrictStr], *Values]]
 
     cores: Annotated[list[Annotated[StrictInt, Field(ge=1, le=64)]], *Values] | None = None
     concurrency: Annotated[list[Annotated[StrictInt, Field(ge=1, le=16000)]], *Values] | None = None
@@ -68,6 +75,10 @@ class Grid(Table):
 
     def values(self) -> dict[str, list[int | str]]:
         return self.model_dump(exclude_none=True)
+
+    @property
+    def own_names(self) -> set[str]:
+        return set(self.model_extra or ())
 
     def contains(self, params: Params) -> bool:
         return all(params.get(name) in values for name, values in self.values().items())
@@ -184,11 +195,29 @@ class Experiment(Table):
             for variant in itertools.chain(*lists):
                 if variant not in self.variants:
                     raise ValueError(unknown(f"variant in {place}", variant, self.variants))
+        self._check_names()
         for name, profile in self.profiles.items():
             points = sum(math.prod(map(len, grid.values())) for grid in self._grids(profile))
             if (runs := points * len(self.variants) * profile.repeats) > MAX_RUNS:
                 raise ValueError(f"profile '{name}' has {runs} runs, and the limit is {MAX_RUNS}")
         return self
+
+    def _check_names(self) -> None:
+        """A name of the user's own means something only where it is swept."""
+        own = self.own_names
+        axes = {"figure.x": self.figure.x, "figure.best_of": self.figure.best_of}
+        used = [*axes.items(), *(("claims.each", claim.each) for claim in self.claims)]
+        for place, name in used:
+            if name and name not in (known := {*get_args(Axis), "tuning", *own}):
+                raise ValueError(f"{place}: {unknown('sweep', name, known)}")
+        for where in [c.where for c in self.claims] + [p.where for p in self.published]:
+            if strange := where.own_names - own:
+                raise ValueError(unknown("key", min(strange), {*Grid.model_fields, *own}))
+
+    @property
+    def own_names(self) -> set[str]:
+        grids = (grid for profile in self.profiles.values() for grid in profile.grids)
+        return self.sweeps.own_names.union(*(grid.own_names for grid in grids))
 
     def _grids(self, profile: Profile) -> list[dict[str, list[int | str]]]:
         defaults: dict[str, list[int | str]] = {"cores": [1], "mitigations": ["off"]}

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import stat
 import sys
 import termios
 import threading
@@ -11,27 +10,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from flexlab import transfer
 from flexlab.backends.base import Job
 from flexlab.backends.qemu import QemuMachine
-from flexlab.errors import FlexlabError, GuestError
+from flexlab.errors import GuestError
 
 STDIN = 0
 
 
 def check_files(files: Sequence[Path]) -> None:
-    """Before the guest boots, so that a typo costs no time."""
-    seen: dict[str, Path] = {}
-    for file in files:
-        if not file.is_file():
-            problem = "is not a regular file" if file.exists() else "does not exist"
-            raise FlexlabError(f"--put: {file} {problem}")
-        if not seen.setdefault(file.name, file).samefile(file):
-            raise FlexlabError(f"--put: {seen[file.name]} and {file} would have the same name")
+    transfer.check(files, "--put")
 
 
 def put_files(machine: QemuMachine, files: Sequence[Path]) -> None:
-    for file in files:
-        machine.put(f"./{file.name}", file.read_bytes(), stat.S_IMODE(file.stat().st_mode))
+    transfer.put(machine, files)
 
 
 class _Output:

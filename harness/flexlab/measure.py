@@ -55,6 +55,8 @@ class Run:
         length = str(self.seconds) + (f" in {self.windows} windows" if self.windows else "")
         swept = self.experiment.sweeps.values().keys()
         work = self.workload.setup + self.workload.defaults_beside(swept)
+        if not (module := type(self.workload).__module__).startswith("flexlab."):
+            work += module
         return cache.key(build, self.experiment.workload, work, length)
 
 
@@ -137,5 +139,6 @@ def measure(run: Run, machines: Machines, hardware: Hardware, blank: Sample) -> 
     sample.metrics = _recorded(trial.metrics, machines.backend)
     sample.windows = [_recorded(each, machines.backend) for each in trial.windows or []] or None
     sample.flags = _flags(machines.backend, guests, trial)
+    sample.trapped, sample.why_not = trial.trapped or None, trial.why_not or None
     sample.counters = trial.counter_notes or None
     return sample, provenance.portable("\n".join(trial.log))

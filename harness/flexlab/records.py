@@ -57,6 +57,10 @@ class Sample(BaseModel):
     windows: list[Annotated[Metrics, Sized]] | None = None
     # Why the figures may not mean what they seem to, though the run was valid.
     flags: list[str] = []
+    # By name, the system calls that trapped, for each operation.
+    trapped: dict[str, float] | None = None
+    # What a launcher gave as its reason for posting little or nothing.
+    why_not: str | None = None
     # Which hardware counters were missing, and whether they were multiplexed.
     counters: list[str] | None = None
     # A hash of the guest, the workload's settings and the run length. Only samples that share

@@ -29,7 +29,7 @@ class Table(BaseModel):
         if len(lowered) < len(data):
             raise ValueError("two keys differ only in case")
         for key in lowered:
-            if key not in cls.model_fields:
+            if key not in cls.model_fields and cls.model_config.get("extra") != "allow":
                 raise ValueError(unknown("key", key, cls.model_fields))
         return lowered
 

@@ -9,6 +9,7 @@
 /* Set to its own ID by a launcher, whose command then has that ID too. */
 #define COMMAND_PID "FLEXSC_COMMAND_PID"
 #define POSTED_NOTHING "this process posted nothing"
+#define OWN_INSTRUCTIONS "it is written in Go, which has its own syscall instructions"
 #define TOO_LIGHT "the load was too light to batch"
 
 /* Why a registration failed. */

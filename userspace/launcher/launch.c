@@ -135,17 +135,6 @@ static void let_asan_come_second(void)
     free(options);
 }
 
-static bool is_written_in_go(const char *path)
-{
-    static const char note[] = {4, 0, 0, 0, 'G', 'o', 0, 0};
-    char head[4096];
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t length = read(fd, head, sizeof(head));
-
-    close(fd);
-    return length > 0 && memmem(head, length, note, sizeof(note));
-}
-
 /* The library speaks when a process exits, but Go's programs do even that behind its back. */
 static void ask_for_an_account(const char *name, const char *program)
 {
@@ -157,8 +146,7 @@ static void ask_for_an_account(const char *name, const char *program)
     if (setenv(COMMAND_PID, pid, 1))
         err(CANNOT_RUN, COMMAND_PID);
     if (is_written_in_go(program))
-        fprintf(stderr, "%s: %s will post nothing: Go has its own syscall instructions\n", name,
-                program);
+        fprintf(stderr, "%s: %s will post nothing: %s\n", name, program, OWN_INSTRUCTIONS);
 }
 
 int launch(const char *name, const char *summary, int argc, char **argv)

@@ -3,6 +3,7 @@
 #ifndef PROBE_H
 #define PROBE_H
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,17 @@ static inline bool is_the_command(void)
     const char *value = getenv(COMMAND_PID);
 
     return value && strtol(value, NULL, 10) == getpid();
+}
+
+static inline bool is_written_in_go(const char *path)
+{
+    static const char note[] = {4, 0, 0, 0, 'G', 'o', 0, 0};
+    char head[4096];
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(fd, head, sizeof(head));
+
+    close(fd);
+    return length > 0 && memmem(head, length, note, sizeof(note));
 }
 
 /* Leaves `batch` alone if the variable is not set. */

@@ -54,9 +54,11 @@ static long take(struct flexsc_loan *loan, const struct iovec *parts, size_t wan
         return UNSERVED;
     if (!bytes) {
         bool may_fail = (flags & MSG_DONTWAIT) || (before.flags & FLEXSC_LOAN_NONBLOCK);
+        bool again = self->last_found_empty == loan;
 
-        /* What it waits for may be the answer to its own reply. */
-        if (before.reply_bytes || !(before.flags & FLEXSC_LOAN_OPEN))
+        /* One look is a server's habit. After a second, it is waiting for its reply's answer. */
+        self->last_found_empty = loan;
+        if ((again && before.reply_bytes) || !(before.flags & FLEXSC_LOAN_OPEN))
             return UNSERVED;
         return may_fail ? -EAGAIN : UNSERVED;
     }

@@ -18,6 +18,7 @@
 /* In a page that a fork wipes, however the child was made. */
 struct borrower {
     struct flexsc_loans *shared; /* NULL until the thread has registered */
+    const struct flexsc_loan *last_found_empty;
     struct flexsc__core core;
     uint32_t calls_counted;
     uint64_t lent_counted, recalled_counted;
@@ -42,7 +43,8 @@ static inline struct flexsc_loan *loan_for(int fd)
 long take_received(int fd, const struct iovec *parts, size_t count, int flags);
 long add_reply(int fd, const struct iovec *parts, size_t count, int flags);
 
-/* rounds.c: for a read that trapped. A thread that polls one socket by reading gets a loan of it. */
+/* rounds.c: for a read that trapped. A thread that polls one socket by reading gets a loan of it.
+ */
 void note_failed_read(int fd);
 /* Adds what this thread has done to the totals. */
 void count_round(void);

@@ -27,7 +27,7 @@ static char stats_path[PATH_MAX];
 static struct flexsc__draft draft;
 static atomic_flag writing;
 static pid_t counted_pid;
-static bool required, must_account;
+static bool required, must_account, is_go;
 static const char *_Atomic why_refused;
 
 void cannot_start(int error)
@@ -49,6 +49,8 @@ static const char *reason(void)
         return TOO_LIGHT;
     if (totals.served)
         return "";
+    if (is_go)
+        return OWN_INSTRUCTIONS;
     return totals.events ? "its calls on what epoll reported were not small TCP reads and writes"
                          : "it got no events from epoll through libc";
 }
@@ -139,6 +141,7 @@ __attribute__((constructor)) static void start(void)
     read_settings();
     if (!settings.keeps_count)
         return;
+    is_go = is_written_in_go("/proc/self/exe");
     pthread_atfork(NULL, NULL, begin_account);
     begin_account();
 }

@@ -1,6 +1,7 @@
 """What the windowed method asks of a machine that counts cycles."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -53,6 +54,10 @@ class Simulated(Machine):
     def take_profile(self) -> Profile:
         """What each function has cost since this was last asked, if that is being counted."""
         return {}
+
+    def hurried(self) -> AbstractContextManager[None]:
+        """Meanwhile time passes with little work done, so that a timed load ends soon."""
+        return nullcontext()
 
     @abstractmethod
     def traffic(self) -> Traffic: ...

@@ -1,5 +1,6 @@
 """Builds a guest: a patched kernel and a disk. Each step is skipped if its inputs are unchanged."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from flexlab.build import (
     choices,
     kernel,
     kernel_source,
+    layer,
     ports,
     rootfs,
     userspace,
 )
+from flexlab.errors import FlexlabError
 
 
 @dataclass(frozen=True)
@@ -33,21 +36,29 @@ class Guest:
         return (self.kernel_dir / "release").read_text().strip()
 
 
-def _debian_disk(sanitized: bool) -> Path:
+def _debian_disk(sanitized: bool, more: tuple[str, ...] = ()) -> Path:
     ours = userspace.build("sanitized" if sanitized else "release")
     programs = ports.programs(userspace.build("release"), sanitized)
-    return rootfs.image(rootfs.debian_base(), [ours, *programs]) / "root.img"
+    return rootfs.image(rootfs.debian_base(more), [ours, *programs]) / "root.img"
 
 
-def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
+def build_guest(
+    flavour: str = "release", source: Path | None = None, packages: Iterable[str] = ()
+) -> Guest:
     """A `source` that builds becomes this checkout's kernel source from then on.
 
     `flavour` is a kernel's, or "sanitized" for user space with ASan and UBSan. That runs on the
     release kernel, since the two kinds of checking together are too slow under emulation. Only
     the release guest can come from Buildroot.
     """
-    sanitized = flavour == "sanitized"
+    sanitized, more = flavour == "sanitized", layer.check_names(packages)
+    # First, so that a wrong name costs no build.
+    listing = rootfs.debian_base(more) / "packages.txt" if more else None
     if flavour == "release" and not source and (recipe := buildroot.chosen()):
+        if more:
+            raise FlexlabError(
+                "packages need Debian's guest. `flexlab build --buildroot none` gives it"
+            )
         kernel_dir = buildroot.build(recipe)
         disk, client_disk = kernel_dir / "root.img", _debian_disk(sanitized)
     else:
@@ -55,6 +66,6 @@ def build_guest(flavour: str = "release", source: Path | None = None) -> Guest:
         kernel_dir = kernel.build(linux, "release" if sanitized else flavour)
         if source:
             choices.choose("kernel", source)
-        disk = client_disk = _debian_disk(sanitized)
-    packages = rootfs.debian_base() / "packages.txt"
-    return Guest(flavour, kernel_dir, disk, client_disk, packages, cachesim.build())
+        disk = client_disk = _debian_disk(sanitized, more)
+    listing = listing or rootfs.debian_base() / "packages.txt"
+    return Guest(flavour, kernel_dir, disk, client_disk, listing, cachesim.build())

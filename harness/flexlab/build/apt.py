@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from functools import cmp_to_key
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from flexlab import ui
 from flexlab.build import cache
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
+
+NOTHING_INSTALLED = "-oDir::State::status=/dev/null"
 
 
 def suite() -> str:
@@ -64,13 +67,20 @@ def _own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
     return options
 
 
+def simulate_install(scratch: Path, packages: Sequence[str]) -> None:
+    options = _own_state(scratch, sources("deb"), NOTHING_INSTALLED)
+    # Or a name with a dot in it would be taken for a pattern.
+    exact = "-oAPT::Cmd::Pattern-Only=true"
+    run("apt-get", *options, exact, "--simulate", "--no-install-recommends", "install", *packages)
+
+
 def unpacked(release: str, package: str) -> Path:
     """The files of one binary package, of any of Debian's releases."""
 
     def fetch(out: Path) -> None:
         scratch = cache.fresh_directory(cache.work_dir(f"apt-{release}-{package}"))
         mirror = next(line.split()[1] for line in sources("deb") if line.split()[2] == suite())
-        options = _own_state(scratch, [f"deb {mirror} {release} main"], "-oDir::State::status=/dev/null")
+        options = _own_state(scratch, [f"deb {mirror} {release} main"], NOTHING_INSTALLED)
         run("apt-get", *options, "download", package, cwd=scratch)
         run("dpkg-deb", "-x", next(scratch.glob("*.deb")), out)
         shutil.rmtree(scratch)

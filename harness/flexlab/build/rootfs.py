@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import apt, cache
+from flexlab.build import apt, cache, layer
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import GUEST_ROOTFS
@@ -26,14 +26,18 @@ def from_archive(archive: Path, scratch: Path, disk: Path) -> None:
     run("fakeroot", "sh", "-c", MAKE_IMAGE, archive, disk, IMAGE_SIZE, cwd=scratch)
 
 
-def debian_base() -> Path:
+def debian_base(more: tuple[str, ...] = ()) -> Path:
     """Returns a directory with root.img, and packages.txt that lists what is in it."""
     lines = (GUEST_ROOTFS / "debian/packages.txt").read_text().splitlines()
-    packages = [line for line in lines if line and not line.startswith("#")]
+    packages = [line for line in lines if line and not line.startswith("#")] + list(more)
+    # Each set of packages has a name of its own, so that it never pushes another out of the cache.
+    name = f"debian-{cache.key(*more)}" if more else "debian"
 
     def make(out: Path) -> None:
+        if more:
+            layer.check_they_exist(more)
         ui.say("Installing Debian's packages for the guest (about 1 min)")
-        work = cache.fresh_directory(cache.work_dir("debian"))
+        work = cache.fresh_directory(cache.work_dir(name))
         (work / "apt.conf").write_text("\n".join(apt.download_options()) + "\n")
         run(
             *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
@@ -46,7 +50,7 @@ def debian_base() -> Path:
         (out / "packages.txt").write_text(versions)
         cache.fresh_directory(work)
 
-    return cache.artefact("debian", cache.key(apt.suite(), IMAGE_SIZE, *packages), make)
+    return cache.artefact(name, cache.key(apt.suite(), IMAGE_SIZE, *packages), make)
 
 
 def _copy_commands(tree: Path, disk: Path) -> list[str]:
@@ -70,10 +74,11 @@ def _copy_commands(tree: Path, disk: Path) -> list[str]:
 def image(base: Path, trees: list[Path]) -> Path:
     """Returns a directory with root.img: the base, with each of `trees` copied over it."""
     overlay = GUEST_ROOTFS / "overlay"
+    kind = base.parent.name.replace("debian", "image")
 
     def make(out: Path) -> None:
         ui.say("Assembling the guest's disk")
-        work = cache.fresh_directory(cache.work_dir("image"))
+        work = cache.fresh_directory(cache.work_dir(kind))
         tree, disk = work / "tree", out / "root.img"
         run("rsync", "-rlp", *(f"{source}/" for source in [overlay, *trees]), tree)
         run("cp", "--sparse=always", base / "root.img", disk)
@@ -86,4 +91,4 @@ def image(base: Path, trees: list[Path]) -> Path:
                 raise FlexlabError(f"cannot assemble the guest's disk: {line}")
 
     names = [path.parent.name + path.name for path in [base, *trees]]
-    return cache.artefact("image", cache.key(*names, overlay, Path(__file__)), make)
+    return cache.artefact(kind, cache.key(*names, overlay, Path(__file__)), make)

@@ -36,5 +36,5 @@ def build(flavour: str) -> Path:
         )
         running.unlink()
 
-    tools = package_versions("gcc", "libc6-dev", "liburing-dev", "libzydis-dev")
+    tools = package_versions("gcc", "libc6-dev", "liburing-dev", "libuv1-dev", "libzydis-dev")
     return cache.artefact(f"userspace-{flavour}", cache.key(tools, Path(__file__), *INPUTS), make)

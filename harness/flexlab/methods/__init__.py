@@ -1,13 +1,15 @@
 """How a server is measured: for a set time, or in windows where cycles are simulated."""
 
 from flexlab.backends.simulated import Simulated
-from flexlab.methods import timed, windowed
+from flexlab.methods import open_ended, timed, windowed
 from flexlab.workloads.base import Trial, Workload
 from flexlab.workloads.server import ServerWorkload
 
 
 def measure_server(workload: ServerWorkload, trial: Trial) -> None:
-    if isinstance(trial.server, Simulated):
+    if isinstance(trial.server, Simulated) and workload.has_own_load:
+        open_ended.measure(workload, trial, trial.server)
+    elif isinstance(trial.server, Simulated):
         windowed.measure(workload, trial, trial.server)
     else:
         timed.measure(workload, trial)

@@ -98,7 +98,9 @@ def measure(workload: ServerWorkload, trial: Trial) -> None:
         _await_quiet(trial.server)
         before = counters.read(trial.server)
         trial.server.mark("count")
+        began = trial.server.now()
         output, readings = _watch_load(workload, trial)
+        loaded_s = trial.server.now() - began
         trial.server.mark("off")
         counts = counters.read(trial.server) - before
         workload.check_server(trial)
@@ -107,10 +109,11 @@ def measure(workload: ServerWorkload, trial: Trial) -> None:
     ops = int(trial.metrics["ops"])
     if not ops:
         raise InvalidRunError("no request was served")
+    trial.metrics.setdefault("ops_per_s", ops / loaded_s)
     busy_s = readings[-1].server.busy_s(readings[0].server, trial.server)
     trial.metrics |= counters.to_metrics(counts, ops) | _steady_loads(trial, readings)
     trial.metrics["server_busy_us_per_op"] = 1e6 * busy_s / ops
     trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / max(busy_s, 0.01)
     trial.metrics["calls_per_op"] = counters.calls(counts) / ops
     trial.add_tallies(counters.calls(counts))
-    counters.check_flexsc_use(trial, counts, ops // workload.ops_per_call)
+    workload.check_use(trial, counts, ops)

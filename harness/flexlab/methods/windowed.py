@@ -70,7 +70,7 @@ def is_throttled(params: Params) -> bool:
     return params.get("throttle", "on" if busy else "off") == "on"
 
 
-def _set_throttle(trial: Trial) -> None:
+def set_throttle(trial: Trial) -> None:
     interval = THROTTLE_US if is_throttled(trial.params) else 0
     for machine in (trial.server, trial.client):
         machine.run("ethtool", "-C", "eth0", "rx-usecs", str(interval))
@@ -94,7 +94,7 @@ def take_window(server: Simulated, load: Job, first: Traffic, lengths: Lengths) 
     return window
 
 
-def _take_windows(
+def take_windows(
     server: Simulated, load: Job, first: Traffic, lengths: Lengths, count: int
 ) -> list[Window]:
     """Returns fewer than `count` if the load ends."""
@@ -106,7 +106,6 @@ def _take_windows(
         if window.traffic.requests < lengths.window:
             break
         taken.append(window)
-    server.mark("off")
     return taken
 
 
@@ -143,12 +142,13 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     workload.prepare(trial)
     argv = workload.counted_load_command(trial, math.ceil(writes / each))
     held = trial.client.start_ready(argv[0], GATE + argv) if workload.load_starts_slowly else None
-    _set_throttle(trial)
+    set_throttle(trial)
     with workload.serving(trial):
         before, started, began = counters.read(server), server.now(), server.traffic()
         load = held or trial.client.start(argv)
         load.write(b"\n")
-        taken = _take_windows(server, load, began, lengths, count)
+        taken = take_windows(server, load, began, lengths, count)
+        server.mark("off")
         output = _end_load(workload, trial, load, argv)
         whole, loaded_s = server.traffic() - began, server.now() - started
         counts = counters.read(server) - before
@@ -165,11 +165,11 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     if workload.writes_per_message:
         answered = replace(answered, replies=answered.requests * workload.writes_per_message)
     windows.record(trial, taken, answered, each, workload.open_loop)
-    _add_calls(trial, counts, served, complete=not workload.open_loop)
-    counters.check_flexsc_use(trial, counts, served // workload.ops_per_call)
+    add_calls(trial, counts, served, complete=not workload.open_loop)
+    workload.check_use(trial, counts, served)
 
 
-def _add_calls(trial: Trial, counts: Counter[str], served: int, complete: bool) -> None:
+def add_calls(trial: Trial, counts: Counter[str], served: int, complete: bool) -> None:
     """After an interrupted load, the kernel's counts take in requests that were not answered."""
     metrics = trial.metrics
     if not complete:

@@ -61,7 +61,8 @@ def _metrics(trial: Trial, cores: Tallies, ops: float, open_loop: bool) -> Metri
     client = metrics.pop("client_cycles", None)
     if not open_loop:
         # By Little's law: every connection always has one operation under way.
-        metrics["latency_mean_us"] = 1e6 * int(trial.params["concurrency"]) * seconds / ops
+        if "concurrency" in trial.params:
+            metrics["latency_mean_us"] = 1e6 * int(trial.params["concurrency"]) * seconds / ops
         if client is not None:
             metrics["client_load"] = client * len(cores) / cycles
     return metrics
@@ -77,7 +78,7 @@ def _sum(windows: list[Window]) -> Tallies:
 
 
 def record(
-    trial: Trial, windows: list[Window], whole: Traffic, writes_per_op: int, open_loop: bool
+    trial: Trial, windows: list[Window], whole: Traffic, writes_per_op: float, open_loop: bool
 ) -> None:
     """`whole` is the load from start to end. It tells how many writes make the server's reply."""
     if not whole.replies:
@@ -102,6 +103,27 @@ def record(
             trial.windows.append({n: metrics[n] for n in OBSERVED if n in metrics} | counted)
 
     _check(trial.windows)
+
+
+def are_steady(windows: list[Window], whole: Traffic) -> bool:
+    """Whether `record` would take them."""
+    observed: list[Metrics] = []
+    for window in windows:
+        traffic, busy = window.traffic, tallies.to_metrics(_sum([window]))
+        observed.append(
+            {
+                "ops": traffic.requests,
+                "server_replies": traffic.replies * whole.requests / max(whole.replies, 1),
+                "page_faults_per_op": traffic.faults / traffic.requests,
+                "busy_cycles_per_op": (busy["user_cycles"] + busy["kernel_cycles"])
+                / traffic.requests,
+            }
+        )
+    try:
+        _check(observed)
+    except InvalidRunError:
+        return False
+    return True
 
 
 def _check(observed: list[Metrics]) -> None:

@@ -3,8 +3,10 @@
 from pydantic import ValidationError
 
 from flexlab.errors import FlexlabError, unknown
-from flexlab.experiment import Experiment
+from flexlab.experiment import Experiment, Grid
 from flexlab.tomlfile import explain
+from flexlab.workloads import foreign
+from flexlab.workloads.anyserver import AnyServer
 from flexlab.workloads.apache import Apache
 from flexlab.workloads.base import Workload
 from flexlab.workloads.bind import Bind
@@ -43,25 +45,28 @@ WORKLOADS: dict[str, type[Workload]] = {
     "recovery": Recovery,
     "calibration": Calibration,
     "command": Command,
+    "server": AnyServer,
 }
 
 
 def create(experiment: Experiment, profile_name: str) -> Workload:
     """The workload for one profile, once it has been checked that it fits the experiment."""
     name = experiment.workload
-    if name not in WORKLOADS:
-        raise FlexlabError(unknown("workload", name, WORKLOADS))
-    kind = WORKLOADS[name]
+    if not (kind := WORKLOADS.get(name) or foreign.find(name, experiment.directory)):
+        raise FlexlabError(unknown("workload", name, {*WORKLOADS, *foreign.installed()}))
+    strange = experiment.own_names - kind.params - kind.optional_params
+    if strange and not kind.takes_own_names:
+        raise FlexlabError(f"sweeps: {unknown('key', min(strange), Grid.model_fields)}")
 
     for variant in experiment.variants:
-        if variant not in kind.variants:
+        if variant not in kind.variants and not kind.takes_own_names:
             raise FlexlabError(unknown(f"variant of {name}", variant, kind.variants))
     profile = experiment.profile(profile_name)
     for point in experiment.points(profile):
         given = set(point) - {"cores", "mitigations"}
         if missing := kind.params - given:
             raise FlexlabError(f"the {name} workload needs a sweep of {min(missing)}")
-        if extra := given - kind.params - kind.optional_params:
+        if (extra := given - kind.params - kind.optional_params) and not kind.takes_own_names:
             raise FlexlabError(f"the {name} workload has no parameter {min(extra)}")
     settings = [*experiment.settings.items(), *profile.settings.items()]
     try:

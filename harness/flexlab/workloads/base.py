@@ -20,6 +20,8 @@ from flexlab.records import Metrics
 from flexlab.tomlfile import Table
 
 THREADED_VARIANTS = ("sync", "flexsc", "flexsc-paper")
+LAST_LINES, LAST_CHARACTERS = 3, 400
+ACCOUNT = re.compile(r"flexsc-\w+: .* post(ed)? nothing: ")
 # A launcher's own account of the run. Any user may write it, since servers give up root.
 STATS = "/tmp/flexlab-stats"
 WITH_STATS = ["sh", "-c", 'install -m 666 /dev/null "$0" && exec env FLEXSC_STATS="$0" "$@"', STATS]
@@ -27,6 +29,15 @@ WITH_STATS = ["sh", "-c", 'install -m 666 /dev/null "$0" && exec env FLEXSC_STAT
 
 class InvalidRunError(FlexlabError):
     """The run finished, but its figures must not be used."""
+
+
+def last_words(result: Result) -> str:
+    """Its last lines, as one. A launcher's account of it comes after its own."""
+    for text in (result.stderr, result.stdout):
+        lines = [line.strip() for line in text.splitlines() if not ACCOUNT.match(line)]
+        if lines := list(filter(None, lines)):
+            return " | ".join(lines[-LAST_LINES:])[-LAST_CHARACTERS:]
+    return "it printed nothing"
 
 
 @dataclass
@@ -51,6 +62,8 @@ class Trial:
     flags: list[str] = field(default_factory=list)
     # Whether the server's launcher writes to STATS.
     keeps_stats: bool = False
+    trapped: dict[str, float] = field(default_factory=dict)
+    why_not: str = ""
 
     @property
     def uses_flexsc(self) -> bool:
@@ -60,8 +73,8 @@ class Trial:
         """Logs a finished command, and returns its output if it succeeded."""
         self.log.append(f"$ {shlex.join(argv)}\n{result.stdout}{result.stderr}")
         if result.status:
-            last = (result.stderr.strip() or result.stdout.strip()).rpartition("\n")[2]
-            raise InvalidRunError(f"`{shlex.join(argv)}` exited with {result.status}: {last}")
+            words = last_words(result)
+            raise InvalidRunError(f"`{shlex.join(argv)}` exited with {result.status}: {words}")
         return result.stdout
 
     def run(self, machine: Machine, argv: list[str], extra_s: float = 0) -> str:
@@ -97,6 +110,8 @@ class Workload(ABC):
     variants: ClassVar[tuple[str, ...]]
     params: ClassVar[frozenset[str]] = frozenset()  # beyond cores and mitigations
     optional_params: ClassVar[frozenset[str]] = frozenset()
+    # Whether it takes sweeps and variants of the user's own naming. `check_point` judges them.
+    takes_own_names: ClassVar[bool] = False
     needs_client: ClassVar[bool] = False
     # Whether an emulated server has to be slowed for an emulated client to saturate it.
     outruns_client: ClassVar[bool] = True
@@ -112,6 +127,11 @@ class Workload(ABC):
     @property
     def memory_mb(self) -> int:
         return Spec.memory_mb
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """Debian's, beyond those that every guest has."""
+        return ()
 
     def memory_mb_at(self, point: Params) -> int:
         return self.memory_mb
@@ -183,6 +203,12 @@ def threads_launcher(trial: Trial) -> list[str]:
     if "pages" in trial.params:
         variables.append(f"FLEXSC_PAGES={trial.params['pages']}")
     return [*WITH_STATS, "FLEXSC_REQUIRE=1", *variables, "flexsc-threads"]
+
+
+def launcher_for(trial: Trial) -> list[str]:
+    """By the variant's name, which may go on after that of a launcher."""
+    on_sockets = trial.variant.startswith(variants.SOCKETS)
+    return sockets_launcher(trial) if on_sockets else threads_launcher(trial)
 
 
 def sockets_launcher(trial: Trial) -> list[str]:

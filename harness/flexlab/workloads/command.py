@@ -1,58 +1,43 @@
-"""A user's own program, on NPTL and on FlexSC-Threads."""
+"""A user's own program, run to its end: plain, and under each launcher."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from flexlab.build import cache
-from flexlab.errors import FlexlabError
-from flexlab.tomlfile import Table
+from flexlab import transfer
+from flexlab.variants import SOCKETS
 from flexlab.workloads import counters
-from flexlab.workloads.base import THREADED_VARIANTS, Trial, Workload, threads_launcher
+from flexlab.workloads.base import THREADED_VARIANTS, WITH_STATS, Trial, launcher_for
+from flexlab.workloads.own import CommandLine, Own, OwnSettings
 
 
-class CommandSettings(Table):
-    command: Annotated[list[str], Field(min_length=1)]
-    # Copied into the working directory. Relative paths start at the experiment's file.
-    files: list[str] = []
+class CommandSettings(OwnSettings):
+    command: CommandLine
     # The program has FLEXMARK()s of its own. Otherwise its whole run counts.
     marked: bool = False
-    timeout_s: Annotated[float, Field(gt=0)] = 600
+    # If not, a run in which the launcher found nothing to post is valid, and says why.
+    must_post: bool = True
 
 
-class Command(Workload):
-    variants = THREADED_VARIANTS
+class Command(Own):
+    variants = (*THREADED_VARIANTS, SOCKETS)
     optional_params = frozenset({"pages"})
     settings: CommandSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = CommandSettings.model_validate(settings)
-        self._files: list[Path] = []
-
-    def find_files(self, directory: Path) -> None:
-        self._files = [directory / Path(name).expanduser() for name in self.settings.files]
-        for path in self._files:
-            if not path.is_file():
-                raise FlexlabError(f"settings.files: there is no file {path}")
-        if len({path.name for path in self._files}) < len(self._files):
-            raise FlexlabError("settings.files: two files have the same name")
-
-    @property
-    def setup(self) -> str:
-        return super().setup + cache.key(*self._files)
 
     def estimate_s(self, seconds: float) -> float:
         return seconds
 
     def measure(self, trial: Trial) -> None:
-        for path in self._files:
-            trial.server.put(path.name, path.read_bytes(), path.stat().st_mode & 0o777)
+        transfer.put(trial.server, self.files)
         marks = [] if self.settings.marked else ["flexmark", "run"]
-        argv = [*counters.COUNT_TRAPS, *marks, *threads_launcher(trial), *self.settings.command]
+        launcher = launcher_for(trial)
+        # What makes the file for the statistics is not the program's work.
+        making, launcher = launcher[: len(WITH_STATS)], launcher[len(WITH_STATS) :]
+        argv = [*making, *counters.COUNT_TRAPS, *marks, *(["env", *launcher] if launcher else [])]
 
         before, began = counters.read(trial.server), trial.server.now()
-        trial.run(trial.server, argv, self.settings.timeout_s)
+        trial.run(trial.server, argv + self.settings.command, self.settings.timeout_s)
         elapsed = trial.server.now() - began
         trial.server.mark("off")
         counts = counters.read(trial.server) - before
@@ -60,4 +45,6 @@ class Command(Workload):
         trial.metrics |= {"ops": 1, "ops_per_s": 1 / elapsed} | counters.to_metrics(counts, 1)
         # The kernel's counts cover the whole run, so they fit no part of it.
         trial.add_tallies(None if self.settings.marked else counters.calls(counts))
-        counters.check_flexsc_use(trial, counts, 1)
+        counters.explain_use(trial, counts, 1)
+        if self.settings.must_post:
+            counters.check_flexsc_use(trial, counts, 1)

@@ -1,15 +1,22 @@
 """The guest kernel's own counts, which show whether FlexSC really ran."""
 
+import functools
 import json
+import re
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from flexlab.backends.base import Machine
 from flexlab.records import Metrics
+from flexlab.variants import SOCKETS
 from flexlab.workloads.base import STATS, InvalidRunError, Trial
 
 # Put before a command, to have its traps counted.
 COUNT_TRAPS = ["sh", "-c", 'echo 1 >/proc/testbed/traps && exec "$@"', "sh"]
+TRAPPED = "trapped_"
+CALL_NUMBERS = Path("/usr/include/x86_64-linux-gnu/asm/unistd_64.h")
+ONE_THREAD = "it has one thread"
 TOO_LIGHT = "the load was too light to batch"
 # By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
 SOCKET_CALLS = {
@@ -35,7 +42,25 @@ def read(machine: Machine) -> Counter[str]:
     """Subtract two of these, and pass the difference to `to_metrics`."""
     traps = _table(machine, "/proc/testbed/traps")
     on_sockets = sum(traps[str(number)] for number in SOCKET_CALLS.values())
-    return flexsc_stats(machine) + Counter(traps=traps.total(), socket_traps=on_sockets)
+    each = Counter({f"{TRAPPED}{number}": count for number, count in traps.items()})
+    return flexsc_stats(machine) + each + Counter(traps=traps.total(), socket_traps=on_sockets)
+
+
+@functools.cache
+def _call_names() -> dict[str, str]:
+    defined = re.findall(r"#define __NR_(\w+) (\d+)", CALL_NUMBERS.read_text())
+    return {number: name for name, number in defined} | {
+        "1000": "flexsc_register",
+        "1001": "flexsc_wait",
+    }
+
+
+def trapped_by_name(counts: Counter[str], ops: int) -> dict[str, float]:
+    """For each operation, the commonest first."""
+    numbers = (
+        (name.removeprefix(TRAPPED), n) for name, n in counts.most_common() if TRAPPED in name
+    )
+    return {_call_names().get(number, number): round(n / ops, 4) for number, n in numbers}
 
 
 def calls(counts: Counter[str]) -> int:
@@ -81,7 +106,7 @@ def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
     if trial.variant == "flexsc-paper" and counts["parked"]:
         raise InvalidRunError("calls were parked, which the published design never does")
 
-    if trial.variant == "flexsc-sockets":
+    if trial.variant.startswith(SOCKETS):
         # A connection's first request is often read before any epoll has reported it.
         enough = counts["sockets_exposed"] > 0 and counts["ring_receives"] >= at_least // 2
         lack = f"loans served {counts['ring_receives']} of {at_least} requests"
@@ -93,3 +118,23 @@ def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
     if not any(line["reason"] == TOO_LIGHT for line in launcher_lines(trial)):
         raise InvalidRunError(lack)
     trial.flags.append(f"{lack}, since {TOO_LIGHT}")
+
+
+def explain_use(trial: Trial, counts: Counter[str], ops: int) -> None:
+    """For a program of the user's own, in which a launcher may find nothing to do."""
+    trial.trapped = trapped_by_name(counts, ops)
+    if not trial.uses_flexsc:
+        return
+    # A script that starts the server has lines too, so the busiest process speaks.
+    lines = sorted(launcher_lines(trial), key=lambda line: (line["posted_calls"], line["waits"]))
+    if not lines:
+        raise InvalidRunError("the launcher's library was not loaded")
+    used = counts["executed"] + counts["ring_receives"] + counts["ring_sends"]
+    if used < ops / 2 or not used:
+        idle = all(line["reason"] == ONE_THREAD for line in lines)
+        told = [line["reason"] for line in lines if line["reason"] not in ("", ONE_THREAD)]
+        several = "each of its processes has one thread" if len(lines) > 1 else ONE_THREAD
+        trial.why_not = (
+            several if idle else told[-1] if told else "few of its calls could be posted"
+        )
+        trial.flags.append(f"FlexSC served {used} calls of {ops} operations: {trial.why_not}")

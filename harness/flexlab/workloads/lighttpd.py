@@ -12,6 +12,7 @@ from flexlab.workloads.tuning import Tuned
 CONFIGURATION = "/tmp/lighttpd.conf"
 EXPECTED = "/tmp/expected"
 DESCRIPTORS = 40_000
+LONGEST_MIX = 16
 
 
 class LighttpdSettings(HttpSettings):
@@ -35,6 +36,8 @@ class Lighttpd(Tuned, ApacheBench):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = LighttpdSettings.model_validate(settings)
+        # So that a window holds whole lives of connections.
+        self.rounds_in_mix = min(self.settings.requests_per_connection, LONGEST_MIX)
 
     @property
     def document(self) -> bytes:

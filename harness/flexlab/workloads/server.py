@@ -4,13 +4,14 @@ import re
 import shlex
 import signal
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
-from flexlab.backends.base import Job, Machine
+from flexlab.backends.base import CommandError, Job, Machine
 from flexlab.workloads import counters
-from flexlab.workloads.base import InvalidRunError, Trial, Workload
+from flexlab.workloads.base import InvalidRunError, Trial, Workload, last_words
 
 START_LIMIT_S = 60
 TCP_LISTEN = "0A"
@@ -18,11 +19,20 @@ TCP_LISTEN = "0A"
 GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
 
 
+def _listening_on(machine: Machine, port: int) -> list[str]:
+    """The addresses, in the kernel's hexadecimal."""
+    pattern = rf"(\w+):{port:04X} 0+:0000 {TCP_LISTEN} "
+    found = re.findall(pattern, machine.read("/proc/net/tcp"))
+    with suppress(CommandError):
+        return found or re.findall(pattern, machine.read("/proc/net/tcp6"))
+    return found
+
+
 def await_listening(machine: Machine, job: Job, port: int) -> bool:
     """Returns false if the server exits first, or takes too long."""
     deadline = machine.now() + START_LIMIT_S
     while not job.finished(within=0.05) and machine.now() < deadline:
-        if re.search(rf":{port:04X} 0+:0000 {TCP_LISTEN} ", machine.read("/proc/net/tcp")):
+        if _listening_on(machine, port):
             return True
     return False
 
@@ -30,9 +40,9 @@ def await_listening(machine: Machine, job: Job, port: int) -> bool:
 class ServerWorkload(Workload):
     needs_client = True
     simulated_s = 720
-    port: ClassVar[int]
+    port: int
     # How much longer than asked the load generator may take.
-    overrun_s: ClassVar[float] = 0
+    overrun_s: float = 0
     # The most requests that one system call can serve.
     ops_per_call: ClassVar[int] = 1
     # Whether it is worth a checkpoint to start the load generator only once.
@@ -42,11 +52,13 @@ class ServerWorkload(Workload):
     # Whether clients keep arriving, answered or not.
     open_loop: ClassVar[bool] = False
     # The rounds after which the load's mix of requests repeats.
-    rounds_in_mix: ClassVar[int] = 1
+    rounds_in_mix: int = 1
     # Whether each connection has a fixed share of a counted load.
     splits_load: ClassVar[bool] = False
     # The server's writes for each of the client's, where the load as a whole would mislead.
     writes_per_message: ClassVar[int | None] = None
+    # Whether its load runs as the user gave it, and so cannot be asked for a number of requests.
+    has_own_load: ClassVar[bool] = False
 
     def threads(self, trial: Trial) -> int:
         """How many serve requests."""
@@ -70,6 +82,19 @@ class ServerWorkload(Workload):
 
     def check_server(self, trial: Trial) -> None:
         """Checks, after the load, what the load generator does not."""
+
+    @property
+    def writes_to_skip(self) -> int:
+        """Of an own load, before any window."""
+        return 0
+
+    def count_operations(self, output: str) -> float | None:
+        """From an own load's output. With None, each of its writes is one."""
+        return None
+
+    def check_use(self, trial: Trial, counts: Counter[str], ops: int) -> None:
+        """Raises InvalidRunError unless the kernel's counts fit the variant."""
+        counters.check_flexsc_use(trial, counts, ops // self.ops_per_call)
 
     @abstractmethod
     def server_command(self, trial: Trial) -> list[str]: ...
@@ -97,8 +122,9 @@ class ServerWorkload(Workload):
         """The caller may stop the server. An exit with an error makes the run invalid."""
         argv = [*counters.COUNT_TRAPS, *self.server_command(trial)]
         job = trial.server.start(argv)
+        listened = False
         try:
-            if not await_listening(trial.server, job, self.port):
+            if not (listened := await_listening(trial.server, job, self.port)):
                 raise InvalidRunError("the server did not start listening")
             deadline = trial.server.now() + START_LIMIT_S
             while not self.is_ready(trial):
@@ -111,8 +137,15 @@ class ServerWorkload(Workload):
             result = job.wait()
             trial.log.append(f"$ {shlex.join(argv)}\n{result.stdout}{result.stderr}")
             if died and result.status:
-                last = result.stderr.strip().rpartition("\n")[2]
-                raise InvalidRunError(f"the server exited with {result.status}: {last}")
+                raise InvalidRunError(
+                    f"the server exited with {result.status}: {last_words(result)}"
+                )
+            if not listened:
+                ended = "exited with 0" if died else f"ran for {START_LIMIT_S} s"
+                raise InvalidRunError(
+                    f"the server did not start listening on port {self.port}. "
+                    f"It {ended}: {last_words(result)}"
+                )
 
     def measure(self, trial: Trial) -> None:
         """For callers that hold only a workload. The runner calls the methods itself."""

@@ -97,6 +97,12 @@ int flexsc_run_once(void);
 int flexsc_flush(void);
 void flexsc_stop(void);
 
+/* For a thread that sleeps in another library's loop. See flexsc_fd(3). */
+int flexsc_fd(void);
+int flexsc_submit(void);
+int flexsc_reap(void);
+int flexsc_timeout_ms(void);
+
 int flexsc_cancel(struct flexsc_event *event);
 bool flexsc_pending(const struct flexsc_event *event);
 

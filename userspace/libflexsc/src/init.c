@@ -69,6 +69,8 @@ static void free_loop(struct flexsc__loop *loop, uint32_t nr_entries, bool relea
         free(loop->deferred.calls.ring);
         free((void *)loop->timers.heap);
     }
+    if (loop->fd >= 0)
+        close(loop->fd);
     free((void *)loop->events);
     free(loop);
     flexsc__loop = NULL;
@@ -115,6 +117,7 @@ static int create_loop(const struct flexsc_config *config)
 
     if (!loop)
         return -ENOMEM;
+    loop->fd = -1;
     int error = open_core(&loop->core, config);
 
     if (error) {

@@ -130,6 +130,22 @@ static bool run_timers(struct flexsc__loop *loop)
     return true;
 }
 
+static inline __attribute__((always_inline)) int run_handlers(struct flexsc__loop *loop)
+{
+    loop->dispatching = true;
+    if (!run_completions(loop) || !run_withdrawn(loop) || !run_timers(loop))
+        return -ENXIO;
+    loop->dispatching = false;
+    return has_work(loop);
+}
+
+int flexsc_reap(void)
+{
+    if (!flexsc__loop)
+        return -ENXIO;
+    return flexsc__loop->dispatching ? -EDEADLK : run_handlers(flexsc__loop);
+}
+
 int flexsc_run_once(void)
 {
     struct flexsc__loop *loop = flexsc__loop;
@@ -143,14 +159,7 @@ int flexsc_run_once(void)
     flexsc__restock(loop);
     int error = await_events(loop);
 
-    if (error && error != -EINTR)
-        return error;
-
-    loop->dispatching = true;
-    if (!run_completions(loop) || !run_withdrawn(loop) || !run_timers(loop))
-        return -ENXIO;
-    loop->dispatching = false;
-    return has_work(loop);
+    return error && error != -EINTR ? error : run_handlers(loop);
 }
 
 int flexsc_main_loop(void)

@@ -62,6 +62,7 @@ struct flexsc__loop {
     struct flexsc__deferred deferred;
     struct flexsc__stock stock;
     struct flexsc__timers timers;
+    int fd; /* or -1 until it is asked for */
     bool dispatching;
     bool stopped;
 };

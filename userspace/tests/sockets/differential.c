@@ -128,7 +128,8 @@ static void write_from_another_program(struct side *side)
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, side->pair.ours, STDOUT_FILENO);
     posix_spawn_file_actions_addclose(&actions, STDERR_FILENO);
-    EQUAL(posix_spawn(&child, "/bin/echo", &actions, NULL, (char *[]){"echo", "hi", NULL}, NULL), 0);
+    EQUAL(posix_spawn(&child, "/bin/echo", &actions, NULL, (char *[]){"echo", "hi", NULL}, NULL),
+          0);
     posix_spawn_file_actions_destroy(&actions);
     side->result = reap_child(child);
 }

@@ -181,7 +181,8 @@ static struct sock_fprog *refuse_recvfrom(void)
 
 static void *filter_every_thread(void *unused)
 {
-    EQUAL(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, refuse_recvfrom()), 0);
+    EQUAL(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, refuse_recvfrom()),
+          0);
     return unused;
 }
 

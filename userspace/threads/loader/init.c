@@ -133,6 +133,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     settings.text_end = (const char *)search.found[SELF].end;
     if (!find_stats_path(settings.stats_path))
         give_up("FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
+    settings.is_go = *settings.stats_path && is_written_in_go("/proc/self/exe");
     find_syscall_function();
     if (madvise(&process, sizeof(process), MADV_WIPEONFORK))
         give_up("cannot prepare for fork", strerror(errno));
@@ -141,4 +142,6 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     find_plain_calls();
     this_thread.member = true;
     rewrite(search.found, SELF);
+    /* Now, since a program may never make a call through libc. */
+    getpid();
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* The kernel charges a thread's CPU time to its carrier. This hands it back, and its signals too. */
+/* The kernel charges a thread's CPU time to its carrier. This hands it back, and its signals too.
+ */
 #include <sys/resource.h>
 #include <sys/time.h>
 

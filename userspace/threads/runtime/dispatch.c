@@ -43,7 +43,8 @@ static long route_polling(struct thread *thread, struct frame *frame)
 static long route_fcntl(struct thread *thread, struct frame *frame)
 {
     unsigned command = frame->call.args[1];
-    bool brief = command == F_GETFD || command == F_SETFD || command == F_GETFL || command == F_SETFL;
+    bool brief =
+        command == F_GETFD || command == F_SETFD || command == F_GETFL || command == F_SETFL;
 
     return (brief ? route_brief : route_post)(thread, frame);
 }

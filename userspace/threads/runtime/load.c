@@ -14,16 +14,19 @@ enum {
     LIGHT_WINDOWS = 2,
     /* Threads that are still arriving make batches small for a while. */
     MAX_EXCUSED_WINDOWS = 16,
+    /* A rest ends early once this many threads have been busy in it. A try that fails raises it. */
+    SMALLEST_CROWD = 8,
     /* In calls. At the longest, the tries add under 0.2% to a lightly loaded server's work. */
-    SHORTEST_REST = 8 << 10,
+    SHORTEST_REST = 64 << 10,
     LONGEST_REST = 256 << 10,
 };
 
 /* A child of fork starts from its parent's, which does no harm. */
 static struct {
     uint64_t switches, waits;
-    unsigned rests, arrivals, light, excused;
+    unsigned rests, arrivals, taking_part, busy_at_rest, light, excused;
     long last_rest;
+    unsigned crowd;
 } load;
 
 void note_arrival(struct thread *thread)
@@ -34,9 +37,23 @@ void note_arrival(struct thread *thread)
         __atomic_add_fetch(&load.arrivals, 1, __ATOMIC_RELAXED);
 }
 
+void go_on_resting(struct thread *thread)
+{
+    unsigned this_rest = LOAD(load.rests);
+
+    grant_grace(thread, GRACE_AT_REST);
+    __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
+    if (EXCHANGE(thread->last_rest, this_rest) == this_rest ||
+        __atomic_add_fetch(&load.busy_at_rest, 1, __ATOMIC_RELAXED) != LOAD(load.crowd))
+        return;
+    STORE(load.crowd, load.crowd < UINT_MAX / 4 ? 4 * load.crowd : load.crowd);
+    STORE(process.rest, 0);
+}
+
 static void rest(long calls, const char *reason)
 {
     __atomic_add_fetch(&load.rests, 1, __ATOMIC_RELAXED);
+    STORE(load.busy_at_rest, 0);
     STORE(process.why_resting, reason);
     STORE(process.rest, calls);
     STORE(process.next_draft, 0);
@@ -44,17 +61,22 @@ static void rest(long calls, const char *reason)
 
 void give_way(void)
 {
+    STORE(load.crowd, 0);
     rest(LONGEST_REST, "tasks or memory were short");
 }
 
 /* Two carriers may judge at once. That can only move a decision by a window. */
-static void judge(uint64_t switches, uint64_t waits)
+static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
 {
-    bool arriving = EXCHANGE(load.arrivals, 0) > 4;
+    unsigned arrivals = EXCHANGE(load.arrivals, 0);
+    bool arriving = arrivals > settings.min_batch && under_way >= settings.min_batch;
+
+    load.taking_part += arrivals;
 
     if (switches >= waits * settings.min_batch) {
         load.light = load.excused = 0;
-        load.last_rest = 0;
+        load.last_rest = load.taking_part = 0;
+        STORE(load.crowd, 0);
     } else if (arriving && load.excused < MAX_EXCUSED_WINDOWS) {
         load.excused++;
     } else if (++load.light >= LIGHT_WINDOWS) {
@@ -62,6 +84,10 @@ static void judge(uint64_t switches, uint64_t waits)
 
         load.light = load.excused = 0;
         load.last_rest = calls < LONGEST_REST ? calls : LONGEST_REST;
+        STORE(load.crowd, load.crowd ?: SMALLEST_CROWD);
+        if (load.crowd < 2 * load.taking_part)
+            STORE(load.crowd, 2 * load.taking_part);
+        load.taking_part = 0;
         rest(load.last_rest, TOO_LIGHT);
     }
 }
@@ -78,7 +104,9 @@ void weigh_load(struct carrier *carrier)
     if (resting())
         return;
 
+    unsigned under_way = carrier->count + carrier->core.nr_entries - carrier->core.nr_free;
+
     __atomic_add_fetch(&load.waits, waits, __ATOMIC_RELAXED);
     if (__atomic_add_fetch(&load.switches, switches, __ATOMIC_RELAXED) >= WINDOW)
-        judge(EXCHANGE(load.switches, 0), EXCHANGE(load.waits, 0));
+        judge(EXCHANGE(load.switches, 0), EXCHANGE(load.waits, 0), under_way);
 }

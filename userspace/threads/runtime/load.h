@@ -23,6 +23,8 @@ static inline void grant_grace(struct thread *thread, uint8_t calls)
     thread->grace = settings.min_batch ? calls : 0;
 }
 
+void go_on_resting(struct thread *thread);
+
 static inline bool time_to_leave(struct thread *thread)
 {
     if (thread->grace) {
@@ -31,9 +33,15 @@ static inline bool time_to_leave(struct thread *thread)
     }
     if (!resting())
         return true;
-    grant_grace(thread, GRACE_AT_REST);
-    __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
+    go_on_resting(thread);
     return false;
+}
+
+/* Work was waiting for a call that ran ahead, so its trap counts as a batch that is large enough.
+ */
+static inline void note_backlog(struct carrier *carrier)
+{
+    carrier->switches_weighed -= settings.min_batch;
 }
 
 void note_arrival(struct thread *thread);

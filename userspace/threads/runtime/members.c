@@ -5,9 +5,9 @@
  */
 #include <linux/sched.h>
 
-#include "members.h"
 #include "entry.h"
 #include "home.h"
+#include "members.h"
 #include "report.h"
 #include "signals.h"
 #include "tls.h"

@@ -18,7 +18,8 @@ void resign_locked(struct thread *thread);
 /* Makes the thread with this ID, or with 0 every thread, resign. */
 void banish(pid_t tid, const char *reason);
 
-/* identity.c: makes the call. If that succeeds, the thread with this ID, or with 0 the caller, stays. */
+/* identity.c: makes the call. If that succeeds, the thread with this ID, or with 0 the caller,
+ * stays. */
 long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason);
 
 #pragma GCC visibility pop

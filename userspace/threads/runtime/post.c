@@ -184,6 +184,8 @@ post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
     }
     if (likely(thread->call != NOT_POSTED))
         switch_away(carrier, thread);
+    else
+        note_backlog(carrier);
     return likely(!thread->outcome) ? thread->result : unusual_result(thread);
 }
 

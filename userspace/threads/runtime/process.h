@@ -63,7 +63,7 @@ struct settings {
     enum tls_mode tls_mode;
     uint32_t min_batch;   /* with 0, whatever can be posted is */
     ptrdiff_t tls_offset; /* from the thread pointer to struct thread */
-    bool required;
+    bool required, is_go;
     pid_t command_pid; /* if the launcher started this very process */
     int (*clock_gettime)(clockid_t, struct timespec *); /* the vDSO's */
     size_t signal_frame_size;

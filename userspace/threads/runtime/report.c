@@ -2,9 +2,9 @@
 /* Messages, and the line for $FLEXSC_STATS. */
 #include <sys/stat.h>
 
-#include "report.h"
 #include "carrier.h"
 #include "clock.h"
+#include "report.h"
 #include "routes.h"
 
 void complain(const char *problem, const char *cause)
@@ -56,6 +56,8 @@ static const char *reason(const struct flexsc__counts *counts)
         return process.why_resting;
     if (counts->posted)
         return "";
+    if (settings.is_go)
+        return OWN_INSTRUCTIONS;
     return process.threaded ? "its threads made too few calls through libc" : "it has one thread";
 }
 

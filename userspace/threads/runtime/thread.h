@@ -3,7 +3,8 @@
  * One of the program's threads. docs/threads-design.md explains how the runtime's parts fit.
  *
  * The runtime runs in place of a `syscall` instruction, so it never calls libc, and uses no vector
- * register. Lock order: process.lock, a futex bucket, a carrier. No two carriers are locked at once.
+ * register. Lock order: process.lock, a futex bucket, a carrier. No two carriers are locked at
+ * once.
  */
 #ifndef THREADS_THREAD_H
 #define THREADS_THREAD_H
@@ -73,7 +74,7 @@ struct thread {
     long result;
     int attention;
     uint16_t last_posted; /* the call's number */
-    uint16_t native_nr; /* of its last native call */
+    uint16_t native_nr;   /* of its last native call */
     uint16_t entry;       /* that it has, unless NOT_POSTED */
     uint16_t selector;    /* of an LDT entry for its TLS */
     uint8_t call;
@@ -83,7 +84,7 @@ struct thread {
     bool timed;         /* its wait has a deadline */
     bool has_woken;     /* another thread, since its last posted call */
     uint8_t handed_out; /* calls that it has had run ahead of the batch */
-    uint8_t grace; /* calls that it makes at home before it next thinks of leaving */
+    uint8_t grace;      /* calls that it makes at home before it next thinks of leaving */
     int bell;
 
     void *home_sp;       /* where the home sleeps */
@@ -105,8 +106,8 @@ struct thread {
 
     pid_t tid;
     unsigned last_carrier;
-    unsigned last_try; /* of the carriers, in which it took part */
-    bool known; /* in process.threads */
+    unsigned last_try, last_rest; /* in which it has been counted */
+    bool known;                   /* in process.threads */
     bool in_setxid_handler;
     uint64_t ns_on_carriers;
     struct thread *older, *younger;

@@ -6,8 +6,8 @@
 #include <asm/ldt.h>
 #include <asm/prctl.h>
 
-#include "tls.h"
 #include "routes.h"
+#include "tls.h"
 
 #define LOW_END (1UL << 32)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from flexlab.hardware import Hardware
 
 # In the order of `enum watched` in harness/cachesim/cyclesim/plugin.c.
-WATCHED = ("tcp_sendmsg", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
+WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
 # Instructions a cycle for each of the server's cores, as on gem5, so that the client keeps ahead.
 CLIENT_IPC = 4
 TLB_WAYS = 16

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import ClassVar
 
 from flexlab.backends import symbols
@@ -59,6 +59,15 @@ class CycleMachine(Simulated, QemuMachine):
     def set_pace(self, instruction_ns: float) -> None:
         """For while the model is off."""
         self.panel.pace_fs = round(instruction_ns * 1e6)
+
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        usual = self.panel.pace_fs
+        self.set_pace(BOOT_INSTRUCTION_NS)
+        try:
+            yield
+        finally:
+            self.panel.pace_fs = usual
 
     def _await(self, condition: Callable[[], bool]) -> None:
         deadline = self.now() + self._limit_s

@@ -10,7 +10,7 @@ from flexlab.errors import FlexlabError
 FUNCTIONS = {
     "call_entry": ["entry_SYSCALL_64"],
     "set_tls": ["__x64_sys_arch_prctl"],
-    "send": ["tcp_sendmsg", "udp_sendmsg"],
+    "send": ["tcp_sendmsg_locked", "udp_sendmsg"],
     "fault": ["handle_mm_fault"],
 }
 # The first such instruction after each label. Only a way from or to user mode has a swapgs.

@@ -9,6 +9,7 @@
 #define _KERNEL_FLEXSC_CONTEXT_H
 
 #include <linux/flexsc.h>
+#include <linux/irq_work.h>
 #include <linux/refcount.h>
 #include <linux/workqueue.h>
 
@@ -50,10 +51,12 @@ struct flexsc_ctx {
 
 	u32			pkru;		/* as of the last wait */
 	u32			buffers_head;
-	refcount_t		refs;		/* the owner and each worker */
+	refcount_t		refs;		/* the owner, workers and watches */
 	struct list_head	link;		/* in flexsc_owners */
 	struct delayed_work	reaper;
 	struct flexsc_sleeper	sleeper;
+	struct wait_queue_head	watchers;
+	struct irq_work		alarm;		/* wakes them */
 
 	/* The owner's alone, and empty in remote mode. */
 	struct flexsc_agenda	agenda;
@@ -69,6 +72,7 @@ struct flexsc_ctx {
 	u64			nr_posted;
 	u32			want;		/* completions that end the wait */
 	bool			owner_waiting;
+	bool			watchers_asleep;
 	bool			woken;		/* by FLEXSC_WAIT_WAKE */
 	bool			corrupt;	/* not yet reported */
 	bool			too_long;	/* the next entry ends such a chain */

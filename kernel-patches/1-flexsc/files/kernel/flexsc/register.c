@@ -15,6 +15,7 @@
 #include "loans/loans.h"
 #include "pages.h"
 #include "park.h"
+#include "watch.h"
 #include "worker.h"
 
 #define FLEXSC_REGISTER_FLAGS \
@@ -25,6 +26,7 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 	if (!refcount_dec_and_test(&ctx->refs))
 		return;
 
+	irq_work_sync(&ctx->alarm);
 	if (ctx->account)
 		flexsc_put_account(ctx->account);
 	if (ctx->memory)
@@ -59,6 +61,7 @@ static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
 	refcount_set(&ctx->refs, 1);
 	spin_lock_init(&ctx->lock);
 	flexsc_sleeper_init(&ctx->sleeper, current);
+	flexsc_watch_init(ctx);
 	INIT_DELAYED_WORK(&ctx->reaper, flexsc_reap_idle);
 	INIT_LIST_HEAD(&ctx->for_workers.calls);
 	INIT_LIST_HEAD(&ctx->for_owner.calls);
@@ -193,6 +196,7 @@ static void flexsc_stop_workers(struct flexsc_ctx *ctx, long exit_code)
 	guard(spinlock_irq)(&ctx->lock);
 	WRITE_ONCE(ctx->dying, true);
 	ctx->exit_code = exit_code;
+	flexsc_notify_watchers(ctx);
 	list_for_each_entry(worker, &ctx->workers, link) {
 		if (worker->state == FLEXSC_WORKER_IDLE)
 			flexsc_retire(worker);

@@ -16,6 +16,7 @@
 #include "owner.h"
 #include "stats.h"
 #include "wait.h"
+#include "watch.h"
 #include "worker.h"
 
 static u32 flexsc_ready(const struct flexsc_ctx *ctx)
@@ -43,6 +44,11 @@ static bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
 		(ctx->remote && flexsc_sq_pending(ctx)));
 }
 
+bool flexsc_has_news(const struct flexsc_ctx *ctx)
+{
+	return flexsc_ready(ctx) || flexsc_owner_is_needed(ctx);
+}
+
 /* Called after anything that could end the owner's sleep. */
 void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
 	__must_hold(&ctx->lock)
@@ -53,6 +59,7 @@ void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
 		ctx->owner_waiting = false;
 		flexsc_wake(&ctx->sleeper, this_cpu);
 	}
+	flexsc_notify_watchers(ctx);
 }
 
 /* The helpers below drop ctx->lock for a while. */
@@ -140,6 +147,7 @@ static long flexsc_wait_for(struct flexsc_ctx *ctx, u32 want, ktime_t *deadline)
 		if ((ctx->remote || ctx->for_workers.count) && !flexsc_owner_dispatch(ctx))
 			return -ERESTARTNOHAND;
 
+		flexsc_notify_watchers(ctx);
 		if (flexsc_wait_is_over(ctx))
 			return flexsc_wait_result(ctx);
 		if (!in_time)
@@ -177,6 +185,19 @@ static long flexsc_wake_owner(pid_t tid)
 	return 0;
 }
 
+static noinline long flexsc_other_request(struct flexsc_ctx *ctx, u32 flags, u32 arg)
+{
+	switch (flags) {
+	case FLEXSC_WAIT_WAKE:
+		return flexsc_wake_owner(arg);
+	case FLEXSC_WAIT_BORROW:
+		return ctx ? flexsc_borrow(ctx, arg) : -ENXIO;
+	case FLEXSC_WAIT_DESCRIPTOR:
+		return arg ? -EINVAL : ctx ? flexsc_open_watch(ctx) : -ENXIO;
+	}
+	return -EINVAL;
+}
+
 SYSCALL_DEFINE3(flexsc_wait, u32, flags, u32, arg,
 		const struct __kernel_timespec __user *, user_deadline)
 {
@@ -184,11 +205,8 @@ SYSCALL_DEFINE3(flexsc_wait, u32, flags, u32, arg,
 	struct timespec64 time;
 	ktime_t deadline;
 
-	if (unlikely(flags == FLEXSC_WAIT_BORROW) && !user_deadline)
-		return ctx ? flexsc_borrow(ctx, arg) : -ENXIO;
 	if (unlikely(flags))
-		return flags == FLEXSC_WAIT_WAKE && !user_deadline ?
-		       flexsc_wake_owner(arg) : -EINVAL;
+		return user_deadline ? -EINVAL : flexsc_other_request(ctx, flags, arg);
 	if (!ctx)
 		return -ENXIO;
 	if (arg > ctx->nr_entries)

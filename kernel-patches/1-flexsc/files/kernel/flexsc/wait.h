@@ -4,6 +4,7 @@
 
 #include "context.h"
 
+bool flexsc_has_news(const struct flexsc_ctx *ctx);
 void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu);
 
 #endif

@@ -146,5 +146,7 @@ struct flexsc_params {
 #define FLEXSC_WAIT_WAKE	(1U << 0)
 /* Or: borrow the socket whose descriptor is the next argument, for reading only. */
 #define FLEXSC_WAIT_BORROW	(1U << 1)
+/* Or: return a descriptor that is readable while a wait would find something. */
+#define FLEXSC_WAIT_DESCRIPTOR	(1U << 2)
 
 #endif /* _UAPI_LINUX_FLEXSC_H */

@@ -1,0 +1,28 @@
+"""More of Debian's packages for a guest."""
+
+import re
+from collections.abc import Iterable
+
+from flexlab.build import apt, cache
+from flexlab.errors import FlexlabError
+
+
+def check_names(packages: Iterable[str]) -> tuple[str, ...]:
+    """In the one form that names their disk."""
+    names = tuple(sorted({name.strip().lower() for name in packages}))
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
+            raise FlexlabError(f"{name!r} cannot be the name of a Debian package")
+    return names
+
+
+def check_they_exist(names: tuple[str, ...]) -> None:
+    """At once, and with apt's own words."""
+    scratch = cache.fresh_directory(cache.work_dir("apt-packages"))
+    try:
+        apt.simulate_install(scratch, names)
+    except FlexlabError as error:
+        words = " ".join(re.findall(r"^E: .*", str(error), re.MULTILINE)) or str(error)
+        raise FlexlabError(f"cannot install {', '.join(names)} from Debian: {words}") from None
+    finally:
+        cache.fresh_directory(scratch)

@@ -1,0 +1,66 @@
+"""Files and directories, on their way into a machine and out of it."""
+
+import io
+import subprocess
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from flexlab.backends.base import CommandError, Machine
+from flexlab.errors import FlexlabError
+
+
+def _name(path: Path) -> str:
+    """That of a link, and not of its target. Only "." and ".." have to be looked up."""
+    return path.name if path.name not in ("", "..") else path.resolve().name
+
+
+def check(paths: Sequence[Path], place: str) -> None:
+    """Before a guest boots, so that a typo costs no time."""
+    seen: dict[str, Path] = {}
+    for path in paths:
+        if not (path.is_file() or path.is_dir()):
+            problem = "is not a regular file or a directory" if path.exists() else "does not exist"
+            raise FlexlabError(f"{place}: {path} {problem}")
+        if not seen.setdefault(_name(path), path).samefile(path):
+            raise FlexlabError(f"{place}: {seen[_name(path)]} and {path} would have the same name")
+
+
+def put(machine: Machine, paths: Sequence[Path]) -> None:
+    """Into the working directory."""
+    if not paths:
+        return
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        for path in paths:
+            tar.add(path.resolve(), _name(path))
+    job = machine.start(["tar", "-xmopf", "-"])
+    job.write(archive.getvalue())
+    job.write(b"")
+    if (result := job.wait()).status:
+        raise CommandError(f"cannot copy the files in: {result.stderr.strip()}")
+
+
+def _get(machine: Machine, name: str) -> None:
+    """Into our own working directory. A file that is in the way is kept, as NAME.~1~."""
+    path, streams = PurePosixPath(name), {1: bytearray(), 2: bytearray()}
+    argv = ["tar", "-cf", "-", "-C", str(path.parent), "--", f"./{path.name}"]
+    job = machine.start(argv, lambda stream, data: streams[stream].extend(data))
+    job.write(b"")
+    if job.wait().status:
+        complaint = streams[2].decode(errors="replace").partition("\n")[0]
+        raise FlexlabError(f"--get: {name}: {complaint.rpartition(': ')[2]}")
+    unpack = ["tar", "-xf", "-", "--no-same-owner", "--no-same-permissions", "--backup=numbered"]
+    if subprocess.run(unpack, input=streams[1], check=False).returncode:
+        raise FlexlabError(f"--get: cannot write {path.name} here")
+
+
+def get_all(machine: Machine, names: Sequence[str]) -> None:
+    """One that is missing costs none of the others."""
+    problems = []
+    for name in names:
+        try:
+            _get(machine, name)
+        except FlexlabError as error:
+            problems.append(str(error))
+    if problems:
+        raise FlexlabError("; ".join(problems))

@@ -1,0 +1,75 @@
+"""What the workloads for a user's own programs share: words, packages and files."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from flexlab import transfer
+from flexlab.build import cache
+from flexlab.errors import FlexlabError
+from flexlab.tomlfile import Table
+from flexlab.workloads.base import Workload
+
+SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1"}
+# Other braces stay as they are, so JSON and a shell's ${NAME} need no escaping. {{name}} is {name}.
+BRACES = re.compile(r"\{(\{[A-Za-z]\w*\})\}|(?<!\$)\{([A-Za-z]\w*)\}")
+
+
+def split(command: object) -> object:
+    """A string is split as a shell would split it, but no shell runs it."""
+    if isinstance(command, list):
+        return [str(word) if type(word) is int else word for word in command]
+    if not isinstance(command, str):
+        return command
+    words = shlex.split(command)
+    if operators := SHELL_OPERATORS.intersection(words):
+        raise ValueError(f"'{min(operators)}' needs a shell. Ask for one: sh -c '...'")
+    return words
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Words = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], BeforeValidator(split)]
+CommandLine = Annotated[Words, Field(min_length=1)]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+
+
+def names_in(words: Iterable[str]) -> set[str]:
+    return {name.lower() for word in words for _, name in BRACES.findall(word) if name}
+
+
+def fill(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
+    return [BRACES.sub(lambda m: m[1] or str(values[m[2].lower()]), word) for word in words]
+
+
+class OwnSettings(Table):
+    # Debian's, on every machine.
+    packages: Texts = []
+    # Copied into the working directory. Relative paths start at the experiment's file.
+    files: Texts = []
+    timeout_s: Annotated[float, Field(gt=0)] = 600
+
+
+class Own(Workload):
+    settings: OwnSettings
+    files: tuple[Path, ...] = ()
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return tuple(self.settings.packages)
+
+    def find_files(self, directory: Path) -> None:
+        self.files = tuple(directory / Path(name).expanduser() for name in self.settings.files)
+        if missing := [path for path in self.files if not path.exists()]:
+            raise FlexlabError(f"settings.files: there is no file {missing[0]}")
+        transfer.check(self.files, "settings.files")
+
+    @property
+    def setup(self) -> str:
+        return super().setup + cache.key(*self.files)

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT
+/* What another library's loop needs, to sleep in our place. */
+#include <limits.h>
+
+#include "loop.h"
+#include "raw.h"
+
+enum {
+    NS_PER_MS = 1000000
+};
+
+int flexsc_fd(void)
+{
+    struct flexsc__loop *loop = flexsc__loop;
+
+    if (!loop)
+        return -ENXIO;
+    if (loop->fd < 0)
+        loop->fd = (int)RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_DESCRIPTOR);
+    return loop->fd;
+}
+
+/* Unlike a flush, this costs nothing in a turn that is none of ours. */
+int flexsc_submit(void)
+{
+    const struct flexsc__loop *loop = flexsc__loop;
+
+    if (!loop)
+        return -ENXIO;
+    bool idle = loop->core.nr_free == loop->core.nr_entries && flexsc__has_room(loop);
+
+    return idle ? 0 : flexsc_flush();
+}
+
+int flexsc_timeout_ms(void)
+{
+    const struct flexsc__loop *loop = flexsc__loop;
+
+    if (loop && loop->backlog.withdrawn)
+        return 0;
+    if (!loop || !loop->timers.count)
+        return -1;
+
+    uint64_t now = flexsc__now(), deadline = loop->timers.heap[1]->deadline_;
+    uint64_t ms = deadline < now ? 0 : (deadline - now) / NS_PER_MS + 1;
+
+    return ms < INT_MAX ? (int)ms : INT_MAX;
+}
