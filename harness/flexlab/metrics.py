@@ -76,6 +76,7 @@ METRICS = {
     "latency_mean_us": _microseconds("Mean latency (µs)"),
     "latency_p50_us": _microseconds("Median latency (µs)"),
     "latency_p99_us": _microseconds("99th percentile (µs)"),
+    "whole_load_p99_us": _microseconds("99th percentile, with the load's start and end (µs)"),
     "timeouts": Metric("Sessions that timed out", better="lower"),
     "deadlocks": Metric("Deadlocks", better="lower"),
     # The bottleneck, and whether the window was steady.

@@ -127,6 +127,12 @@ SMALL = {
     "recovery": ("pwrite", "interval = 100000", "million_instructions = 2"),
     "calibration": ("sync", "", ""),
     "command": ("flexsc", "", 'command = ["threadbench", "yield", "2000"]'),
+    "server": (
+        "flexsc-sockets",
+        "",
+        'port = 11211, command = "memcached -u nobody", '
+        'load = "pipeload {address} 11211 16 1 3000 99"',
+    ),
 }
 
 

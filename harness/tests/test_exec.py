@@ -30,6 +30,18 @@ def test_exec_passes_on_files_streams_and_status(flexlab, tmp_path):
     assert result.stdout == data + data
 
 
+def test_directories_go_in_and_come_out_and_nothing_is_overwritten(flexlab, tmp_path):
+    (tmp_path / "in put/deep").mkdir(parents=True)
+    (tmp_path / "in put/deep/file").write_text("one")
+    (tmp_path / "made").write_text("mine")
+    script = 'cp -r "in put" /tmp/copy; echo two >made; exit 3'
+    wanted = ["--get", "/tmp/copy/", "--get", "absent", "--get", "made"]
+    result = flexlab("exec", "--put", "in put/", *wanted, "--", "sh", "-c", script)
+    assert "--get: absent: No such file or directory" in result.stderr
+    assert (tmp_path / "copy/deep/file").read_text() == "one"
+    assert [(tmp_path / name).read_text() for name in ("made", "made.~1~")] == ["two\n", "mine"]
+
+
 def test_statuses_are_a_shells(machine):
     assert machine.run("no-such-command", check=False).status == 127
     assert machine.run("sh", "-c", "kill -9 $$", check=False).status == 137
@@ -40,7 +52,9 @@ def test_statuses_are_a_shells(machine):
     ("arguments", "complaint"),
     [
         (["--put", "absent"], "absent does not exist"),
-        (["--put", "."], "not a regular file"),
+        (["--put", "/dev/null"], "not a regular file or a directory"),
+        (["--package", "redis server"], "cannot be the name of a Debian package"),
+        (["--package", "no-such-package"], "Unable to locate package no-such-package"),
         (["--backend", "tgc"], "Did you mean 'tcg'"),
         (["--cores", "0"], "--cores"),
     ],

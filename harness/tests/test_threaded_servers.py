@@ -19,6 +19,13 @@ CORES = [1, pytest.param(2, marks=LONG), pytest.param(4, marks=LONG)]
 DOCUMENT = "".join(f"{i:07}\n" for i in range(20_000))
 
 
+def post_every_call(workload):
+    """An emulated client is often too slow to make the load that FlexSC-Threads waits for."""
+    command = workload.server_command
+    workload.server_command = lambda trial: ["env", "FLEXSC_MIN_BATCH=0", *command(trial)]
+    return workload
+
+
 def start(pool, workload, cores=1, variant="flexsc", seconds=2, slowed=False, **params):
     machines = pool.get(Spec(cores, slowed=slowed), Spec())
     trial = Trial(variant, {"concurrency": 32, **params}, seconds, *machines)
@@ -49,7 +56,8 @@ def stop(trial, job, name):
     result = job.wait(300)
     assert result.status == 0, result.stderr
     assert not pids(trial.server, name)
-    assert "flexsc-threads" not in result.stderr
+    # A parent that only watches its workers says that it posted nothing.
+    assert not re.search("flexsc-threads: (?!this process posted nothing)", result.stderr)
     return result.stderr
 
 
@@ -59,8 +67,11 @@ def fetch(trial, port=80):
 
 
 @pytest.mark.parametrize("cores", CORES)
-def test_apache_serves_reloads_and_stops(pool, cores):
+@pytest.mark.parametrize("eager", [True, False])
+def test_apache_serves_reloads_and_stops(pool, cores, eager):
     apache = Apache({"keep_alive": False})
+    if eager:
+        post_every_call(apache)
     trial = start(pool, apache, cores, seconds=4, threads=64)
     trial.server.put("/var/tmp/large", DOCUMENT.encode())
     with apache.serving(trial) as job:
@@ -95,7 +106,7 @@ class ApacheWithAcceptMutex(Apache):
 
 
 def test_apache_outlives_the_holder_of_its_accept_mutex(pool):
-    apache = ApacheWithAcceptMutex({"keep_alive": False})
+    apache = post_every_call(ApacheWithAcceptMutex({"keep_alive": False}))
     trial = start(pool, apache, seconds=1, threads=8)
     trial.server.put("/var/tmp/large", DOCUMENT.encode())
 
@@ -116,7 +127,7 @@ def test_apache_outlives_the_holder_of_its_accept_mutex(pool):
 
 @pytest.mark.parametrize("cores", CORES)
 def test_mariadb_serves_reloads_and_stops(pool, cores):
-    mariadb = MariaDb({"rows": 2000})
+    mariadb = post_every_call(MariaDb({"rows": 2000}))
     trial = start(pool, mariadb, cores, concurrency=16)
     with mariadb.serving(trial) as job:
         under_load(mariadb, trial, lambda: job.signal(signal.SIGHUP))
@@ -128,7 +139,7 @@ def test_mariadb_serves_reloads_and_stops(pool, cores):
 
 @pytest.mark.parametrize("cores", CORES)
 def test_bind_serves_reloads_and_stops(pool, cores):
-    named = Bind({"names": 100})
+    named = post_every_call(Bind({"names": 100}))
     trial = start(pool, named, cores, threads=4)
     with named.serving(trial) as job:
 

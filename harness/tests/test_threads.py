@@ -79,7 +79,7 @@ def test_on_the_glibc_of_debian_13(pool):
     for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6"):
         machine.put(f"/tmp/13/{name}", (libraries / name).read_bytes(), mode=0o755)
     start = ["/tmp/13/ld-linux-x86-64.so.2", "--library-path", "/tmp/13"]
-    start += ["--preload", "libflexsc-threads.so", "/usr/local/bin/test-threads"]
+    start += ["--preload", "libflexsc-threads.so", "/usr/bin/test-threads"]
     for name in find("TEST", threads=True):
         result = machine.run(*PRELOADED[:-1], *start, name.split("/")[-1], check=False, timeout=120)
         assert result.status == 0, f"{name}: {result.stderr}"

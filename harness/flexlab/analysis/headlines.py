@@ -95,7 +95,8 @@ def _of_goals(sections: Sequence[Section]) -> Iterator[Headline]:
     for goal in (goal for goal in goals.load() if goal.headline and not goal.smallest):
         for build in builds:
             own = [s for s in sections if (s.name, s.label or "") == (goal.experiment, build)]
-            ours, paper = (_of_goal(goal, own, variant) for variant in (OURS, PAPER))
+            first = OURS if goal.variant == PAPER else goal.variant
+            ours, paper = (_of_goal(goal, own, variant) for variant in (first, PAPER))
             work = goal.work.removesuffix(goals.ON_A_THREAD)
             work += f" (build {build})" if build else ""
             if ours or paper:

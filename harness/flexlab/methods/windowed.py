@@ -125,6 +125,8 @@ def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
     workload.read_load(whole, output)
     if not whole.metrics["ops"]:
         raise InvalidRunError("no request was served")
+    if "latency_p99_us" in whole.metrics:
+        trial.metrics["whole_load_p99_us"] = whole.metrics["latency_p99_us"]
     return int(whole.metrics["ops"])
 
 

@@ -21,6 +21,7 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("memcached", "epoll"): (Default(), Default("rps")),
     ("memcached", "flexsc"): (Default(), Default("rps")),
+    ("memcached", "flexsc-sockets"): (Default(), Default("rps")),
     ("mariadb", "sync"): (Default("pool", 4), Default("pool", 4)),
     ("bind", "sync"): (Default(), Default(threads_per_core=2)),
     ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=8)),

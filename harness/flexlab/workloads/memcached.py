@@ -8,7 +8,15 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt
 
 from flexlab.tomlfile import Table
-from flexlab.workloads.base import InvalidRunError, Trial, number, placement, runs_remotely
+from flexlab.variants import SOCKETS
+from flexlab.workloads.base import (
+    InvalidRunError,
+    Trial,
+    number,
+    placement,
+    runs_remotely,
+    sockets_launcher,
+)
 from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned
 
 MIX_FILE = "/tmp/memcaslap.cnf"
@@ -39,7 +47,7 @@ def percentile(output: str, share: float) -> float:
 
 
 class Memcached(Tuned):
-    variants = ("epoll", "flexsc", "flexsc-paper")
+    variants = ("epoll", "flexsc", "flexsc-paper", SOCKETS)
     params = frozenset({"concurrency"})
     optional_params = TUNING_AND_THREADS
     server_name = "memcached"
@@ -67,7 +75,9 @@ class Memcached(Tuned):
 
     def server_command(self, trial: Trial) -> list[str]:
         name = "memcached-flexsc" if trial.uses_flexsc else "memcached"
-        if runs_remotely(trial, self.switches(trial)):
+        if trial.variant == SOCKETS:
+            program = [*sockets_launcher(trial), "memcached", "-t", str(self.threads(trial))]
+        elif runs_remotely(trial, self.switches(trial)):
             # As in the ATC paper, there is one thread in all, unless the point says otherwise.
             program = [*placement(trial), name, "-t", str(trial.params.get("threads", 1))]
         else:
