@@ -221,6 +221,7 @@ def try_program(
     ready: Annotated[str | None, Option(help="Runs on the client until it succeeds.")] = None,
     check: Annotated[str | None, Option(help="Runs on the client last, and must succeed.")] = None,
     skip: Annotated[int, Option(min=0, help="The load's writes to leave for warming up.")] = 0,
+    name: Annotated[str | None, Option(help="What to call it. Default: its program.")] = None,
     packages: Packages = None,
     put: Put = None,
     cores: Cores = 1,
@@ -238,9 +239,9 @@ def try_program(
     served = {"port": port, "load": load, "ops": ops, "skip": skip}
     served |= {"prepare": prepare, "ready": ready, "check": check}
     served |= {"memory_mb": memory if memory != Spec.memory_mb else None}
-    request = trying.Request(
-        command, {k: v for k, v in served.items() if v}, packages or [], put or [], cores
-    )
+    given = {key: value for key, value in served.items() if value}
+    title = name or Path(command[0]).name
+    request = trying.Request(title, command, given, packages or [], put or [], cores)
     answer, succeeded = trying.run(request, backends.check_name(backend), out)
     print(answer)
     raise typer.Exit(0 if succeeded else 1)

@@ -1,4 +1,4 @@
-"""Writes all that the checkout says of results/. Run it as `python -m flexlab.publish`."""
+"""Writes what the manual quotes of results/ and the examples: `python -m flexlab.publish`."""
 
 import re
 import sys
@@ -20,6 +20,8 @@ RESULTS = PROJECT / "results"
 EARLIER = "first-release"
 README = PROJECT / "README.md"
 MODEL_PAGE = PROJECT / "docs/cyclesim.md"
+LIBRARY_PAGE = PROJECT / "docs/libflexsc.md"
+ECHO = PROJECT / "userspace/examples/echo.c"
 UNMEASURED = "The model's error is unmeasured: no stored point has run steadily on both simulators."
 WIDTH = 120
 
@@ -51,6 +53,8 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     yield model_error.SUMMARY, summaries.decode() + "\n"
     text, rows = error_table.table(errors)
     yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text or UNMEASURED, rows))
+    _, listing = ECHO.read_text().split("\n", 1)
+    yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
     usual = [section for section in sections if not section.label]
     yield README, _filled(README, "headlines", _as_markdown(*headlines.table(usual)))
 

@@ -26,6 +26,7 @@ REPEATS = 3
 
 @dataclass(frozen=True)
 class Request:
+    title: str
     command: list[str]
     # The settings that only a server has.
     served: dict[str, Any]
@@ -35,7 +36,7 @@ class Request:
 
     @property
     def name(self) -> str:
-        return "try-" + re.sub(r"[^a-z0-9_.-]+", "-", Path(self.command[0]).name.lower())[:60]
+        return "try-" + re.sub(r"[^a-z0-9_.-]+", "-", self.title.lower())[:60]
 
 
 def _experiment(request: Request, out: Path) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def _experiment(request: Request, out: Path) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "id": request.name,
-        "title": Path(request.command[0]).name,
+        "title": request.title,
         "workload": "server" if served else "command",
         "variants": ["sync", OURS, SOCKETS],
         "sweeps": {"cores": request.cores},

@@ -14,9 +14,14 @@ class Default:
     threads_per_core: int = 1
 
 
-# By server and variant: on one core, and on several. What is missing is plain.
-DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
-    ("nginx", "epoll"): (Default("multi_accept"), Default("multi_accept")),
+# By server and variant: on one core, on several, and from four if that differs. What is missing is
+# plain.
+DEFAULTS: dict[tuple[str, str], tuple[Default, ...]] = {
+    ("nginx", "epoll"): (
+        Default("multi_accept"),
+        Default("multi_accept"),
+        Default("multi_accept.rps_others"),
+    ),
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("memcached", "epoll"): (Default(), Default("rps")),
@@ -32,5 +37,5 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, Default]] = {
 
 
 def get(server: str, variant: str, cores: int) -> Default:
-    one, several = DEFAULTS.get((server, variant), (Default(), Default()))
-    return one if cores == 1 else several
+    slots = DEFAULTS.get((server, variant), (Default(),))
+    return slots[min(cores.bit_length(), len(slots)) - 1]

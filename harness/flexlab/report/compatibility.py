@@ -1,0 +1,44 @@
+"""The table of programs that `flexlab try` has been run on."""
+
+import shlex
+from collections.abc import Sequence
+
+from flexlab.analysis import outcomes
+from flexlab.analysis.outcomes import Outcome
+from flexlab.experiment import Experiment
+from flexlab.records import Sample
+from flexlab.report.answer import NAMES, speed_up, why_nothing
+from flexlab.report.tables import Rows
+
+HEADINGS = ["Program", "Launcher", "Correct", "Traps", "Speed-up (95%)", "If no gain, why"]
+
+
+def _row(title: str, outcome: Outcome, plain: Outcome) -> list[str]:
+    start = [title, NAMES[outcome.variant]]
+    if not outcome.samples:
+        return [*start, "No", "", "", outcome.failure]
+    traps = " to ".join(f"{each.mean('traps_per_op'):.2f}" for each in (plain, outcome))
+    why = "" if outcome.gains_on(plain) else why_nothing(outcome, plain)
+    return [*start, "Yes", traps, speed_up(outcome, plain), why[:1].upper() + why[1:]]
+
+
+def table(experiments: Sequence[Experiment], samples: Sequence[Sample]) -> Rows:
+    rows = [HEADINGS]
+    for experiment in experiments:
+        own = [sample for sample in samples if sample.experiment == experiment.id]
+        plain, *launched = outcomes.of(experiment.variants, own)
+        rows += [_row(experiment.title, each, plain) for each in launched]
+    return rows
+
+
+def command(experiment: Experiment) -> str:
+    """The one that made this experiment."""
+    settings = dict(experiment.settings)
+    program = shlex.join(settings.pop("command"))
+    packages = [word for name in settings.pop("packages") for word in ("--package", name)]
+    lines = [shlex.join(["flexlab", "try", "--name", experiment.title, *packages])]
+    lines += [f"--put {shlex.quote(name)}" for name in settings.pop("files")]
+    for name, value in settings.items():
+        text = shlex.join(value) if isinstance(value, list) else str(value)
+        lines.append(f"--{name.removesuffix('_mb')} {shlex.quote(text)}")
+    return " \\\n    ".join([*lines, f"-- {program}"])
