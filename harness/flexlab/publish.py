@@ -3,15 +3,16 @@
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flexlab import backends
 from flexlab.analysis import model_error
 from flexlab.analysis.gathering import gather
+from flexlab.analysis.sections import Section
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
-from flexlab.report import escape_markdown, headlines, write_report
+from flexlab.report import compatibility, escape_markdown, headlines, write_report
 from flexlab.report import model_error as error_table
 from flexlab.report.tables import Rows
 
@@ -20,6 +21,7 @@ RESULTS = PROJECT / "results"
 EARLIER = "first-release"
 README = PROJECT / "README.md"
 MODEL_PAGE = PROJECT / "docs/cyclesim.md"
+COMPATIBILITY_PAGE = PROJECT / "docs/compatibility.md"
 LIBRARY_PAGE = PROJECT / "docs/libflexsc.md"
 ECHO = PROJECT / "userspace/examples/echo.c"
 UNMEASURED = "The model's error is unmeasured: no stored point has run steadily on both simulators."
@@ -42,6 +44,16 @@ def _filled(page: Path, name: str, content: str) -> str:
     return text
 
 
+def _compatibility(sections: Sequence[Section]) -> str:
+    tried = sorted(
+        (s for s in sections if s.experiment.id.startswith("try-")), key=lambda s: s.experiment.id
+    )
+    experiments = [section.experiment for section in tried]
+    rows = compatibility.table(experiments, [sample for s in tried for sample in s.samples])
+    commands = "\n\n".join(map(compatibility.command, experiments))
+    return f"{_as_markdown('', rows)}\n\n## The commands\n\n```sh\n{commands}\n```"
+
+
 def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     """Each file, and what it should hold. The README quotes the first, so write them in turn."""
     sections, _ = gather([results])
@@ -55,6 +67,7 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text or UNMEASURED, rows))
     _, listing = ECHO.read_text().split("\n", 1)
     yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
+    yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility(sections))
     usual = [section for section in sections if not section.label]
     yield README, _filled(README, "headlines", _as_markdown(*headlines.table(usual)))
 

@@ -10,7 +10,7 @@ import pytest
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache
 
-LAUNCHER = "env FLEXSC_MIN_BATCH=0 FLEXSC_REQUIRE=1 FLEXSC_STATS=/tmp/stats flexsc-sockets".split()
+LAUNCHER = ["env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-sockets"]
 LIBUV_HELPERS = ["run-tests", "runner", "runner-unix", "echo-server", "blackhole-server"]
 
 

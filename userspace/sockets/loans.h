@@ -21,7 +21,7 @@ struct borrower {
     const struct flexsc_loan *last_found_empty;
     struct flexsc__core core;
     uint32_t calls_counted;
-    uint64_t lent_counted, recalled_counted;
+    uint64_t lent_counted, recalled_counted, withheld_counted;
 };
 
 extern __thread struct borrower *self __attribute__((tls_model("initial-exec")));

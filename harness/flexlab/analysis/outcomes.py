@@ -13,6 +13,7 @@ from flexlab.records import Sample
 
 # A launcher changes only what happens in the kernel, and at its border.
 LITTLE_KERNEL_TIME = 0.25
+MUCH_IDLE_TIME = 0.15
 # Two runs of one build differ by about this much.
 LEAST_GAIN = 1.03
 WRONG_BRANCH_CYCLES = 12

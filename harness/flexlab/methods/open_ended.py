@@ -27,10 +27,15 @@ def _steady_part(taken: list[Window], whole: Traffic, count: int) -> list[Window
 def _take_windows(
     server: Simulated, load: Job, first: Traffic, lengths: Lengths, count: int
 ) -> list[Window]:
-    taken = windowed.take_windows(server, load, first, lengths, count)
-    while count <= len(taken) < count + SPARE_WINDOWS:
-        if windows.are_steady(taken[-count:], server.traffic() - first):
+    """One that cuts many replies is too short for the load's connections, so the next is longer."""
+    taken = windowed.take_windows(server, load, first, lengths, 1)
+    while 0 < len(taken) < count + SPARE_WINDOWS:
+        # From the load's start, the requests that are under way would count as unanswered.
+        in_windows = sum(taken[1:], taken[0]).traffic
+        if len(taken) >= count and windows.are_steady(taken[-count:], in_windows):
             break
+        if taken[-1].cuts_replies(server.traffic() - first, windows.AGREEMENT):
+            lengths = replace(lengths, window=2 * lengths.window, spare=2 * lengths.spare)
         window = windowed.take_window(server, load, first, lengths)
         if window.traffic.requests < lengths.window:
             break
@@ -52,7 +57,6 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
         load = trial.client.start(argv)
         load.write(b"")
         taken = _take_windows(server, load, began, lengths, count)
-        so_far = server.traffic() - began
         server.mark("off")
         counts = counters.read(server) - before
         counted = server.traffic() - began
@@ -71,7 +75,7 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     each = whole.requests / (workload.count_operations(output) or whole.requests)
     ops = max(round(counted.requests / each), 1)
     trial.metrics |= counters.to_metrics(counts, ops)
-    steady = _steady_part(taken, so_far, count) or taken[-count:]
-    windows.record(trial, steady, so_far, each, open_loop=False)
+    steady = _steady_part(taken, whole, count) or taken[-count:]
+    windows.record(trial, steady, whole, each, open_loop=False)
     windowed.add_calls(trial, counts, ops, complete=True)
     workload.check_use(trial, counts, ops)

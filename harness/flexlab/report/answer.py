@@ -9,7 +9,7 @@ from rich.table import Table
 
 from flexlab.abilities import Abilities
 from flexlab.analysis import outcomes
-from flexlab.analysis.outcomes import LITTLE_KERNEL_TIME, Outcome
+from flexlab.analysis.outcomes import LITTLE_KERNEL_TIME, MUCH_IDLE_TIME, Outcome
 from flexlab.experiment import Experiment
 from flexlab.hardware import Hardware
 from flexlab.records import Sample
@@ -63,6 +63,10 @@ def why_nothing(outcome: Outcome, plain: Outcome) -> str:
         return outcome.why_not
     if (share := plain.kernel_share) is not None and share < LITTLE_KERNEL_TIME:
         return f"the program spends only {share:.0%} of its time in the kernel"
+    if (idle := plain.mean("server_idle") or 0) > MUCH_IDLE_TIME:
+        return f"the server idles for {idle:.0%} of the time, so the load sets the pace"
+    if (ratio := outcome.against(plain)) and ratio.interval and ratio.interval[1] < 1:
+        return "it was used, and cost more than it saved"
     return "it was used, but gave no gain beyond doubt"
 
 

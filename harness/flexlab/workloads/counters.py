@@ -130,7 +130,9 @@ def explain_use(trial: Trial, counts: Counter[str], ops: int) -> None:
     if not lines:
         raise InvalidRunError("the launcher's library was not loaded")
     used = counts["executed"] + counts["ring_receives"] + counts["ring_sends"]
-    if used < ops / 2 or not used:
+    # A launcher posts some calls to learn that the load is light.
+    rested = lines[-1]["reason"] == TOO_LIGHT and used < counts["traps"]
+    if used < ops / 2 or not used or rested:
         idle = all(line["reason"] == ONE_THREAD for line in lines)
         told = [line["reason"] for line in lines if line["reason"] not in ("", ONE_THREAD)]
         several = "each of its processes has one thread" if len(lines) > 1 else ONE_THREAD

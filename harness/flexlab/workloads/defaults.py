@@ -22,6 +22,7 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, ...]] = {
         Default("multi_accept"),
         Default("multi_accept.rps_others"),
     ),
+    ("nginx", "flexsc"): (Default(), Default(), Default("rps_others")),
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("memcached", "epoll"): (Default(), Default("rps")),
@@ -29,7 +30,11 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, ...]] = {
     ("memcached", "flexsc-sockets"): (Default(), Default("rps")),
     ("mariadb", "sync"): (Default("pool", 4), Default("pool", 4)),
     ("bind", "sync"): (Default(), Default(threads_per_core=2)),
-    ("apache", "sync"): (Default(threads_per_core=64), Default(threads_per_core=8)),
+    ("apache", "sync"): (
+        Default(threads_per_core=64),
+        Default(threads_per_core=8),
+        Default(threads_per_core=32),
+    ),
     ("apache", "flexsc"): (Default(threads_per_core=64), Default(threads_per_core=32)),
     # Not swept: the published design keeps the paper's 1,000 threads, on one core and on four.
     ("apache", "flexsc-paper"): (Default(threads_per_core=1000), Default(threads_per_core=250)),

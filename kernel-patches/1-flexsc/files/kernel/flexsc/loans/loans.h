@@ -42,11 +42,14 @@ struct flexsc_borrower {
 	unsigned int		nr_candidates;	/* behind the debts */
 	unsigned int		received_end;
 	unsigned int		rounds_to_skip;
+	unsigned int		backoff;	/* what the next unused round skips */
 	u32			replies_seen;	/* reply_end, when it last slept */
+	bool			slept;		/* in this epoll_wait() */
 
 	/* Guards the rest, and the list of debts. */
 	struct mutex		mutex;
 	bool			forbidden;
+	unsigned long		last_active;	/* in jiffies */
 	u32			calls_seen;	/* by the sender */
 	unsigned int		nr_debts;
 	struct flexsc_debt	debts[FLEXSC_NR_LOANS];

@@ -18,8 +18,10 @@
 #include "../stats.h"
 #include "loans.h"
 
-/* After a round whose loans went mostly unused, as when other threads do the reading. */
-#define FLEXSC_ROUNDS_SKIPPED	32
+/* At most, after rounds whose loans went mostly unused, as when other threads do the reading. */
+#define FLEXSC_ROUNDS_SKIPPED	32U
+/* A thread may do other work in a round, such as accepting. The sender watches for this long. */
+#define FLEXSC_PATIENCE		(HZ / 4)
 
 DEFINE_STATIC_KEY_FALSE(flexsc_has_borrowers);
 
@@ -46,8 +48,11 @@ static void flexsc_send_replies(struct work_struct *work)
 	bool active;
 
 	guard(mutex)(&borrower->mutex);
-	active = borrower->nr_debts && calls != borrower->calls_seen;
+	if (calls != borrower->calls_seen)
+		borrower->last_active = jiffies;
 	borrower->calls_seen = calls;
+	active = borrower->nr_debts &&
+		 time_before(jiffies, borrower->last_active + FLEXSC_PATIENCE);
 	flexsc_collect_all(borrower, active);
 	if (active)
 		queue_delayed_work(system_unbound_wq, &borrower->sender, 1);
@@ -58,6 +63,8 @@ void __flexsc_borrower_sleeping(void)
 	struct flexsc_borrower *borrower = current->flexsc->borrower;
 	u32 end = borrower ? READ_ONCE(borrower->shared->reply_end) : 0;
 
+	if (borrower)
+		borrower->slept = true;
 	if (end && end != borrower->replies_seen) {
 		borrower->replies_seen = end;
 		mod_delayed_work(system_unbound_wq, &borrower->sender, 0);
@@ -78,8 +85,12 @@ static void flexsc_end_round_of(struct flexsc_borrower *borrower)
 		sock_put(borrower->debts[i].sk);
 	}
 
-	if (used < borrower->nr_debts / 4)
-		borrower->rounds_to_skip = FLEXSC_ROUNDS_SKIPPED;
+	if (used < borrower->nr_debts / 4) {
+		borrower->rounds_to_skip = borrower->backoff;
+		borrower->backoff = min(2 * borrower->backoff + 1, FLEXSC_ROUNDS_SKIPPED);
+	} else {
+		borrower->backoff = 0;
+	}
 	flexsc_count(sockets_detached, recalled);
 	WRITE_ONCE(shared->recalled, READ_ONCE(shared->recalled) + recalled);
 	WRITE_ONCE(borrower->nr_debts, 0);
@@ -90,12 +101,15 @@ void __flexsc_end_round(void)
 {
 	struct flexsc_borrower *borrower = current->flexsc->borrower;
 
-	if (!borrower || !borrower->nr_debts)
+	if (!borrower)
 		return;
-	/* This thread sends them now, even if it has to wait for a lock. */
-	borrower->replies_seen = READ_ONCE(borrower->shared->reply_end);
-	guard(mutex)(&borrower->mutex);
-	flexsc_end_round_of(borrower);
+	if (borrower->nr_debts) {
+		/* This thread sends them now, even if it has to wait for a lock. */
+		borrower->replies_seen = READ_ONCE(borrower->shared->reply_end);
+		guard(mutex)(&borrower->mutex);
+		flexsc_end_round_of(borrower);
+	}
+	borrower->slept = false;
 }
 
 /* A signal's handler may be here in the middle of the thread's use of a loan. */
@@ -126,11 +140,19 @@ void __flexsc_note_ready(struct file *file, int fd)
 
 static bool flexsc_worth_lending(struct flexsc_borrower *borrower, unsigned int count)
 {
-	u32 min_batch = READ_ONCE(borrower->shared->min_batch);
+	struct flexsc_loans *shared = borrower->shared;
+	u32 min_batch = READ_ONCE(shared->min_batch);
 
 	if (!count || count < min_batch)
 		return false;
-	if (!borrower->rounds_to_skip || !min_batch)
+	if (!min_batch)
+		return true;
+	/* It has time to spare. Holding replies back would make it and its clients take turns. */
+	if (borrower->slept) {
+		WRITE_ONCE(shared->withheld, READ_ONCE(shared->withheld) + count);
+		return false;
+	}
+	if (!borrower->rounds_to_skip)
 		return true;
 	borrower->rounds_to_skip--;
 	return false;
@@ -162,8 +184,7 @@ void __flexsc_lend_ready(void)
 	flexsc_count_lent(borrower, lent);
 
 	if (lent && with_room) {
-		/* The sender's first look must not take this round for a stalled one. */
-		borrower->calls_seen = READ_ONCE(borrower->shared->calls) - 1;
+		borrower->last_active = jiffies;
 		queue_delayed_work(system_unbound_wq, &borrower->sender, 1);
 	}
 }
