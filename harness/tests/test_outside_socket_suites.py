@@ -6,11 +6,12 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+from guests import PRELOADED
 
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache
 
-LAUNCHER = ["env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-sockets"]
+LAUNCHER = [*PRELOADED[:-1], "flexsc-sockets"]
 LIBUV_HELPERS = ["run-tests", "runner", "runner-unix", "echo-server", "blackhole-server"]
 
 

@@ -101,7 +101,7 @@ def test_a_failure_comes_with_the_last_words(pool, settings, complaint):
 
 
 def test_try_answers_in_one_screen_and_writes_the_file(flexlab, guest, tmp_path):
-    timed = "pipeload {address} 11211 128 1 100000000 1"
+    timed = "pipeload {address} 11211 96 1 100000000 1"
     options = ["--backend", "cyclesim", "--port", 11211, "--load", timed]
     result = flexlab("try", *options, "--", "memcached", "-u", "nobody", "-t", "1")
     assert result.returncode == 0, result.stderr

@@ -4,8 +4,15 @@
 #include <pthread.h>
 #include <sys/socket.h>
 
+#include "process.h"
+#include "raw.h"
+
 #define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC)
 #define SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL)
+
+enum {
+    EARLY_REPLIES = 8
+};
 
 typedef union flexsc_loan_state state;
 typedef long use(struct flexsc_loan *loan, const struct iovec *parts, size_t bytes, int flags);
@@ -121,5 +128,11 @@ long take_received(int fd, const struct iovec *parts, size_t count, int flags)
 
 long add_reply(int fd, const struct iovec *parts, size_t count, int flags)
 {
-    return serve(add, fd, parts, count, flags);
+    long result = serve(add, fd, parts, count, flags);
+
+    /* A server that sleeps is waiting for its clients, so they must not wait for a whole round. */
+    if (result != UNSERVED && self->shared->slept && ++self->replies % EARLY_REPLIES == 0 &&
+        !why_off)
+        RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_SEND, 0, NULL);
+    return result;
 }

@@ -20,8 +20,8 @@ struct borrower {
     struct flexsc_loans *shared; /* NULL until the thread has registered */
     const struct flexsc_loan *last_found_empty;
     struct flexsc__core core;
-    uint32_t calls_counted;
-    uint64_t lent_counted, recalled_counted, withheld_counted;
+    uint32_t replies, calls_counted;
+    uint64_t lent_counted, recalled_counted;
 };
 
 extern __thread struct borrower *self __attribute__((tls_model("initial-exec")));

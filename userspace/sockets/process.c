@@ -45,7 +45,7 @@ static const char *reason(void)
 {
     if (why_off || why_refused)
         return why_off ?: why_refused;
-    if (totals.events_under_light_load * 4 > totals.events)
+    if (totals.events_in_small_batches * 4 > totals.events)
         return TOO_LIGHT;
     if (totals.served)
         return "";

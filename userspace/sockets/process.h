@@ -15,7 +15,7 @@ struct settings {
 
 struct totals {
     atomic_uint_fast64_t served, waits, exposed, fallbacks;
-    atomic_uint_fast64_t events, events_under_light_load;
+    atomic_uint_fast64_t events, events_in_small_batches;
 };
 
 extern struct settings settings;

@@ -98,8 +98,6 @@ void count_round(void)
     totals.served += shared->calls - self->calls_counted;
     totals.exposed += shared->lent - self->lent_counted;
     totals.fallbacks += shared->recalled - self->recalled_counted;
-    totals.events_under_light_load += shared->withheld - self->withheld_counted;
-    self->withheld_counted = shared->withheld;
     self->calls_counted = shared->calls;
     self->lent_counted = shared->lent;
     self->recalled_counted = shared->recalled;
@@ -111,7 +109,7 @@ static __attribute__((noinline)) void count_wait(int events)
 
     totals.events += events;
     if ((unsigned)events < settings.min_batch)
-        totals.events_under_light_load += events;
+        totals.events_in_small_batches += events;
     count_round();
     if (!(waits & (waits - 1)) || waits % WAITS_BETWEEN_DRAFTS == 0)
         draft_stats();

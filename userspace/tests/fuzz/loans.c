@@ -70,6 +70,8 @@ static void use_socket(uint64_t *random, int fd)
     else if (choice < 26)
         setsockopt(fd, SOL_SOCKET, (int[]){SO_SNDBUF, SO_PEEK_OFF, SO_RCVBUF}[below(random, 3)],
                    &value, sizeof(value));
+    else if (choice < 28 && below(random, 2))
+        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_SEND, 0L, NULL);
     else if (choice < 28)
         syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_BORROW, (long)fd, NULL);
     else if (choice < 29)

@@ -110,7 +110,7 @@ TEST(wait_checks_its_arguments_and_keeps_its_deadline)
     struct timespec deadline, now;
 
     start();
-    FAILS_WITH(syscall(FLEXSC_NR_WAIT, 8L, 0L, NULL), EINVAL);
+    FAILS_WITH(syscall(FLEXSC_NR_WAIT, 1L << 30, 0L, NULL), EINVAL);
     EQUAL(flexsc__wait(&core, core.nr_entries + 1, NULL), -EINVAL);
     EQUAL(flexsc__wait(&core, 1, &(struct timespec){0, -1}), -EINVAL);
     EQUAL(flexsc__wait(&core, 1, (struct timespec *)8), -EFAULT);

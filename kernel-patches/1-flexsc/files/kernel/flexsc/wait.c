@@ -192,6 +192,8 @@ static noinline long flexsc_other_request(struct flexsc_ctx *ctx, u32 flags, u32
 		return flexsc_wake_owner(arg);
 	case FLEXSC_WAIT_BORROW:
 		return ctx ? flexsc_borrow(ctx, arg) : -ENXIO;
+	case FLEXSC_WAIT_SEND:
+		return arg ? -EINVAL : ctx ? flexsc_send_now(ctx) : -ENXIO;
 	case FLEXSC_WAIT_DESCRIPTOR:
 		return arg ? -EINVAL : ctx ? flexsc_open_watch(ctx) : -ENXIO;
 	}

@@ -148,5 +148,7 @@ struct flexsc_params {
 #define FLEXSC_WAIT_BORROW	(1U << 1)
 /* Or: return a descriptor that is readable while a wait would find something. */
 #define FLEXSC_WAIT_DESCRIPTOR	(1U << 2)
+/* Or: settle the loans that hold a reply. */
+#define FLEXSC_WAIT_SEND	(1U << 3)
 
 #endif /* _UAPI_LINUX_FLEXSC_H */

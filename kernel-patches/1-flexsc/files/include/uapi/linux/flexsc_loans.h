@@ -66,8 +66,8 @@ struct flexsc_loans {
 	/* Written by the kernel. */
 	__u64	lent;
 	__u64	recalled;	/* before the end of their round */
-	__u64	withheld;	/* since the wait had slept. Never with a @min_batch of 0. */
-	__u32	pad1[10];
+	__u32	slept;		/* the wait that began this round had to */
+	__u32	pad1[11];
 	/* By descriptor, modulo its size. The loan's own @fd says if it is the one. */
 	__u16	index[FLEXSC_LOAN_INDEX];
 

@@ -59,6 +59,7 @@ struct flexsc_borrower {
 int flexsc_become_borrower(struct flexsc_ctx *ctx, struct flexsc_loans *shared);
 void flexsc_stop_borrowing(struct flexsc_ctx *ctx);
 long flexsc_borrow(struct flexsc_ctx *ctx, int fd);
+long flexsc_send_now(struct flexsc_ctx *ctx);
 
 /* stream.c */
 bool flexsc_is_tcp(struct file *file);

@@ -140,19 +140,11 @@ void __flexsc_note_ready(struct file *file, int fd)
 
 static bool flexsc_worth_lending(struct flexsc_borrower *borrower, unsigned int count)
 {
-	struct flexsc_loans *shared = borrower->shared;
-	u32 min_batch = READ_ONCE(shared->min_batch);
+	u32 min_batch = READ_ONCE(borrower->shared->min_batch);
 
 	if (!count || count < min_batch)
 		return false;
-	if (!min_batch)
-		return true;
-	/* It has time to spare. Holding replies back would make it and its clients take turns. */
-	if (borrower->slept) {
-		WRITE_ONCE(shared->withheld, READ_ONCE(shared->withheld) + count);
-		return false;
-	}
-	if (!borrower->rounds_to_skip)
+	if (!borrower->rounds_to_skip || !min_batch)
 		return true;
 	borrower->rounds_to_skip--;
 	return false;
@@ -175,6 +167,7 @@ void __flexsc_lend_ready(void)
 	if (!flexsc_may_lend(borrower))
 		return;
 	WRITE_ONCE(borrower->shared->reply_end, 0);
+	WRITE_ONCE(borrower->shared->slept, borrower->slept);
 	borrower->replies_seen = 0;
 	count = min(count, READ_ONCE(borrower->shared->max_loans));
 	for (unsigned int i = 0; i < count; i++)
@@ -187,6 +180,17 @@ void __flexsc_lend_ready(void)
 		borrower->last_active = jiffies;
 		queue_delayed_work(system_unbound_wq, &borrower->sender, 1);
 	}
+}
+
+long flexsc_send_now(struct flexsc_ctx *ctx)
+{
+	struct flexsc_borrower *borrower = ctx->borrower;
+
+	if (!borrower)
+		return -EINVAL;
+	guard(mutex)(&borrower->mutex);
+	flexsc_collect_all(borrower, true);
+	return 0;
 }
 
 /* For a thread that polls one socket by reading it. */
