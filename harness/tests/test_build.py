@@ -127,7 +127,9 @@ def test_an_installed_library_builds_programs(machine, tmp_path):
         PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig",
     )
 
-    exported = shell("nm -D --defined-only -j lib/libflexsc.so", prefix).split()
+    symbols = shell("nm -D --defined-only -j lib/libflexsc.so", prefix).split()
+    exported = [name.split("@@FLEXSC_")[0] for name in symbols if not name.startswith("FLEXSC_")]
+    assert "flexsc_init@@FLEXSC_0.1" in symbols
     assert sorted(exported) == sorted(page.stem for page in prefix.glob("share/man/man3/*"))
     for name in ("shared", "static"):
         machine.put(name, (tmp_path / name).read_bytes(), 0o755)

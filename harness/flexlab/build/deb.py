@@ -15,8 +15,8 @@ LIBRARY_FILES = ("include", "share/man", "lib/pkgconfig", "lib/libflexsc.*", "bi
 PRELOADED = ("lib/libflexsc-threads.so", "lib/libflexsc-sockets.so")
 # None of these starts a service. bind9 and lighttpd would, so they are only suggested.
 WORKLOAD_NEEDS = [
-    *("libevent-2.1-7", "libpcre2-8-0", "libsasl2-2", "libssl3", "liburing2", "zlib1g"),
-    *("iproute2", "mount", "netcat-openbsd", "procps"),
+    *("libevent-2.1-7", "libpcre2-8-0", "libsasl2-2", "libssl3", "liburing2", "libuv1"),
+    *("zlib1g", "iproute2", "mount", "netcat-openbsd", "procps"),
 ]
 WORKLOAD_TOOLS = [
     *("apache2-bin", "apache2-utils", "bind9-dnsutils", "dnsperf", "libmemcached-tools"),

@@ -7,7 +7,7 @@
 # The source is the project's own, and is compiled where it lies.
 FLEXSC_SOURCE =
 FLEXSC_LICENSE = MIT
-FLEXSC_DEPENDENCIES = liburing zydis
+FLEXSC_DEPENDENCIES = liburing libuv zydis
 FLEXSC_INSTALL_STAGING = YES
 
 FLEXSC_MAKE = $(TARGET_MAKE_ENV) $(MAKE) -C $(FLEXSC_ROOT)/userspace O=$(@D)/objects PREFIX=/usr \
