@@ -76,13 +76,21 @@ def test_on_the_glibc_of_debian_13(pool):
     (machine,) = pool.get(Spec(2))
     libraries = apt.unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
     machine.run("mkdir", "-p", "/tmp/13")
-    for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6"):
+    names = ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6")
+    for name in names:
         machine.put(f"/tmp/13/{name}", (libraries / name).read_bytes(), mode=0o755)
-    start = ["/tmp/13/ld-linux-x86-64.so.2", "--library-path", "/tmp/13"]
-    start += ["--preload", "libflexsc-threads.so", "/usr/bin/test-threads"]
-    for name in find("TEST", threads=True):
-        result = machine.run(*PRELOADED[:-1], *start, name.split("/")[-1], check=False, timeout=120)
-        assert result.status == 0, f"{name}: {result.stderr}"
+    # All by one process, since no program can start with half of each glibc.
+    binds = [f"/tmp/13/{name} /usr/lib/x86_64-linux-gnu/{name} none bind\n" for name in names]
+    machine.put("/tmp/13/fstab", "".join(binds).encode())
+    newer = ["unshare", "--mount", "sh", "-ec", 'mount -a -T /tmp/13/fstab; exec "$@"', "sh"]
+    assert machine.run(*newer, "getconf", "GNU_LIBC_VERSION").stdout == "glibc 2.41\n"
+    results = {
+        name: machine.run(
+            *newer, *PRELOADED, "test-threads", name.split("/")[-1], check=False, timeout=120
+        )
+        for name in find("TEST", threads=True)
+    }
+    assert {name: result.stderr for name, result in results.items() if result.status} == {}
 
 
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
