@@ -157,6 +157,15 @@ def test_a_goal_at_low_load_is_judged_in_busy_cycles(tmp_path):
     assert (row["Measured [95%]"][:5], row["Outcome"]) == ("0.500", "missed")
 
 
+def test_a_goal_has_the_99th_percentile_beside_it(tmp_path):
+    samples = [simulated("epoll", 20000), simulated("flexsc", 10000)]
+    for one, us in zip(samples, (24300, 31000), strict=True):
+        one["metrics"] |= {"whole_load_p99_us": us}
+    found, _ = sections.gather([store(tmp_path, samples)])
+    notes = {row["Note"] for row in as_dicts(goals.table(found)) if row["Backend"]}
+    assert notes == {"The 99th percentile goes from 24.3 to 31.0 ms."}
+
+
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):
     samples = [simulated("epoll", 13000, windows=None), simulated("flexsc", 10000, windows=None)]
     found, _ = sections.gather([store(tmp_path, samples)])

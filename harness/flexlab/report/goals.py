@@ -18,8 +18,10 @@ COUNTED = {"instructions": "instructions", "l1i_misses": "L1i misses", "l2_misse
 
 METHOD = (
     "Each is the rate of our design, flexsc, over its baseline's, in a simulator's cycles with "
-    "mitigations off. Those on a syscall thread are flexsc-paper's. The figure with Nehalem's "
-    "traps takes out what the model's traps cost beyond those, and any traps to switch TLS."
+    "mitigations off. On a syscall thread the variant is flexsc-paper, and on exposed sockets "
+    "flexsc-sockets. The figure with Nehalem's traps takes out what the model's traps cost beyond "
+    "those, and any traps to switch TLS. A 99th percentile is the load generator's own, and takes "
+    "in the load's start and end, which are timed only roughly."
 )
 MISSES = (
     "Cycles and instructions are for each operation, on all of the server's cores. The ceiling is "
@@ -50,6 +52,17 @@ def _why_not(goal: Goal, sections: Sequence[Section], offered: Offered) -> str:
     return f"{why} Run: flexlab run {goal.experiment} --backend {backend} --profile {goal.profile}"
 
 
+def _notes(found: Comparison) -> str:
+    busy = _number(found.busy_speed_up)
+    notes = [f"In busy cycles alone it is {busy}."] if busy else []
+    sides = found.goal.against, found.goal.variant
+    tails = [found.section.mean(side, found.point, "whole_load_p99_us") for side in sides]
+    if all(tails):
+        before, after = (labels.number(us / 1000) for us in tails if us)
+        notes.append(f"The 99th percentile goes from {before} to {after} ms.")
+    return " ".join(notes)
+
+
 def _cells(found: Comparison, sections: Sequence[Section]) -> list[str]:
     place, outcome = found.section.place, goals.outcome(found, sections)
     if axis := found.goal.smallest:
@@ -57,8 +70,7 @@ def _cells(found: Comparison, sections: Sequence[Section]) -> list[str]:
         return [place, smallest, "", "", outcome, "Of the values that were run."]
     figures = [labels.estimate(found.estimate) if found.estimate else ""]
     figures += [_number(found.with_nehalems_traps(sections)), _number(found.mitigated)]
-    busy = _number(found.busy_speed_up)
-    return [place, *figures, outcome, busy and f"In busy cycles alone it is {busy}."]
+    return [place, *figures, outcome, _notes(found)]
 
 
 def table(sections: Sequence[Section], offered: Offered = RELEASED) -> Rows:

@@ -7,7 +7,10 @@ from flexlab.analysis.headlines import Headline, SpeedUp
 from flexlab.analysis.sections import Section
 from flexlab.report.tables import Rows, without_empty_columns
 
-DESIGNS = "Ours is the variant flexsc. The papers' design is flexsc-paper."
+DESIGNS = (
+    "Ours is the variant flexsc, or flexsc-sockets on exposed sockets. The papers' design is "
+    "flexsc-paper."
+)
 ONE_WINDOW = (
     "A figure without an interval is from one window. A window of one round can be a fifth out: "
     "against io_uring one gave 0.82, and eight rounds gave 1.00."
