@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from flexlab.build import build_guest, cache, kernel_source, series
+from flexlab.build import apt, build_guest, cache, kernel_source, series
 from flexlab.errors import FlexlabError
 from flexlab.paths import USERSPACE
 
@@ -138,3 +138,22 @@ def test_an_installed_library_builds_programs(machine, tmp_path):
     # The host stands in for a kernel without FlexSC.
     if not os.access("/proc/flexsc", os.F_OK):
         assert shell("./static", tmp_path) == f"{errno.ENOSYS} 0"
+
+
+def test_a_source_that_one_part_of_the_mirror_lacks_comes_from_the_next(tmp_path, monkeypatch):
+    offers = [("1.0", "old"), ("1.1", "security"), ("1.1", "main")]
+    asked = []
+
+    def mirror(*argv, **_):
+        if "madison" in argv:
+            return "".join(f"  p | {v} | http://m {part}/main Sources\n" for v, part in offers)
+        if "source" in argv:
+            asked.append((argv[-1], (tmp_path / "sources.list").read_text().split()[2]))
+            if asked[-1][1] == "security":
+                raise FlexlabError("Err:1 p (dsc) 404 Not Found")
+        return ""
+
+    monkeypatch.setattr(apt, "run", mirror)
+    monkeypatch.setattr(apt, "sources", lambda _: [f"deb-src http://m {p} main" for _, p in offers])
+    apt._download("p", tmp_path)
+    assert asked == [("p=1.1", "security"), ("p=1.1", "main")]

@@ -90,19 +90,25 @@ def unpacked(release: str, package: str) -> Path:
 
 def _download(package: str, scratch: Path, *choice: str) -> None:
     options = _own_state(scratch, sources("deb-src"))
-    listing = run("apt-cache", *options, "showsrc", "--only-source", package)
-    found = set(re.findall(r"^Version: (\S+)", listing, re.MULTILINE))
-    if not (versions := sorted(found, key=cmp_to_key(_newest_first))):
+    listing = run("apt-cache", *options, "madison", package)
+    offer = rf"^ *{re.escape(package)} \| +(\S+) \| (\S+) (\S+)/main Sources$"
+    newest_first = cmp_to_key(_newest_first)
+    offers = sorted(re.findall(offer, listing, re.MULTILINE), key=lambda o: newest_first(o[0]))
+    if not offers:
         raise FlexlabError(f"Debian's archive has no source package {package}")
-    for version in versions:
+    for version, mirror, release in offers:
+        # Two parts of the archive can offer one version, and apt would try only the first.
+        (scratch / "sources.list").write_text(
+            next(f"{line}\n" for line in sources("deb-src") if line.split()[2] == release)
+        )
         try:
             run("apt-get", *options, "source", "-d", *choice, f"{package}={version}", cwd=scratch)
             return
         except FlexlabError as error:
             # A mirror can list a security update without having its files.
-            if " 404 " not in str(error) or version == versions[-1]:
+            if " 404 " not in str(error) or (version, mirror, release) == offers[-1]:
                 raise
-            ui.say(f"The mirror lacks the source of {package} {version}; trying the one before")
+            ui.say(f"The mirror lacks the source of {package} {version} in {release}")
             for partial in scratch.glob("*.dsc"):
                 partial.unlink()
 
