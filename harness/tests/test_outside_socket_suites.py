@@ -6,12 +6,12 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from guests import PRELOADED
 
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache
 
-LAUNCHER = [*PRELOADED[:-1], "flexsc-sockets"]
+# Without FLEXSC_REQUIRE, since one of libuv's tests has more loops than a process has pages for.
+LAUNCHER = ["env", "FLEXSC_MIN_BATCH=0", "FLEXSC_STATS=/tmp/stats", "flexsc-sockets"]
 LIBUV_HELPERS = ["run-tests", "runner", "runner-unix", "echo-server", "blackhole-server"]
 
 
