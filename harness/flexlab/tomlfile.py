@@ -1,5 +1,6 @@
 """Reading the TOML files that users write, with errors that name the key."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from itertools import chain
@@ -62,10 +63,19 @@ def decode(loads: Callable[[Text], Any], text: Text) -> Any:
     raise too_deep
 
 
+def _line_of(error: ValueError, text: str) -> str:
+    """Quoted, so that a character shows even if it looks like a space."""
+    place = re.search(r"at line (\d+)", str(error))
+    lines = text.split("\n")
+    return f", in {lines[int(place[1]) - 1]!r:.100}" if place else ""
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return dict(decode(tomllib.loads, path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise FlexlabError(f"{path} is not UTF-8 text") from None
+    try:
+        return dict(decode(tomllib.loads, text))
     except ValueError as error:
-        raise FlexlabError(f"{path} is not valid TOML: {error}") from None
+        raise FlexlabError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None

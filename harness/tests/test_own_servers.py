@@ -69,6 +69,7 @@ def test_one_file_runs_a_server_with_sweeps_and_variants_of_its_own(flexlab, gue
         ("(\\d+)", "(\\d+", "the pattern is malformed"),
         ('["data"]', '["absent"]', "there is no file"),
         ("[1, 2]", "[1, 2.5]", "sweeps.gets"),
+        ("port = 11211", "port =\xa011211", r"in 'port =\xa011211'"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, old, new, complaint):
