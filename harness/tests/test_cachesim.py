@@ -130,7 +130,8 @@ def test_a_users_program_on_their_machine(flexlab, guest, tmp_path):
     lines = (tmp_path / "out/samples.jsonl").read_text().splitlines()
     native, preloaded = (json.loads(line)["metrics"] for line in lines)
     assert native["trapped_calls"] > 4000 > preloaded["trapped_calls"]
-    assert preloaded["posted_calls"] > 0
+    # Its yields are answered in user space, and it makes hardly another call.
+    assert json.loads(lines[1])["why_not"] == "its threads made too few calls through libc"
     assert not [name for name in native if re.search("cycles|ipc|per_s", name)]
 
     assert flexlab("report", "out").returncode == 0

@@ -47,4 +47,5 @@ class Command(Own):
         trial.add_tallies(None if self.settings.marked else counters.calls(counts))
         counters.explain_use(trial, counts, 1)
         if self.settings.must_post:
-            counters.check_flexsc_use(trial, counts, 1)
+            # A thread's first calls trap by design, so a short program may post none.
+            counters.check_flexsc_use(trial, counts, int(trial.why_not != counters.FEW_CALLS))

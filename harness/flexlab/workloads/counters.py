@@ -16,6 +16,7 @@ from flexlab.workloads.base import STATS, InvalidRunError, Trial
 COUNT_TRAPS = ["sh", "-c", 'echo 1 >/proc/testbed/traps && exec "$@"', "sh"]
 TRAPPED = "trapped_"
 CALL_NUMBERS = Path("/usr/include/x86_64-linux-gnu/asm/unistd_64.h")
+FEW_CALLS = "its threads made too few calls through libc"
 ONE_THREAD = "it has one thread"
 TOO_LIGHT = "the load was too light to batch"
 # By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
