@@ -65,6 +65,14 @@ def test_lighttpd_makes_few_socket_traps(pool):
     assert traps["flexsc-sockets"] < traps["epoll"] * 0.6
 
 
+def test_one_request_on_each_connection_is_valid_and_says_what_loans_served(pool):
+    trial = Trial("flexsc-sockets", {"concurrency": 32}, 1, *pool.get(Spec(slowed=True), Spec()))
+    Lighttpd({"document_bytes": 20, "requests_per_connection": 1}).measure(trial)
+    assert trial.metrics["ops"] >= 32
+    # A request that comes late is lent after all.
+    assert trial.why_not or trial.metrics["ring_receives"] > 0
+
+
 @pytest.mark.parametrize("cores", [1, 2])
 def test_memcached_passes_memccapable_on_the_rings(pool, cores):
     server, client = pool.get(Spec(cores), Spec())

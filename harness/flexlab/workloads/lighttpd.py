@@ -1,10 +1,12 @@
 """Debian's lighttpd, on plain and on exposed sockets, under ApacheBench."""
 
 import random
+from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import Field, StrictInt, model_validator
 
+from flexlab.workloads import counters
 from flexlab.workloads.apachebench import DOCUMENT, ROOT, ApacheBench, HttpSettings
 from flexlab.workloads.base import Trial, number, sockets_launcher
 from flexlab.workloads.tuning import Tuned
@@ -76,6 +78,14 @@ class Lighttpd(Tuned, ApacheBench):
         lives = int(trial.params["concurrency"]) * self.settings.requests_per_connection
         requests = max(round(seconds * trial.metrics["warm_up_ops_per_s"]), lives)
         return self.counted_load_command(trial, requests)
+
+    def check_use(self, trial: Trial, counts: Counter[str], ops: int) -> None:
+        """lighttpd reads a connection's first request as it accepts, before epoll can lend it."""
+        later = ops - ops // self.settings.requests_per_connection
+        if later or not trial.uses_flexsc:
+            super().check_use(trial, counts, later)
+        else:
+            counters.explain_use(trial, counts, ops)
 
     def check_server(self, trial: Trial) -> None:
         """ab checks only the length."""
