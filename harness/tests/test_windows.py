@@ -52,6 +52,13 @@ def test_a_window_whose_counts_disagree_is_invalid(share):
     assert record(window(), window(replies=round(2 * REQUESTS * 1.015))).windows
 
 
+@pytest.mark.parametrize(("size", "writes"), [(1024, 2), (512_000, 2.1)])
+def test_a_large_replys_writes_are_counted_where_time_is_modelled(size, writes):
+    taken, whole = [window(replies=4200)] * 2, Traffic(10_000, 20_000, 0)
+    traffic = windowed.yardstick(Apache({"document_bytes": size}), taken, whole, 10_000)
+    assert traffic.replies / traffic.requests == writes
+
+
 class Batching:
     """It has replied only to whole batches of what was asked."""
 

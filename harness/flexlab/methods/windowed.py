@@ -130,6 +130,21 @@ def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
     return int(whole.metrics["ops"])
 
 
+def yardstick(
+    workload: ServerWorkload, taken: list[Window], whole: Traffic, served: int
+) -> Traffic:
+    """The traffic that tells how many of the server's writes make a reply."""
+    if workload.open_loop:
+        # It ends with requests that were never answered.
+        whole = replace(whole, requests=served * workload.messages_per_op)
+    elif workload.splits_replies:
+        # Outside the windows the server runs at another speed, and so splits them otherwise.
+        return sum(taken[1:], taken[0]).traffic
+    if workload.writes_per_message:
+        return replace(whole, replies=whole.requests * workload.writes_per_message)
+    return whole
+
+
 def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     lengths = Lengths.of(workload, trial.params, trial.seconds, workload.threads(trial))
     count, each = trial.windows_wanted or server.windows, workload.messages_per_op
@@ -162,11 +177,9 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
         raise InvalidRunError(f"the load ended after {whole.requests} of {writes} writes")
     trial.metrics |= counters.to_metrics(counts, served)
     trial.metrics["spin_share"] = counts["spin_ns"] / 1e9 / loaded_s
-    # An open loop ends with requests that were never answered.
-    answered = replace(whole, requests=served * each) if workload.open_loop else whole
-    if workload.writes_per_message:
-        answered = replace(answered, replies=answered.requests * workload.writes_per_message)
-    windows.record(trial, taken, answered, each, workload.open_loop)
+    windows.record(
+        trial, taken, yardstick(workload, taken, whole, served), each, workload.open_loop
+    )
     add_calls(trial, counts, served, complete=not workload.open_loop)
     workload.check_use(trial, counts, served)
 

@@ -14,6 +14,8 @@ PERCENTILES = "/tmp/percentiles.csv"
 # ab allocates for this many. Without -n, -t would stop it at 50,000.
 MAX_REQUESTS_PER_S = 500_000
 MAX_REQUESTS = 10_000_000
+# What sendfile hands to a socket at a time.
+PIPE_BYTES = 64 << 10
 
 
 class HttpSettings(Table):
@@ -28,6 +30,10 @@ class ApacheBench(ServerWorkload):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = HttpSettings.model_validate(settings)
+
+    @property
+    def splits_replies(self) -> bool:
+        return self.settings.document_bytes > PIPE_BYTES
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)

@@ -60,6 +60,11 @@ class ServerWorkload(Workload):
     # Whether its load runs as the user gave it, and so cannot be asked for a number of requests.
     has_own_load: ClassVar[bool] = False
 
+    @property
+    def splits_replies(self) -> bool:
+        """Whether a reply is so large that the number of its writes depends on the timing."""
+        return False
+
     def threads(self, trial: Trial) -> int:
         """How many serve requests."""
         return int(trial.params.get("threads", 1))
