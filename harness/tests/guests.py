@@ -55,7 +55,8 @@ def eventually(condition, pause_s=0.2):
 def check_for_leaks(machine):
     # It reports an object that is five seconds old, and unreferenced in two scans.
     scan = "for i in 1 2; do echo scan >$0; done; cat $0"
-    leaks = machine.run("sh", "-c", f"sleep 5; {scan}", "/sys/kernel/debug/kmemleak").stdout
+    argv = ["sh", "-c", f"sleep 5; {scan}", "/sys/kernel/debug/kmemleak"]
+    leaks = machine.run(*argv, timeout=900).stdout
     assert not leaks, f"kmemleak:\n{leaks}"
 
 

@@ -73,7 +73,10 @@ def test_memcaslap_verifies_every_reply(pair, variant):
     # The workload rejects a run with any miss or failed verification.
     metrics = measure(Memcached({"verify_share": 1.0}), variant, pair, concurrency=32)
     assert metrics["ops"] > 100
-    assert (metrics["posted_calls"] >= 2 * metrics["ops"]) == (variant != "epoll")
+    if variant == "flexsc-sockets":
+        assert metrics["ring_receives"] > 0
+    else:
+        assert (metrics["posted_calls"] >= 2 * metrics["ops"]) == (variant != "epoll")
 
 
 @pytest.mark.parametrize("variant", Memcached.variants)

@@ -24,6 +24,8 @@ from flexlab.paths import cache_dir, write_atomically
 QEMU = "qemu-system-x86_64"
 MAX_CORES = 64  # CONFIG_NR_CPUS
 BOOT_LIMIT_S = 120.0
+# KASAN and lockdep make a boot take many times as long.
+DEBUG_BOOT_FACTOR = 5
 HANG_LIMIT_S = 30.0
 KVM_PROBE_LIMIT_S = 8.0
 
@@ -121,7 +123,7 @@ class Qemu(Backend):
         if not shutil.which(QEMU):
             raise FlexlabError(f"{QEMU} is not installed. Run `make guest`, which installs it.")
         self.guest = guest
-        self._boot_limit_s = boot_limit_s
+        self._boot_limit_s = boot_limit_s * (DEBUG_BOOT_FACTOR if guest.flavour == "debug" else 1)
         self._hang_limit_s = hang_limit_s
 
     @classmethod
