@@ -53,15 +53,24 @@ def test_lighttpd_serves_every_byte(pool, cores, name):
     assert counts["ring_receives"] >= 48 * (each - 1) // 4
 
 
-def test_lighttpd_makes_few_socket_traps(pool):
-    machines = pool.get(Spec(slowed=True), Spec())
-    traps = {}
-    for variant in Lighttpd.variants:
-        trial = Trial(variant, {"concurrency": 256}, 2, *machines)
-        Lighttpd({"document_bytes": 20}).measure(trial)
-        traps[variant] = trial.metrics["socket_traps"]
+FEW_TRAPS = """
+workload = "lighttpd"
+variants = ["epoll", "flexsc-sockets"]
+sweeps.concurrency = 32
+settings.document_bytes = 20
+profiles.quick = { repeats = 1, seconds = 1, windows = 1 }
+"""
+
+
+def test_lighttpd_makes_few_socket_traps(flexlab, guest, tmp_path):
+    """In modelled time, since on a slow host loans expire before the server reaches them."""
+    (tmp_path / "few.toml").write_text(FEW_TRAPS)
+    result = flexlab("run", "few.toml", "--backend", "cyclesim", "--out", "out")
+    assert result.returncode == 0, result.stderr
+    samples = map(json.loads, (tmp_path / "out/samples.jsonl").read_text().splitlines())
+    traps = {sample["variant"]: sample["metrics"]["socket_traps"] for sample in samples}
     print(traps)
-    # Accepting and closing still trap. How many loans expire unused depends on the host.
+    # Accepting and closing still trap.
     assert traps["flexsc-sockets"] < traps["epoll"] * 0.6
 
 
