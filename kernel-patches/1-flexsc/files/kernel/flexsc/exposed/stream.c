@@ -76,11 +76,10 @@ static int flexsc_transfer(struct flexsc_exposed *slot, bool send, u32 position,
 
 	iov_iter_kvec(&header.msg_iter, send ? ITER_SOURCE : ITER_DEST, parts,
 		      first < length ? 2 : 1, length);
-	if (send) {
+	if (send)
 		result = sock_sendmsg(sock, &header);
-	} else {
+	else
 		result = flexsc_peek(sock, &header, position - slot->rx_head);
-	}
 
 	/* An error that came a moment ago has been taken. Put it back. */
 	if (result < 0 && result != -EAGAIN && result != -EPIPE &&

@@ -196,8 +196,8 @@ long flexsc_send_now(struct flexsc_ctx *ctx)
 /* For a thread that polls one socket by reading it. */
 long flexsc_borrow(struct flexsc_ctx *ctx, int fd)
 {
-	struct flexsc_borrower *borrower = ctx->borrower;
 	CLASS(fd, f)(fd);
+	struct flexsc_borrower *borrower = ctx->borrower;
 
 	if (!borrower)
 		return -EINVAL;
