@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 OURS, PAPER, SOCKETS = "flexsc", "flexsc-paper", "flexsc-sockets"
+# A launcher's own words, when it has stood aside.
+TOO_LIGHT = "the load was too light to batch"
 
 
 @dataclass(frozen=True)

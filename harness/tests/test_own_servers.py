@@ -108,7 +108,7 @@ def test_try_answers_in_one_screen_and_writes_the_file(flexlab, guest, tmp_path)
     assert result.returncode == 0, result.stderr
     print(result.stdout)
     assert len(result.stdout.splitlines()) <= 24
-    assert "flexsc-threads does not help: the load was too light to batch" in result.stdout
+    assert "flexsc-threads does not help: too few of its threads have work" in result.stdout
     assert "A port to libflexsc could reach" in result.stdout
 
     out = tmp_path / "out/try-memcached"

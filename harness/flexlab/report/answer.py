@@ -13,9 +13,13 @@ from flexlab.analysis.outcomes import LITTLE_KERNEL_TIME, MUCH_IDLE_TIME, Outcom
 from flexlab.experiment import Experiment
 from flexlab.hardware import Hardware
 from flexlab.records import Sample
-from flexlab.variants import OURS, SOCKETS
+from flexlab.variants import OURS, SOCKETS, TOO_LIGHT
 
 NAMES = {"sync": "plain", OURS: "flexsc-threads", SOCKETS: "flexsc-sockets"}
+TOO_FEW_AT_ONCE = {
+    OURS: "too few of its threads have work at once, as in an event loop",
+    SOCKETS: "each wait finds too few sockets ready to batch",
+}
 WIDTH = 100
 CALLS_SHOWN = 8
 RARE = 0.005
@@ -59,11 +63,15 @@ def _table(found: Sequence[Outcome]) -> str:
 
 def why_nothing(outcome: Outcome, plain: Outcome) -> str:
     """For a launcher that gained nothing."""
+    idle = plain.mean("server_idle") or 0
+    # More load would not help a server that is already busy.
+    if outcome.why_not == TOO_LIGHT and idle <= MUCH_IDLE_TIME:
+        return TOO_FEW_AT_ONCE[outcome.variant]
     if outcome.why_not:
         return outcome.why_not
     if (share := plain.kernel_share) is not None and share < LITTLE_KERNEL_TIME:
         return f"the program spends only {share:.0%} of its time in the kernel"
-    if (idle := plain.mean("server_idle") or 0) > MUCH_IDLE_TIME:
+    if idle > MUCH_IDLE_TIME:
         return f"the server idles for {idle:.0%} of the time, so the load sets the pace"
     if (ratio := outcome.against(plain)) and ratio.interval and ratio.interval[1] < 1:
         return "it was used, and cost more than it saved"

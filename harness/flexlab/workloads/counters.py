@@ -9,7 +9,7 @@ from typing import Any
 
 from flexlab.backends.base import Machine
 from flexlab.records import Metrics
-from flexlab.variants import SOCKETS
+from flexlab.variants import SOCKETS, TOO_LIGHT
 from flexlab.workloads.base import STATS, InvalidRunError, Trial
 
 # Put before a command, to have its traps counted.
@@ -18,7 +18,6 @@ TRAPPED = "trapped_"
 CALL_NUMBERS = Path("/usr/include/x86_64-linux-gnu/asm/unistd_64.h")
 FEW_CALLS = "its threads made too few calls through libc"
 ONE_THREAD = "it has one thread"
-TOO_LIGHT = "the load was too light to batch"
 # By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
 SOCKET_CALLS = {
     **{"read": 0, "write": 1, "close": 3, "poll": 7, "ioctl": 16, "readv": 19, "writev": 20},
