@@ -214,7 +214,7 @@ TEST(short_calls_need_few_threads)
 {
     static struct call calls[500];
     int null = (int)OK(open("/dev/null", O_WRONLY));
-    long created = counter("threads_created");
+    long created = counter("threads_created"), handoffs = counter("handoffs");
 
     start();
     for (int round = 0; round < 10; round++) {
@@ -223,5 +223,8 @@ TEST(short_calls_need_few_threads)
         for (size_t i = 0; i < LENGTH(calls); i++)
             COMPARE(await(&calls[i]), >, 0);
     }
-    COMPARE(counter("threads_created") - created, <=, 6);
+    /* If the host stalls a core for a tick, its call counts as long, and takes the spare. */
+    handoffs = counter("handoffs") - handoffs;
+    COMPARE(handoffs, <=, 50);
+    COMPARE(counter("threads_created") - created, <=, 6 + handoffs);
 }
