@@ -7,6 +7,7 @@ import pytest
 
 from flexlab import catalogue, workloads
 from flexlab.backends.base import Spec
+from flexlab.build import layer
 from flexlab.errors import FlexlabError
 from flexlab.workloads import own
 from flexlab.workloads.anyserver import AnyServer
@@ -155,6 +156,27 @@ def test_a_workload_can_come_from_another_package(tmp_path, monkeypatch):
     text = 'workload = "their-load"\nvariants = "sync"\nsettings.command = "true"'
     (experiment,) = catalogue.resolve([write(tmp_path, text)])
     assert type(workloads.create(experiment, "quick")).__module__ == "theirs"
+
+
+def test_a_package_that_fails_to_install_gives_its_own_words():
+    lines = [
+        "Setting up a (1) ...\n",
+        "no room\n",
+        "dpkg: error processing package a (--configure):\n",
+    ]
+    lines += ["Setting up b (1) ...\n"] * 99 + ["dpkg: error processing package c (--configure):\n"]
+    message = layer.first_failure(lines)
+    assert message.startswith("cannot install a in the guest")
+    assert "no room" in message
+    assert not layer.first_failure(lines[:2])
+
+
+@pytest.mark.long
+def test_a_package_that_links_manual_pages_is_added(flexlab, guest):
+    packages = ["--package", "default-jre-headless", "--package", "libhsqldb-java"]
+    result = flexlab("exec", *packages, "java", "--version")
+    assert result.returncode == 0, result.stderr
+    assert "OpenJDK" in result.stdout
 
 
 @pytest.mark.long

@@ -12,6 +12,8 @@ from flexlab.paths import GUEST_ROOTFS
 # The image is sparse, so free space costs nothing.
 IMAGE_SIZE = "8G"
 LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
+# Some packages, such as Java's, fail to install unless they can put links in these.
+KEPT = ["/usr/share/man/man[0-9]"]
 
 # Under fakeroot, so that files keep their owners without our being root.
 MAKE_IMAGE = """
@@ -26,6 +28,23 @@ def from_archive(archive: Path, scratch: Path, disk: Path) -> None:
     run("fakeroot", "sh", "-c", MAKE_IMAGE, archive, disk, IMAGE_SIZE, cwd=scratch)
 
 
+def _bootstrap(packages: list[str], work: Path) -> None:
+    """Writes root.tar."""
+    (work / "apt.conf").write_text("\n".join(apt.download_options()) + "\n")
+    lines: list[str] = []
+    try:
+        run(
+            *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
+            f"--aptopt={work / 'apt.conf'}",
+            *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
+            *(f"--dpkgopt=path-include={pattern}" for pattern in KEPT),
+            *(apt.suite(), f"{work}/root.tar", *apt.sources("deb")),
+            on_line=lines.append,
+        )
+    except FlexlabError as error:
+        raise FlexlabError(layer.first_failure(lines) or str(error)) from None
+
+
 def debian_base(more: tuple[str, ...] = ()) -> Path:
     """Returns a directory with root.img, and packages.txt that lists what is in it."""
     lines = (GUEST_ROOTFS / "debian/packages.txt").read_text().splitlines()
@@ -38,13 +57,7 @@ def debian_base(more: tuple[str, ...] = ()) -> Path:
             layer.check_they_exist(more)
         ui.say("Installing Debian's packages for the guest (about 1 min)")
         work = cache.fresh_directory(cache.work_dir(name))
-        (work / "apt.conf").write_text("\n".join(apt.download_options()) + "\n")
-        run(
-            *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
-            f"--aptopt={work / 'apt.conf'}",
-            *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
-            *(apt.suite(), f"{work}/root.tar", *apt.sources("deb")),
-        )
+        _bootstrap(packages, work)
         from_archive(work / "root.tar", work / "root", out / "root.img")
         versions = run("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "--show")
         (out / "packages.txt").write_text(versions)
