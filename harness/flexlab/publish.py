@@ -44,10 +44,12 @@ def _filled(page: Path, name: str, content: str) -> str:
     return text
 
 
+def _is_tried(section: Section) -> bool:
+    return section.experiment.id.startswith("try-")
+
+
 def _compatibility(sections: Sequence[Section]) -> str:
-    tried = sorted(
-        (s for s in sections if s.experiment.id.startswith("try-")), key=lambda s: s.experiment.id
-    )
+    tried = sorted(filter(_is_tried, sections), key=lambda section: section.experiment.id)
     experiments = [section.experiment for section in tried]
     rows = compatibility.table(experiments, [sample for s in tried for sample in s.samples])
     commands = "\n\n".join(map(compatibility.command, experiments))
@@ -68,7 +70,7 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     _, listing = ECHO.read_text().split("\n", 1)
     yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
     yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility(sections))
-    usual = [section for section in sections if not section.label]
+    usual = [section for section in sections if not section.label and not _is_tried(section)]
     yield README, _filled(README, "headlines", _as_markdown(*headlines.table(usual)))
 
 

@@ -1,12 +1,16 @@
 """The manual keeps up with the product."""
 
 import re
+import subprocess
 
 import pytest
 
 from flexlab import calltable, publish
 from flexlab.paths import PROJECT
+from flexlab.records import Records
+from flexlab.report import compatibility
 from flexlab.report.sections import gather
+from flexlab.workloads import own
 
 
 def test_the_table_of_calls_is_current():
@@ -19,6 +23,18 @@ def test_the_table_of_calls_is_current():
 def test_what_is_said_of_the_results_is_current():
     stale = [path.name for path, text in publish.pages() if path.read_text() != text]
     assert not stale, "run `python -m flexlab.publish`"
+
+
+def test_a_shell_reads_each_listed_command_as_it_was_run():
+    experiments = Records(publish.RESULTS / "compatibility").experiments().values()
+    assert experiments
+    for experiment in experiments:
+        script = r"printf '%s\0' " + compatibility.command(experiment)
+        words = subprocess.check_output(["bash", "-c", script], text=True).split("\0")[:-1]
+        settings = experiment.settings
+        assert words[words.index("--") + 1 :] == settings["command"]
+        for name in {"load", "prepare", "ready"} & settings.keys():
+            assert own.split(words[words.index(f"--{name}") + 1]) == settings[name]
 
 
 def test_links_lead_somewhere():

@@ -17,7 +17,7 @@ from flexlab.variants import OURS, SOCKETS, TOO_LIGHT
 
 NAMES = {"sync": "plain", OURS: "flexsc-threads", SOCKETS: "flexsc-sockets"}
 TOO_FEW_AT_ONCE = {
-    OURS: "too few of its threads have work at once, as in an event loop",
+    OURS: "too few of its threads have work at once, as in an event loop or under light load",
     SOCKETS: "each wait finds too few sockets ready to batch",
 }
 WIDTH = 100
@@ -63,15 +63,14 @@ def _table(found: Sequence[Outcome]) -> str:
 
 def why_nothing(outcome: Outcome, plain: Outcome) -> str:
     """For a launcher that gained nothing."""
-    idle = plain.mean("server_idle") or 0
-    # More load would not help a server that is already busy.
-    if outcome.why_not == TOO_LIGHT and idle <= MUCH_IDLE_TIME:
+    # The launcher cannot tell a light load from a server that more load would not help.
+    if outcome.why_not == TOO_LIGHT:
         return TOO_FEW_AT_ONCE[outcome.variant]
     if outcome.why_not:
         return outcome.why_not
     if (share := plain.kernel_share) is not None and share < LITTLE_KERNEL_TIME:
         return f"the program spends only {share:.0%} of its time in the kernel"
-    if idle > MUCH_IDLE_TIME:
+    if (idle := plain.mean("server_idle") or 0) > MUCH_IDLE_TIME:
         return f"the server idles for {idle:.0%} of the time, so the load sets the pace"
     if (ratio := outcome.against(plain)) and ratio.interval and ratio.interval[1] < 1:
         return "it was used, and cost more than it saved"

@@ -1,5 +1,6 @@
 """The table of programs that `flexlab try` has been run on."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -31,6 +32,15 @@ def table(experiments: Sequence[Experiment], samples: Sequence[Sample]) -> Rows:
     return rows
 
 
+def _quote(word: str) -> str:
+    """As a person would. `shlex` nests its quotes beyond reading."""
+    if re.fullmatch(r"[\w/:]*\{\w+\}[\w/:.]*", word):
+        return word
+    if "'" in word and not re.search(r"[$`!]", word):
+        return '"' + re.sub(r'"|\\(?=["\\\n]|$)', r"\\\g<0>", word) + '"'
+    return shlex.quote(word)
+
+
 def command(experiment: Experiment) -> str:
     """The one that made this experiment."""
     settings = dict(experiment.settings)
@@ -39,6 +49,6 @@ def command(experiment: Experiment) -> str:
     lines = [shlex.join(["flexlab", "try", "--name", experiment.title, *packages])]
     lines += [f"--put {shlex.quote(name)}" for name in settings.pop("files")]
     for name, value in settings.items():
-        text = shlex.join(value) if isinstance(value, list) else str(value)
-        lines.append(f"--{name.removesuffix('_mb')} {shlex.quote(text)}")
+        text = " ".join(map(_quote, value)) if isinstance(value, list) else str(value)
+        lines.append(f"--{name.removesuffix('_mb')} {_quote(text)}")
     return " \\\n    ".join([*lines, f"-- {program}"])
