@@ -138,7 +138,8 @@ def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, sp
     misses = goals.misses(found)
     assert len(misses) == {"met": 0, "missed": 5}.get(outcome, 3)
     if outcome == "missed":
-        ours = dict(zip(misses[0], misses[2], strict=True))
+        base, ours = (dict(zip(misses[0], row, strict=True)) for row in misses[1:3])
+        assert (base["FlexSC"], ours["FlexSC"]) == ("", "2,000")
         assert (ours["Kernel's work"], ours["Ceiling"], ours["IPC needed"]) == (
             "12,400",
             "1.25",

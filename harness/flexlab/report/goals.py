@@ -95,9 +95,11 @@ def _side(found: Comparison, variant: str) -> list[str]:
     user, kernel = (found.per_op(variant, f"{mode}_cycles") for mode in ("user", "kernel"))
     idle = max(found.per_op(variant, "elapsed_cycles") - user - kernel, 0)
     instructions = found.both_modes(variant, "instructions")
-    parts = [found.cycles(variant), user, kernel - sum(overheads), *overheads, idle, instructions]
+    # Without a profile they are unknown, and stay in the kernel's work.
+    known = overheads if any(overheads) else [None] * len(overheads)
+    parts = [found.cycles(variant), user, kernel - sum(overheads), *known, idle, instructions]
     ipc = instructions / (user + kernel) if user + kernel else 0
-    return [variant, *(f"{part:,.0f}" for part in parts), f"{ipc:.2f}"]
+    return [variant, *("" if part is None else f"{part:,.0f}" for part in parts), f"{ipc:.2f}"]
 
 
 def misses(sections: Sequence[Section]) -> Rows:
