@@ -37,6 +37,13 @@ def test_a_shell_reads_each_listed_command_as_it_was_run():
             assert own.split(words[words.index(f"--{name}") + 1]) == settings[name]
 
 
+def test_no_launcher_is_blamed_for_a_program_that_fails_without_one():
+    records = Records(publish.RESULTS / "compatibility")
+    failed = [sample.model_copy(update={"valid": False}) for sample in records.samples()]
+    _, *rows = compatibility.table(list(records.experiments().values()), failed)
+    assert {row[2] for row in rows} == {"Unknown"}
+
+
 def test_links_lead_somewhere():
     for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

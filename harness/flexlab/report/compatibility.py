@@ -16,6 +16,8 @@ HEADINGS = ["Program", "Launcher", "Correct", "Traps", "Speed-up (95%)", "If no 
 
 def _row(title: str, outcome: Outcome, plain: Outcome) -> list[str]:
     start = [title, NAMES[outcome.variant]]
+    if not plain.samples:
+        return [*start, "Unknown", "", "", f"It failed without FlexSC: {plain.failure}"]
     if not outcome.samples:
         return [*start, "No", "", "", outcome.failure]
     traps = " to ".join(f"{each.mean('traps_per_op'):.2f}" for each in (plain, outcome))
