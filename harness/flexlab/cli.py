@@ -17,7 +17,7 @@ from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
 from flexlab.backends.qemu import MAX_CORES, QemuMachine
 from flexlab.backends.ssh import Ssh
 from flexlab.backends.ssh.hosts import Hosts
-from flexlab.build import build_guest, buildroot, cache, host, kernel_source, layer, series
+from flexlab.build import build_guest, buildroot, host, kernel_source, layer
 from flexlab.build.kernel import FLAVOURS
 from flexlab.errors import FlexlabError, GuestError, unknown
 
@@ -123,11 +123,8 @@ def patches(
     out: Annotated[Path, Option(help="Where to write them.")] = Path("out/patches"),
 ) -> None:
     """Export the kernel changes as a series for `git am`."""
-    source = kernel_source.KernelSource.at(kernel_source.chosen())
-    with cache.locked("linux"):
-        source.unpack()
-        for path in series.export(source.original, out):
-            print(path)
+    for path in kernel_source.KernelSource.at(kernel_source.chosen()).export(out):
+        print(path)
 
 
 @app.command()

@@ -96,6 +96,11 @@ def test_the_exported_series_applies_with_git_am(guest, flexlab, tmp_path):
         assert (tree / name).read_bytes() == content
 
 
+def test_exporting_the_series_does_not_wait_for_a_build(guest, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "locked", pytest.fail)
+    assert len(kernel_source.KernelSource.at(kernel_source.chosen()).export(tmp_path)) == 2
+
+
 PROGRAM = """
 #include <errno.h>
 #include <flexsc.h>

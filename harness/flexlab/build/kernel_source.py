@@ -65,6 +65,14 @@ class KernelSource:
     def tree(self) -> Path:
         return self.home / "tree"
 
+    def export(self, destination: Path) -> list[Path]:
+        """The series for `git am`. It does not wait for a build that has saved the originals."""
+        if series.hooked_files() <= set(self._written()):
+            return series.export(self.original, destination)
+        with cache.locked("linux"):
+            self.unpack()
+            return series.export(self.original, destination)
+
     def unpack(self) -> None:
         """Needs the "linux" lock, as do the methods below."""
         if self.path.is_dir():

@@ -21,11 +21,15 @@ def parts() -> list[Path]:
     return sorted(patch.parent for patch in KERNEL_PATCHES.glob("*/hooks.patch"))
 
 
+def hooked_files() -> set[str]:
+    patches = "".join((part / "hooks.patch").read_text() for part in parts())
+    return set(re.findall(r"^--- a/(\S+)", patches, re.MULTILINE))
+
+
 def copy_originals(original: Original, tree: Path) -> None:
-    for part in parts():
-        for name in re.findall(r"^--- a/(\S+)", (part / "hooks.patch").read_text(), re.MULTILINE):
-            (tree / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original(name), tree / name)
+    for name in hooked_files():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original(name), tree / name)
 
 
 def _apply(part: Path, tree: Path) -> None:
