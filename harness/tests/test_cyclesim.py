@@ -114,7 +114,7 @@ SMALL = {
     "memcached": ("flexsc-paper", "concurrency = 16, cores = 4", ""),
     "http": ("io_uring", "concurrency = 1", ""),
     "apache": ("flexsc", "concurrency = 16, threads = 16, cores = 2", ""),
-    "mariadb": ("flexsc", "concurrency = 4", "rows = 1000"),
+    "mariadb": ("flexsc", "concurrency = 1", "rows = 50000"),
     "bind": ("flexsc", "concurrency = 16", ""),
     "nginx": ("flexsc", 'concurrency = 16, mitigations = "on"', ""),
     "nginx-httperf": ("flexsc", "rate = 20000", ""),

@@ -161,6 +161,7 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     held = trial.client.start_ready(argv[0], GATE + argv) if workload.load_starts_slowly else None
     set_throttle(trial)
     with workload.serving(trial):
+        workload.fill(trial)
         before, started, began = counters.read(server), server.now(), server.traffic()
         load = held or trial.client.start(argv)
         load.write(b"\n")

@@ -121,10 +121,10 @@ class MariaDb(Tuned):
         restore = f"rm -rf {DATA} && cp -a {pristine} {DATA} && sync"
         trial.run(trial.server, ["sh", "-c", restore], self._loading_s)
 
-    def warm_up(self, trial: Trial) -> None:
-        # This brings the table into the buffer pool.
-        self.query(trial, "SELECT SUM(LENGTH(c)) FROM sbtest.sbtest1")
-        super().warm_up(trial)
+    def fill(self, trial: Trial) -> None:
+        """The table, and then its index."""
+        for column in ("LENGTH(c)", "k"):
+            self.query(trial, f"SELECT SUM({column}) FROM sbtest.sbtest1")
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:
         return [

@@ -81,7 +81,11 @@ class ServerWorkload(Workload):
         """Asked until it is true, once the server listens."""
         return True
 
+    def fill(self, trial: Trial) -> None:
+        """Brings into the server's memory what a short load would take long to touch."""
+
     def warm_up(self, trial: Trial) -> None:
+        self.fill(trial)
         argv = self.load_command(trial, self._warm_up_s(trial.seconds))
         trial.run(trial.client, argv, self.overrun_s)
 
