@@ -20,6 +20,7 @@ static __thread struct {
     unsigned failed_reads;
 } thread __attribute__((tls_model("initial-exec")));
 static pthread_key_t exit_key;
+static atomic_bool has_started;
 
 static void end_borrowing(void *unused)
 {
@@ -81,9 +82,13 @@ static void begin_borrowing(void)
 
     int error = is_registered() ? 0 : register_thread();
 
+    /* A pool can have more threads than there is room for. The latecomers merely trap. */
     if (error) {
         thread.gave_up = true;
-        cannot_start(error);
+        if (!has_started)
+            cannot_start(error);
+    } else {
+        has_started = true;
     }
     __atomic_store_n(&thread.registering, false, __ATOMIC_SEQ_CST);
 }
