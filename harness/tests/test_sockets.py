@@ -118,6 +118,24 @@ def test_a_bad_setting_is_named(machine, variable, complaint):
     assert complaint in result.stderr
 
 
+MANY_WAITERS = """
+import select, threading
+barrier = threading.Barrier(40, lambda: print(open("/proc/flexsc/owners").read()))
+def wait():
+    select.epoll().poll(0)
+    barrier.wait()
+for _ in range(barrier.parties):
+    threading.Thread(target=wait).start()
+"""
+
+
+def test_a_pool_with_more_threads_than_there_is_room_for_goes_on(machine):
+    result = machine.run(*ON_RINGS, "python3.11", "-c", MANY_WAITERS)
+    assert "cannot start" not in result.stderr
+    assert 20 < len(result.stdout.splitlines()) < 40
+    assert take_stats(machine)["waits"] == 40
+
+
 def test_without_room_for_loans_a_program_runs_on_plain_sockets(machine):
     limit = "/proc/sys/kernel/flexsc_max_pages"
     script = f'old=$(cat {limit}); echo 64 >{limit}; "$@"; echo $old >{limit}'
