@@ -87,7 +87,7 @@ def run(request: Request, backend_name: str, out: Path | None) -> tuple[str, boo
 
     guest = build_guest(packages=packages)
     if backend_name == backends.AUTO:
-        backend_name = "cyclesim" if backends.kvm_problem(guest) else "kvm"
+        backend_name = backends.kvm_or("cyclesim", guest)
     backend = backends.create(backend_name, Options(lambda: guest))
     jobs = provenance.host_cores() if backend.abilities.runs_once else 1
     plan = runner.Plan([experiment], "quick", out, jobs=jobs)

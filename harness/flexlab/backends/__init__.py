@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from flexlab import ui
 from flexlab.abilities import Abilities
 from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options
 from flexlab.backends.cachesim import CacheSim
@@ -27,6 +28,8 @@ BACKENDS: dict[str, type[Backend]] = {
 }
 # KVM where it works, and else emulation.
 AUTO = "auto"
+# A failure may have come from one busy moment.
+KVM_FAILURE_KEPT_S = 3600
 
 
 def check_name(name: str) -> str:
@@ -44,9 +47,17 @@ def offered() -> dict[str, Abilities]:
     return {name: kind.abilities for name, kind in BACKENDS.items()}
 
 
+def kvm_or(otherwise: str, guest: Guest) -> str:
+    """For measuring, where a user who expects real time must hear that there is none."""
+    if not (problem := kvm_problem(guest, failure_kept_s=KVM_FAILURE_KEPT_S)):
+        return Kvm.name
+    ui.say(f"Using {otherwise}, not KVM: {problem}. `flexlab doctor` checks again.")
+    return otherwise
+
+
 def create(name: str, options: Options) -> Backend:
     if check_name(name) == AUTO:
-        return (Tcg if kvm_problem(options.guest()) else Kvm).create(options)
+        name = kvm_or(Tcg.name, options.guest())
     return kind_of(name).create(options)
 
 
@@ -54,6 +65,8 @@ def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
     """For `exec` and `shell`. `hardware` is what a simulator models, if not the papers' machine."""
     if not issubclass(kind_of(name), Qemu):
         raise FlexlabError(kind_of(name).not_interactive)
+    if check_name(name) == AUTO:
+        name = Tcg.name if kvm_problem(guest) else Kvm.name
     backend = create(name, Options(lambda: guest, hardware))
     assert isinstance(backend, Qemu)
     return backend

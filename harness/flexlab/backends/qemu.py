@@ -1,5 +1,6 @@
 """Guests under QEMU: emulated (tcg) or virtualised (kvm)."""
 
+import math
 import os
 import shlex
 import shutil
@@ -7,12 +8,14 @@ import socket
 import struct
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import ClassVar, Self
 
 from flexlab import abilities, ui
+from flexlab.backends import pinning
 from flexlab.backends.agent import Agent, Frame
 from flexlab.backends.base import Backend, Job, Options, OutputSink, Spec
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
@@ -27,7 +30,8 @@ BOOT_LIMIT_S = 120.0
 # KASAN and lockdep make a boot take many times as long.
 DEBUG_BOOT_FACTOR = 5
 HANG_LIMIT_S = 30.0
-KVM_PROBE_LIMIT_S = 8.0
+KVM_DEVICE = Path("/dev/kvm")
+KVM_PROBE_LIMIT_S = 30.0
 
 KERNEL_ARGUMENTS = [
     "console=ttyS0 loglevel=5 panic=-1 oops=panic",
@@ -215,30 +219,48 @@ class Kvm(Qemu):
 
     @classmethod
     def create(cls, options: Options) -> Self:
-        if problem := kvm_problem(guest := options.guest()):
+        if problem := kvm_problem(guest := options.guest(), failure_kept_s=0):
             raise FlexlabError(f"the kvm backend does not work here: {problem}. Use --backend tcg.")
         return cls(guest)
 
     def _machine(
         self, stack: ExitStack, spec: Spec, address: str, is_client: bool
     ) -> tuple[QemuMachine, list[str]]:
-        return KvmMachine(spec, address, stack), self.accelerator
+        return KvmMachine(spec, address, stack), [*pinning.NAMED_THREADS, *self.accelerator]
+
+    @contextmanager
+    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:
+        cores = pinning.whole_cores(os.sched_getaffinity(0))
+        shares = pinning.share_out(cores, [server.cores, client.cores])
+        with super().boot_pair(server, client) as pair:
+            for machine, share in zip(pair, shares, strict=False):
+                pinning.pin(machine.pid, share)
+                machine.description += f"  # on the host's CPUs {','.join(map(str, share))}"
+            yield pair
 
 
-def kvm_problem(guest: Guest, *, probe_again: bool = False) -> str:
+def _is_known(answer: Path, failure_kept_s: float) -> bool:
+    if not answer.exists():
+        return False
+    return not answer.read_text() or time.time() - answer.stat().st_mtime < failure_kept_s
+
+
+def kvm_problem(
+    guest: Guest, *, probe_again: bool = False, failure_kept_s: float = math.inf
+) -> str:
     """Why KVM cannot be used, or "" if it can.
 
     /dev/kvm can exist, open and still never run a guest, so only a boot will tell. The answer is
     kept until the host reboots.
     """
-    if not Path("/dev/kvm").exists():
+    if not KVM_DEVICE.exists():
         return "/dev/kvm does not exist"
-    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+    if not os.access(KVM_DEVICE, os.R_OK | os.W_OK):
         return "/dev/kvm is not accessible; join the group that owns it"
 
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
     answer = cache_dir() / "kvm" / cache.key(boot_id, QEMU)
-    if probe_again or not answer.exists():
+    if probe_again or not _is_known(answer, failure_kept_s):
         ui.say("Checking whether KVM boots a guest")
         problem = ""
         try:
