@@ -44,6 +44,13 @@ def test_no_launcher_is_blamed_for_a_program_that_fails_without_one():
     assert {row[2] for row in rows} == {"Unknown"}
 
 
+def test_a_gain_that_comes_of_other_work_is_doubted():
+    records = Records(publish.RESULTS / "compatibility")
+    _, *rows = compatibility.table(list(records.experiments().values()), list(records.samples()))
+    doubted = [row[:2] for row in rows if row[-1].startswith("Do not trust")]
+    assert doubted == [["Jetty (Java)", "flexsc-threads"]]
+
+
 def test_links_lead_somewhere():
     for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

@@ -17,6 +17,8 @@ MUCH_IDLE_TIME = 0.15
 # Two runs of one build differ by about this much.
 LEAST_GAIN = 1.03
 WRONG_BRANCH_CYCLES = 12
+# A launcher only adds user instructions. With this share gone, the program did other work.
+OTHER_WORK = 0.2
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,16 @@ class Outcome:
     @property
     def why_not(self) -> str:
         return (self.samples[-1].why_not or "") if self.samples else self.failure
+
+    def doubt(self, plain: "Outcome") -> str:
+        """Why a gain may not be the launcher's."""
+        ours, theirs = (each.mean("user_instructions_per_op") for each in (self, plain))
+        if not ours or not theirs or (fewer := 1 - ours / theirs) < OTHER_WORK:
+            return ""
+        return (
+            f"the program ran {fewer:.0%} fewer of its own instructions, as when a compiler or "
+            "a garbage collector is at another stage"
+        )
 
     def against(self, plain: "Outcome") -> Estimate | None:
         return stats.ratio(self.speeds, plain.speeds)

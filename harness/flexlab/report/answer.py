@@ -90,6 +90,8 @@ def _verdict(found: Sequence[Outcome], hardware: Hardware) -> Iterator[str]:
         yield f"Fastest: {NAMES[best.variant]}" + (
             f", with {' and '.join(fewer)}." if fewer else "."
         )
+        if doubt := best.doubt(plain):
+            yield f"Do not trust that gain: {doubt}. Warm up for longer, with --skip."
     for each in (each for each in found[1:] if not each.gains_on(plain)):
         fate = "does not help" if each.samples else "failed"
         yield f"{NAMES[each.variant]} {fate}: {why_nothing(each, plain)}."

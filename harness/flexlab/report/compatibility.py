@@ -11,7 +11,7 @@ from flexlab.records import Sample
 from flexlab.report.answer import NAMES, speed_up, why_nothing
 from flexlab.report.tables import Rows
 
-HEADINGS = ["Program", "Launcher", "Correct", "Traps", "Speed-up (95%)", "If no gain, why"]
+HEADINGS = ["Program", "Launcher", "Correct", "Traps", "Speed-up (95%)", "If no sure gain, why"]
 
 
 def _row(title: str, outcome: Outcome, plain: Outcome) -> list[str]:
@@ -21,7 +21,10 @@ def _row(title: str, outcome: Outcome, plain: Outcome) -> list[str]:
     if not outcome.samples:
         return [*start, "No", "", "", outcome.failure]
     traps = " to ".join(f"{each.mean('traps_per_op'):.2f}" for each in (plain, outcome))
-    why = "" if outcome.gains_on(plain) else why_nothing(outcome, plain)
+    if not outcome.gains_on(plain):
+        why = why_nothing(outcome, plain)
+    else:
+        why = f"do not trust this gain: {doubt}" if (doubt := outcome.doubt(plain)) else ""
     return [*start, "Yes", traps, speed_up(outcome, plain), why[:1].upper() + why[1:]]
 
 
