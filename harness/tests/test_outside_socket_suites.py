@@ -10,8 +10,8 @@ import pytest
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache
 
-# Without FLEXSC_REQUIRE, since one of libuv's tests has more loops than a process has pages for.
-LAUNCHER = ["env", "FLEXSC_MIN_BATCH=0", "FLEXSC_STATS=/tmp/stats", "flexsc-sockets"]
+LAUNCHER = ["env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats"]
+LAUNCHER += ["flexsc-sockets"]
 LIBUV_HELPERS = ["run-tests", "runner", "runner-unix", "echo-server", "blackhole-server"]
 
 
