@@ -16,6 +16,7 @@ enum {
     MAX_THREADS = 64,
     HANG_LIMIT_MS = 120000,
     POLL_MS = 4,
+    PATIENCE_MS = 400,
     MIN_ROUNDS = 10,
 };
 
@@ -36,10 +37,10 @@ static void confined_round(void)
 }
 
 /* Disturbs the round from outside as well, and in the end kills it. Returns its status. */
-static int supervise(pid_t round)
+static int supervise(pid_t round, int longest_ms)
 {
     uint64_t random = ~seed;
-    int patience_ms = below(&random, 4) ? 400 : (int)below(&random, 60), status = 0;
+    int patience_ms = below(&random, 4) ? longest_ms : (int)below(&random, 60), status = 0;
 
     for (int ms = 0; !OK(waitpid(round, &status, WNOHANG)); ms += POLL_MS) {
         if (ms > HANG_LIMIT_MS)
@@ -63,7 +64,8 @@ TEST(fuzz)
     const char *names[] = {"posted",        "executed",          "parked",          "handoffs",
                            "cancelled",     "threads_created",   "sockets_exposed", "ring_sends",
                            "ring_receives", "executed_by_owner", "chains",          "fused"};
-    long before[LENGTH(names)], killed = 0;
+    long before[LENGTH(names)], killed = 0, executed = counter("executed");
+    int patience_ms = PATIENCE_MS;
 
     for (size_t i = 0; i < LENGTH(names); i++)
         before[i] = counter(names[i]);
@@ -71,8 +73,11 @@ TEST(fuzz)
         mmap(NULL, sizeof(*totals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 
     for (; time(NULL) < end || seed < first + MIN_ROUNDS; seed++) {
-        int status = supervise(start_child(confined_round));
+        int status = supervise(start_child(confined_round), patience_ms);
 
+        /* On a slow host, every round could be killed before it had done anything. */
+        if (counter("executed") == executed && seed < first + MIN_ROUNDS)
+            patience_ms += 2 * PATIENCE_MS;
         if (status == W_EXITCODE(1, 0))
             FAIL("the round with seed %lu got an answer that the ABI does not allow", seed);
         killed += WIFSIGNALED(status);
