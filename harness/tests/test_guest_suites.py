@@ -154,6 +154,15 @@ class InstructionClock(Tcg):
     accelerator: ClassVar[list[str]] = ["-icount", "shift=0,sleep=off", "-cpu", "Nehalem"]
 
 
+@pytest.mark.kernel
+@pytest.mark.sanitized
+def test_on_a_clock_that_the_host_cannot_stall(guest):
+    with InstructionClock(guest).boot(Spec()) as machine:
+        results = {name: run(machine, name) for name in find("TEST_STEADY")}
+        machine.check_kernel_log()
+    assert {result.status for result in results.values()} == {0}, results
+
+
 def instructions(guest):
     counts = {}
     with InstructionClock(guest).boot(Spec()) as machine:

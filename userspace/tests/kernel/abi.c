@@ -63,77 +63,46 @@ TEST_ONCE(a_newer_params_struct_works_if_its_excess_is_zero)
     check_it_works();
 }
 
-/*
- * If the host stalls a core for a tick, the call under way counts as long, and the rest of its
- * batch goes to another thread. `attempt` then returns false without judging, and is repeated.
- */
-static void until_undisturbed(bool (*attempt)(unsigned flags), unsigned flags)
-{
-    for (int tries = 1;; tries++) {
-        bool judged = attempt(flags);
-
-        flexsc__core_close(&core);
-        if (judged)
-            return;
-        COMPARE(tries, <, 20);
-    }
-}
-
-static bool check_grouping(unsigned flags)
+static void check_grouping(unsigned flags)
 {
     struct stat status;
     const struct flexsc__call *kinds[] = {CALL(stat, "/", &status), CALL(lstat, "/", &status),
                                           CALL(getuid)};
     const uint32_t each = 50;
-    long handoffs = counter("handoffs");
 
     start_with(&(struct flexsc_config){.flags = flags});
     for (uint32_t i = 0; i < each * LENGTH(kinds); i++)
         flexsc__submit(&core, kinds[i % LENGTH(kinds)]);
     OK(flexsc__wait(&core, each * LENGTH(kinds), NULL));
-    if (counter("handoffs") != handoffs)
-        return false;
 
     /* A new core hands its entries out in order. */
     for (uint32_t kind = 0; kind < LENGTH(kinds); kind++)
         for (uint32_t i = 0; i < each; i++)
             EQUAL(flexsc__reap(&core), i * LENGTH(kinds) + kind);
-    return true;
+    flexsc__core_close(&core);
 }
 
-TEST_ONCE(calls_of_one_kind_run_together)
+TEST_STEADY(calls_of_one_kind_run_together)
 {
-    until_undisturbed(check_grouping, 0);
-    until_undisturbed(check_grouping, FLEXSC_CONFIG_NO_PARKING);
+    check_grouping(0);
+    check_grouping(FLEXSC_CONFIG_NO_PARKING);
 }
 
-static bool check_one_trap(unsigned unused)
+TEST_STEADY(one_trap_runs_a_whole_batch)
 {
     static struct call calls[512];
-    long handoffs = counter("handoffs");
 
-    (void)unused;
     start();
     long waits = counter("waits"), threads = counter("threads_created");
 
     for (size_t i = 0; i < LENGTH(calls); i++)
         post(&calls[i], ON_A_THREAD);
-    long finished = syscall(FLEXSC_NR_WAIT, 0L, 1L, NULL);
-
-    if (counter("handoffs") != handoffs)
-        return false;
-    EQUAL(finished, LENGTH(calls));
+    EQUAL(syscall(FLEXSC_NR_WAIT, 0L, 1L, NULL), LENGTH(calls));
     collect();
     for (size_t i = 0; i < LENGTH(calls); i++)
         COMPARE(calls[i].result, >, 0);
     EQUAL(counter("waits") - waits, 1);
     EQUAL(counter("threads_created") - threads, 1);
-    return true;
-}
-
-TEST_ONCE(one_trap_runs_a_whole_batch)
-{
-    until_undisturbed(check_one_trap, 0);
 }
 
 TEST(wait_checks_its_arguments_and_keeps_its_deadline)
