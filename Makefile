@@ -5,11 +5,14 @@ FIGURES := osdi10-fig11 atc11-fig7 atc11-fig5 peers-http osdi10-modeswitch osdi1
 SIMULATED := osdi10-tab1 osdi10-tab4
 OUT ?= out/figures
 BACKEND ?= cyclesim
+EXPERIMENTS ?= all
+PROFILE ?= quick
+SSH_CONFIG ?= out/live/ssh_config
 FUZZ_SECONDS ?= 3600
 FUZZ_SEED ?= 1000
 DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'
 
-.PHONY: figures guest debug-guest vng deb setup patches test test-debug test-long fuzz lint format
+.PHONY: figures guest debug-guest vng deb image hardware setup patches test test-debug test-long fuzz lint format
 .NOTPARALLEL:
 
 figures: guest
@@ -34,10 +37,21 @@ vng:
 deb: setup
 	@$(BIN)/flexlab deb
 
+image: setup
+	@$(BIN)/flexlab image $(if $(KEY),--key "$(KEY)")
+
+hardware: OUT = out/hardware
+hardware: setup
+	@status=0; $(BIN)/flexlab run $(EXPERIMENTS) --backend ssh --profile "$(PROFILE)" --out "$(OUT)" \
+		--offline-cores --ssh-config "$(SSH_CONFIG)" $(if $(SERVER),--server "$(SERVER)") \
+		$(if $(CLIENT),--client "$(CLIENT)") $(if $(ADDRESS),--server-address "$(ADDRESS)") || status=$$?; \
+	[ -s "$(OUT)/samples.jsonl" ] && $(BIN)/flexlab report "$(OUT)" results && exit $$status
+
 patches: setup
 	@$(BIN)/flexlab patches
 
 test: guest
+	@harness/setup-host.sh valgrind
 	$(BIN)/pytest
 
 # In two halves at once, since most tests keep only one core busy. They divide by guest, because
@@ -49,17 +63,19 @@ test-debug: debug-guest
 	wait $$other && exit $$status
 
 test-long: guest debug-guest
-	@harness/setup-host.sh udev slurmctld slurmd slurm-client
+	@harness/setup-host.sh udev busybox-static kmod valgrind slurmctld slurmd slurm-client
 	$(BIN)/pytest -m 'long and not fuzz'
 	$(BIN)/pytest --guest=debug -m 'kernel and long'
 
 fuzz: debug-guest
 	FUZZ_SECONDS=$(FUZZ_SECONDS) FUZZ_SEED=$(FUZZ_SEED) $(BIN)/pytest --guest=debug -m fuzz -rP
 
-lint: setup
+lint:
+	@harness/setup-host.sh clang-format clang-tidy shellcheck
 	harness/lint.sh
 
-format: setup
+format:
+	@harness/setup-host.sh clang-format
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 	find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format -i {} +

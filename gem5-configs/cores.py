@@ -19,9 +19,31 @@ def _units() -> Any:
     """Nehalem's three ports for arithmetic, one for loads and one for stores."""
     counts = [
         *((g.IntALU, 3), (g.X86IntMultDiv, 1), (g.FP_ALU, 1), (g.FP_MultDiv, 1)),
-        *((g.SIMD_Unit, 3), (g.ReadPort, 1), (g.WritePort, 1), (g.IprPort, 1)),
+        *(
+            (g.SIMD_Unit, 3),
+            (g.ReadPort, 1),
+            (g.WritePort, 1),
+        ),
     ]
+    # gem5 25 has other units for internal registers.
+    counts += [(getattr(g, name), 1) for name in ("IprPort", "System_Unit") if hasattr(g, name)]
     return g.FUPool(FUList=[unit(count=count) for unit, count in counts])
+
+
+def _issue_queue(entries: int) -> dict[str, Any]:
+    """From gem5 25.1 on, a processor can have several."""
+    if hasattr(g, "IQUnit"):
+        return {"instQueues": [g.IQUnit(numEntries=entries, fuPool=_units())]}
+    return {"numIQEntries": entries, "fuPool": _units()}
+
+
+def _predictor() -> Any:
+    """x86's branches are not aligned, so every bit of their addresses counts."""
+    directions = g.TournamentBP(instShiftAmt=0)
+    # From gem5 25.1 on, that is only a part of the predictor.
+    if hasattr(g, "ConditionalPredictor"):
+        return g.BranchPredictor(instShiftAmt=0, conditionalBranchPred=directions)
+    return directions
 
 
 def _nehalem(number: int, hardware: Hardware) -> Any:
@@ -33,11 +55,10 @@ def _nehalem(number: int, hardware: Hardware) -> Any:
         numROBEntries=128,
         # A misprediction empties the buffer at once.
         squashWidth=128,
-        numIQEntries=36,
+        **_issue_queue(36),
         LQEntries=48,
         SQEntries=32,
         fetchQueueSize=28,
-        fuPool=_units(),
         fetchToDecodeDelay=hardware["l1i"]["cycles"],
         decodeToRenameDelay=3,
         renameToIEWDelay=3,
@@ -45,8 +66,7 @@ def _nehalem(number: int, hardware: Hardware) -> Any:
         backComSize=max(hardware["l1i"]["cycles"], 3) + 2,
         # The default of 16 bytes takes stores to a neighbouring word for conflicts.
         LSQDepCheckShift=0,
-        # x86's branches are not aligned, so every bit of their addresses counts.
-        branchPred=g.TournamentBP(instShiftAmt=0),
+        branchPred=_predictor(),
     )
 
 

@@ -62,15 +62,18 @@ def _add_devices(system: Any, computer: Computer, disk: str, number: int) -> Non
     pc.attachIO(system.io_bus)
 
     system.nic = g.IGbE_e1000(
-        host=pc.pci_host,
-        pci_bus=0,
         pci_dev=2,
         pci_func=0,
         InterruptLine=NIC_LINE,
         hardware_address=f"52:54:00:00:00:0{number}",
     )
-    system.nic.pio = system.io_bus.mem_side_ports
-    system.nic.dma = system.io_bus.cpu_side_ports
+    # From gem5 25.1 on, PCI has a bus of its own.
+    if hasattr(g, "PciBus"):
+        pc.attachPciDevice(system.nic)
+    else:
+        system.nic.host, system.nic.pci_bus = pc.pci_host, 0
+        system.nic.pio = system.io_bus.mem_side_ports
+        system.nic.dma = system.io_bus.cpu_side_ports
 
 
 def _join(near: Any, far: Any, link: Any) -> Any:

@@ -9,8 +9,13 @@ fail() {
     exit 1
 }
 
+check_host() {
+    [ "$(uname -m)" = x86_64 ] || fail "FlexSC builds on x86-64 only, and this is $(uname -m)."
+    command -v apt-get >/dev/null ||
+        fail "This host has no apt, which fetches the guest's packages. Install podman or distrobox, and work in a Debian 12 container; docs/building.md has the commands."
+}
+
 install_packages() {
-    command -v dpkg-query >/dev/null || fail "This is not a Debian system. FlexSC builds on Debian 12."
     installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
     missing=$(printf '%s\n' "$@" | cat - harness/host-packages.txt | grep '^[^#]' |
         grep -vxF "$installed" | xargs)
@@ -24,7 +29,7 @@ install_packages() {
         echo "Installing $missing"
         sudo env DEBIAN_FRONTEND=noninteractive sh -c "$install"
     else
-        fail "Some Debian packages are missing. Run this, then try again:" "" \
+        fail "Some packages are missing. Run this, then try again:" "" \
             "    sudo sh -c '$install'"
     fi
 }
@@ -34,11 +39,20 @@ install_python() {
     stamp=$({ pwd && cat pyproject.toml; } | sha256sum)
     [ "$(cat .venv/stamp 2>/dev/null)" != "$stamp" ] || return 0
 
+    /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "flexlab needs Python 3.11, and /usr/bin/python3 is $(/usr/bin/python3 -V)."
     echo "Setting up .venv"
     /usr/bin/python3 -m venv --clear .venv
     .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
     echo "$stamp" >.venv/stamp
 }
 
+# See is_the_host() in harness/flexlab/build/toolchain.py.
+builds_on_the_host() {
+    grep -qx VERSION_CODENAME=bookworm /etc/os-release && ! bwrap --ro-bind / / --dev /dev true 2>/dev/null
+}
+
+check_host
 install_packages "$@"
+! builds_on_the_host || install_packages "$(cat harness/build-packages.txt)"
 install_python

@@ -8,12 +8,12 @@
  * which one thread runs every core, so nothing here is locked. Callbacks carry their facts in
  * their pointer argument, so nothing is allocated as the run goes on.
  */
-#include <qemu-plugin.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
+#include "api.h"
 #include "flexmark.h"
 #include "layout.h"
 #include "model.h"
@@ -23,8 +23,6 @@
 #define TAG_SHIFT 56
 #define HOST_ADDRESS(data) ((uintptr_t)(data) & ((1UL << TAG_SHIFT) - 1))
 #define TAG(data) ((uintptr_t)(data) >> TAG_SHIFT)
-
-QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
 
 static struct geometry geometry;
 static struct model *model;
@@ -156,15 +154,10 @@ static int control_register(const uint8_t *code, size_t size)
     return size == at + 3 && code[at] == 0x0f && code[at + 1] == 0x22 ? code[at + 2] >> 3 & 7 : -1;
 }
 
-static void watch(struct qemu_plugin_insn *insn, qemu_plugin_vcpu_udata_cb_t callback, void *data)
-{
-    qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, QEMU_PLUGIN_CB_NO_REGS, data);
-}
-
 static void instrument(struct qemu_plugin_insn *insn, uint8_t *host)
 {
     static const uint8_t mark[] = {FLEXMARK_BYTES};
-    const uint8_t *code = qemu_plugin_insn_data(insn);
+    const uint8_t *code = bytes_of(insn);
     size_t size = qemu_plugin_insn_size(insn);
     bool is_mark = size == sizeof(mark) + 1 && memcmp(code, mark, sizeof(mark)) == 0;
     int control = control_register(code, size);
@@ -173,7 +166,7 @@ static void instrument(struct qemu_plugin_insn *insn, uint8_t *host)
         watch(insn, on_repeat, host);
     if (control == 3 || control == 4)
         watch(insn, on_flush, control == 4 ? host : NULL);
-    qemu_plugin_register_vcpu_insn_exec_inline(insn, QEMU_PLUGIN_INLINE_ADD_U64, &executed, 1);
+    count(insn, &executed);
     qemu_plugin_register_vcpu_mem_cb(insn, is_mark ? on_mark : on_access, QEMU_PLUGIN_CB_NO_REGS,
                                      QEMU_PLUGIN_MEM_RW, tagged(host, code[size - 1]));
 }

@@ -9,6 +9,9 @@ Time = Literal["emulated", "none", "modelled", "simulated", "real"]
 
 # In an experiment, `on.cycles` is for every backend that counts cycles.
 CYCLES = "cycles"
+# And `on.hardware` for those whose time is real.
+HARDWARE = "hardware"
+KINDS = frozenset({CYCLES, HARDWARE})
 # A trap's round trip on gem5. A model takes the same, unless its machine file says otherwise.
 GEM5_TRAP_CYCLES = 509
 
@@ -44,7 +47,7 @@ class Abilities:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        return (CYCLES,) if self.counts_cycles else ()
+        return (CYCLES,) if self.counts_cycles else (HARDWARE,) if self.time == "real" else ()
 
 
 # For records that do not say.

@@ -13,6 +13,7 @@ from flexlab.experiment import SHIPPED, Experiment, load
 from flexlab.experiment import shipped as shipped
 
 DIRECTORY = SHIPPED
+ALL = "all"
 
 
 def _find(name: str) -> Path:
@@ -31,7 +32,7 @@ def form_on(experiment: Experiment, backend: str) -> Experiment:
 
 def _forms(experiment: Experiment) -> list[Experiment]:
     """Each that it takes on some backend."""
-    for name in [*experiment.backends, *(experiment.on.keys() - {abilities.CYCLES})]:
+    for name in [*experiment.backends, *(experiment.on.keys() - abilities.KINDS)]:
         if name not in BACKENDS:
             raise FlexlabError(unknown("backend", name, BACKENDS))
     forms = (form_on(experiment, name) for name in BACKENDS)
@@ -64,6 +65,16 @@ def backend_for(experiment: Experiment, asked: str) -> str:
     if asked not in allowed:
         raise FlexlabError(f"{experiment.id} runs on {' or '.join(allowed)}, not on {asked}")
     return asked
+
+
+def all_for(backend: str, has_client: bool) -> list[str]:
+    """The shipped experiments that can run there."""
+    name = kind_of(backend).name
+    able = [each for each in resolve(list(shipped())) if name in (each.backends or BACKENDS)]
+    loaded = [e.id for e in able if workloads.create(form_on(e, name), "quick").needs_client]
+    if not has_client:
+        ui.say(f"Leaving out {len(loaded)} experiments that need a second machine (--client)")
+    return [each.id for each in able if has_client or each.id not in loaded]
 
 
 def print_list() -> None:

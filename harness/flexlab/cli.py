@@ -137,6 +137,22 @@ def deb(out: Annotated[Path, Option(help="Where to write them.")] = Path("out/de
         print(path)
 
 
+@app.command()
+def image(
+    key: Annotated[
+        list[Path] | None, Option(help="A public ssh key to let in. Default: ~/.ssh/id_*.pub.")
+    ] = None,
+    out: Annotated[Path, Option(help="Where to write it.")] = Path("out/live"),
+) -> None:
+    """Build a live image, from which a real machine boots with nothing installed on it."""
+    from flexlab.build import live
+
+    keys = live.read_keys(key or [])
+    host.check_packages()
+    for path in live.build(keys, out):
+        print(path)
+
+
 @app.command(context_settings={"allow_interspersed_args": False})
 def vng(
     command: Annotated[list[str] | None, Argument(help="Without one, a shell.")] = None,
@@ -259,7 +275,7 @@ def _those_that(ability: str, value: bool = True) -> str:
 
 @app.command()
 def run(
-    experiments: Annotated[list[str], Argument(help="Experiment ids or TOML files.")],
+    experiments: Annotated[list[str], Argument(help="Experiment ids, TOML files, or 'all'.")],
     backend: BackendName = "auto",
     profile: Annotated[
         str, Option(help="quick, full, or another that the experiment has.")
@@ -314,6 +330,9 @@ def run(
         label = flavour
     elif label is not None and not re.fullmatch(r"\w[\w.+-]{0,39}", label):
         raise FlexlabError(f"--label takes up to 40 letters, digits and . _ + -, not {label!r}")
+    if [name.lower() for name in experiments] == [catalogue.ALL]:
+        has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
+        experiments = catalogue.all_for(asked, has_client)
     # By backend and packages, which together make the machines.
     groups: dict[tuple[str, tuple[str, ...]], list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):

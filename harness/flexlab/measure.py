@@ -16,6 +16,8 @@ from flexlab.workloads.base import InvalidRunError, Trial, Workload
 
 MAX_CLIENT_CORES = 4
 CLIENT_SATURATED = 0.95
+# TCP backs off before a link is quite full.
+LINK_SATURATED = 0.9
 # How many times as fast a run is where time is modelled as where it is simulated.
 MODEL_SPEED = 20
 TIMES = metrics.TIMES
@@ -83,6 +85,8 @@ class Machines:
                 server = replace(
                     run.spec, slowed=run.workload.outruns_client, throttled=is_throttled(run.params)
                 )
+                if self.backend.abilities.time == "real":
+                    server = replace(server, memory_mb=run.workload.memory_mb_at_speed(run.params))
                 pair = self.backend.boot_pair(server, client)
                 self._machines = self._stack.enter_context(pair)
             else:
@@ -105,6 +109,8 @@ def _flags(backend: Backend, machines: tuple[Machine, ...], trial: Trial) -> lis
         flags.append("more virtual CPUs than real ones")
     if trial.metrics.get("client_load", 0) > CLIENT_SATURATED:
         flags.append("client saturated")
+    if trial.metrics.get("link_load", 0) > LINK_SATURATED:
+        flags.append("link saturated")
     return flags
 
 

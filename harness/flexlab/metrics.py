@@ -86,6 +86,7 @@ METRICS = {
     "server_user": _share("Server in user mode"),
     "spin_share": _share("Spinning"),
     "client_load": _share("Client load"),
+    "link_load": _share("Link load"),
     "server_replies": Metric("Replies, as the server counts them"),
     "page_faults_per_op": Metric("Page faults for each operation", better="lower"),
     "interrupts_per_million": Metric("Interrupts for a million instructions"),

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from flexlab.backends.qemu import QEMU
-from flexlab.build import Guest, cache
+from flexlab.build import Guest, cache, toolchain
 from flexlab.paths import PROJECT, cache_dir
 
 GUEST_TOOLS = (
@@ -46,7 +46,7 @@ def _of_guest(guest: Guest) -> dict[str, Any]:
         "guest": "Debian" if guest.disk == guest.client_disk else "Buildroot, with Debian's client",
         "tools": {
             "qemu": _output(QEMU, "--version").partition("\n")[0],
-            "gcc": _output("gcc", "-dumpfullversion"),
+            "gcc": toolchain.run("gcc", "-dumpfullversion").strip(),
         }
         | {
             name.partition(":")[0]: number

@@ -11,13 +11,22 @@ import pytest
 
 from flexlab import backends
 from flexlab.backends.base import Spec
-from flexlab.build import build_guest
+from flexlab.backends.qemu import Tcg
+from flexlab.build import build_guest, toolchain
 from flexlab.build.cachesim import MARKS
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
 ADAPTIVE = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
 # Tests make few calls, and by default those would all trap.
 PRELOADED = ["env", "FLEXSC_MIN_BATCH=0", *ADAPTIVE]
+
+
+class TcgOfTwoAges(Tcg):
+    """A guest with two cores has all that QEMU can emulate, as it would on KVM."""
+
+    def _machine(self, stack, spec, address, is_client):
+        machine, words = super()._machine(stack, spec, address, is_client)
+        return machine, ["max" if (word, spec.cores) == ("Nehalem", 2) else word for word in words]
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +41,8 @@ def guest(request):
 
 @pytest.fixture(scope="session")
 def backend(guest):
-    return backends.choose("auto", guest)
+    chosen = backends.choose("auto", guest)
+    return TcgOfTwoAges(guest) if isinstance(chosen, Tcg) else chosen
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +50,7 @@ def patterns(tmp_path_factory):
     program = tmp_path_factory.mktemp("patterns") / "patterns"
     source = Path(__file__).parent / "programs/patterns.c"
     flags = ["-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-pthread", f"-I{MARKS.parent}"]
-    subprocess.run(["gcc", *flags, source, "-o", program], check=True)
+    toolchain.run("gcc", *flags, source, "-o", program)
     return program
 
 

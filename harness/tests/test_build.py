@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from flexlab.build import apt, build_guest, cache, kernel_source, series
+from flexlab.build import apt, build_guest, cache, kernel_source, series, toolchain
 from flexlab.errors import FlexlabError
 from flexlab.paths import USERSPACE
 
@@ -121,15 +121,16 @@ int main(void)
 def test_an_installed_library_builds_programs(machine, tmp_path):
     prefix = tmp_path / "prefix"
     (tmp_path / "program.c").write_text(PROGRAM)
-    shell(f"make -s -j2 install O={tmp_path}/objects PREFIX={prefix}", USERSPACE)
-    shell(
+    toolchain.run("make", "-j2", "install", f"O={tmp_path}/o", f"PREFIX={prefix}", cwd=USERSPACE)
+    toolchain.run(
+        *("sh", "-ec"),
         """
         cc -o shared program.c $(pkg-config --cflags --libs flexsc)
         cc -static -o static program.c $(pkg-config --static --cflags --libs flexsc)
         c++ -fsyntax-only -xc++ program.c $(pkg-config --cflags flexsc)
         """,
-        tmp_path,
-        PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig",
+        cwd=tmp_path,
+        env={"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"},
     )
 
     symbols = shell("nm -D --defined-only -j lib/libflexsc.so", prefix).split()
@@ -153,7 +154,7 @@ def test_a_source_that_one_part_of_the_mirror_lacks_comes_from_the_next(tmp_path
         if "madison" in argv:
             return "".join(f"  p | {v} | http://m {part}/main Sources\n" for v, part in offers)
         if "source" in argv:
-            asked.append((argv[-1], (tmp_path / "sources.list").read_text().split()[2]))
+            asked.append((argv[-1], (tmp_path / "sources.list").read_text().split()[-2]))
             if asked[-1][1] == "security":
                 raise FlexlabError("Err:1 p (dsc) 404 Not Found")
         return ""

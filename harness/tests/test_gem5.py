@@ -73,6 +73,13 @@ def test_without_a_gem5_nothing_runs(flexlab, tmp_path, binary, complaint):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("version", ["24.0.0.1", "25.1.0.0"])
+def test_a_gem5_that_was_not_tried_gets_a_warning(guest, monkeypatch, version):
+    monkeypatch.setattr("flexlab.backends.gem5.process.find", lambda: ("gem5", version))
+    warning = Gem5(guest, hardware.load()).preflight()
+    assert (f"{version} may fail" in warning) == (version != "24.0.0.1")
+
+
 @pytest.fixture
 def gem5(guest):
     if not os.environ.get("GEM5"):

@@ -102,6 +102,12 @@ def test_suite(pool, debug_kernel, setting, name):
     assert result.status == 0, result.stderr
 
 
+def test_the_suites_meet_what_newer_processors_have(pool, backend):
+    (machine,) = pool.get(Spec(2))
+    wanted = {"fsgsbase", "avx2", "smap"} | ({"ospke"} if backend.name == "tcg" else set())
+    assert wanted <= set(machine.read("/proc/cpuinfo").split())
+
+
 class TcgWithKeys(Tcg):
     accelerator: ClassVar[list[str]] = ["-accel", "tcg", "-cpu", "Nehalem,+xsave,+xsaveopt,+pku"]
 

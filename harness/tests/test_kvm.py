@@ -1,15 +1,33 @@
-"""What of the kvm backend needs no KVM: the probe, and pinning."""
+"""The kvm backend. Most of it needs no KVM, and for the rest an emulated guest can have one."""
 
+import json
 import os
-from contextlib import contextmanager
+import re
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 
-from flexlab import backends
-from flexlab.backends import pinning, qemu
+from flexlab import backends, catalogue, measure, provenance, runner
+from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
-from flexlab.errors import GuestError
+from flexlab.build import apt, commands
+from flexlab.errors import FlexlabError, GuestError
+from flexlab.paths import cache_dir
+from flexlab.workloads.server import await_listening
+
+BIN = Path(sys.executable).parent
+EXPERIMENT = """
+workload = "memcached"
+variants = ["epoll", "flexsc"]
+sweeps = { concurrency = 16 }
+profiles.quick = { repeats = 1, seconds = 2 }
+"""
 
 
 @pytest.fixture
@@ -72,3 +90,108 @@ def test_virtual_cpus_are_pinned_where_the_record_says(guest):
             assert machine.description.endswith(f"on the host's CPUs {place}")
             places.append(place)
     assert places[0] != places[1]
+
+
+def test_the_link_has_a_queue_for_each_core_and_leads_nowhere_else(guest, monkeypatch):
+    with ExitStack() as stack:
+        try:
+            taps.make(stack, [1])
+        except FlexlabError as error:
+            pytest.skip(f"this user can have no tap device: {error}")
+    # vhost needs KVM's interrupts.
+    monkeypatch.setattr(taps, "VHOST", Path("/absent"))
+    devices = socket.if_nameindex()
+    with NamedThreads(guest).boot_pair(Spec(2), Spec()) as (server, client):
+        assert server.run("ls", "/sys/class/net/eth0/queues").stdout.count("rx-") == 2
+        before = server.link_busy_s()
+        sink = server.start(["sh", "-c", "nc -dl 9 | wc -c"])
+        assert await_listening(server, sink, 9)
+        client.run("sh", "-c", f"head -c 50000000 /dev/zero | nc -N {server.address} 9")
+        assert sink.wait().stdout == "50000000\n"
+        assert server.link_busy_s()[str(server.pid)] > before[str(server.pid)]
+        assert socket.if_nameindex() == devices
+
+
+def test_without_taps_the_slow_link_is_used_and_named(guest, monkeypatch, capsys):
+    monkeypatch.setattr(taps, "IN_NAMESPACE", ["sh", "-c", "echo not permitted >&2; exit 1"])
+    with NamedThreads(guest).boot_pair(Spec(), Spec()) as (server, _):
+        assert "-netdev socket," in server.description
+    assert "slow link, since no tap device can be had: not permitted" in capsys.readouterr().err
+
+
+def test_a_run_that_the_link_held_back_is_flagged(guest, tmp_path, monkeypatch):
+    monkeypatch.setattr(qemu.KvmMachine, "link_busy_s", lambda self: {"out": time.monotonic()})
+    monkeypatch.setattr(taps, "VHOST", Path("/absent"))
+    (tmp_path / "mine.toml").write_text(EXPERIMENT.replace(', "flexsc"', ""))
+    plan = runner.Plan(catalogue.resolve([str(tmp_path / "mine.toml")]), "quick", tmp_path)
+    assert runner.run(plan, NamedThreads(guest), guest) == 0
+    assert "link saturated" in json.loads((tmp_path / "samples.jsonl").read_text())["flags"]
+
+
+def test_at_full_speed_memcached_has_room_for_the_keys_in_use(guest, tmp_path):
+    (tmp_path / "mine.toml").write_text(EXPERIMENT.replace("16", "1024"))
+    run = next(runner.runs_of(*catalogue.resolve([str(tmp_path / "mine.toml")]), "quick"))
+    backend = NamedThreads(guest)
+    backend.boot_pair = lambda *specs: nullcontext(specs)
+    with ExitStack() as stack:
+        server, _ = measure.Machines(backend, stack).get(run)
+    assert run.spec.memory_mb == 1024
+    assert server.memory_mb * 0.75 > 2.5 * 1024 * 1.1
+
+
+def test_a_wire_is_busy_for_its_bytes_and_their_framing():
+    devices = "  lo: 9 9 0 0 0 0 0 0 9 9\neth0: 76000000 1000000 0 0 0 0 0 0 0 0 0 0\n"
+    assert ssh.wire_busy_s(devices, "eth0", "1000") == pytest.approx({"in": 0.8, "out": 0})
+    assert ssh.wire_busy_s(devices, "eth0", "-1") == {}
+
+
+def debians_kernel():
+    """Its files, unpacked. Ours has no KVM."""
+    link = apt.unpacked(apt.suite(), "linux-image-amd64") / "usr/share/doc/linux-image-amd64"
+    files = apt.unpacked(apt.suite(), link.readlink().name)
+    commands.run("depmod", "-b", files, link.readlink().name.removeprefix("linux-image-"))
+    return files
+
+
+def nested(directory, script):
+    """Runs on the host's files, in an emulated guest with KVM. Only `directory` keeps writes."""
+    kernel = debians_kernel()
+    steps = [
+        ["modprobe", "-d", kernel, "-a", "kvm-amd", "vhost-net", "tun", "bridge"],
+        ["export", f"FLEXLAB_CACHE={cache_dir()}", f"PATH={BIN}:/usr/sbin:/usr/bin"],
+        ["cd", directory],
+        ["sh", "-exc", f"exec >>log 2>&1\n{script}"],
+    ]
+    command = [
+        *(BIN / "virtme-run", "--kimg", next(kernel.glob("boot/vmlinuz-*")), "--mods", "auto"),
+        *("--cpus", "2", "--memory", "6G", "--disable-kvm", "--force-9p", "--disable-microvm"),
+        *(f"--overlay-rwdir={path}" for path in ("/tmp", cache_dir())),
+        *(f"--rwdir={directory}", "--kopt=mitigations=off", "--kopt=no_timer_check"),
+        *("--script-sh", " && ".join(shlex.join(map(str, step)) for step in steps)),
+        *("--qemu-opts", "-cpu", "EPYC,+svm,+npt"),
+    ]
+    (directory / "log").touch()
+    result = subprocess.run(command, input="", capture_output=True, text=True, check=False)
+    log = (directory / "log").read_text()
+    assert result.returncode == 0, result.stdout + result.stderr + log
+    return log
+
+
+@pytest.mark.long
+def test_nested_kvm(guest, tmp_path):
+    # The guest would take long to hash the disk.
+    provenance.collect(guest)
+    (tmp_path / "mine.toml").write_text(EXPERIMENT)
+    suites = [str(Path(__file__).with_name(f"test_{n}.py")) for n in ("guest_suites", "threads")]
+    choice = ["-q", "-p", "no:cacheprovider", "-k", "test_suite and (1cores or 2cores)", *suites]
+    log = nested(tmp_path, f"flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
+
+    assert "Backend: kvm" in log
+    assert re.search(r"^\d{3} passed, \d+ deselected", log, re.MULTILINE)
+    samples = list(map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines()))
+    assert [(sample["backend"], sample["valid"]) for sample in samples] == [("kvm", True)] * 2
+    assert samples[1]["metrics"]["posted_calls"] > samples[1]["metrics"]["ops"] > 0
+    assert samples[1]["metrics"]["link_load"] > 0
+    raw = (tmp_path / samples[1]["raw"]).read_text()
+    assert "vhost=on" in raw
+    assert "on the host's CPUs" in raw

@@ -2,13 +2,12 @@
 
 import json
 import re
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
 from flexlab.backends.base import Spec
-from flexlab.build import apt, cache
+from flexlab.build import apt, cache, toolchain
 
 LAUNCHER = ["env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats"]
 LAUNCHER += ["flexsc-sockets"]
@@ -67,7 +66,7 @@ def build_libuv_suite():
         tests = source / "test"
         files = [*(tests / f"{name}.c" for name in LIBUV_HELPERS), *tests.glob("test-*.c")]
         flags = ["-w", "-s", "-D_GNU_SOURCE", "-DUSING_UV_SHARED", f"-I{source}/src", "-pthread"]
-        subprocess.run(["gcc", *flags, *files, "-o", out / "suite", "-luv", "-lutil"], check=True)
+        toolchain.run("gcc", *flags, *files, "-o", out / "suite", "-luv", "-lutil")
 
     return (cache.artefact("libuv-suite", source.parent.name, make) / "suite").read_bytes()
 

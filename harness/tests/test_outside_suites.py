@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,7 +12,8 @@ import pytest
 from guests import PRELOADED
 
 from flexlab.backends.base import Spec
-from flexlab.build import apt, cache
+from flexlab.build import apt, cache, toolchain
+from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
 from flexlab.provenance import host_cores
 
@@ -41,8 +43,8 @@ def build_posix(patterns):
 
         def compile_one(path):
             program = work / f"{path.parent.name}.{path.stem}"
-            command = ["gcc", *POSIX_FLAGS, f"-I{source}/include", path, "-o", program]
-            subprocess.run(command, capture_output=True, check=False)
+            with suppress(FlexlabError):
+                toolchain.run("gcc", *POSIX_FLAGS, f"-I{source}/include", path, "-o", program)
 
         paths = [path for pattern in patterns for path in interfaces.glob(f"{pattern}.c")]
         with ThreadPoolExecutor(host_cores()) as executor:

@@ -7,7 +7,7 @@ import pytest
 
 from flexlab import catalogue, workloads
 from flexlab.backends.base import Spec
-from flexlab.build import layer
+from flexlab.build import bootstrap
 from flexlab.errors import FlexlabError
 from flexlab.workloads import own
 from flexlab.workloads.anyserver import AnyServer
@@ -165,10 +165,10 @@ def test_a_package_that_fails_to_install_gives_its_own_words():
         "dpkg: error processing package a (--configure):\n",
     ]
     lines += ["Setting up b (1) ...\n"] * 99 + ["dpkg: error processing package c (--configure):\n"]
-    message = layer.first_failure(lines)
+    message = bootstrap.first_failure(lines)
     assert message.startswith("cannot install a in the guest")
     assert "no room" in message
-    assert not layer.first_failure(lines[:2])
+    assert not bootstrap.first_failure(lines[:2])
 
 
 @pytest.mark.long

@@ -8,6 +8,7 @@ import pytest
 
 from flexlab import profiles
 from flexlab.backends import symbols
+from flexlab.build import toolchain
 from flexlab.build.commands import run
 
 LONG_NAME = "ha_innobase::index_read(unsigned char*, unsigned char const*, int [2]) [mariadbd]"
@@ -105,7 +106,7 @@ def test_user_addresses_get_names_from_the_disk(tmp_path, vmlinux, flags, hidden
     root, disk = tmp_path / "root", tmp_path / "disk"
     root.mkdir()
     (tmp_path / "server.c").write_text(PROGRAM)
-    run("gcc", "-fPIE", "-rdynamic", *flags, "-o", root / "server", tmp_path / "server.c")
+    toolchain.run("gcc", "-fPIE", "-rdynamic", *flags, "-o", root / "server", tmp_path / "server.c")
     run("mke2fs", "-q", "-t", "ext4", "-d", root, disk, "4M")
     first, _, maps = subprocess.check_output([root / "server"], text=True).partition("\n")
     addresses = [int(word, 16) + 1 for word in first.split()]

@@ -1,7 +1,6 @@
 """FlexSC-Threads: its C suite, its launcher and its costs."""
 
 import json
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -12,7 +11,7 @@ from test_guest_suites import DEBUG_SIZES, InstructionClock, find
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import apt
+from flexlab.build import apt, toolchain
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def test_on_the_glibc_of_debian_13(pool):
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
 def test_a_program_built_with_asan_runs(machine, tmp_path, launcher):
     source, program = Path(__file__).parent / "programs/echo_thread.c", tmp_path / "echo"
-    subprocess.run(["gcc", "-fsanitize=address", "-pthread", source, "-o", program], check=True)
+    toolchain.run("gcc", "-fsanitize=address", "-pthread", source, "-o", program)
     machine.put("/tmp/echo", program.read_bytes(), mode=0o755)
     machine.put("/tmp/stats", b"", mode=0o666)
     machine.run(*PRELOADED[:-1], launcher, "/tmp/echo")

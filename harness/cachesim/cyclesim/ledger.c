@@ -57,6 +57,12 @@ void ledger_turn_to(unsigned core, const struct op *next)
         add_point(in_call[core] ? IN_CALL : next->mode);
 }
 
+static void forget_blocks(struct cpu *cpu, void *unused)
+{
+    (void)unused;
+    tb_flush(cpu);
+}
+
 void ledger_mark(unsigned mark, uint64_t time)
 {
     for (unsigned core = 0; core < machine.nr_cores; core++)
@@ -71,7 +77,7 @@ void ledger_mark(unsigned mark, uint64_t time)
         machine.modelled = !machine.modelled;
         model_clear(machine.caches);
         /* Every block must be translated again, with the other callbacks. */
-        tb_flush(qemu_get_cpu(0));
+        async_safe_run_on_cpu(qemu_get_cpu(0), forget_blocks, NULL);
     }
 }
 

@@ -13,10 +13,10 @@
  */
 #include <err.h>
 #include <obstack.h>
-#include <qemu-plugin.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "../api.h"
 #include "../layout.h"
 #include "../options.h"
 #include "ledger.h"
@@ -26,8 +26,6 @@
 
 #define obstack_chunk_alloc malloc
 #define obstack_chunk_free free
-
-QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
 
 enum watched {
     TCP_SEND,
@@ -153,25 +151,15 @@ static void on_flush(qemu_plugin_id_t id)
     obstack_init(&ops);
     memset(known_pages, 0, sizeof(known_pages));
     /* QEMU 7.2 leaves a core pointing at the callbacks of its last block, which it now frees. */
-    for (unsigned core = 0; core < machine.nr_cores; core++)
+    for (unsigned core = 0; qemu_plugin_disable_mem_helpers && core < machine.nr_cores; core++)
         qemu_plugin_disable_mem_helpers(qemu_get_cpu((int)core));
-}
-
-static void watch(struct qemu_plugin_insn *insn, qemu_plugin_vcpu_udata_cb_t callback, void *data)
-{
-    qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, QEMU_PLUGIN_CB_NO_REGS, data);
-}
-
-static void count(struct qemu_plugin_insn *insn, uint64_t *counter)
-{
-    qemu_plugin_register_vcpu_insn_exec_inline(insn, QEMU_PLUGIN_INLINE_ADD_U64, counter, 1);
 }
 
 static void model(struct qemu_plugin_insn *insn, uint32_t site)
 {
     struct op *op = obstack_alloc(&ops, sizeof(*op));
 
-    op_decode(op, qemu_plugin_insn_data(insn), qemu_plugin_insn_size(insn));
+    op_decode(op, bytes_of(insn), qemu_plugin_insn_size(insn));
     /* The frame of a block's second page is not known. */
     if (qemu_plugin_insn_haddr(insn))
         op->address = qemu_ram_addr_from_host(qemu_plugin_insn_haddr(insn));
@@ -186,7 +174,7 @@ static void model(struct qemu_plugin_insn *insn, uint32_t site)
 static void notice(struct qemu_plugin_insn *insn)
 {
     static const uint8_t mark[] = {FLEXMARK_BYTES};
-    const uint8_t *code = qemu_plugin_insn_data(insn);
+    const uint8_t *code = bytes_of(insn);
     uint64_t address = qemu_plugin_insn_vaddr(insn);
     size_t size = qemu_plugin_insn_size(insn);
 

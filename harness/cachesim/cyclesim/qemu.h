@@ -23,10 +23,17 @@ bool cpu_thread_is_idle(struct cpu *cpu);
 bool cpu_work_list_empty(struct cpu *cpu);
 /* Stops every core, and calls `work` with the big lock held. */
 void async_run_on_cpu(struct cpu *cpu, void (*work)(struct cpu *, void *), void *data);
+/* The same, with no core inside a block. */
+void async_safe_run_on_cpu(struct cpu *cpu, void (*work)(struct cpu *, void *), void *data);
 void tb_flush(struct cpu *cpu);
-void qemu_plugin_disable_mem_helpers(struct cpu *cpu);
-void qemu_mutex_lock_iothread_impl(const char *file, int line);
-void qemu_mutex_unlock_iothread(void);
+
+/* Only in QEMU 7.2 */
+__attribute__((weak)) void qemu_plugin_disable_mem_helpers(struct cpu *cpu);
+__attribute__((weak)) void qemu_mutex_lock_iothread_impl(const char *file, int line);
+__attribute__((weak)) void qemu_mutex_unlock_iothread(void);
+/* Only in QEMU 10 */
+__attribute__((weak)) void bql_lock_impl(const char *file, int line);
+__attribute__((weak)) void bql_unlock(void);
 
 void *cpus_get_accel(void);
 int64_t icount_get(void);
@@ -39,12 +46,22 @@ struct netdev *qemu_find_netdev(const char *id);
 ssize_t qemu_send_packet(struct netdev *from, const uint8_t *frame, int length);
 #pragma GCC visibility pop
 
+static inline void take_big_lock(void)
+{
+    (bql_lock_impl ?: qemu_mutex_lock_iothread_impl)(__FILE__, __LINE__);
+}
+
+static inline void drop_big_lock(void)
+{
+    (bql_unlock ?: qemu_mutex_unlock_iothread)();
+}
+
 /* Lets QEMU's main loop serve the disk and the agent, for the length of a statement. */
-#define UNLOCKED(statement)                                \
-    do {                                                   \
-        qemu_mutex_unlock_iothread();                      \
-        statement;                                         \
-        qemu_mutex_lock_iothread_impl(__FILE__, __LINE__); \
+#define UNLOCKED(statement) \
+    do {                    \
+        drop_big_lock();    \
+        statement;          \
+        take_big_lock();    \
     } while (0)
 
 #endif

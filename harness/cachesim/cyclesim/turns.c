@@ -201,9 +201,9 @@ static void *nudge(void *unused)
         if (atomic_exchange(&stepped, false))
             continue;
         /* Without the lock, cores that were about to sleep would miss it. */
-        qemu_mutex_lock_iothread_impl(__FILE__, __LINE__);
+        take_big_lock();
         queue_step();
-        qemu_mutex_unlock_iothread();
+        drop_big_lock();
     }
     return unused;
 }

@@ -75,6 +75,8 @@ class Machine(ABC):
     description: str  # for the records
     # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
     counts_cycles: bool = False
+    # Whether a mark in a program has any effect. If not, only `mark()` has.
+    hears_programs: bool = True
     # Of what counted the last tallies: its shortcomings, and any more that it had to say.
     counter_notes: Sequence[str] = ()
     counter_output = ""
@@ -96,6 +98,10 @@ class Machine(ABC):
     def take_tallies(self, region: int = 0) -> Tallies:
         """What a simulator has counted since this was last asked. Other machines have nothing."""
         return []
+
+    def link_busy_s(self) -> dict[str, float]:
+        """For how long so far each thing that carries its packets has been busy, if known."""
+        return {}
 
     def sample_every(self, cycles: int) -> None:  # noqa: B027
         """Has a machine that counts cycles keep a timeline of its regions. 0 stops that."""

@@ -60,6 +60,7 @@ def parse(output: str, events: dict[str, str]) -> tuple[Counter[str], float]:
 class Counted(Machine):
     """Counts on the machine's cores from the mark "count" to the mark "off"."""
 
+    hears_programs = False
     _perf: Job | None = None
     _output: str | None = None
 

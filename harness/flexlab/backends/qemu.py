@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from flexlab import abilities, ui
-from flexlab.backends import pinning
+from flexlab.backends import pinning, taps
 from flexlab.backends.agent import Agent, Frame
 from flexlab.backends.base import Backend, Job, Options, OutputSink, Spec
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
@@ -48,6 +48,9 @@ NO_HOTPLUG = [
     *("-global", "PIIX4_PM.acpi-root-pci-hotplug=off"),
     *("-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off"),
 ]
+
+# A machine's end of the link.
+End = socket.socket | taps.Tap
 
 
 class QemuMachine(GuestMachine):
@@ -148,11 +151,23 @@ class Qemu(Backend):
         """The socket that the machine's card sends to, and the card."""
         return link, "virtio-net-pci"
 
+    def _plug(self, machine: QemuMachine, link: End) -> tuple[str, str]:
+        """QEMU's back end for the link, and the card."""
+        if isinstance(link, taps.Tap):
+            machine.inherited += link.queues
+            return link.netdev, link.card
+        wire, card = self._network(machine, link)
+        machine.inherited.append(wire.fileno())
+        return f"socket,fd={wire.fileno()}", card
+
+    def _link(self, stack: ExitStack, server: Spec, client: Spec) -> Sequence[End]:
+        return [stack.enter_context(end) for end in socket.socketpair(type=self.link_type)]
+
     def _await_boot(self, machine: QemuMachine) -> None:
         machine.agent.await_boot(self._boot_limit_s)
 
     def _launch(
-        self, stack: ExitStack, spec: Spec, host: int = 0, link: socket.socket | None = None
+        self, stack: ExitStack, spec: Spec, host: int = 0, link: End | None = None
     ) -> QemuMachine:
         if not 1 <= spec.cores <= MAX_CORES:
             raise FlexlabError(f"a guest has 1 to {MAX_CORES} cores, not {spec.cores}")
@@ -163,10 +178,9 @@ class Qemu(Backend):
         network = []
         if link:
             words.append(f"flexlab_address={address}/24")
-            wire, card = self._network(machine, link)
-            machine.inherited.append(wire.fileno())
+            netdev, card = self._plug(machine, link)
             network = [
-                *("-netdev", f"socket,id=link,fd={wire.fileno()}"),
+                *("-netdev", f"{netdev},id=link"),
                 *("-device", f"{card},netdev=link,romfile=,mac=52:54:00:00:00:0{host}"),
             ]
         arguments = [
@@ -189,8 +203,8 @@ class Qemu(Backend):
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:
         with ExitStack() as stack:
-            server_end, client_end = socket.socketpair(type=self.link_type)
-            with server_end, client_end:
+            with ExitStack() as our_copies:
+                server_end, client_end = self._link(our_copies, server, client)
                 pair = (
                     self._launch(stack, server, SERVER, server_end),
                     self._launch(stack, client, CLIENT, client_end),
@@ -211,11 +225,15 @@ class Tcg(Qemu):
 class KvmMachine(Counted, QemuMachine):
     """It has hardware counters if the host passes them on."""
 
+    def link_busy_s(self) -> dict[str, float]:
+        return taps.carriers_busy_s(self.pid)
+
 
 class Kvm(Qemu):
     name = "kvm"
     abilities = abilities.RELEASED[name]
     accelerator: ClassVar[list[str]] = ["-accel", "kvm", "-cpu", "host"]
+    _told_of_slow_link = False
 
     @classmethod
     def create(cls, options: Options) -> Self:
@@ -227,6 +245,15 @@ class Kvm(Qemu):
         self, stack: ExitStack, spec: Spec, address: str, is_client: bool
     ) -> tuple[QemuMachine, list[str]]:
         return KvmMachine(spec, address, stack), [*pinning.NAMED_THREADS, *self.accelerator]
+
+    def _link(self, stack: ExitStack, server: Spec, client: Spec) -> Sequence[End]:
+        try:
+            return taps.make(stack, [server.cores, client.cores])
+        except FlexlabError as error:
+            if not self._told_of_slow_link:
+                ui.say(f"Using QEMU's slow link, since no tap device can be had: {error}")
+            self._told_of_slow_link = True
+            return super()._link(stack, server, client)
 
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:

@@ -1,6 +1,5 @@
-"""Debian's archive, reached through the mirrors that the host's apt already uses."""
+"""Single packages from Debian's archive, fetched without touching the host's own apt state."""
 
-import platform
 import re
 import shutil
 import subprocess
@@ -9,41 +8,31 @@ from functools import cmp_to_key
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import cache
+from flexlab.build import bootstrap, cache, mirrors, toolchain
 from flexlab.build.commands import run
+from flexlab.build.mirrors import download_options as download_options
 from flexlab.errors import FlexlabError
 
 NOTHING_INSTALLED = "-oDir::State::status=/dev/null"
 
 
 def suite() -> str:
-    """Guests run the host's release, since our programs are linked against its libraries."""
-    return platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+    return mirrors.RELEASE
 
 
 def sources(kind: str) -> list[str]:
     """Lines for a sources.list. `kind` is "deb" or "deb-src"."""
-    listing = run(
-        *("apt-get", "indextargets", "--no-release-info"),
-        *("--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)", "Created-By: Packages"),
-    )
-    wanted = {suite() + pocket for pocket in ("", "-updates", "-security")}
-    debian = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian").split()
-    lines = set()
-    for entry in listing.splitlines():
-        uri, release, *component = entry.split()
-        # Without package lists, as in a fresh container, apt cannot tell the origin.
-        if release in wanted and component == ["main"] and (uri in debian or not debian):
-            lines.add(f"{kind} {uri} {release} main")
-    if not lines:
-        raise FlexlabError(f"apt has no Debian mirror for '{suite()}'. Run `apt-get update`.")
-    return sorted(lines)
+    found = mirrors.of_host()
+    if not found and not toolchain.is_the_host():
+        chosen = bootstrap.listed(toolchain.root() / "etc/apt/sources.list")
+        found = [" ".join(line.split()[-3:]) for line in chosen]
+    if not found:
+        raise FlexlabError(f"apt has no mirror of {suite()} and its security updates")
+    return [f"{kind} {mirror}" for mirror in found]
 
 
-def download_options() -> list[str]:
-    """Lines of apt.conf for mmdebstrap, which does not read the host's."""
-    proxies = run("apt-config", "dump", "--no-empty", "Acquire::http", "Acquire::https")
-    return ['Acquire::Retries "3";', *proxies.splitlines()]
+def _write_sources(scratch: Path, lines: Sequence[str]) -> None:
+    (scratch / "sources.list").write_text("\n".join(mirrors.signed(lines)) + "\n")
 
 
 def _newest_first(a: str, b: str) -> int:
@@ -54,7 +43,7 @@ def _own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
     """Options that leave the host's apt state alone, with the lists of `lines` fetched."""
     for directory in ("lists/partial", "archives/partial"):
         (scratch / directory).mkdir(parents=True)
-    (scratch / "sources.list").write_text("\n".join(lines) + "\n")
+    _write_sources(scratch, lines)
     options = [
         f"-oDir::Etc::sourcelist={scratch / 'sources.list'}",
         "-oDir::Etc::sourceparts=-",
@@ -89,7 +78,8 @@ def unpacked(release: str, package: str) -> Path:
 
 
 def _download(package: str, scratch: Path, *choice: str) -> None:
-    options = _own_state(scratch, sources("deb-src"))
+    lines = sources("deb-src")
+    options = _own_state(scratch, lines)
     listing = run("apt-cache", *options, "madison", package)
     offer = rf"^ *{re.escape(package)} \| +(\S+) \| (\S+) (\S+)/main Sources$"
     newest_first = cmp_to_key(_newest_first)
@@ -98,9 +88,7 @@ def _download(package: str, scratch: Path, *choice: str) -> None:
         raise FlexlabError(f"Debian's archive has no source package {package}")
     for version, mirror, release in offers:
         # Two parts of the archive can offer one version, and apt would try only the first.
-        (scratch / "sources.list").write_text(
-            next(f"{line}\n" for line in sources("deb-src") if line.split()[2] == release)
-        )
+        _write_sources(scratch, [next(line for line in lines if line.split()[2] == release)])
         try:
             run("apt-get", *options, "source", "-d", *choice, f"{package}={version}", cwd=scratch)
             return
@@ -121,7 +109,9 @@ def source_tree(package: str, *, with_debians_patches: bool = True) -> Path:
         scratch = cache.fresh_directory(cache.work_dir(f"apt-{package}"))
         if with_debians_patches:
             _download(package, scratch)
-            run("dpkg-source", "--no-copy", "-x", next(scratch.glob("*.dsc")), out / "source")
+            toolchain.run(
+                "dpkg-source", "--no-copy", "-x", next(scratch.glob("*.dsc")), out / "source"
+            )
         else:
             _download(package, scratch, "--tar-only")
             tarball, tree = (

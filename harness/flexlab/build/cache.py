@@ -38,7 +38,7 @@ def key(*inputs: str | Path) -> str:
 def large_file_hash(path: Path) -> str:
     """The SHA-256 of a file, remembered for as long as the file is untouched."""
     status = path.stat()
-    signature = key(str(path), f"{status.st_size} {status.st_mtime_ns} {status.st_ino}")
+    signature = key(str(path), f"{status.st_size} {status.st_mtime_ns}")
     memo = cache_dir() / "hashes" / signature
     if not memo.exists():
         with path.open("rb") as file:

@@ -1,17 +1,20 @@
-"""The simulators: plugins for the installed QEMU, whose source package has the header."""
+"""The simulators: plugins for QEMU, whose source package has the header."""
 
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import apt, cache
-from flexlab.build.commands import package_versions, run
+from flexlab.build import apt, cache, toolchain
+from flexlab.build.commands import package_versions
 from flexlab.paths import PROJECT, USERSPACE
 
 SOURCE = PROJECT / "harness/cachesim"
 MARKS = USERSPACE / "pollution/flexmark.h"
+ZYDIS = ("libZydis.so.4.0", "libZycore.so.1.4")
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-fPIC", "-shared"),
     *("-Wall", "-Wextra", "-Wshadow", "-Werror"),
+    # An old-style path, which holds for the libraries' own needs too.
+    "-Wl,--disable-new-dtags,-rpath,$ORIGIN",
 ]
 
 
@@ -25,7 +28,7 @@ def build() -> Path:
     timing: list[Path | str] = [caches, *sorted(SOURCE.glob("timing/*.c")), "-lZydis"]
 
     def plugin(out: Path, *sources: Path | str) -> None:
-        run(
+        toolchain.run(
             *("gcc", *FLAGS, "-flto", "-fvisibility=hidden"),
             # After the system's, since QEMU has headers with the same names.
             *("-idirafter", qemu_headers(), f"-I{MARKS.parent}", *sources, "-o", out),
@@ -33,9 +36,11 @@ def build() -> Path:
 
     def make(out: Path) -> None:
         ui.say("Compiling the simulators")
-        run("gcc", *FLAGS, *timing, "-o", out / "libmodel.so")
+        toolchain.copy_libraries(out, *ZYDIS)
+        toolchain.run("gcc", *FLAGS, *timing, "-o", out / "libmodel.so")
         plugin(out / "libcachesim.so", caches, SOURCE / "plugin.c")
         plugin(out / "libcyclesim.so", *sorted(SOURCE.glob("cyclesim/*.c")), *timing)
 
-    tools = package_versions("gcc", "libzydis-dev", "qemu-system-x86")
+    # QEMU is in the key so that runs on two versions of it are never pooled.
+    tools = toolchain.versions("gcc", "libzydis-dev") + package_versions("qemu-system-x86")
     return cache.artefact("cachesim", cache.key(tools, SOURCE, MARKS, Path(__file__)), make)

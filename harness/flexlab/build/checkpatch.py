@@ -4,8 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from flexlab.build import cache, kernel_source, series
-from flexlab.build.commands import run
+from flexlab.build import cache, kernel_source, series, toolchain
 from flexlab.errors import FlexlabError
 
 IGNORED = ",".join(
@@ -22,7 +21,7 @@ def main() -> None:
     with cache.locked("linux"), tempfile.TemporaryDirectory() as scratch:
         source.unpack()
         patches = series.export(source.original, Path(scratch))
-        run(
+        toolchain.run(
             "scripts/checkpatch.pl",
             "--quiet",
             "--show-types",

@@ -5,7 +5,7 @@ import shlex
 import signal
 import subprocess
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,14 +23,15 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
+    prefix: Sequence[str | Path] = (),
 ) -> str:
-    """Returns the output. A failure is reported with the end of it."""
+    """Returns the output. A failure is reported with the end of it, and without the prefix."""
     words = [str(word) for word in argv]
     environment = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
     environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C", **(env or {})}
     lines: list[str] = []
     with subprocess.Popen(
-        ["setpriv", "--pdeathsig", "TERM", "--", *words],
+        ["setpriv", "--pdeathsig", "TERM", "--", *prefix, *words],
         cwd=cwd,
         env=environment,
         stdin=subprocess.DEVNULL,

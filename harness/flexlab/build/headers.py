@@ -1,9 +1,9 @@
-"""For `make lint`: prints the compiler flags that find nginx's and QEMU's headers."""
+"""For `make lint`: prints the compiler flags that find the guest's, nginx's and QEMU's headers."""
 
 import sys
 from pathlib import Path
 
-from flexlab.build import apt, cache, cachesim, ports, userspace
+from flexlab.build import apt, cache, cachesim, ports, toolchain, userspace
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
@@ -20,6 +20,7 @@ def main() -> None:
 
     key = cache.key(source.parent.name, change.patch, Path(ports.__file__))
     tree = cache.artefact("nginx-headers", key, configure)
+    print(f"--sysroot={toolchain.root()}")
     print(*(f"-isystem {tree / directory}" for directory in DIRECTORIES))
     print(f"-idirafter {cachesim.qemu_headers()}")
 

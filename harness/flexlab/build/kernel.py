@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import cache, series
-from flexlab.build.commands import JOBS, package_versions, run
+from flexlab.build import cache, series, toolchain
+from flexlab.build.commands import JOBS
 from flexlab.build.kernel_source import KernelSource
 from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
@@ -50,12 +50,12 @@ def _configure(tree: Path, objects: Path, flavour: str) -> None:
 
     draft = objects / "draft.config"
     make = ["make", "-C", str(tree), f"O={objects}", f"KCONFIG_CONFIG={draft}"]
-    run(*make, "tinyconfig")
+    toolchain.run(*make, "tinyconfig")
     wanted = _options(*_fragments(flavour))
     # Ours go last, because the last word in a choice wins.
     others = {n: v for n, v in _options(draft).items() if n not in wanted}
     draft.write_text("".join(f"{n}={v}\n" for n, v in (others | wanted).items()))
-    run(*make, "olddefconfig")
+    toolchain.run(*make, "olddefconfig")
 
     actual = _options(draft)
     if lost := [f"{n}={v}" for n, v in wanted.items() if actual.get(n, "n") != v]:
@@ -88,7 +88,8 @@ def _compile(tree: Path, objects: Path, flavour: str) -> None:
             compiled += line.rstrip().endswith(".o")
             report(compiled / missing, "")
 
-        run("make", "-C", tree, f"O={objects}", JOBS, "bzImage", env=REPRODUCIBLE, on_line=on_line)
+        make = ["make", "-C", str(tree), f"O={objects}", JOBS, "bzImage"]
+        toolchain.run(*make, env=REPRODUCIBLE, on_line=on_line)
     running.unlink()
 
 
@@ -108,6 +109,6 @@ def build(source: KernelSource, flavour: str) -> Path:
             shutil.copy(objects / ".config", out / "config")
             shutil.copy(objects / "include/config/kernel.release", out / "release")
 
-    tools = package_versions("gcc", "binutils")
+    tools = toolchain.versions("gcc", "binutils")
     key = cache.key(source.key, tools, Path(__file__), *series.parts(), *_fragments(flavour))
     return cache.artefact(f"kernel-{flavour}", key, make)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import cache, choices, series
+from flexlab.build import cache, choices, series, toolchain
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import cache_dir, write_atomically
 
+# In the root that we build in.
 DEBIAN_TARBALL = Path("/usr/src/linux-source-6.12.tar.xz")
 
 
@@ -46,6 +47,8 @@ class KernelSource:
 
     @classmethod
     def at(cls, path: Path) -> "KernelSource":
+        if path == DEBIAN_TARBALL:
+            path = toolchain.root() / path.relative_to("/")
         if path.is_dir():
             _check_tree(path, path)
             # One copy for each path, so that editing the tree rebuilds only what changed.

@@ -1,12 +1,10 @@
 """More of Debian's packages for a guest."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from flexlab.build import apt, cache
 from flexlab.errors import FlexlabError
-
-LAST_WORDS = 5
 
 
 def check_names(packages: Iterable[str]) -> tuple[str, ...]:
@@ -28,12 +26,3 @@ def check_they_exist(names: tuple[str, ...]) -> None:
         raise FlexlabError(f"cannot install {', '.join(names)} from Debian: {words}") from None
     finally:
         cache.fresh_directory(scratch)
-
-
-def first_failure(lines: Sequence[str]) -> str:
-    """dpkg goes on after a package fails, so the end of its output does not have the cause."""
-    for at, line in enumerate(lines):
-        if found := re.match(r"dpkg: error processing package (\S+)", line):
-            words = "".join(lines[max(at - LAST_WORDS, 0) : at + 2])
-            return f"cannot install {found[1]} in the guest:\n{words}"
-    return ""

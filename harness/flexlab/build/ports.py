@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import apt, cache
-from flexlab.build.commands import JOBS, package_versions, run
+from flexlab.build import apt, cache, toolchain
+from flexlab.build.commands import JOBS, run
 from flexlab.paths import USERSPACE
 
 PORTS = USERSPACE / "ports"
@@ -63,7 +63,7 @@ def _program(
             each.apply(tree)
         run("install", "-D", compile_in(tree), out / "usr/bin" / Path(name).stem)
 
-    tools = package_versions("gcc", "libc6-dev", *uses)
+    tools = toolchain.versions("gcc", "libc6-dev", *uses)
     # A port links dynamically, so only the library's header affects it.
     ours = [change.patch.parent, USERSPACE / "libflexsc/include"] if change else []
     ours += [shared.patch] if shared else []
@@ -76,13 +76,17 @@ def _search_paths(libflexsc: Path | None) -> dict[str, str]:
     return {"CPATH": f"{libflexsc}/usr/include", "LIBRARY_PATH": f"{libflexsc}/usr/lib"}
 
 
+def _debians_flags(tree: Path, *question: str) -> str:
+    return toolchain.run("dpkg-buildflags", *question, cwd=tree, env=HARDENING).strip()
+
+
 def memcached(libflexsc: Path | None) -> Path:
     def compile_in(tree: Path) -> Path:
-        flags = shlex.split(run("dpkg-buildflags", "--export=cmdline", cwd=tree, env=HARDENING))
+        flags = shlex.split(_debians_flags(tree, "--export=cmdline"))
         libraries = ["memcached_LDADD=-lflexsc"] if libflexsc else []
-        run("autoreconf", "--force", "--install", cwd=tree)
-        run("./configure", *MEMCACHED_OPTIONS, *flags, cwd=tree)
-        run("make", JOBS, "memcached", *libraries, cwd=tree, env=_search_paths(libflexsc))
+        toolchain.run("autoreconf", "--force", "--install", cwd=tree)
+        toolchain.run("./configure", *MEMCACHED_OPTIONS, *flags, cwd=tree)
+        toolchain.run("make", JOBS, "memcached", *libraries, cwd=tree, env=_search_paths(libflexsc))
         return tree / "memcached"
 
     return _program(
@@ -96,10 +100,9 @@ def memcached(libflexsc: Path | None) -> Path:
 
 def configure_nginx(tree: Path, libflexsc: Path | None, *more_flags: str) -> None:
     def flags(*names: str) -> str:
-        debian = (run("dpkg-buildflags", "--get", n, cwd=tree, env=HARDENING) for n in names)
-        return " ".join([*map(str.strip, debian), *more_flags])
+        return " ".join([*(_debians_flags(tree, "--get", name) for name in names), *more_flags])
 
-    run(
+    toolchain.run(
         *("./configure", *NGINX_OPTIONS),
         *(f"--with-cc-opt={flags('CFLAGS', 'CPPFLAGS')}", f"--with-ld-opt={flags('LDFLAGS')}"),
         cwd=tree,
@@ -110,16 +113,8 @@ def configure_nginx(tree: Path, libflexsc: Path | None, *more_flags: str) -> Non
 def nginx(libflexsc: Path | None, sanitized: bool = False) -> Path:
     def compile_in(tree: Path) -> Path:
         configure_nginx(tree, libflexsc, *(["-O1", "-fsanitize=address"] if sanitized else []))
-        run(
-            "make",
-            JOBS,
-            "-s",
-            "-f",
-            "objs/Makefile",
-            "binary",
-            cwd=tree,
-            env=_search_paths(libflexsc),
-        )
+        make = ["make", JOBS, "-s", "-f", "objs/Makefile", "binary"]
+        toolchain.run(*make, cwd=tree, env=_search_paths(libflexsc))
         return tree / "objs/nginx"
 
     return _program(
@@ -136,8 +131,8 @@ def httperf() -> Path:
 
     def compile_in(tree: Path) -> Path:
         flags = ["CFLAGS=-O2 -fcommon -DDONT_POLL", "ac_cv_header_openssl_ssl_h=no"]
-        run("./configure", *flags, cwd=tree)
-        run("make", JOBS, "-C", "src", "LIBS=-lm", cwd=tree)
+        toolchain.run("./configure", *flags, cwd=tree)
+        toolchain.run("make", JOBS, "-C", "src", "LIBS=-lm", cwd=tree)
         return tree / "src/httperf"
 
     source = apt.source_tree("httperf", with_debians_patches=False)

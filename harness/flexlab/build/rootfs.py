@@ -4,18 +4,14 @@ import os
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import apt, cache, layer
+from flexlab.build import apt, bootstrap, cache, layer, toolchain
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import GUEST_ROOTFS
 
 # The image is sparse, so free space costs nothing.
 IMAGE_SIZE = "8G"
-LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
-# Some packages, such as Java's, fail to install unless they can put links in these.
-KEPT = ["/usr/share/man/man[0-9]"]
 
-# Under fakeroot, so that files keep their owners without our being root.
 MAKE_IMAGE = """
 tar -xpf "$0" --numeric-owner --exclude='./dev/*' &&
 rm -f etc/apt/apt.conf.d/99mmdebstrap &&
@@ -25,30 +21,12 @@ mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d . "$1" "$2"
 
 def from_archive(archive: Path, scratch: Path, disk: Path) -> None:
     cache.fresh_directory(scratch)
-    run("fakeroot", "sh", "-c", MAKE_IMAGE, archive, disk, IMAGE_SIZE, cwd=scratch)
-
-
-def _bootstrap(packages: list[str], work: Path) -> None:
-    """Writes root.tar."""
-    (work / "apt.conf").write_text("\n".join(apt.download_options()) + "\n")
-    lines: list[str] = []
-    try:
-        run(
-            *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
-            f"--aptopt={work / 'apt.conf'}",
-            *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
-            *(f"--dpkgopt=path-include={pattern}" for pattern in KEPT),
-            *(apt.suite(), f"{work}/root.tar", *apt.sources("deb")),
-            on_line=lines.append,
-        )
-    except FlexlabError as error:
-        raise FlexlabError(layer.first_failure(lines) or str(error)) from None
+    toolchain.as_root(MAKE_IMAGE, archive, disk, IMAGE_SIZE, cwd=scratch)
 
 
 def debian_base(more: tuple[str, ...] = ()) -> Path:
     """Returns a directory with root.img, and packages.txt that lists what is in it."""
-    lines = (GUEST_ROOTFS / "debian/packages.txt").read_text().splitlines()
-    packages = [line for line in lines if line and not line.startswith("#")] + list(more)
+    packages = [*bootstrap.listed(GUEST_ROOTFS / "debian/packages.txt"), *more]
     # Each set of packages has a name of its own, so that it never pushes another out of the cache.
     name = f"debian-{cache.key(*more)}" if more else "debian"
 
@@ -57,8 +35,7 @@ def debian_base(more: tuple[str, ...] = ()) -> Path:
             layer.check_they_exist(more)
         ui.say("Installing Debian's packages for the guest (about 1 min)")
         work = cache.fresh_directory(cache.work_dir(name))
-        _bootstrap(packages, work)
-        from_archive(work / "root.tar", work / "root", out / "root.img")
+        from_archive(bootstrap.install(packages, work), work / "root", out / "root.img")
         versions = run("dpkg-query", f"--admindir={work}/root/var/lib/dpkg", "--show")
         (out / "packages.txt").write_text(versions)
         cache.fresh_directory(work)
@@ -97,7 +74,7 @@ def image(base: Path, trees: list[Path]) -> Path:
         run("cp", "--sparse=always", base / "root.img", disk)
 
         (work / "script").write_text("\n".join(_copy_commands(tree, disk)) + "\n")
-        log = run("debugfs", "-w", "-f", work / "script", disk)
+        log = toolchain.run("debugfs", "-w", "-f", work / "script", disk)
         # Its exit status says nothing. Only rm may fail, on a file that is new.
         for line in log.splitlines():
             if not line.startswith(("debugfs", "Allocated inode", "rm: File not found")) and line:

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import cache
-from flexlab.build.commands import JOBS, package_versions, run
+from flexlab.build import cache, toolchain
+from flexlab.build.commands import JOBS, run
 from flexlab.paths import GUEST_ROOTFS, KERNEL_PATCHES, PROJECT, USERSPACE
 
 KERNEL_FILES = KERNEL_PATCHES / "1-flexsc/files"
@@ -29,12 +29,12 @@ def build(flavour: str) -> Path:
         if running.exists():
             shutil.rmtree(objects, ignore_errors=True)
         running.touch()
-        run(
+        toolchain.run(
             *("make", "-C", work / "source/userspace", JOBS, "install-guest"),
             *(f"O={objects}", f"DESTDIR={out}", "PREFIX=/usr"),
             *(["SANITIZE=1"] if flavour == "sanitized" else []),
         )
         running.unlink()
 
-    tools = package_versions("gcc", "libc6-dev", "liburing-dev", "libuv1-dev", "libzydis-dev")
+    tools = toolchain.versions("gcc", "libc6-dev", "liburing-dev", "libuv1-dev", "libzydis-dev")
     return cache.artefact(f"userspace-{flavour}", cache.key(tools, Path(__file__), *INPUTS), make)

@@ -21,6 +21,7 @@ class _Clock:
     # Summed over the cores that are measured. A real machine may have more.
     idle_s: float
     user_s: float
+    link_s: dict[str, float]
 
     @classmethod
     def read(cls, machine: Machine) -> "_Clock":
@@ -29,7 +30,7 @@ class _Clock:
             r"^cpu\d+ (\d+) (\d+) \d+ (\d+)", machine.read("/proc/stat"), re.MULTILINE
         )
         user, nice, idle = (sum(map(int, c)) for c in zip(*rows[: machine.spec.cores], strict=True))
-        return cls(uptime_s, idle / USER_HZ, (user + nice) / USER_HZ)
+        return cls(uptime_s, idle / USER_HZ, (user + nice) / USER_HZ, machine.link_busy_s())
 
     def busy_s(self, earlier: "_Clock", machine: Machine) -> float:
         capacity = (self.uptime_s - earlier.uptime_s) * machine.spec.cores
@@ -38,6 +39,11 @@ class _Clock:
     def load(self, earlier: "_Clock", machine: Machine) -> float:
         capacity = max(self.uptime_s - earlier.uptime_s, 0.01) * machine.spec.cores
         return min(self.busy_s(earlier, machine) / capacity, 1)
+
+    def link_loads(self, earlier: "_Clock") -> list[float]:
+        elapsed = max(self.uptime_s - earlier.uptime_s, 0.01)
+        both = self.link_s.keys() & earlier.link_s.keys()
+        return [min((self.link_s[part] - earlier.link_s[part]) / elapsed, 1) for part in both]
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,9 @@ def _steady_loads(trial: Trial, readings: list[_Reading]) -> Metrics:
     busy = end.server.load(start.server, trial.server)
     busy_s = max(end.server.busy_s(start.server, trial.server), 0.01)
     user = busy * min((end.server.user_s - start.server.user_s) / busy_s, 1)
+    link = end.server.link_loads(start.server) + end.client.link_loads(start.client)
     return {
+        **({"link_load": max(link)} if link else {}),
         "server_idle": 1 - busy,
         "server_user": user,
         "server_kernel": busy - user,

@@ -19,6 +19,7 @@ CONTEXT = [
     "server_busy_us_per_op",
     "server_idle",
     "client_load",
+    "link_load",
     "interrupts_per_million",
     "latency_p50_us",
     "latency_p99_us",

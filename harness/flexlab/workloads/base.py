@@ -136,6 +136,10 @@ class Workload(ABC):
     def memory_mb_at(self, point: Params) -> int:
         return self.memory_mb
 
+    def memory_mb_at_speed(self, point: Params) -> int:
+        """In real time, a run makes thousands of times as many requests."""
+        return self.memory_mb_at(point)
+
     def simulated_s_at(self, point: Params) -> float:
         return self.simulated_s
 

@@ -4,10 +4,10 @@ import functools
 import json
 import re
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from flexlab.backends.base import Machine
+from flexlab.build import toolchain
 from flexlab.records import Metrics
 from flexlab.variants import SOCKETS, TOO_LIGHT
 from flexlab.workloads.base import STATS, InvalidRunError, Trial
@@ -15,7 +15,7 @@ from flexlab.workloads.base import STATS, InvalidRunError, Trial
 # Put before a command, to have its traps counted.
 COUNT_TRAPS = ["sh", "-c", 'echo 1 >/proc/testbed/traps && exec "$@"', "sh"]
 TRAPPED = "trapped_"
-CALL_NUMBERS = Path("/usr/include/x86_64-linux-gnu/asm/unistd_64.h")
+CALL_NUMBERS = "usr/include/x86_64-linux-gnu/asm/unistd_64.h"
 FEW_CALLS = "its threads made too few calls through libc"
 ONE_THREAD = "it has one thread"
 # By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
@@ -48,7 +48,7 @@ def read(machine: Machine) -> Counter[str]:
 
 @functools.cache
 def _call_names() -> dict[str, str]:
-    defined = re.findall(r"#define __NR_(\w+) (\d+)", CALL_NUMBERS.read_text())
+    defined = re.findall(r"#define __NR_(\w+) (\d+)", (toolchain.root() / CALL_NUMBERS).read_text())
     return {number: name for name, number in defined} | {
         "1000": "flexsc_register",
         "1001": "flexsc_wait",

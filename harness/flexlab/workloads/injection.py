@@ -30,6 +30,7 @@ PROGRAMS = {
 }
 # The last of the skipped instructions follow any checkpoint, and so fill the caches again.
 REFILLING_INSTRUCTIONS = 6_000_000
+WARM_UP_SHARE = 4  # as in inject.c
 
 # Writes the document in the guest, where it need not come through a simulated serial port.
 ORDERS = r"""BEGIN {
@@ -68,7 +69,9 @@ class Injection(Workload):
         command, skip, step = PROGRAMS[self.settings.program]
         every = max(round(int(trial.params["interval"]) / step), 1)
         steps = self.settings.million_instructions * 10**6 // step
-        refill = REFILLING_INSTRUCTIONS // step
+        # Hardware counters take in all that follows, so there the calls begin at once.
+        marked = trial.server.hears_programs
+        refill = REFILLING_INSTRUCTIONS // step if marked else 1
         # Random addresses or hashes would move the TLB's misses more than the calls do.
         fixed = ["setarch", "--addr-no-randomize", "env", "PYTHONHASHSEED=0"]
         argv = [
@@ -81,8 +84,12 @@ class Injection(Workload):
 
         job = trial.server.start_ready(self.settings.program, [*write_orders, *argv])
         trial.server.sample_every(sample_cycles)
+        if not marked:
+            trial.server.mark("count")
         job.write(f"{call} {every} {refill} {steps}\n".encode())
         result = job.wait(timeout=120 + 10 * steps * step / 10**6)
+        if not marked:
+            trial.server.mark("off")
         trial.record(argv, result)
         if not result.stderr.startswith("{"):
             raise InvalidRunError("the program ended before the measured stretch did")
@@ -91,7 +98,8 @@ class Injection(Workload):
             "ops": counted["calls"],
             "cycles_per_op": counted["cycles"] / counted["calls"],
         }
-        return trial.add_tallies(calls=counted["calls"])
+        warming = 0 if marked else steps // WARM_UP_SHARE // every
+        return trial.add_tallies(calls=counted["calls"] + warming)
 
     def measure(self, trial: Trial) -> None:
         self.inject(trial, trial.variant)

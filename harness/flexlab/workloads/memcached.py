@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
+from flexlab.experiment import Params
 from flexlab.tomlfile import Table
 from flexlab.variants import SOCKETS
 from flexlab.workloads.base import (
@@ -22,6 +23,10 @@ from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned
 MIX_FILE = "/tmp/memcaslap.cnf"
 KEY_BYTES = 64
 SPARE_CONNECTIONS = 64
+# Each connection reads its last KEYS keys. With room for under 2.5 times those, some are evicted.
+KEYS, ITEM_BYTES, ROOM = 1024, 200, 3
+CACHE_SHARE = 0.75
+MOST_MEMORY_MB = 16 << 10
 
 
 class MemcachedSettings(Table):
@@ -67,6 +72,10 @@ class Memcached(Tuned):
         # memcaslap takes that long to start and stop, twice.
         return super().estimate_s(seconds) + 4.5
 
+    def memory_mb_at_speed(self, point: Params) -> int:
+        live = int(point["concurrency"]) * KEYS * (self.settings.value_bytes + ITEM_BYTES)
+        return min(max(self.memory_mb, round(ROOM * live / CACHE_SHARE) >> 20), MOST_MEMORY_MB)
+
     def prepare(self, trial: Trial) -> None:
         size, gets = self.settings.value_bytes, self.settings.get_share
         mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\n"
@@ -84,7 +93,7 @@ class Memcached(Tuned):
             program = [name, "-t", str(self.threads(trial))]
         # Twice, since the warm-up's connections may still be closing.
         connections = 2 * int(trial.params["concurrency"]) + SPARE_CONNECTIONS
-        memory = trial.server.spec.memory_mb * 3 // 4
+        memory = int(trial.server.spec.memory_mb * CACHE_SHARE)
         return [*program, "-u", "nobody", "-c", str(connections), "-m", str(memory), "-b", "4096"]
 
     def _memcaslap(self, trial: Trial, *length: str) -> list[str]:
@@ -94,7 +103,7 @@ class Memcached(Tuned):
             *("-c", str(concurrency), "-T", str(math.gcd(concurrency, trial.client.spec.cores))),
             *(*length, "-v", str(self.settings.verify_share)),
             # The default of 10k keys for each connection takes long to set up.
-            *("-w", "1k"),
+            *("-w", f"{KEYS // 1024}k"),
         ]
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:

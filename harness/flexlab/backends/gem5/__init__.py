@@ -71,6 +71,9 @@ class Gem5(Backend):
         """For a Slurm job, which finds its own gem5."""
         return Gem5, (self.guest, self.hardware, self._limit_s, self.trace_functions)
 
+    def preflight(self) -> str:
+        return process.doubt(self._version)
+
     @property
     def setup(self) -> str:
         return cache.key(

@@ -19,9 +19,10 @@ from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import GEM5_CONFIGS
 
 OLDEST = (24, 0)
+TRIED = "24.0.0.1"
 HOW_TO_GET = (
-    "Set GEM5 to an unmodified gem5 24.0 or later that was built for x86, such as "
-    "build/X86/gem5.fast. It is at https://www.gem5.org"
+    f"Set GEM5 to an unmodified gem5 24.0 or later (only {TRIED} has been tried) that was built "
+    "for x86, such as build/X86/gem5.fast. It is at https://www.gem5.org"
 )
 SYSTEMS = ("server", "client")
 LOG_SHOWN = 4000
@@ -51,6 +52,12 @@ def _version(binary: Path) -> str:
     if not re.search(r"USE_X86_ISA = True", output):
         raise FlexlabError(f"GEM5 is {binary}, which does not simulate x86. {HOW_TO_GET}")
     return match[1]
+
+
+def doubt(version: str) -> str:
+    if version == TRIED:
+        return ""
+    return f"Only gem5 {TRIED} has been tried. {version} may fail, or give other cycles."
 
 
 def find() -> tuple[Path, str]:

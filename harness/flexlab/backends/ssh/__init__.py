@@ -24,6 +24,20 @@ HANG_LIMIT_S = 60.0
 RETRY_PAUSES_S = (2, 5, 15, 30)
 SSH_FAILED = 255
 CLEAN_UP_LIMIT_S = 30.0
+# What Ethernet adds to a packet: the preamble, the checksum and the gap.
+FRAMING_BYTES = 24
+
+
+def wire_busy_s(devices: str, link: str, mbps: str) -> dict[str, float]:
+    """For each direction, from the text of /proc/net/dev. A virtual card has no speed."""
+    found = re.search(rf"^ *{re.escape(link)}:(.*)", devices, re.MULTILINE)
+    if not found or not mbps.isdigit() or not int(mbps):
+        return {}
+    counts = list(map(int, found[1].split()))
+    return {
+        direction: 8e-6 * (counts[at] + FRAMING_BYTES * counts[at + 1]) / int(mbps)
+        for direction, at in (("in", 0), ("out", 8))
+    }
 
 
 class SshMachine(Counted, GuestMachine):
@@ -32,6 +46,7 @@ class SshMachine(Counted, GuestMachine):
         self.address = host.facts["address"]
         self.description = f"ssh: {spec.cores} of {host.cores} cores of {host.facts['cpu']}"
         self._name = host.name
+        self._link, self._link_mbps = host.facts["link"], host.facts["speed"]
         self._errors = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         self._connection, theirs = socket.socketpair()
         arguments = [str(spec.cores), *(["offline"] if hosts.offline_cores else [])]
@@ -63,6 +78,9 @@ class SshMachine(Counted, GuestMachine):
     @property
     def jobs(self) -> Agent:
         return self._agent
+
+    def link_busy_s(self) -> dict[str, float]:
+        return wire_busy_s(self.read("/proc/net/dev"), self._link, self._link_mbps)
 
     def console(self) -> str:
         """What the kernel has logged since we came."""

@@ -1,0 +1,47 @@
+"""Installing a Debian system into an archive, without being root."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from flexlab.build import mirrors
+from flexlab.build.commands import run
+from flexlab.errors import FlexlabError
+
+LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
+# Some packages, such as Java's, fail to install unless they can put links in these.
+KEPT = ["/usr/share/man/man[0-9]"]
+LAST_WORDS = 5
+
+
+def listed(path: Path) -> list[str]:
+    """The packages in one of our lists."""
+    return [line for line in path.read_text().splitlines() if line and not line.startswith("#")]
+
+
+def first_failure(lines: Sequence[str]) -> str:
+    """dpkg goes on after a package fails, so the end of its output does not have the cause."""
+    for at, line in enumerate(lines):
+        if found := re.match(r"dpkg: error processing package (\S+)", line):
+            words = "".join(lines[max(at - LAST_WORDS, 0) : at + 2])
+            return f"cannot install {found[1]} in the guest:\n{words}"
+    return ""
+
+
+def install(packages: Sequence[str], work: Path) -> Path:
+    """Returns the archive. Where the host has no mirror of Debian, mmdebstrap chooses one."""
+    (work / "apt.conf").write_text("\n".join(mirrors.download_options()) + "\n")
+    lines: list[str] = []
+    try:
+        run(
+            *("mmdebstrap", "--variant=essential", f"--include={','.join(packages)}"),
+            f"--aptopt={work / 'apt.conf'}",
+            *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
+            *(f"--dpkgopt=path-include={pattern}" for pattern in KEPT),
+            *(mirrors.RELEASE, work / "root.tar"),
+            *mirrors.signed(f"deb {mirror}" for mirror in mirrors.of_host()),
+            on_line=lines.append,
+        )
+    except FlexlabError as error:
+        raise FlexlabError(first_failure(lines) or str(error)) from None
+    return work / "root.tar"

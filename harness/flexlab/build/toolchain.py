@@ -1,0 +1,98 @@
+"""The Debian 12 root in which everything for the guest is compiled, whatever the host is."""
+
+import functools
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from flexlab import ui
+from flexlab.build import bootstrap, cache, commands, mirrors
+from flexlab.errors import FlexlabError
+from flexlab.paths import PROJECT, cache_dir
+
+HOST = Path("/")
+PACKAGES = PROJECT / "harness/build-packages.txt"
+# harness/setup-host.sh asks the same.
+PROBE = ("bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "true")
+
+
+@functools.cache
+def obstacle() -> str:
+    """Why this host cannot enter another root, or "" if it can."""
+    try:
+        commands.run(*PROBE)
+    except FlexlabError as error:
+        return str(error).splitlines()[-1]
+    return ""
+
+
+def is_the_host() -> bool:
+    """A container may forbid namespaces. If it is Debian 12, its own packages serve as well."""
+    return bool(obstacle()) and mirrors.host_release() == mirrors.RELEASE
+
+
+def check() -> None:
+    if obstacle() and not is_the_host():
+        raise FlexlabError(
+            f"cannot enter a Debian root to build in ({obstacle()}). Allow unprivileged user "
+            "namespaces; on Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+        )
+
+
+def root() -> Path:
+    if is_the_host():
+        return HOST
+    packages = bootstrap.listed(PACKAGES)
+
+    def make(out: Path) -> None:
+        check()
+        ui.say("Installing Debian 12's compilers in the cache (about 2 min)")
+        work = cache.fresh_directory(cache.work_dir("toolchain"))
+        archive = bootstrap.install(packages, work)
+        commands.run("tar", "--no-same-owner", "--exclude=./dev/*", "-xf", archive, "-C", out)
+        cache.fresh_directory(work)
+
+    return cache.artefact("toolchain", cache.key(mirrors.RELEASE, *packages), make)
+
+
+def _enter(cwd: Path | None) -> list[str | Path]:
+    if (base := root()) == HOST:
+        return []
+    words: list[str | Path] = ["bwrap", "--die-with-parent", "--dev", "/dev", "--proc", "/proc"]
+    for name in ("usr", "etc", "var/lib/dpkg"):
+        words += ["--ro-bind", base / name, HOST / name]
+    for name in ("bin", "sbin", "lib", "lib64"):
+        words += ["--symlink", f"usr/{name}", HOST / name]
+    for shared in (Path("/tmp"), Path(tempfile.gettempdir()), PROJECT, cache_dir()):
+        if shared.is_relative_to("/usr"):
+            (base / shared.relative_to(HOST)).mkdir(parents=True, exist_ok=True)
+        words += ["--bind", shared, shared]
+    return [*words, "--chdir", cwd or HOST, "--"]
+
+
+def run(
+    *argv: str | Path,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> str:
+    """Of the host's files, it sees the project, the cache and the temporary ones."""
+    return commands.run(*argv, cwd=cwd, env=env, on_line=on_line, prefix=_enter(cwd))
+
+
+def as_root(script: str, *arguments: str | Path, cwd: Path) -> None:
+    """Runs a bash script under fakeroot, so that files keep their owners without our being root."""
+    # In a user namespace, a real chown fails in a way that fakeroot does not expect.
+    quiet = {"FAKEROOTDONTTRYCHOWN": "1"}
+    run("fakeroot", "bash", "-eo", "pipefail", "-c", script, *arguments, cwd=cwd, env=quiet)
+
+
+def versions(*packages: str) -> str:
+    return commands.package_versions(f"--admindir={root() / 'var/lib/dpkg'}", *packages)
+
+
+def copy_libraries(out: Path, *names: str) -> None:
+    """For what is compiled here but runs on the host, which may lack them."""
+    for name in names:
+        shutil.copy(root() / "usr/lib/x86_64-linux-gnu" / name, out)
