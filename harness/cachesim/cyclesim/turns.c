@@ -211,16 +211,14 @@ static void *nudge(void *unused)
 /* With -icount, the accelerator's two clocks are the only members that are icount_get(). */
 static bool replace_clocks(void)
 {
+    int64_t (*const ours[])(void) = {guest_ns, guest_cycles};
     int64_t (**members)(void) = cpus_get_accel();
+    int replaced = 0;
 
-    for (int i = 0; i < ACCELERATOR_WORDS; i++) {
-        if (members[i] == icount_get && members[i + 1] == icount_get) {
-            members[i] = guest_ns;
-            members[i + 1] = guest_cycles;
-            return true;
-        }
-    }
-    return false;
+    for (int i = 0; i < ACCELERATOR_WORDS && replaced < 2; i++)
+        if (members[i] == icount_get)
+            members[i] = ours[replaced++];
+    return replaced == 2;
 }
 
 bool turns_start(void)
