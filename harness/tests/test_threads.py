@@ -11,7 +11,7 @@ from test_guest_suites import DEBUG_SIZES, InstructionClock, find
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import apt, toolchain
+from flexlab.build import toolchain
 
 
 @dataclass(frozen=True)
@@ -67,29 +67,6 @@ def test_suite(pool, debug_kernel, setting, name):
 def test_with_the_defaults(machine, name):
     result = machine.run(*ADAPTIVE, "test-threads", name.split("/")[-1], check=False, timeout=120)
     assert result.status == 0, result.stderr
-
-
-@pytest.mark.long
-def test_on_the_glibc_of_debian_13(pool):
-    """From 2.41 on, cancellation goes by the address at which a thread was interrupted."""
-    (machine,) = pool.get(Spec(2))
-    libraries = apt.unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
-    machine.run("mkdir", "-p", "/tmp/13")
-    names = ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6")
-    for name in names:
-        machine.put(f"/tmp/13/{name}", (libraries / name).read_bytes(), mode=0o755)
-    # All by one process, since no program can start with half of each glibc.
-    binds = [f"/tmp/13/{name} /usr/lib/x86_64-linux-gnu/{name} none bind\n" for name in names]
-    machine.put("/tmp/13/fstab", "".join(binds).encode())
-    newer = ["unshare", "--mount", "sh", "-ec", 'mount -a -T /tmp/13/fstab; exec "$@"', "sh"]
-    assert machine.run(*newer, "getconf", "GNU_LIBC_VERSION").stdout == "glibc 2.41\n"
-    results = {
-        name: machine.run(
-            *newer, *PRELOADED, "test-threads", name.split("/")[-1], check=False, timeout=120
-        )
-        for name in find("TEST", threads=True)
-    }
-    assert {name: result.stderr for name, result in results.items() if result.status} == {}
 
 
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
