@@ -104,7 +104,7 @@ def make_debian_13(root):
     """It has a user, who has a clone, and nothing to build with but make."""
     lines = [line.replace(mirrors.RELEASE, "trixie") for line in apt.sources("deb")]
     commands.run(
-        *("mmdebstrap", "--variant=apt", "--include=make,passwd,ca-certificates"),
+        *("mmdebstrap", "--variant=apt", "--include=make,mount,passwd,ca-certificates"),
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in bootstrap.LEFT_OUT),
         *(f"--aptopt={option}" for option in mirrors.download_options()),
         *("trixie", root, *lines),
