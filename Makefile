@@ -12,12 +12,19 @@ FUZZ_SECONDS ?= 3600
 FUZZ_SEED ?= 1000
 DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'
 
-.PHONY: figures guest debug-guest vng deb image hardware setup patches test test-debug test-long fuzz lint format
+.PHONY: figures reference guest debug-guest vng deb image hardware setup patches test test-debug test-long fuzz lint format
 .NOTPARALLEL:
 
 figures: guest
 	@status=0; $(BIN)/flexlab run $(FIGURES) --backend $(BACKEND) --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab run $(SIMULATED) --backend cachesim --out "$(OUT)" || status=$$?; \
+	$(BIN)/flexlab report "$(OUT)" && exit $$status
+
+reference: OUT = out/reference
+reference: guest
+	@status=0; $(BIN)/flexlab run all --backend cyclesim --profile reference --out "$(OUT)" \
+		$(if $(SLURM),--slurm "$(SLURM)") || status=$$?; \
+	$(BIN)/flexlab run osdi10-tab2 $(SIMULATED) --backend cachesim --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 
 setup:

@@ -97,6 +97,8 @@ class Profile(Table):
     variants: Names | None = None
 
 
+# The profile of `make reference`. An experiment that has none runs its quick one.
+REFERENCE = "reference"
 DEFAULT_PROFILES = {"quick": Profile(repeats=2, seconds=3), "full": Profile(repeats=5, seconds=10)}
 
 
@@ -267,6 +269,8 @@ class Experiment(Table):
         return None
 
     def profile(self, name: str) -> Profile:
+        if name == REFERENCE and name not in self.profiles:
+            name = "quick"
         if name not in self.profiles:
             raise FlexlabError(f"{self.id}: {unknown('profile', name, self.profiles)}")
         return self.profiles[name]

@@ -1,5 +1,7 @@
 """Experiment files, good and bad. No guest is needed."""
 
+from collections import Counter
+
 import pytest
 
 from flexlab import catalogue
@@ -30,6 +32,21 @@ def test_shipped_profiles_follow_the_rules(name):
         if any(point.get(key) == value for point in full):
             headline[key] = value
     assert any(headline.items() <= point.items() for point in quick)
+
+
+def test_the_reference_run_has_every_curve_of_throughput_whole():
+    curves = 0
+    for name in ("atc11-fig5", "atc11-fig7", "atc11-fig9", "osdi10-fig11", "osdi10-fig14"):
+        form = catalogue.form_on(*catalogue.resolve([name]), "cyclesim")
+        assert not (profile := form.profile("reference")).variants
+        assert {"flexsc", "flexsc-paper"} < set(form.variants)
+        points = Counter(point["cores"] for point in form.points(profile))
+        assert set(points) == set(form.sweeps.cores)
+        assert min(points.values()) >= 5
+        curves += 2 * len(points)
+    assert curves >= 22
+    everything = set(catalogue.all_for("cyclesim", has_client=True))
+    assert catalogue.shipped().keys() - everything == {"osdi10-tab2"}
 
 
 def test_list_shows_every_experiment(flexlab):

@@ -11,8 +11,9 @@ from scipy.stats import ttest_ind
 
 from flexlab import catalogue
 from flexlab.errors import FlexlabError
+from flexlab.paths import PROJECT
 from flexlab.records import Records
-from flexlab.report import goals, overview, sections, stats, write_report
+from flexlab.report import goals, overview, sections, stats, tables, write_report
 from flexlab.workloads.memcached import percentile
 
 
@@ -44,6 +45,20 @@ def test_a_report_has_every_part(flexlab, tmp_path):
     assert re.findall(r'src="(.....)', page) == ["data:", "data:"]
     anchors = {f"#{name}" for name in re.findall(r'id="(.*?)"', page)}
     assert set(re.findall(r'href="(.*?)"', page)) == anchors
+
+
+def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
+    results = PROJECT / "results"
+    found, _ = sections.gather([results / "cyclesim-threads"])
+    (bind,) = (section for section in found if section.name == "osdi10-bind")
+    assert tables.commands(bind) == ["flexlab run osdi10-bind --backend cyclesim --profile goals"]
+
+    write_report([results / "gem5-headlines", results / "cyclesim-four"], tmp_path)
+    report = (tmp_path / "report.md").read_text()
+    rows = re.findall(r"^\| \[.*?\]\(#(.*?)\) \|.*\| (gem5|cyclesim)[^|]* \|", report, re.MULTILINE)
+    assert rows
+    assert all(f"-{backend}" in anchor for anchor, backend in rows)
+    assert "\n    flexlab run atc11-fig5 --backend gem5" in report
 
 
 def test_text_from_records_stays_text(tmp_path):

@@ -56,6 +56,7 @@ class Chapter:
     notes: list[str]
     svg_base64: str
     tables: dict[str, tables.Rows]
+    commands: list[str]
 
 
 def _paragraphs(section: Section) -> list[str]:
@@ -144,6 +145,7 @@ def _chapter(
         section.experiment.notes,
         base64.b64encode(svg).decode(),
         {name: rows for name, rows in all_tables.items() if rows},
+        tables.commands(section),
     )
 
 
@@ -200,12 +202,15 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered = RELE
         lstrip_blocks=True,
     )
     templates.filters["md"] = escape_markdown
-    # An experiment's id leads to its most telling section.
-    anchors = {s.name: stem for s, stem in reversed(list(zip(sections, stems, strict=True)))}
+    # An id leads to the section of the backend beside it, or else to the most telling one.
+    by_rank = list(zip(sections, stems, strict=True))[::-1]
+    anchors = {s.name: stem for s, stem in by_rank}
+    placed = {(s.name, s.place): stem for s, stem in by_rank}
+    templates.globals["anchor"] = lambda name, *others: next(
+        (placed[name, cell] for cell in others if (name, cell) in placed), anchors.get(name)
+    )
     opening = _opening(sections, offered)
     for name in ("report.md", "report.html"):
-        text = templates.get_template(name).render(
-            parts=opening, chapters=chapters, anchors=anchors
-        )
+        text = templates.get_template(name).render(parts=opening, chapters=chapters)
         write_atomically(out / name, text.encode())
     return out / "report.html"

@@ -28,6 +28,7 @@ MAX_NARROW_BARS = 9
 STYLES = {name: (variant.colour, variant.marker) for name, variant in variants.VARIANTS.items()}
 OTHER_STYLE = (variants.Variant.colour, variants.Variant.marker)
 HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "....", "v": "\\\\\\"}
+DASHES = {"s": "--", "^": "-.", "o": "-", "D": ":", "v": "-"}
 PLAIN = "{x:,.10g}"
 PUBLISHED: dict[str, Any] = {
     **{"marker": "X", "linestyle": "", "markersize": 7},
@@ -59,13 +60,21 @@ def _position(section: Section, variant: str, point: Params, x: str) -> float:
     return fmean(measured) if measured else int(point[x])
 
 
+def _span(section: Section, variant: str, point: Params, metric: str) -> tuple[float, float]:
+    """The 95% interval. Nothing that is drawn here can be below 0, unless its mean is."""
+    estimate = section.estimate(variant, point, metric)
+    assert estimate
+    low, high = estimate.interval or (estimate.value, estimate.value)
+    return max(low, min(estimate.value, 0)), high
+
+
 def _mark(
     axes: Axes, section: Section, variant: str, point: Params, metric: str, at: float
 ) -> None:
     colour, marker = STYLES.get(variant, OTHER_STYLE)
-    seen, mean = section.observations(variant, point, metric), section.mean(variant, point, metric)
+    mean = section.mean(variant, point, metric)
     doubtful = metric_of(metric).needs != "nothing" and section.caveats(variant, point)
-    axes.vlines(at, min(seen), max(seen), color=colour, linewidth=1)
+    axes.vlines(at, *_span(section, variant, point, metric), color=colour, linewidth=1)
     face = "white" if doubtful else colour
     axes.plot(at, mean or 0, marker, color=colour, markerfacecolor=face, ms=5)
 
@@ -90,16 +99,20 @@ def _draw_names(axes: Axes, section: Section, points: list[Params], metric: str,
     axes.set_xlabel(labels.name(x))
 
 
+def _line_style(variant: str) -> dict[str, Any]:
+    colour, marker = STYLES.get(variant, OTHER_STYLE)
+    return {"color": colour, "linestyle": DASHES[marker], "linewidth": 1.4}
+
+
 def _draw_lines(axes: Axes, section: Section, points: list[Params], metric: str, x: str) -> None:
     points = [point for point in points if isinstance(point.get(x), int)]
     for variant in section.variants:
-        colour, _ = STYLES.get(variant, OTHER_STYLE)
         runs = [
             (point, _position(section, variant, point, x), values)
             for point in points
             if (values := section.values(variant, point, metric))
         ]
-        axes.plot([at for _, at, _ in runs], [fmean(v) for *_, v in runs], color=colour, lw=1.4)
+        axes.plot([at for _, at, _ in runs], [fmean(v) for *_, v in runs], **_line_style(variant))
         for point, at, _ in runs:
             _mark(axes, section, variant, point, metric, at)
 
@@ -133,12 +146,12 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
             if values := section.values(variant, point, metric):
                 at = position + (offset + 0.5) * width - 0.35
                 axes.bar(at, fmean(values), width, **_bar_style(variant))
-                seen = section.observations(variant, point, metric)
-                axes.vlines(at, min(seen), max(seen), color="black", linewidth=1)
+                low, high = _span(section, variant, point, metric)
+                axes.vlines(at, low, high, color="black", linewidth=1)
                 text = labels.number(fmean(values), metric)
                 # The numbers would collide with the published marks. The table has both.
                 if not section.experiment.published:
-                    axes.text(at, max(seen), text, ha="center", va="bottom", size=size)
+                    axes.text(at, high, text, ha="center", va="bottom", size=size)
                 theirs = section.experiment.published_value(variant, point, metric)
                 if theirs is not None:
                     axes.plot(at, theirs, **PUBLISHED)
@@ -154,8 +167,8 @@ def _draw_bars(axes: Axes, section: Section, point: Params, metrics: list[str]) 
 def _draw_curves(axes: Axes, section: Section, point: Params, prefix: str) -> None:
     for variant in section.variants:
         curve = section.curve(variant, point)
-        colour, marker = STYLES.get(variant, OTHER_STYLE)
-        axes.plot(list(curve), list(curve.values()), color=colour, marker=marker, lw=1.4, ms=4)
+        _, marker = STYLES.get(variant, OTHER_STYLE)
+        axes.plot(list(curve), list(curve.values()), marker=marker, ms=4, **_line_style(variant))
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_formatter(PLAIN)
     axes.set_xlabel("User cycles since the call")
@@ -193,19 +206,23 @@ def _annotate(figure: Figure, section: Section) -> None:
 
     handles: list[Artist] = []
     for variant in section.variants:
-        colour, marker = STYLES.get(variant, OTHER_STYLE)
+        _, marker = STYLES.get(variant, OTHER_STYLE)
         if section.experiment.figure.x or section.experiment.figure.curve:
-            handles.append(Line2D([], [], color=colour, marker=marker, label=variant))
+            handles.append(Line2D([], [], marker=marker, label=variant, **_line_style(variant)))
         else:
             handles.append(Patch(label=variant, **_bar_style(variant)))
     if section.experiment.published:
         handles.append(Line2D([], [], label="published", **PUBLISHED))
     figure.legend(handles=handles, loc="outside right center", frameon=False)
 
-    method = "Means of valid runs; whiskers span the repeats."
+    method = "Means of valid runs; whiskers are 95% intervals."
     if section.abilities.runs_once:
         steady = any(sample.windows for sample in section.samples)
-        method = "One run each; whiskers span its windows." if steady else "One run each."
+        method = (
+            "One run each; whiskers are 95% intervals, from its windows."
+            if steady
+            else "One run each."
+        )
     notes = [method, *section.experiment.notes]
     if any(section.caveats(v, point) for v in section.variants for point in section.points):
         notes.insert(1, "A hollow marker is no fair comparison of peak speed; the table says why.")

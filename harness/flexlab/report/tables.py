@@ -2,14 +2,19 @@
 
 import csv
 import io
+import re
+import shlex
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 
 from flexlab.analysis import fairness, labels
 from flexlab.analysis.sections import Section
+from flexlab.experiment import shipped
 from flexlab.records import Sample
 
 Rows = list[list[str]]
+REPEATED_OPTION = re.compile(r" (--(?:profile|machine|flavour|label))[ =]([\w./+-]+)")
 
 # Shown when the samples have them, since they say where the bottleneck was.
 CONTEXT = [
@@ -96,6 +101,17 @@ def provenance(section: Section) -> Rows:
         rest = (str(facts.get(key, "")) for key in ("kernel_version", "host_cpu", "host_cores"))
         rows.append([str(facts.get("started", "")), commit, *rest])
     return without_empty_columns(rows)
+
+
+def commands(section: Section) -> list[str]:
+    """What measures it again. The stored commands name other experiments too, and paths."""
+    found = []
+    for facts in section.provenance:
+        kept = REPEATED_OPTION.findall(str(facts.get("command", "")))
+        name = section.name if section.name in shipped() else f"{section.name}.toml"
+        words = ["flexlab", "run", name, "--backend", section.backend]
+        found.append(shlex.join([*words, *chain(*kept)]))
+    return list(dict.fromkeys(found))
 
 
 def _cell(value: object) -> object:
