@@ -21,7 +21,7 @@ RESULTS = PROJECT / "results"
 EARLIER = "first-release"
 README = PROJECT / "README.md"
 MODEL_PAGE = PROJECT / "docs/cyclesim.md"
-COMPATIBILITY_PAGE = PROJECT / "docs/compatibility.md"
+COMPATIBILITY_PAGE = PROJECT / "docs/own-servers.md"
 LIBRARY_PAGE = PROJECT / "docs/libflexsc.md"
 ECHO = PROJECT / "userspace/examples/echo.c"
 UNMEASURED = "The model's error is unmeasured: no stored point has run steadily on both simulators."
@@ -53,7 +53,7 @@ def _compatibility(sections: Sequence[Section]) -> str:
     experiments = [section.experiment for section in tried]
     rows = compatibility.table(experiments, [sample for s in tried for sample in s.samples])
     commands = "\n\n".join(map(compatibility.command, experiments))
-    return f"{_as_markdown('', rows)}\n\n## The commands\n\n```sh\n{commands}\n```"
+    return f"{_as_markdown('', rows)}\n\n### The commands\n\n```sh\n{commands}\n```"
 
 
 def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:

@@ -51,10 +51,32 @@ def test_a_gain_that_comes_of_other_work_is_doubted():
     assert doubted == [["Jetty (Java)", "flexsc-threads"]]
 
 
+def anchors(page):
+    prose = re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
     for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            if anchor:
+                assert anchors(target).count(anchor) == 1, f"{page.name} links to {file}#{anchor}"
+
+
+@pytest.mark.long
+def test_the_tutorial_runs_as_written(guest, tmp_path):
+    """On what is committed."""
+    blocks = re.findall(r"(?ms)^```sh\n(.*?)^```", (PROJECT / "docs/tutorial.md").read_text())
+    subprocess.run(["git", "clone", "--quiet", PROJECT, tmp_path], check=True)
+    output = subprocess.check_output(["bash", "-ec", "".join(blocks)], cwd=tmp_path, text=True)
+    print(output)
+    assert re.search(r"^posted [1-9]", output, re.MULTILINE)
+    assert re.search(r"flexsc-paper .*worse", output)
+    assert (tmp_path / "out/before/report.html").exists()
+    assert not subprocess.check_output(["git", "diff"], cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

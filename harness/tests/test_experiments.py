@@ -38,7 +38,8 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
     curves = 0
     for name in ("atc11-fig5", "atc11-fig7", "atc11-fig9", "osdi10-fig11", "osdi10-fig14"):
         form = catalogue.form_on(*catalogue.resolve([name]), "cyclesim")
-        assert not (profile := form.profile("reference")).variants
+        profile = form.profile("reference")
+        assert not profile.variants
         assert {"flexsc", "flexsc-paper"} < set(form.variants)
         points = Counter(point["cores"] for point in form.points(profile))
         assert set(points) == set(form.sweeps.cores)

@@ -1,6 +1,6 @@
 """What each server runs with when a point names no `tuning` or `threads`.
 
-The `baselines-*` experiments chose them, by the rule in docs/baselines.md.
+The `baselines-*` experiments chose them, by the rule in docs/method.md.
 """
 
 from dataclasses import dataclass
