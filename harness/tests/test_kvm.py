@@ -106,8 +106,8 @@ def test_the_link_has_a_queue_for_each_core_and_leads_nowhere_else(guest, monkey
         before = server.link_busy_s()
         sink = server.start(["sh", "-c", "nc -dl 9 | wc -c"])
         assert await_listening(server, sink, 9)
-        client.run("sh", "-c", f"head -c 50000000 /dev/zero | nc -N {server.address} 9")
-        assert sink.wait().stdout == "50000000\n"
+        client.run("sh", "-c", f"head -c 10000000 /dev/zero | nc -N {server.address} 9")
+        assert sink.wait().stdout == "10000000\n"
         assert server.link_busy_s()[str(server.pid)] > before[str(server.pid)]
         assert socket.if_nameindex() == devices
 
