@@ -70,7 +70,7 @@ test-debug: debug-guest
 	wait $$other && exit $$status
 
 test-long: guest debug-guest
-	@harness/setup-host.sh udev busybox-static kmod valgrind slurmctld slurmd slurm-client
+	@harness/setup-host.sh udev kmod valgrind slurmctld slurmd slurm-client
 	$(BIN)/pytest -m 'long and not fuzz'
 	$(BIN)/pytest --guest=debug -m 'kernel and long'
 

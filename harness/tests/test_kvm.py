@@ -16,12 +16,15 @@ import pytest
 from flexlab import backends, catalogue, measure, provenance, runner
 from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
-from flexlab.build import apt, commands
+from flexlab.build import apt, commands, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
 from flexlab.workloads.server import await_listening
 
 BIN = Path(sys.executable).parent
+# The emulator does not tell KVM of a guest's XSETBV, so a guest would find XSAVE inconsistent.
+WITH_KVM = "EPYC,+svm,+npt,-xsave"
+MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "kvm-amd", "vhost-net", "bridge"]
 EXPERIMENT = """
 workload = "memcached"
 variants = ["epoll", "flexsc"]
@@ -145,35 +148,42 @@ def test_a_wire_is_busy_for_its_bytes_and_their_framing():
     assert ssh.wire_busy_s(devices, "eth0", "-1") == {}
 
 
-def debians_kernel():
-    """Its files, unpacked. Ours has no KVM."""
+def debians_kernel(work):
+    """Ours has no KVM. Returns the kernel, and an initramfs for it."""
     link = apt.unpacked(apt.suite(), "linux-image-amd64") / "usr/share/doc/linux-image-amd64"
-    files = apt.unpacked(apt.suite(), link.readlink().name)
-    commands.run("depmod", "-b", files, link.readlink().name.removeprefix("linux-image-"))
-    return files
+    files = apt.unpacked(apt.suite(), package := link.readlink().name)
+    release = package.removeprefix("linux-image-")
+    commands.run("depmod", "-b", files, release)
+    needed = commands.run("modprobe", "-d", files, "-S", release, "--show-depends", "-a", *MODULES)
+    (tree := work / "initramfs").mkdir()
+    for number, module in enumerate(dict.fromkeys(re.findall(r"insmod (\S+)", needed))):
+        commands.run("install", "-D", module, tree / f"modules/{number:02}.ko")
+    busybox = next(apt.unpacked(apt.suite(), "busybox-static").glob("**/bin/busybox"))
+    commands.run("install", "-D", busybox, tree / "bin/busybox")
+    (tree / "bin/sh").symlink_to("busybox")
+    commands.run("install", Path(__file__).parent / "programs/nested_init.sh", tree / "init")
+    toolchain.as_root("find . | cpio --quiet -o -H newc >../initrd", cwd=tree)
+    return files / f"boot/vmlinuz-{release}", work / "initrd"
 
 
 def nested(directory, script):
-    """Runs on the host's files, in an emulated guest with KVM. Only `directory` keeps writes."""
-    kernel = debians_kernel()
-    steps = [
-        ["modprobe", "-d", kernel, "-a", "kvm-amd", "vhost-net", "tun", "bridge"],
-        ["export", f"FLEXLAB_CACHE={cache_dir()}", f"PATH={BIN}:/usr/sbin:/usr/bin"],
-        ["cd", directory],
-        ["sh", "-exc", f"exec >>log 2>&1\n{script}"],
-    ]
+    """Runs on the host's files, in an emulated machine with KVM and no network."""
+    kernel, initrd = debians_kernel(directory)
+    settings = ["export", f"FLEXLAB_CACHE={cache_dir()}", f"PATH={BIN}:/usr/sbin:/usr/bin"]
+    (directory / "script").write_text(f"{shlex.join(settings)}\n{script}\n")
+    words = f"console=ttyS0 quiet panic=-1 mitigations=off no_timer_check shared={directory}"
+    export = "local,security_model=none,multidevs=remap"
     command = [
-        *(BIN / "virtme-run", "--kimg", next(kernel.glob("boot/vmlinuz-*")), "--mods", "auto"),
-        *("--cpus", "2", "--memory", "6G", "--disable-kvm", "--force-9p", "--disable-microvm"),
-        *(f"--overlay-rwdir={path}" for path in ("/tmp", cache_dir())),
-        *(f"--rwdir={directory}", "--kopt=mitigations=off", "--kopt=no_timer_check"),
-        *("--script-sh", " && ".join(shlex.join(map(str, step)) for step in steps)),
-        *("--qemu-opts", "-cpu", "EPYC,+svm,+npt"),
+        *("setpriv", "--pdeathsig", "KILL", qemu.QEMU, "-nodefaults", "-display", "none"),
+        *("-accel", "tcg,thread=multi", "-cpu", WITH_KVM, "-smp", "2", "-m", "6G"),
+        *("-kernel", kernel, "-initrd", initrd, "-append", f"{words} tsc=reliable TERM=dumb"),
+        *("-virtfs", f"{export},path=/,mount_tag=host,readonly=on", "-no-reboot"),
+        *("-virtfs", f"{export},path={directory},mount_tag=shared"),
+        *("-serial", f"file:{directory}/log"),
     ]
-    (directory / "log").touch()
-    result = subprocess.run(command, input="", capture_output=True, text=True, check=False)
-    log = (directory / "log").read_text()
-    assert result.returncode == 0, result.stdout + result.stderr + log
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    log = (directory / "log").read_text(errors="replace")
+    assert "status 0\n" in log, log
     return log
 
 
@@ -183,7 +193,15 @@ def test_nested_kvm(guest, tmp_path):
     provenance.collect(guest)
     (tmp_path / "mine.toml").write_text(EXPERIMENT)
     suites = [str(Path(__file__).with_name(f"test_{n}.py")) for n in ("guest_suites", "threads")]
-    choice = ["-q", "-p", "no:cacheprovider", "-k", "test_suite and (1cores or 2cores)", *suites]
+    choice = [
+        "-q",
+        "--color=no",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        "test_suite and (1cores or 2cores)",
+        *suites,
+    ]
     log = nested(tmp_path, f"flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
 
     assert "Backend: kvm" in log
