@@ -1,6 +1,8 @@
 """QEMU with our timing model, which gives cycles and keeps the guests' clocks by them."""
 
+import functools
 import socket
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,7 +15,7 @@ from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
 from flexlab.backends.cachesim import LIMIT_S
 from flexlab.backends.cyclesim.machine import CycleMachine
 from flexlab.backends.cyclesim.panel import MAX_CORES
-from flexlab.backends.qemu import Qemu, QemuMachine
+from flexlab.backends.qemu import QEMU, Qemu, QemuMachine
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError
 
@@ -25,8 +27,15 @@ WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_ar
 # Instructions a cycle for each of the server's cores, as on gem5, so that the client keeps ahead.
 CLIENT_IPC = 4
 TLB_WAYS = 16
+CARD = "e1000-82545em"
 # Room for all that a card can send in one turn.
 WIRE_BYTES = 4 << 20
+
+
+@functools.cache
+def throttle_has_switch() -> bool:
+    """QEMU 7.2's has, and QEMU 10's has not."""
+    return "mitigation=" in subprocess.check_output([QEMU, "-device", f"{CARD},help"], text=True)
 
 
 def geometry(hardware: "Hardware") -> list[int]:
@@ -87,6 +96,10 @@ class CycleSim(Qemu):
     def why_not(self, spec: Spec) -> str:
         return f"cyclesim has at most {MAX_CORES} cores" if spec.cores > MAX_CORES else ""
 
+    def flags(self, spec: Spec) -> list[str]:
+        stuck = not spec.throttled and not throttle_has_switch()
+        return ["this QEMU's card always spaces its interrupts"] if stuck else []
+
     def cancel(self) -> None:
         for machine in list(self._running):
             machine.kill()
@@ -122,7 +135,8 @@ class CycleSim(Qemu):
         card_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WIRE_BYTES)
         machine.give_plugin("wire", plugin_end.fileno())
         machine.give_plugin("peer", link.fileno())
-        return card_end, f"e1000-82545em,mitigation={'on' if machine.spec.throttled else 'off'}"
+        switch = f",mitigation={'on' if machine.spec.throttled else 'off'}"
+        return card_end, CARD + (switch if throttle_has_switch() else "")
 
     def _await_boot(self, machine: QemuMachine) -> None:
         assert isinstance(machine, CycleMachine)
