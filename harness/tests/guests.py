@@ -19,6 +19,8 @@ FLEXLAB = [sys.executable, "-m", "flexlab"]
 ADAPTIVE = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
 # Tests make few calls, and by default those would all trap.
 PRELOADED = ["env", "FLEXSC_MIN_BATCH=0", *ADAPTIVE]
+# Under a Nehalem's name, so that Linux idles and keeps time as in the other guests.
+NEWEST = "max,vendor=GenuineIntel,family=6,model=26,-monitor"
 
 
 class TcgOfTwoAges(Tcg):
@@ -26,7 +28,7 @@ class TcgOfTwoAges(Tcg):
 
     def _machine(self, stack, spec, address, is_client):
         machine, words = super()._machine(stack, spec, address, is_client)
-        return machine, ["max" if (word, spec.cores) == ("Nehalem", 2) else word for word in words]
+        return machine, [NEWEST if (word, spec.cores) == ("Nehalem", 2) else word for word in words]
 
 
 @pytest.fixture(scope="session")
