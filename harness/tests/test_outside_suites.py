@@ -21,11 +21,13 @@ from flexlab.provenance import host_cores
 MANUAL = PROJECT / "docs/threads.md"
 POSIX_FLAGS = ["-O1", "-w", "-s", "-std=gnu99", "-D_GNU_SOURCE", "-fcommon", "-pthread"]
 # They mostly sleep, so several run at once. Some are timed by sleep(), so one that fails gets
-# another try, alone, on either side. One that fails natively is not run preloaded.
+# another try, alone, on either side. One that fails natively is not run preloaded. The one with a
+# longer limit makes up to 10,000 threads, over and over.
 RUN_EACH = """
 cd /tmp/posix || exit
 export LAUNCHER="$*"
-try='timeout -s KILL 120 $LAUNCHER ./$0 >/dev/null 2>&1 </dev/null && echo $0; true'
+try='case $0 in pthread_cond_broadcast.1-2) limit=900 ;; *) limit=120 ;; esac
+timeout -s KILL $limit $LAUNCHER ./$0 >/dev/null 2>&1 </dev/null && echo $0; true'
 ls | xargs -n 1 -P 4 sh -c "$try" >../passed
 ls | grep -vxFf ../passed | xargs -r -n 1 sh -c "$try" >../passed-alone
 cat ../passed ../passed-alone | tee ../all
