@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import re
+import shutil
 
 import pytest
 from made_up import as_dicts, comparison, dear_traps, sample, simulated, store
@@ -53,12 +54,17 @@ def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
     (bind,) = (section for section in found if section.name == "osdi10-bind")
     assert tables.commands(bind) == ["flexlab run osdi10-bind --backend cyclesim --profile goals"]
 
-    write_report([results / "gem5-headlines", results / "cyclesim-four"], tmp_path)
+    for name in ("cachesim", "gem5-calls"):
+        samples = shutil.copytree(results / name, tmp_path / name) / "samples.jsonl"
+        lines = samples.read_text().splitlines(keepends=True)
+        samples.write_text("".join(line for line in lines if '"osdi10-tab1"' in line))
+    write_report([tmp_path], tmp_path)
     report = (tmp_path / "report.md").read_text()
-    rows = re.findall(r"^\| \[.*?\]\(#(.*?)\) \|.*\| (gem5|cyclesim)[^|]* \|", report, re.MULTILINE)
-    assert rows
-    assert all(f"-{backend}" in anchor for anchor, backend in rows)
-    assert "\n    flexlab run atc11-fig5 --backend gem5" in report
+    rows = re.findall(
+        r"^\| \[osdi10-tab1\]\(#(.*?)\) .*\| (gem5|cachesim) \|", report, re.MULTILINE
+    )
+    assert set(rows) == {("osdi10-tab1-gem5", "gem5"), ("osdi10-tab1-cachesim", "cachesim")}
+    assert "\n    flexlab run osdi10-tab1 --backend gem5" in report
 
 
 def test_text_from_records_stays_text(tmp_path):
