@@ -194,7 +194,7 @@ def test_nested_kvm(guest, tmp_path):
     (tmp_path / "mine.toml").write_text(EXPERIMENT)
     suites = [str(Path(__file__).with_name(f"test_{n}.py")) for n in ("guest_suites", "threads")]
     choice = [
-        "-q",
+        "-v",
         "--color=no",
         "-p",
         "no:cacheprovider",
@@ -205,7 +205,7 @@ def test_nested_kvm(guest, tmp_path):
     log = nested(tmp_path, f"flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
 
     assert "Backend: kvm" in log
-    assert re.search(r"^\d{3} passed, \d+ deselected", log, re.MULTILINE)
+    assert re.search(r"= \d{3} passed, \d+ deselected", log)
     samples = list(map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines()))
     assert [(sample["backend"], sample["valid"]) for sample in samples] == [("kvm", True)] * 2
     assert samples[1]["metrics"]["posted_calls"] > samples[1]["metrics"]["ops"] > 0
