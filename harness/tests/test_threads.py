@@ -1,6 +1,7 @@
 """FlexSC-Threads: its C suite, its launcher and its costs."""
 
 import json
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -187,7 +188,9 @@ def test_a_switch_takes_under_230_instructions(guest):
 
 def test_making_a_thread_takes_under_a_third_more_instructions(guest):
     with InstructionClock(guest).boot(Spec()) as machine:
-        native, preloaded = threadbench(machine, "create", "2000", preloaded=ADAPTIVE)
+        runs = [threadbench(machine, "create", "2000", preloaded=ADAPTIVE) for _ in range(5)]
+    # One run's ratio is anywhere from 1.18 to 1.25.
+    native, preloaded = map(statistics.median, zip(*runs, strict=True))
     assert preloaded < 1.3 * native
 
 
