@@ -24,6 +24,28 @@ __attribute__((constructor)) static void choose_api(void)
         qemu_plugin_version = COPYING_API;
 }
 
+struct cpu;
+#pragma GCC visibility push(default)
+extern __thread struct cpu *current_cpu __attribute__((weak, tls_model("initial-exec")));
+__attribute__((weak)) struct cpu *qemu_get_cpu(int index);
+#pragma GCC visibility pop
+
+/* When one thread runs every core, QEMU 10 tells a callback which of them translated the block. */
+static inline unsigned running_core(unsigned told)
+{
+    static const struct cpu *last;
+    static unsigned number;
+
+    if (qemu_plugin_version != COPYING_API)
+        return told;
+    if (current_cpu != last) {
+        last = current_cpu;
+        for (number = 0; qemu_get_cpu((int)number) != last;)
+            number++;
+    }
+    return number;
+}
+
 static inline void watch(struct qemu_plugin_insn *insn, qemu_plugin_vcpu_udata_cb_t callback,
                          void *data)
 {

@@ -47,11 +47,12 @@ static void become(uint32_t core, enum mode mode)
  * QEMU reuses a translated block wherever its frame is mapped, so the virtual address of code is
  * not known here. The frame stands in for it.
  */
-static void on_fetch(unsigned core, void *data)
+static void on_fetch(unsigned told, void *data)
 {
     if (!running)
         return;
 
+    unsigned core = running_core(told);
     enum mode mode = TAG(data);
     uint64_t frame = HOST_ADDRESS(data) - guest_memory;
     struct page page = {mode == KERNEL ? IMAGE + frame : frame, frame, mode == KERNEL};
@@ -62,7 +63,7 @@ static void on_fetch(unsigned core, void *data)
     model_fetch(model, &actor, frame);
 }
 
-static void on_access(unsigned core, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
+static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
 {
     (void)unused;
     if (!running)
@@ -70,6 +71,7 @@ static void on_access(unsigned core, qemu_plugin_meminfo_t info, uint64_t addres
 
     const struct qemu_plugin_hwaddr *target = qemu_plugin_get_hwaddr(info, address);
     bool store = qemu_plugin_mem_is_store(info);
+    unsigned core = running_core(told);
 
     if (core != actor.core)
         become(core, (int64_t)address < 0 ? KERNEL : USER);
@@ -88,26 +90,26 @@ static void on_access(unsigned core, qemu_plugin_meminfo_t info, uint64_t addres
 }
 
 /* QEMU runs a `rep` instruction once for each element. A processor retires it once. */
-static void on_repeat(unsigned core, void *instruction)
+static void on_repeat(unsigned told, void *instruction)
 {
     static void *previous;
     static uint64_t previous_at;
 
-    (void)core;
+    (void)told;
     if (running && instruction == previous && executed == previous_at + 1)
         settled++;
     previous = instruction;
     previous_at = executed;
 }
 
-static void on_flush(unsigned core, void *global)
+static void on_flush(unsigned told, void *global)
 {
     if (running)
-        model_flush_tlbs(model, core, global || isolated);
+        model_flush_tlbs(model, running_core(told), global || isolated);
 }
 
 /* A mark reads its own first bytes, which tells where QEMU keeps the guest's memory. */
-static void on_mark(unsigned core, qemu_plugin_meminfo_t info, uint64_t address, void *data)
+static void on_mark(unsigned told, qemu_plugin_meminfo_t info, uint64_t address, void *data)
 {
     const struct qemu_plugin_hwaddr *target = qemu_plugin_get_hwaddr(info, address);
     unsigned mark = TAG(data);
@@ -119,7 +121,7 @@ static void on_mark(unsigned core, qemu_plugin_meminfo_t info, uint64_t address,
         model_clear(model);
     running = mark != FLEXMARK_OFF;
     region = mark < FLEXMARK_REGIONS ? &regions[mark * geometry.cores * NR_MODES] : unmeasured;
-    become(core, USER);
+    become(running_core(told), USER);
 }
 
 static void *tagged(const void *host_address, uintptr_t tag)

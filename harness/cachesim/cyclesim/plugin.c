@@ -60,9 +60,10 @@ static inline void take_turn(unsigned number)
         turns_check(number);
 }
 
-static void on_unmodelled_block(unsigned number, void *instructions)
+static void on_unmodelled_block(unsigned told, void *instructions)
 {
     static uint64_t fraction;
+    unsigned number = running_core(told);
     struct core *core = machine.cores[number];
     double slots = (double)machine.panel->pace_fs * machine.slots_per_ns * 1e-6;
 
@@ -80,8 +81,9 @@ static void change_mappings(unsigned number, enum kind kind)
         model_flush_tlbs(machine.caches, number, kind == SETS_CR4 || isolated);
 }
 
-static void on_instruction(unsigned number, void *data)
+static void on_instruction(unsigned told, void *data)
 {
+    unsigned number = running_core(told);
     struct core *core = machine.cores[number];
     const struct op *op = data;
 
@@ -106,8 +108,9 @@ static void access_device(unsigned number, uint64_t address, bool store)
         turns_note_ipi(number);
 }
 
-static void on_access(unsigned number, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
+static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
 {
+    unsigned number = running_core(told);
     struct known_page *known = &known_pages[number][address / PAGE_SIZE % KNOWN_PAGES];
     bool store = qemu_plugin_mem_is_store(info);
 
@@ -126,21 +129,21 @@ static void on_access(unsigned number, qemu_plugin_meminfo_t info, uint64_t addr
                 1U << qemu_plugin_mem_size_shift(info), store);
 }
 
-static void on_halt(unsigned number, void *unused)
+static void on_halt(unsigned told, void *unused)
 {
     (void)unused;
-    turns_halt(number);
+    turns_halt(running_core(told));
 }
 
-static void on_set_tls(unsigned number, void *unused)
+static void on_set_tls(unsigned told, void *unused)
 {
     (void)unused;
-    machine.cores[number]->counts.tls_traps++;
+    machine.cores[running_core(told)]->counts.tls_traps++;
 }
 
-static void on_mark(unsigned number, void *mark)
+static void on_mark(unsigned told, void *mark)
 {
-    ledger_mark((uintptr_t)mark, machine.cores[number]->retired);
+    ledger_mark((uintptr_t)mark, machine.cores[running_core(told)]->retired);
 }
 
 /* The model may have missed any number of changes to the mappings, too. */
