@@ -61,9 +61,11 @@ def test_the_guests_clock_is_the_models(modelled):
 
 def test_a_trap_costs_what_the_machine_file_says(guest, modelled):
     def trap(machine):
-        trial = Trial("sync", {}, 0.3, machine, machine)
-        ModeSwitch({}).measure_once(trial)
-        return trial.metrics["cycles_per_op"]
+        """A tick or another task falls into about one window in six, and can only add."""
+        trials = [Trial("sync", {}, 0.3, machine, machine) for _ in range(5)]
+        for trial in trials:
+            ModeSwitch({}).measure_once(trial)
+        return min(trial.metrics["cycles_per_op"] for trial in trials)
 
     assert trap(modelled) == pytest.approx(509, rel=0.05)
     with CycleSim(guest, NEHALEM.model_copy(update={"trap_cycles": 150})).boot(Spec()) as machine:
