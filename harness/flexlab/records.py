@@ -66,6 +66,8 @@ class Sample(BaseModel):
     # A hash of the guest, the workload's settings and the run length. Only samples that share
     # it are repeats of one another.
     setup: str = ""
+    # The experiment that made the run, if this one only shares it.
+    shared_from: str | None = None
     # How long it took to make, without booting.
     host_seconds: float | None = None
     # Paths within the directory.

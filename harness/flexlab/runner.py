@@ -65,9 +65,37 @@ def estimate_s(experiment: Experiment, profile_name: str, backend: type[Backend]
     return sum(run.estimate_on(backend) for run in runs) + BOOT_S * len({run.spec for run in runs})
 
 
-def _identity(sample: Sample) -> str:
-    fields = {"experiment", "backend", "variant", "params", "repeat", "setup", "label"}
+def _work(sample: Sample) -> str:
+    fields = {"backend", "variant", "params", "repeat", "setup", "label"}
     return json.dumps(sample.model_dump(include=fields), sort_keys=True)
+
+
+def _identity(sample: Sample) -> tuple[str, str]:
+    return sample.experiment, _work(sample)
+
+
+def _split_off_doubles(todo: Todo, stored: list[Sample]) -> tuple[Todo, list[Sample]]:
+    """A figure of latency and one of throughput are often two views of one simulation."""
+    made = {_work(sample) for sample in stored if sample.valid}
+    new: Todo = []
+    doubles = []
+    for run, sample in todo:
+        if _work(sample) in made:
+            doubles.append(sample)
+        else:
+            new.append((run, sample))
+            made.add(_work(sample))
+    return new, doubles
+
+
+def _share(doubles: list[Sample], records: Records) -> None:
+    made = {_work(s): s for s in reversed(records.samples()) if s.valid}
+    found = [(blank, made[_work(blank)]) for blank in doubles if _work(blank) in made]
+    for blank, sample in found:
+        names = {"experiment": blank.experiment, "shared_from": sample.experiment}
+        records.append(sample.model_copy(update=names))
+    if found:
+        ui.say(f"{len(found)} samples share a run with another experiment")
 
 
 def _blank_sample(run: Run, backend: Backend, guest: Guest | None, label: str | None) -> Sample:
@@ -142,6 +170,9 @@ def run(plan: Plan, backend: Backend, guest: Guest | None) -> int:
         todo = [(run, sample) for run, sample in wanted if _identity(sample) not in done]
         if len(todo) < len(wanted):
             ui.say(f"{len(wanted) - len(todo)} of {len(wanted)} runs are in {plan.out} already")
+        doubles: list[Sample] = []
+        if backend.abilities.runs_once:
+            todo, doubles = _split_off_doubles(todo, stored)
         for experiment in plan.experiments:
             records.store_experiment(experiment)
             for setup in {s.setup for _, s in wanted if s.experiment == experiment.id}:
@@ -165,6 +196,7 @@ def run(plan: Plan, backend: Backend, guest: Guest | None) -> int:
             for _, sample in todo:
                 sample.provenance = name
             valid = _execute(todo, plan, backend, line)
+        _share(doubles, records)
 
     ui.say(f"{valid} valid and {len(todo) - valid} invalid runs added to {records.path}")
     return len(todo) - valid

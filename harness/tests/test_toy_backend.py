@@ -112,6 +112,25 @@ def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):
     assert [point["cores"] for point in section.points] == [2]
 
 
+def test_experiments_that_ask_for_the_same_simulation_share_it(run, tmp_path, monkeypatch):
+    made, measure = [], Beads.measure
+    monkeypatch.setattr(Beads, "measure", lambda *given: made.append(measure(*given)))
+    others = {"twin": "sweeps.cores = [1, 2]", "dearer": "settings.cost = 7", "late": ""}
+    for name, text in others.items():
+        (tmp_path / f"{name}.toml").write_text(EXPERIMENT + text)
+    run("", "twin.toml", "dearer.toml")
+    sections = {section.name: section for section in run("", "twin.toml", "late.toml")}
+    assert len(made) == 6
+    sources = {name: [s.shared_from for s in each.samples] for name, each in sections.items()}
+    assert sources == {
+        "e": [None] * 2,
+        "twin": [None, None, "e", "e"],
+        "dearer": [None] * 2,
+        "late": ["e"] * 2,
+    }
+    assert sections["late"].raw == sections["e"].raw
+
+
 def test_the_number_of_windows_is_part_of_the_set_up(run):
     run("")
     (section,) = run("on.toy.profiles.quick.windows = 5")
