@@ -22,9 +22,9 @@ figures: guest
 
 reference: OUT = out/reference
 reference: guest
-	@status=0; $(BIN)/flexlab run all --backend cyclesim --profile reference --out "$(OUT)" \
+	@status=0; $(BIN)/flexlab run papers --backend cyclesim --profile reference --out "$(OUT)" \
 		$(if $(SLURM),--slurm "$(SLURM)") || status=$$?; \
-	$(BIN)/flexlab run osdi10-tab2 $(SIMULATED) --backend cachesim --out "$(OUT)" || status=$$?; \
+	$(BIN)/flexlab run osdi10-tab2 --backend cachesim --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 
 setup:

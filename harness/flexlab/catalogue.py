@@ -13,7 +13,8 @@ from flexlab.experiment import SHIPPED, Experiment, load
 from flexlab.experiment import shipped as shipped
 
 DIRECTORY = SHIPPED
-ALL = "all"
+ALL, PAPERS = "all", "papers"
+PREFIXES = ("osdi10-", "atc11-", "trios14-")
 
 
 def _find(name: str) -> Path:
@@ -67,10 +68,11 @@ def backend_for(experiment: Experiment, asked: str) -> str:
     return asked
 
 
-def all_for(backend: str, has_client: bool) -> list[str]:
-    """The shipped experiments that can run there."""
+def all_for(backend: str, has_client: bool, published: bool = False) -> list[str]:
+    """The shipped experiments that can run there, or just those of the papers."""
     name = kind_of(backend).name
     able = [each for each in resolve(list(shipped())) if name in (each.backends or BACKENDS)]
+    able = [each for each in able if each.id.startswith(PREFIXES) or not published]
     loaded = [e.id for e in able if workloads.create(form_on(e, name), "quick").needs_client]
     if not has_client:
         ui.say(f"Leaving out {len(loaded)} experiments that need a second machine (--client)")

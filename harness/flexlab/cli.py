@@ -275,7 +275,9 @@ def _those_that(ability: str, value: bool = True) -> str:
 
 @app.command()
 def run(
-    experiments: Annotated[list[str], Argument(help="Experiment ids, TOML files, or 'all'.")],
+    experiments: Annotated[
+        list[str], Argument(help="Experiment ids, TOML files, 'all' or 'papers'.")
+    ],
     backend: BackendName = "auto",
     profile: Annotated[
         str, Option(help="quick, full, or another that the experiment has.")
@@ -330,9 +332,9 @@ def run(
         label = flavour
     elif label is not None and not re.fullmatch(r"\w[\w.+-]{0,39}", label):
         raise FlexlabError(f"--label takes up to 40 letters, digits and . _ + -, not {label!r}")
-    if [name.lower() for name in experiments] == [catalogue.ALL]:
+    if (names := [name.lower() for name in experiments]) in ([catalogue.ALL], [catalogue.PAPERS]):
         has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
-        experiments = catalogue.all_for(asked, has_client)
+        experiments = catalogue.all_for(asked, has_client, names == [catalogue.PAPERS])
     # By backend and packages, which together make the machines.
     groups: dict[tuple[str, tuple[str, ...]], list[Experiment]] = {}
     for experiment in catalogue.resolve(experiments):

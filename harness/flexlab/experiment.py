@@ -45,6 +45,7 @@ Call = Annotated[
     BeforeValidator(_lower),
 ]
 Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate", "interval"]
+Chart = Literal["bars", "stack", "ratios", "losses"]
 # A figure can also lie along names, which have no order.
 OWN_NAME = r"[a-z][a-z0-9_]{0,39}"
 Sweep = Annotated[str, BeforeValidator(_lower), Field(pattern=f"^{OWN_NAME}$")]
@@ -111,6 +112,18 @@ class Figure(Table):
     metrics: Names = ["ops_per_s"]
     # Draws the metrics CURVE_N as a line over N, which counts cycles.
     curve: Name | None = None
+    # The metrics to draw, if not all. The table has them all.
+    drawn: Names | None = None
+    # Without it, lines along x, or else bars.
+    chart: Annotated[Chart, BeforeValidator(_lower)] | None = None
+
+    @model_validator(mode="after")
+    def _check_chart(self) -> Self:
+        if strange := [name for name in self.drawn or [] if name not in self.metrics]:
+            raise ValueError(unknown("metric in `drawn`", strange[0], self.metrics))
+        if self.chart == "stack" and self.x:
+            raise ValueError("a stack has a bar for each variant, and so no `x`")
+        return self
 
 
 class Claim(Table):

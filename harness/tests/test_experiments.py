@@ -48,6 +48,8 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
     assert curves >= 22
     everything = set(catalogue.all_for("cyclesim", has_client=True))
     assert catalogue.shipped().keys() - everything == {"osdi10-tab2"}
+    papers = set(catalogue.all_for("cyclesim", has_client=True, published=True))
+    assert {"osdi10-fig11", "atc11-fig8", "trios14-recv"} < papers < everything - {"peers-http"}
 
 
 def test_list_shows_every_experiment(flexlab):

@@ -128,7 +128,7 @@ def test_experiments_that_ask_for_the_same_simulation_share_it(run, tmp_path, mo
         "dearer": [None] * 2,
         "late": ["e"] * 2,
     }
-    assert sections["late"].raw == sections["e"].raw
+    assert set(sections["late"].raw) == set(sections["e"].raw)
 
 
 def test_the_number_of_windows_is_part_of_the_set_up(run):

@@ -14,6 +14,7 @@ from flexlab.backends.simulated import THROTTLE_US, Simulated, Traffic
 from flexlab.experiment import Params
 from flexlab.methods import windows
 from flexlab.methods.windows import Window
+from flexlab.records import Metrics
 from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial
 from flexlab.workloads.server import GATE, ServerWorkload
@@ -119,7 +120,7 @@ def _end_load(workload: ServerWorkload, trial: Trial, load: Job, argv: list[str]
     return trial.record(argv, result)
 
 
-def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
+def _read_load(workload: ServerWorkload, trial: Trial, output: str) -> Metrics:
     """Checks the replies. The load generator's own times take in what was not modelled."""
     whole = replace(trial, metrics={})
     workload.read_load(whole, output)
@@ -127,7 +128,13 @@ def _served(workload: ServerWorkload, trial: Trial, output: str) -> int:
         raise InvalidRunError("no request was served")
     if "latency_p99_us" in whole.metrics:
         trial.metrics["whole_load_p99_us"] = whole.metrics["latency_p99_us"]
-    return int(whole.metrics["ops"])
+    return whole.metrics
+
+
+def _add_bandwidth(trial: Trial, whole: Metrics) -> None:
+    """An operation moves as many bytes in a window as in the whole load."""
+    for metrics in [trial.metrics, *(trial.windows or [])] if "mbps" in whole else ():
+        metrics["mbps"] = metrics["ops_per_s"] * whole["mbps"] / whole["ops_per_s"]
 
 
 def yardstick(
@@ -173,7 +180,8 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
         trial.add_profile()
         workload.check_server(trial)
 
-    served = _served(workload, trial, output)
+    reported = _read_load(workload, trial, output)
+    served = int(reported["ops"])
     if len(taken) < count:
         raise InvalidRunError(f"the load ended after {whole.requests} of {writes} writes")
     trial.metrics |= counters.to_metrics(counts, served)
@@ -181,6 +189,7 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
     windows.record(
         trial, taken, yardstick(workload, taken, whole, served), each, workload.open_loop
     )
+    _add_bandwidth(trial, reported)
     add_calls(trial, counts, served, complete=not workload.open_loop)
     workload.check_use(trial, counts, served)
 

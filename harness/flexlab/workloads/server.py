@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 from flexlab.backends.base import CommandError, Job, Machine
+from flexlab.experiment import Params
 from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial, Workload, last_words
 
@@ -64,6 +65,10 @@ class ServerWorkload(Workload):
     def splits_replies(self) -> bool:
         """Whether a reply is so large that the number of its writes depends on the timing."""
         return False
+
+    def simulated_s_at(self, point: Params) -> float:
+        """`simulated_s` is for 256 connections. A window grows with them, and starting does not."""
+        return self.simulated_s * max(int(point.get("concurrency", 256)) / 256, 0.3)
 
     def threads(self, trial: Trial) -> int:
         """How many serve requests."""

@@ -1,0 +1,188 @@
+"""One panel of a figure, in each of the kinds of chart that the papers use."""
+
+import textwrap
+from collections.abc import Sequence
+from statistics import fmean
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
+
+from flexlab.analysis import labels
+from flexlab.analysis.sections import BEST, Section
+from flexlab.analysis.stats import Estimate
+from flexlab.experiment import Params
+from flexlab.metrics import get as metric_of
+from flexlab.report import styles
+from flexlab.report.quantities import Quantity
+
+# More bars than fit beside one another get a row for each panel.
+MAX_NARROW_BARS = 9
+GROUP_WIDTH = 0.7
+
+Placed = list[tuple[Params, float]]
+
+
+def _position(section: Section, variant: str, point: Params, x: str) -> float:
+    measured = section.values(variant, point, section.experiment.figure.measured_x or "")
+    return fmean(measured) if measured else int(point[x])
+
+
+def _span(estimate: Estimate) -> tuple[float, float]:
+    """The 95% interval. Nothing that is drawn here can be below 0, unless its mean is."""
+    low, high = estimate.interval or (estimate.value, estimate.value)
+    return max(low, min(estimate.value, 0)), high
+
+
+def _mark(axes: Axes, quantity: Quantity, variant: str, point: Params, at: float) -> None:
+    if not (estimate := quantity.at(variant, point)):
+        return
+    colour, marker = styles.of(variant)
+    exact = metric_of(quantity.metric).needs == "nothing"
+    face = "white" if not exact and quantity.section.caveats(variant, point) else colour
+    axes.vlines(at, *_span(estimate), color=colour, linewidth=1)
+    axes.plot(at, estimate.value, marker, color=colour, markerfacecolor=face, ms=5)
+
+
+def _bar(axes: Axes, estimate: Estimate, variant: str, group: int, among: list[str]) -> float:
+    """Returns where it stands."""
+    width = GROUP_WIDTH / len(among)
+    at = group + (among.index(variant) + 0.5) * width - GROUP_WIDTH / 2
+    axes.bar(at, estimate.value, width, **styles.bar(variant))
+    axes.vlines(at, *_span(estimate), color="black", linewidth=1)
+    return at
+
+
+def _claims(axes: Axes, quantity: Quantity, placed: Placed) -> None:
+    """A figure that the source states of no one point spans all that it could be of."""
+    places: dict[tuple[float, ...], list[float]] = {}
+    for point, at in placed:
+        for _, ends in quantity.claims(point):
+            places.setdefault(tuple(ends), []).append(at)
+    for (low, high), xs in places.items():
+        across = [min(xs), max(xs)]
+        if across[0] == across[1]:
+            axes.plot(across, [low, high], **styles.PUBLISHED)
+            continue
+        axes.fill_between(across, low, high, color="black", alpha=0.08, linewidth=0)
+        for height in {low, high}:
+            axes.plot(across, [height] * 2, **styles.PUBLISHED)
+    if quantity.form == "ratio":
+        axes.axhline(1, **styles.line(quantity.section.baseline) | {"linewidth": 0.8})
+
+
+def names_along(section: Section, x: str) -> list[str]:
+    """In the experiment's order. Empty if `x` is a number."""
+    present = [v for point in section.points if isinstance(v := point.get(x), str) and v != BEST]
+    listed = section.experiment.sweeps.values().get(x, [])
+    return [str(name) for name in dict.fromkeys([*listed, *present]) if name in present]
+
+
+def marks(axes: Axes, quantity: Quantity, points: list[Params], x: str) -> None:
+    """Names have no order, so no line joins them."""
+    names = names_along(quantity.section, x)
+    placed: Placed = [(p, names.index(str(p[x]))) for p in points if p.get(x) in names]
+    for offset, variant in enumerate(quantity.variants):
+        shift = 0.5 * ((offset + 0.5) / len(quantity.variants) - 0.5)
+        for point, at in placed:
+            _mark(axes, quantity, variant, point, at + shift)
+    _claims(axes, quantity, placed)
+    axes.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    axes.set_xlabel(labels.name(x))
+
+
+def groups(axes: Axes, quantity: Quantity, points: list[Params], x: str) -> None:
+    """A group of bars for each value of `x`."""
+    placed: Placed = [(point, at) for at, point in enumerate(p for p in points if x in p)]
+    for point, at in placed:
+        for variant in quantity.variants:
+            if estimate := quantity.at(variant, point):
+                _bar(axes, estimate, variant, int(at), quantity.variants)
+    _claims(axes, quantity, placed)
+    axes.set_xticks(range(len(placed)), [str(point[x]) for point, _ in placed])
+    axes.set_xlabel(labels.name(x))
+
+
+def _number_axis(axes: Axes, section: Section, x: str) -> None:
+    axes.set_xlabel(labels.name(x))
+    if measured := section.experiment.figure.measured_x:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(styles.PLAIN)
+        axes.set_xlabel(f"{labels.name(measured)}, as measured")
+    else:
+        ticks = sorted({int(p[x]) for p in section.points if isinstance(p.get(x), int)})
+        if ticks and ticks[0] > 0:
+            axes.set_xscale("log", base=2)
+            axes.set_xlim(ticks[0] / 1.5, ticks[-1] * 1.5)
+        # Ticks nearer than a factor of two would collide.
+        shown: list[int] = []
+        for tick in ticks:
+            if not shown or tick >= (2 if len(ticks) > 4 else 1) * shown[-1]:
+                shown.append(tick)
+        axes.set_xticks(shown, [str(tick) for tick in shown])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def lines(axes: Axes, quantity: Quantity, points: list[Params], x: str) -> None:
+    section, points = quantity.section, [p for p in points if isinstance(p.get(x), int)]
+    everywhere: Placed = []
+    for variant in quantity.variants:
+        found = [(point, y.value) for point in points if (y := quantity.at(variant, point))]
+        placed = [(point, _position(section, variant, point, x)) for point, _ in found]
+        xs, ys = [at for _, at in placed], [y for _, y in found]
+        axes.plot(xs, ys, **styles.line(variant))
+        if quantity.form == "loss":
+            axes.fill_between(xs, ys, color=styles.of(variant)[0], alpha=0.2, linewidth=0)
+        for point, at in placed:
+            _mark(axes, quantity, variant, point, at)
+        everywhere += placed
+    _claims(axes, quantity, everywhere)
+    _number_axis(axes, section, x)
+
+
+def bars(axes: Axes, quantities: Sequence[Quantity], point: Params) -> None:
+    """A group of bars for each metric."""
+    among = quantities[0].variants
+    size = 5 if len(quantities) * len(among) > 2 * MAX_NARROW_BARS else 7
+    stated = any(q.published(variant, point) for q in quantities for variant in among)
+    for group, quantity in enumerate(quantities):
+        for variant in among:
+            if not (estimate := quantity.at(variant, point)):
+                continue
+            at = _bar(axes, estimate, variant, group, among)
+            if (theirs := quantity.published(variant, point)) is not None:
+                axes.plot(at, theirs, **styles.PUBLISHED)
+            # The numbers would collide with the published marks. The table has both.
+            if not stated:
+                text = labels.number(estimate.value, quantity.metric)
+                axes.text(at, _span(estimate)[1], text, ha="center", va="bottom", size=size)
+    _claims(axes, quantities[0], [])
+    names = [labels.name(quantity.metric) for quantity in quantities]
+    if many := len(names) >= 5:
+        names = [name.replace("instructions", "instr.") for name in names]
+    wrapped = [textwrap.fill(name, 7 if many else 12, break_long_words=False) for name in names]
+    axes.set_xticks(range(len(names)), wrapped)
+
+
+def stack(axes: Axes, quantities: Sequence[Quantity], point: Params) -> None:
+    """A bar for each variant, of parts that make up a whole."""
+    among = quantities[0].variants
+    for at, variant in enumerate(among):
+        bottom = 0.0
+        for number, quantity in enumerate(quantities):
+            if estimate := quantity.at(variant, point):
+                axes.bar(at, estimate.value, GROUP_WIDTH, bottom, **styles.layer(number))
+                low, high = (bottom + end for end in _span(estimate))
+                axes.vlines(at + (number - 1) / 10, low, high, color="black", linewidth=1)
+                bottom += estimate.value
+    axes.set_xticks(range(len(among)), among)
+
+
+def curves(axes: Axes, section: Section, point: Params, prefix: str) -> None:
+    for variant in section.variants:
+        curve, marker = section.curve(variant, point), styles.of(variant)[1]
+        axes.plot(list(curve), list(curve.values()), marker=marker, ms=4, **styles.line(variant))
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_formatter(styles.PLAIN)
+    axes.set_xlabel("User cycles since the call")
+    axes.set_ylabel(labels.name(prefix.removesuffix("_at")))

@@ -1,0 +1,87 @@
+"""What a panel's height shows of a metric, and what the source says that it should be."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from flexlab import metrics
+from flexlab.analysis import labels
+from flexlab.analysis.sections import Section
+from flexlab.analysis.stats import Estimate
+from flexlab.experiment import Claim, Params
+
+Form = Literal["value", "ratio", "loss"]
+
+
+def _power(stated: str, drawn: str) -> int:
+    """To which a ratio of one metric is raised to give the other's. 0 if none does."""
+    pair = metrics.get(stated), metrics.get(drawn)
+    alike = stated.replace("_cpi", "_ipc") == drawn.replace("_cpi", "_ipc")
+    return pair[0].power * pair[1].power if alike or all(each.is_speed for each in pair) else 0
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A ratio, and a loss in percent, are against the baseline."""
+
+    section: Section
+    metric: str
+    form: Form = "value"
+
+    @property
+    def variants(self) -> list[str]:
+        section = self.section
+        return [v for v in section.variants if self.form == "value" or v != section.baseline]
+
+    @property
+    def label(self) -> str:
+        name, baseline = labels.name(self.metric), self.section.baseline
+        return {"value": name, "ratio": f"Ratio to {baseline}", "loss": f"{name} lost (%)"}[
+            self.form
+        ]
+
+    def _shown(self, *ratios: float) -> list[float]:
+        return sorted(100 * (1 - ratio) if self.form == "loss" else ratio for ratio in ratios)
+
+    def at(self, variant: str, point: Params) -> Estimate | None:
+        section = self.section
+        if self.form == "value":
+            return section.estimate(variant, point, self.metric)
+        if not (ratio := section.ratio(variant, point, self.metric, section.baseline)):
+            return None
+        low, value, high = self._shown(ratio.value, *(ratio.interval or [ratio.value] * 2))
+        return Estimate(value, (low, high))
+
+    def claims(self, point: Params) -> Iterator[tuple[Claim, list[float]]]:
+        """Those that state a ratio or a range of them, with its two ends."""
+        judged = self.form != "value" and self.section.is_best(point)
+        for claim in self.section.experiment.claims if judged else ():
+            power = _power(claim.metric, self.metric)
+            if power and claim.relative and claim.low and claim.high and claim.is_about(point):
+                yield claim, self._shown(claim.low**power, claim.high**power)
+
+    def published(self, variant: str, point: Params) -> float | None:
+        experiment = self.section.experiment
+        value, base = (
+            experiment.published_value(name, point, self.metric)
+            for name in (variant, self.section.baseline)
+        )
+        if self.form == "value":
+            return value
+        if value and base:
+            return self._shown(value / base)[0]
+        stated = (ends for claim, ends in self.claims(point) if variant in claim.variants)
+        return next((low for low, high in stated if low == high), None)
+
+    def heights(self) -> list[float]:
+        """All that its axis has to hold."""
+        found: list[float] = []
+        for point in self.section.points:
+            found += [end for _, ends in self.claims(point) for end in ends]
+            for variant in self.variants:
+                found += filter(None, [self.published(variant, point)])
+                if self.form == "value":
+                    found += self.section.observations(variant, point, self.metric)
+                elif estimate := self.at(variant, point):
+                    found.append(estimate.value)
+        return found

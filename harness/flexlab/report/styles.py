@@ -1,0 +1,41 @@
+"""How each variant is drawn. Markers, dashes and hatches tell them apart in grey."""
+
+from typing import Any
+
+from flexlab import variants
+
+STYLES = {name: (variant.colour, variant.marker) for name, variant in variants.VARIANTS.items()}
+OTHER_STYLE = (variants.Variant.colour, variants.Variant.marker)
+HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "....", "v": "\\\\\\"}
+DASHES = {"s": "--", "^": "-.", "o": "-", "D": ":", "v": "-"}
+PLAIN = "{x:,.10g}"
+GRID = "#e4e4e4"
+PUBLISHED: dict[str, Any] = {
+    **{"marker": "X", "markersize": 7, "linewidth": 1},
+    **{"color": "black", "markeredgecolor": "white", "markeredgewidth": 0.7},
+}
+# For the parts of a stack, from the bottom.
+LAYERS = [("#0072B2", "////"), ("#D55E00", "...."), ("#cccccc", ""), ("#009E73", "xxx")]
+
+
+def of(variant: str) -> tuple[str, str]:
+    """Its colour and its marker."""
+    return STYLES.get(variant, OTHER_STYLE)
+
+
+def line(variant: str) -> dict[str, Any]:
+    colour, marker = of(variant)
+    return {"color": colour, "linestyle": DASHES[marker], "linewidth": 1.4}
+
+
+def _filled(colour: str, hatch: str) -> dict[str, Any]:
+    return {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
+
+
+def bar(variant: str) -> dict[str, Any]:
+    colour, marker = of(variant)
+    return _filled(colour, HATCHES[marker])
+
+
+def layer(number: int) -> dict[str, Any]:
+    return _filled(*LAYERS[number % len(LAYERS)])
