@@ -41,10 +41,9 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
         profile = form.profile("reference")
         assert not profile.variants
         assert {"flexsc", "flexsc-paper"} < set(form.variants)
-        points = Counter(point["cores"] for point in form.points(profile))
-        assert set(points) == set(form.sweeps.cores)
-        assert min(points.values()) >= 5
-        curves += 2 * len(points)
+        points = Counter(p["cores"] for p in form.points(profile) if p["mitigations"] == "off")
+        assert min(points[cores] for cores in form.sweeps.cores) >= 5
+        curves += 2 * len(form.sweeps.cores)
     assert curves >= 22
     everything = set(catalogue.all_for("cyclesim", has_client=True))
     assert catalogue.shipped().keys() - everything == {"osdi10-tab2"}

@@ -158,7 +158,7 @@ def test_a_figure_can_lie_along_names(run, tmp_path):
     assert {flag for sample in section.samples for flag in sample.flags} == {"the beads rattle"}
     invoke("report", "o")
     drawing = (tmp_path / "o/figures/e-toy.svg").read_text()
-    assert drawing.index("<!-- tight -->") < drawing.index("<!-- loose -->")
+    assert drawing.index(">tight<") < drawing.index(">loose<")
 
 
 def test_a_backend_may_state_its_abilities_as_flags():
