@@ -20,6 +20,7 @@ RESULTS = PROJECT / "results"
 # Points on both simulators with FlexSC as first released. They still show how good the model is.
 EARLIER = "first-release"
 README = PROJECT / "README.md"
+SPEED_PAGE = PROJECT / "docs/measurements.md"
 MODEL_PAGE = PROJECT / "docs/cyclesim.md"
 COMPATIBILITY_PAGE = PROJECT / "docs/own-servers.md"
 LIBRARY_PAGE = PROJECT / "docs/libflexsc.md"
@@ -57,7 +58,7 @@ def _compatibility(sections: Sequence[Section]) -> str:
 
 
 def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
-    """Each file, and what it should hold. The README quotes the first, so write them in turn."""
+    """Each file, and what it should hold. The headlines quote the first, so write them in turn."""
     sections, _ = gather([results])
     earlier = gather([results / EARLIER])[0] if (results / EARLIER).exists() else []
     for section in earlier:
@@ -71,7 +72,9 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
     yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility(sections))
     usual = [section for section in sections if not section.label and not _is_tried(section)]
-    yield README, _filled(README, "headlines", _as_markdown(*headlines.table(usual)))
+    text, rows = headlines.table(usual)
+    yield SPEED_PAGE, _filled(SPEED_PAGE, "headlines", _as_markdown(text, rows))
+    yield README, _filled(README, "headlines", _as_markdown("", headlines.brief(rows)))
 
 
 def main() -> None:

@@ -171,7 +171,7 @@ def nested(directory, script):
     kernel, initrd = debians_kernel(directory)
     settings = ["export", f"FLEXLAB_CACHE={cache_dir()}", f"PATH={BIN}:/usr/sbin:/usr/bin"]
     (directory / "script").write_text(f"{shlex.join(settings)}\n{script}\n")
-    words = f"console=ttyS0 quiet panic=-1 mitigations=off no_timer_check shared={directory}"
+    words = f"console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check shared={directory}"
     export = "local,security_model=none,multidevs=remap"
     command = [
         *("setpriv", "--pdeathsig", "KILL", qemu.QEMU, "-nodefaults", "-display", "none"),

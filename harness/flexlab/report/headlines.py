@@ -1,4 +1,4 @@
-"""The table that opens a report, and that the README repeats."""
+"""The table that opens a report, and the part of it that the README repeats."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,16 @@ ONE_WINDOW = (
     "A figure without an interval is from one window. A window of one round can be a fifth out: "
     "against io_uring one gave 0.82, and eight rounds gave 1.00."
 )
+# The papers' four servers, today's rival, and the worst loss under load.
+IN_BRIEF = (
+    "memcached, one core, 256 connections",
+    "nginx, one core, 256 connections",
+    "Apache, one core, 256 clients",
+    "MariaDB, one core, 256 clients",
+    "MariaDB, four cores",
+    "The example HTTP server, 256 connections",
+)
+DETAILS = ("With Nehalem's traps", "With mitigations", "Outcome")
 EMULATED = "Emulated time shows that the pipeline works, and says nothing of speed."
 
 
@@ -45,7 +55,7 @@ def table(sections: Sequence[Section]) -> tuple[str, Rows]:
     backends = _backends(lines)
     places = [name + labels.time(section.abilities) for name, section in backends.items()]
     rows = [["Work", "Against", *(f"Ours, on {place}" for place in places)]]
-    rows[0] += ["With Nehalem's traps", "With mitigations", "Outcome"]
+    rows[0] += DETAILS
     rows[0] += [*(f"The papers' design, on {place}" for place in places), "Published"]
     for line in lines:
         row = [line.work, line.against, *(_cell(line.ours, name) for name in backends)]
@@ -65,3 +75,12 @@ def table(sections: Sequence[Section]) -> tuple[str, Rows]:
         elif section.abilities.time == "emulated":
             text.append(EMULATED)
     return " ".join(text), without_empty_columns(rows)
+
+
+def brief(rows: Rows) -> Rows:
+    """Of what `table` gave."""
+    kept = [row for work in ("Work", *IN_BRIEF) for row in rows if row[0] == work]
+    return [
+        [cell for name, cell in zip(rows[0], row, strict=True) if name not in DETAILS]
+        for row in kept
+    ]
