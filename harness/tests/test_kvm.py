@@ -24,6 +24,9 @@ from flexlab.workloads.server import await_listening
 BIN = Path(sys.executable).parent
 # The emulator does not tell KVM of a guest's XSETBV, so a guest would find XSAVE inconsistent.
 WITH_KVM = "EPYC,+svm,+npt,-xsave"
+# QEMU 7.2 translates libc anew for each address that it is mapped at, and searches a page's
+# translations at each store. With its usual 1 GB of them, clearing a dead guest's pages takes long.
+EMULATOR = "tcg,thread=multi,tb-size=64"
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "kvm-amd", "vhost-net", "bridge"]
 EXPERIMENT = """
 workload = "memcached"
@@ -175,7 +178,7 @@ def nested(directory, script):
     export = "local,security_model=none,multidevs=remap"
     command = [
         *("setpriv", "--pdeathsig", "KILL", qemu.QEMU, "-nodefaults", "-display", "none"),
-        *("-accel", "tcg,thread=multi", "-cpu", WITH_KVM, "-smp", "2", "-m", "6G"),
+        *("-accel", EMULATOR, "-cpu", WITH_KVM, "-smp", "2", "-m", "6G"),
         *("-kernel", kernel, "-initrd", initrd, "-append", f"{words} tsc=reliable TERM=dumb"),
         *("-virtfs", f"{export},path=/,mount_tag=host,readonly=on", "-no-reboot"),
         *("-virtfs", f"{export},path={directory},mount_tag=shared"),
@@ -194,7 +197,7 @@ def test_nested_kvm(guest, tmp_path):
     (tmp_path / "mine.toml").write_text(EXPERIMENT)
     suites = [str(Path(__file__).with_name(f"test_{n}.py")) for n in ("guest_suites", "threads")]
     choice = [
-        "-v",
+        *("-v", "--tb=short"),
         "--color=no",
         "-p",
         "no:cacheprovider",
