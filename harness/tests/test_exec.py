@@ -115,6 +115,14 @@ def test_a_hung_guest_is_given_up(guest):
             machine.start(["true"]).wait(None)
 
 
+def test_a_guest_that_goes_without_a_word_says_how(guest):
+    with Tcg(guest).boot(Spec()) as machine:
+        job = machine.start(["sleep", "1000"])
+        machine.kill()
+        with pytest.raises(GuestError, match=r"went away: QEMU was ended by a signal \(Killed\)"):
+            job.wait()
+
+
 def test_doctor_says_whether_kvm_works(flexlab, backend):
     result = flexlab("doctor")
     assert result.returncode == 0

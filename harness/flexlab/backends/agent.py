@@ -20,6 +20,7 @@ READY = b"ready\n"
 READY_LIMIT_S = 600.0
 
 # A guest that has been silent for this long is asked whether it is alive.
+WENT_AWAY = "the guest went away"
 PING_AFTER_S = 5.0
 
 
@@ -170,7 +171,7 @@ class Agent(Jobs):
         return bool(select.select([self._connection], [], [], timeout)[0])
 
     def _listen(self) -> None:
-        reason = "the guest went away"
+        reason = WENT_AWAY
         try:
             while True:
                 kind, number, length = HEADER.unpack(self._receive(HEADER.size))

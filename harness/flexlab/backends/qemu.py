@@ -4,19 +4,20 @@ import math
 import os
 import shlex
 import shutil
+import signal
 import socket
 import struct
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
 from flexlab import abilities, ui
 from flexlab.backends import pinning, taps
-from flexlab.backends.agent import Agent, Frame
+from flexlab.backends.agent import WENT_AWAY, Agent, Frame
 from flexlab.backends.base import Backend, Job, Options, OutputSink, Spec
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
 from flexlab.backends.perf import Counted
@@ -26,6 +27,7 @@ from flexlab.paths import cache_dir, write_atomically
 
 QEMU = "qemu-system-x86_64"
 MAX_CORES = 64  # CONFIG_NR_CPUS
+EXIT_LIMIT_S = 5
 BOOT_LIMIT_S = 120.0
 # KASAN and lockdep make a boot take many times as long.
 DEBUG_BOOT_FACTOR = 5
@@ -51,6 +53,12 @@ NO_HOTPLUG = [
 
 # A machine's end of the link.
 End = socket.socket | taps.Tap
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"QEMU was ended by a signal ({signal.strsignal(-status)})"
+    return f"QEMU exited with {status}" if status else "it reset itself, or powered off"
 
 
 class QemuMachine(GuestMachine):
@@ -107,6 +115,12 @@ class QemuMachine(GuestMachine):
 
     def kill(self) -> None:
         self._process.kill()
+
+    def error(self, reason: str) -> GuestError:
+        if reason == WENT_AWAY:
+            with suppress(subprocess.TimeoutExpired):
+                reason += f": {_ending(self._process.wait(EXIT_LIMIT_S))}"
+        return super().error(reason)
 
     def console(self) -> str:
         size = os.fstat(self._console.fileno()).st_size
