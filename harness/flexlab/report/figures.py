@@ -101,7 +101,8 @@ def _legend(section: Section, rows: list[Row]) -> list[Artist]:
         for variant in rows[0][0].variants
     ]
     cells = [(quantity, point) for row in rows for quantity in row for point in section.points]
-    if section.experiment.published or any(list(q.claims(point)) for q, point in cells):
+    values = (q.published(v, point) for q, point in cells for v in q.variants if not spec.x)
+    if any(values) or any(list(q.claims(point)) for q, point in cells):
         handles.append(Line2D([], [], label="published", linestyle="", **styles.PUBLISHED))
     return handles
 
@@ -119,6 +120,11 @@ def _annotate(figure: Figure, section: Section, rows: list[Row], panels: Panels)
     marked = section.experiment.figure.x and section.experiment.figure.chart != "bars"
     if marked and any(section.caveats(v, p) for v in section.variants for p in section.points):
         notes.append("A hollow marker is no fair comparison of peak speed; the table says why.")
+    claims = (c for row in rows for p in section.points for c, _ in row[0].claims(p))
+    if (x := section.experiment.figure.x) and any(
+        claim.take != "every" and len(claim.where.values().get(x, [])) != 1 for claim in claims
+    ):
+        notes.append("A published line or band is of the best point in its stretch.")
     if sum(map(len, panels.values())) < len(section.points):
         notes.append("The table has some single points besides.")
     text = " ".join([*notes, *section.experiment.notes])
@@ -139,7 +145,7 @@ def _draw_panel(axes: Axes, section: Section, row: Row, points: list[Params]) ->
     axes.grid(axis="y", color=styles.GRID)
 
 
-def _compose(section: Section) -> Figure:
+def compose(section: Section) -> Figure:
     spec, panels, rows = section.experiment.figure, _panels(section), _rows(section)
     columns, width = min(len(panels), MAX_COLUMNS if spec.x else 3), 3.1
     bars = len(rows[0]) * len(rows[0][0].variants)
@@ -166,7 +172,7 @@ def draw(section: Section, directory: Path, stem: str) -> None:
     """Needs a section with a valid sample."""
     directory.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(SETTINGS):
-        figure = _compose(section)
+        figure = compose(section)
         # Laying out takes longer than drawing, so do it once for all formats.
         figure.draw_without_rendering()
         figure.set_layout_engine(None)

@@ -60,6 +60,13 @@ class Quantity:
             if power and claim.relative and claim.low and claim.high and claim.is_about(point):
                 yield claim, self._shown(claim.low**power, claim.high**power)
 
+    def _claimed_value(self, variant: str, point: Params) -> float | None:
+        for claim in self.section.experiment.claims:
+            exact = not claim.relative and claim.low == claim.high and claim.metric == self.metric
+            if exact and variant in claim.variants and claim.is_about(point):
+                return claim.low
+        return None
+
     def published(self, variant: str, point: Params) -> float | None:
         experiment = self.section.experiment
         value, base = (
@@ -67,7 +74,7 @@ class Quantity:
             for name in (variant, self.section.baseline)
         )
         if self.form == "value":
-            return value
+            return value if value is not None else self._claimed_value(variant, point)
         if value and base:
             return self._shown(value / base)[0]
         stated = (ends for claim, ends in self.claims(point) if variant in claim.variants)

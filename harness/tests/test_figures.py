@@ -1,0 +1,91 @@
+"""Figures have their papers' shapes, with what was published in the right place."""
+
+import pytest
+from made_up import POINT, sample, simulated, store, store_modelled
+
+from flexlab import experiment
+from flexlab.analysis.gathering import gather
+from flexlab.errors import FlexlabError
+from flexlab.report import figures
+
+
+def panels(directory):
+    (section,), _ = gather([directory])
+    return figures.compose(section).axes
+
+
+def drawn(axes, marker):
+    return [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == marker]
+
+
+def bars(axes):
+    return [(round(bar.get_y(), 2), round(bar.get_height(), 2)) for bar in axes.patches]
+
+
+def of(name, variant, point, **metrics):
+    return sample(variant, 0, "gem5", experiment=name, params=POINT | point, metrics=metrics)
+
+
+def test_a_curve_of_throughput_has_the_published_gain_where_it_was_stated(tmp_path):
+    points = [{"cores": n, "concurrency": c} for n in (1, 2) for c in (1, 16, 64, 256, 512)]
+    samples = [
+        simulated(variant, cycles, experiment="atc11-fig7", params=POINT | point)
+        for variant, cycles in [("epoll", 2300), ("flexsc-paper", 1150)]
+        for point in [*points, {"mitigations": "on"}]
+    ]
+    one, two, one_below, two_below = panels(store_modelled(tmp_path, samples))
+    assert [one.get_title(), two.get_title()] == [f"cores {n}, mitigations off" for n in (1, 2)]
+    assert [one.get_ylabel(), one_below.get_ylabel()] == ["Operations a second", "Ratio to epoll"]
+    assert drawn(one, "D")[0] == [[1, 2e6]]
+    assert drawn(one_below, "D")[0] == [[1, pytest.approx(2)]]
+    assert drawn(one_below, "X") == [[[256, 1.7]] * 2]
+    assert drawn(two_below, "X") == [[[1, 2.2], [512, 2.2]]]
+
+
+def test_misses_are_ratios_and_a_gain_in_ipc_is_a_fall_in_cpi(tmp_path):
+    samples = [
+        of("atc11-fig10", "epoll", {}, user_cpi=2),
+        of("atc11-fig10", "flexsc-paper", {}, user_cpi=1.5),
+    ]
+    (axes,) = panels(store(tmp_path, samples))
+    assert bars(axes) == [(0, 0.75)]
+    assert drawn(axes, "X") == [[[0, 0.5]]]
+
+
+def test_ipc_is_drawn_as_a_loss(tmp_path):
+    samples = [
+        of("osdi10-fig2", variant, {"interval": interval}, user_ipc=ipc)
+        for variant, ipc in [("undisturbed", 2), ("pwrite", 1.5)]
+        for interval in (1000, 2000)
+    ]
+    (axes,) = panels(store(tmp_path, samples))
+    assert drawn(axes, "v") == [[[1000, 25]], [[2000, 25]]]
+    assert drawn(axes, "X") == [[[1000, 65], [2000, 65]]]
+
+
+def test_time_is_stacked_and_latency_is_in_bars(tmp_path):
+    shares = {"server_user": 0.2, "server_kernel": 0.5, "server_idle": 0.3}
+    (stack,) = panels(store(tmp_path / "a", [of("osdi10-fig12", "sync", {}, **shares)]))
+    assert bars(stack) == [(0, 0.2), (0.2, 0.5), (0.7, 0.3)]
+
+    samples = [
+        of("atc11-fig8", variant, {"cores": cores}, latency_mean_us=us / cores)
+        for variant, us in [("epoll", 100), ("flexsc", 80)]
+        for cores in (1, 2)
+    ]
+    latency, ratio = panels(store(tmp_path / "b", samples))
+    assert bars(latency) == [(0, 100), (0, 80), (0, 50), (0, 40)]
+    assert drawn(ratio, "X") == [[[0, 0.58]] * 2, [[1, 0.42]] * 2]
+
+
+@pytest.mark.parametrize(
+    ("figure", "complaint"),
+    [
+        ({"drawn": "ops_per_z"}, "ops_per_s"),
+        ({"chart": "pie"}, "stack"),
+        ({"chart": " Stack", "x": "cores"}, "no `x`"),
+    ],
+)
+def test_a_figure_that_cannot_be_drawn_is_refused(tmp_path, figure, complaint):
+    with pytest.raises(FlexlabError, match=complaint):
+        experiment.parse({"workload": "http", "variants": "epoll", "figure": figure}, tmp_path)
