@@ -184,7 +184,7 @@ def nested(directory, script):
         *("-virtfs", f"{export},path={directory},mount_tag=shared"),
         *("-serial", f"file:{directory}/log"),
     ]
-    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=3600)
     log = (directory / "log").read_text(errors="replace")
     assert "status 0\n" in log, log
     return log
