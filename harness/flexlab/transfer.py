@@ -33,25 +33,33 @@ def put(machine: Machine, paths: Sequence[Path]) -> None:
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         for path in paths:
             tar.add(path.resolve(), _name(path))
-    job = machine.start(["tar", "-xmopf", "-"])
-    job.write(archive.getvalue())
+    unpack(machine, archive.getvalue(), "-mop")
+
+
+def unpack(machine: Machine, archive: bytes, *options: str) -> None:
+    job = machine.start(["tar", "-xf", "-", *options])
+    job.write(archive)
     job.write(b"")
     if (result := job.wait()).status:
         raise CommandError(f"cannot copy the files in: {result.stderr.strip()}")
 
 
-def _get(machine: Machine, name: str) -> None:
-    """Into our own working directory. A file that is in the way is kept, as NAME.~1~."""
+def pack(machine: Machine, name: str, *options: str) -> bytes:
     path, streams = PurePosixPath(name), {1: bytearray(), 2: bytearray()}
-    argv = ["tar", "-cf", "-", "-C", str(path.parent), "--", f"./{path.name}"]
+    argv = ["tar", "-cf", "-", *options, "-C", str(path.parent), "--", f"./{path.name}"]
     job = machine.start(argv, lambda stream, data: streams[stream].extend(data))
     job.write(b"")
     if job.wait().status:
         complaint = streams[2].decode(errors="replace").partition("\n")[0]
-        raise FlexlabError(f"--get: {name}: {complaint.rpartition(': ')[2]}")
-    unpack = ["tar", "-xf", "-", "--no-same-owner", "--no-same-permissions", "--backup=numbered"]
-    if subprocess.run(unpack, input=streams[1], check=False).returncode:
-        raise FlexlabError(f"--get: cannot write {path.name} here")
+        raise CommandError(f"{name}: {complaint.rpartition(': ')[2]}")
+    return bytes(streams[1])
+
+
+def _get(machine: Machine, name: str) -> None:
+    """Into our own working directory. A file that is in the way is kept, as NAME.~1~."""
+    argv = ["tar", "-xf", "-", "--no-same-owner", "--no-same-permissions", "--backup=numbered"]
+    if subprocess.run(argv, input=pack(machine, name), check=False).returncode:
+        raise FlexlabError(f"cannot write {PurePosixPath(name).name} here")
 
 
 def get_all(machine: Machine, names: Sequence[str]) -> None:
@@ -61,6 +69,6 @@ def get_all(machine: Machine, names: Sequence[str]) -> None:
         try:
             _get(machine, name)
         except FlexlabError as error:
-            problems.append(str(error))
+            problems.append(f"--get: {error}")
     if problems:
         raise FlexlabError("; ".join(problems))

@@ -8,6 +8,7 @@ import pytest
 from guests import eventually
 
 from flexlab.backends.base import Spec
+from flexlab.build import cache
 from flexlab.workloads import bind, counters
 from flexlab.workloads.apache import Apache
 from flexlab.workloads.base import Trial
@@ -226,3 +227,19 @@ def test_ten_minutes_at_256_clients(pool, workload, name, params):
     assert late["VmData"] <= (1.001 if name == "apache2" else 1.02) * early["VmData"]
     # A thread's first eviction touches pages that it has had from the start.
     assert late["RssAnon"] <= 1.02 * early["RssAnon"] + 4 * late["Threads"]
+
+
+@pytest.mark.long
+def test_mariadbs_table_is_made_once_where_copying_is_faster(pool, monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "cache_dir", lambda: tmp_path)
+    mariadb = MariaDb({"rows": 1000})
+    for _ in range(2):
+        pool.discard()
+        server, client = pool.get(Spec(), Spec())
+        server.copies_faster = True
+        trial = Trial("sync", {"concurrency": 1, "cores": 1}, 1, server, client)
+        mariadb.prepare(trial)
+        monkeypatch.setattr(mariadb, "_create", None)
+    with mariadb.serving(trial):
+        mariadb.check_server(trial)
+    pool.discard()

@@ -75,6 +75,8 @@ class Machine(ABC):
     description: str  # for the records
     # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
     counts_cycles: bool = False
+    # Whether it is far quicker to copy a large file in than to make it there.
+    copies_faster: bool = False
     # Whether a mark in a program has any effect. If not, only `mark()` has.
     hears_programs: bool = True
     # Of what counted the last tallies: its shortcomings, and any more that it had to say.

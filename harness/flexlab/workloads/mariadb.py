@@ -1,10 +1,13 @@
 """Debian's MariaDB, on NPTL and on FlexSC-Threads, under sysbench's OLTP test."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
+from flexlab import transfer
+from flexlab.build import cache
 from flexlab.errors import FlexlabError
 from flexlab.experiment import Params
 from flexlab.tomlfile import Table
@@ -17,7 +20,8 @@ from flexlab.workloads.base import (
 )
 from flexlab.workloads.tuning import TUNING_AND_THREADS, Tuned, split
 
-CONFIG = "--defaults-file=/etc/flexlab/mariadb.cnf"
+CONFIG_FILE = "/etc/flexlab/mariadb.cnf"
+CONFIG = f"--defaults-file={CONFIG_FILE}"
 DATA = "/var/lib/flexlab/mariadb"
 SET_UP = "CREATE DATABASE sbtest; CREATE USER sbtest@'%'; GRANT ALL ON sbtest.* TO sbtest@'%'"
 # With the index, and room for the table to be rewritten.
@@ -98,7 +102,7 @@ class MariaDb(Tuned):
             *(f"--table-size={self.settings.rows}", "--rand-type=uniform", "--rand-seed=1"),
         ]
 
-    def _create(self, trial: Trial, pristine: str) -> None:
+    def _create(self, trial: Trial) -> None:
         def run(*argv: str) -> None:
             trial.run(trial.server, list(argv), self._loading_s)
 
@@ -111,13 +115,28 @@ class MariaDb(Tuned):
             trial.run(trial.client, [*self._sysbench(trial), "prepare"], self._loading_s)
             self.query(trial, "SHUTDOWN")
             job.wait(self._loading_s)
-        run("mv", DATA, pristine)
+
+    def _copy_in(self, trial: Trial) -> None:
+        def make(directory: Path) -> None:
+            self._create(trial)
+            (directory / "data.tar").write_bytes(transfer.pack(trial.server, DATA, "--sparse"))
+
+        version = trial.server.run("mariadbd", "--version").stdout
+        key = cache.key(version, trial.server.read(CONFIG_FILE), SET_UP, *self._sysbench(trial))
+        archive = cache.artefact("mariadb-data", key, make) / "data.tar"
+        trial.server.run("sh", "-c", f"rm -rf {DATA} && mkdir -p {DATA}")
+        transfer.unpack(trial.server, archive.read_bytes(), "-C", f"{DATA}/..")
+        trial.server.run("sync")
 
     def prepare(self, trial: Trial) -> None:
-        """Each run starts from the same data, which is made once for each boot."""
+        """Each run starts from the same data, which is made once, or once for each boot."""
+        if trial.server.copies_faster:
+            self._copy_in(trial)
+            return
         pristine = f"{DATA}-{self.settings.rows}"
         if trial.server.run("test", "-d", pristine, check=False).status:
-            self._create(trial, pristine)
+            self._create(trial)
+            trial.server.run("mv", DATA, pristine)
         restore = f"rm -rf {DATA} && cp -a {pristine} {DATA} && sync"
         trial.run(trial.server, ["sh", "-c", restore], self._loading_s)
 

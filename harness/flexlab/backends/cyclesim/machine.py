@@ -26,6 +26,7 @@ class CycleMachine(Simulated, QemuMachine):
     windows: ClassVar[int] = 3
     growth: ClassVar[int] = 3
     flushes_lines = False
+    copies_faster = True
     slowness = 20
     peer: "CycleMachine"
 
