@@ -57,9 +57,10 @@ hardware: setup
 patches: setup
 	@$(BIN)/flexlab patches
 
+# A file's tests stay together, since they share their guests.
 test: guest
 	@harness/setup-host.sh valgrind
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 # In two halves at once, since most tests keep only one core busy. They divide by guest, because
 # booting one and scanning it for leaks takes a minute.
