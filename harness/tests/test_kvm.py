@@ -16,7 +16,7 @@ import pytest
 from flexlab import backends, catalogue, measure, provenance, runner
 from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
-from flexlab.build import apt, commands, toolchain
+from flexlab.build import apt, cachesim, commands, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
 from flexlab.workloads.server import await_listening
@@ -169,6 +169,13 @@ def debians_kernel(work):
     return files / f"boot/vmlinuz-{release}", work / "initrd"
 
 
+def emulators_mend(work):
+    source, plugin = Path(__file__).parent / "programs/inject_once.c", work / "inject_once.so"
+    headers = "-idirafter", cachesim.qemu_headers()
+    toolchain.run("gcc", *cachesim.FLAGS, *headers, source, "-o", plugin)
+    return plugin
+
+
 def nested(directory, script):
     """Runs on the host's files, in an emulated machine with KVM and no network."""
     kernel, initrd = debians_kernel(directory)
@@ -182,7 +189,7 @@ def nested(directory, script):
         *("-kernel", kernel, "-initrd", initrd, "-append", f"{words} tsc=reliable TERM=dumb"),
         *("-virtfs", f"{export},path=/,mount_tag=host,readonly=on", "-no-reboot"),
         *("-virtfs", f"{export},path={directory},mount_tag=shared"),
-        *("-serial", f"file:{directory}/log"),
+        *("-serial", f"file:{directory}/log", "-plugin", emulators_mend(directory)),
     ]
     subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=3600)
     log = (directory / "log").read_text(errors="replace")
@@ -205,7 +212,9 @@ def test_nested_kvm(guest, tmp_path):
         "test_suite and (1cores or 2cores)",
         *suites,
     ]
-    log = nested(tmp_path, f"flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
+    # The first boot reads and translates QEMU itself, which can outlast the probe's patience.
+    first = "flexlab exec --backend kvm -- true || flexlab exec --backend kvm -- true"
+    log = nested(tmp_path, f"{first}; flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
 
     assert "Backend: kvm" in log
     assert re.search(r"= \d{3} passed, \d+ deselected", log)
