@@ -122,6 +122,12 @@ def test_the_throttle_is_off_where_latency_sets_the_pace(point, throttled):
     assert windowed.is_throttled(point) == throttled
 
 
+@pytest.mark.parametrize("concurrency", [1, 16, 256])
+def test_mariadb_settles_and_warms_up_in_whole_transactions_at_any_concurrency(concurrency):
+    lengths = windowed.Lengths.of(MariaDb({}), {"concurrency": concurrency}, seconds=1)
+    assert (lengths.skipped, lengths.warm) == (256 * 20, 32 * 20)
+
+
 def test_threads_beyond_the_connections_have_longer_to_touch_their_stacks():
     def skipped(threads):
         return windowed.Lengths.of(Apache({}), {"concurrency": 256}, 1, threads).skipped

@@ -25,6 +25,7 @@ REQUESTS_PER_PROFILE_SECOND = 250
 OPEN_LOOP_ROUND = 256
 # A server with few clients still has its caches to fill.
 SHORTEST_WARM_ROUND = 64
+FEWEST_WARM_OPS = 32
 SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
 # Threads that outnumber the connections get their first request late.
 SKIPPED_FOR_SPARE_THREAD = 8
@@ -58,12 +59,14 @@ class Lengths:
         # Every thread has to touch its stack, and an open loop to reach its whole rate.
         skipped = SKIPPED_ROUNDS * max(warm_round, threads)
         skipped += SKIPPED_FOR_SPARE_THREAD * min(max(threads - connections, 0), connections)
-        skipped = max(skipped * (2 if workload.open_loop else 1), mix)
+        skipped = max(skipped * (2 if workload.open_loop else 1), mix, workload.writes_to_skip)
         window = math.ceil(least / mix) * mix
         # Each connection may have its own share of the load, and some end theirs early.
         last = max(warm_round * each, mix)
         spare = 0 if workload.open_loop else connections
-        return cls(skipped, WARM_ROUNDS * warm_round, window, last, spare)
+        # The caches must see some whole operations, however many writes make one.
+        warm = max(WARM_ROUNDS * warm_round, FEWEST_WARM_OPS * each)
+        return cls(skipped, warm, window, last, spare)
 
 
 def is_throttled(params: Params) -> bool:

@@ -28,6 +28,8 @@ SET_UP = "CREATE DATABASE sbtest; CREATE USER sbtest@'%'; GRANT ALL ON sbtest.* 
 POOL_BYTES_PER_ROW = 400
 # Far below what even a slowed emulated server loads.
 MIN_ROWS_PER_S = 100
+# The first ones run up to a third more instructions, and still touch new memory.
+UNSETTLED_TRANSACTIONS = 256
 
 
 class MariaDbSettings(Table):
@@ -66,6 +68,10 @@ class MariaDb(Tuned):
     def messages_per_op(self) -> int:
         """BEGIN, 14 reads, any 4 writes, and COMMIT."""
         return 16 if self.settings.read_only else 20
+
+    @property
+    def writes_to_skip(self) -> int:
+        return UNSETTLED_TRANSACTIONS * self.messages_per_op
 
     def estimate_s(self, seconds: float) -> float:
         return super().estimate_s(seconds) + 30

@@ -99,7 +99,7 @@ class ServerWorkload(Workload):
 
     @property
     def writes_to_skip(self) -> int:
-        """Of an own load, before any window."""
+        """Of the load, before any window."""
         return 0
 
     def count_operations(self, output: str) -> float | None:
