@@ -3,13 +3,12 @@
 import re
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from flexlab import backends
 from flexlab.analysis import model_error
 from flexlab.analysis.gathering import gather
-from flexlab.analysis.sections import Section
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
 from flexlab.report import compatibility, escape_markdown, headlines, write_report
@@ -19,6 +18,7 @@ from flexlab.report.tables import Rows
 RESULTS = PROJECT / "results"
 # Points on both simulators with FlexSC as first released. They still show how good the model is.
 EARLIER = "first-release"
+TRIED = RESULTS / "studies/compatibility"
 README = PROJECT / "README.md"
 SPEED_PAGE = PROJECT / "docs/measurements.md"
 MODEL_PAGE = PROJECT / "docs/cyclesim.md"
@@ -45,12 +45,8 @@ def _filled(page: Path, name: str, content: str) -> str:
     return text
 
 
-def _is_tried(section: Section) -> bool:
-    return section.experiment.id.startswith("try-")
-
-
-def _compatibility(sections: Sequence[Section]) -> str:
-    tried = sorted(filter(_is_tried, sections), key=lambda section: section.experiment.id)
+def _compatibility() -> str:
+    tried = sorted(gather([TRIED])[0], key=lambda section: section.experiment.id)
     experiments = [section.experiment for section in tried]
     rows = compatibility.table(experiments, [sample for s in tried for sample in s.samples])
     commands = "\n\n".join(map(compatibility.command, experiments))
@@ -70,9 +66,8 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text or UNMEASURED, rows))
     _, listing = ECHO.read_text().split("\n", 1)
     yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
-    yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility(sections))
-    usual = [section for section in sections if not section.label and not _is_tried(section)]
-    text, rows = headlines.table(usual)
+    yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility())
+    text, rows = headlines.table([section for section in sections if not section.label])
     yield SPEED_PAGE, _filled(SPEED_PAGE, "headlines", _as_markdown(text, rows))
     yield README, _filled(README, "headlines", _as_markdown("", headlines.brief(rows)))
 

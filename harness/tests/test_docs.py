@@ -9,7 +9,6 @@ from flexlab import calltable, publish
 from flexlab.paths import PROJECT
 from flexlab.records import Records
 from flexlab.report import compatibility
-from flexlab.report.sections import gather
 from flexlab.workloads import own
 
 
@@ -26,7 +25,7 @@ def test_what_is_said_of_the_results_is_current():
 
 
 def test_a_shell_reads_each_listed_command_as_it_was_run():
-    experiments = Records(publish.RESULTS / "compatibility").experiments().values()
+    experiments = Records(publish.TRIED).experiments().values()
     assert experiments
     for experiment in experiments:
         script = r"printf '%s\0' " + compatibility.command(experiment)
@@ -38,14 +37,14 @@ def test_a_shell_reads_each_listed_command_as_it_was_run():
 
 
 def test_no_launcher_is_blamed_for_a_program_that_fails_without_one():
-    records = Records(publish.RESULTS / "compatibility")
+    records = Records(publish.TRIED)
     failed = [sample.model_copy(update={"valid": False}) for sample in records.samples()]
     _, *rows = compatibility.table(list(records.experiments().values()), failed)
     assert {row[2] for row in rows} == {"Unknown"}
 
 
 def test_a_gain_that_comes_of_other_work_is_doubted():
-    records = Records(publish.RESULTS / "compatibility")
+    records = Records(publish.TRIED)
     _, *rows = compatibility.table(list(records.experiments().values()), list(records.samples()))
     doubted = [row[:2] for row in rows if row[-1].startswith("Do not trust")]
     assert doubted == [["Jetty (Java)", "flexsc-threads"]]
@@ -77,13 +76,3 @@ def test_the_tutorial_runs_as_written(guest, tmp_path):
     assert re.search(r"flexsc-paper .*worse", output)
     assert (tmp_path / "out/before/report.html").exists()
     assert not subprocess.check_output(["git", "diff"], cwd=tmp_path)
-
-
-@pytest.mark.parametrize(
-    "path", sorted(PROJECT.glob("results/**/samples.jsonl")), ids=lambda p: p.parent.name
-)
-def test_stored_records_open_whole(path):
-    sections, samples = gather([path.parent])
-    assert len(samples) == len(path.read_text().splitlines())
-    assert all(section.points and section.provenance for section in sections)
-    assert all((path.parent / sample.raw).is_file() for sample in samples)

@@ -50,11 +50,11 @@ def test_a_report_has_every_part(flexlab, tmp_path):
 
 def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
     results = PROJECT / "results"
-    found, _ = sections.gather([results / "cyclesim-threads"])
+    found, _ = sections.gather([results / "cyclesim"])
     (bind,) = (section for section in found if section.name == "osdi10-bind")
     assert tables.commands(bind) == ["flexlab run osdi10-bind --backend cyclesim --profile goals"]
 
-    for name in ("quick", "gem5-calls"):
+    for name in ("cachesim", "gem5"):
         samples = shutil.copytree(results / name, tmp_path / name) / "samples.jsonl"
         lines = samples.read_text().splitlines(keepends=True)
         samples.write_text("".join(line for line in lines if '"osdi10-tab1"' in line))

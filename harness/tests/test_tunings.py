@@ -283,7 +283,7 @@ def test_a_default_changes_the_kernel_only_in_our_own_guests(pool, monkeypatch, 
 
 def test_each_default_is_within_three_percent_of_its_stored_sweeps_best():
     sweeps = defaultdict(list)
-    for sample in (s for d in PROJECT.glob("results/baselines*") for s in Records(d).samples()):
+    for sample in (s for d in PROJECT.glob("results/studies/baselines*") for s in Records(d).samples()):
         server = sample.experiment.removeprefix("baselines-")
         sweeps[server, sample.variant, sample.params["cores"]].append(sample)
     assert {server for server, _, _ in sweeps} == {

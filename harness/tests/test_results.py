@@ -1,0 +1,51 @@
+"""The stored reference run is whole."""
+
+from collections import Counter
+
+import pytest
+
+from flexlab.analysis.gathering import gather
+from flexlab.experiment import shipped
+from flexlab.publish import RESULTS
+from flexlab.records import Records
+
+STORED = sorted(path.parent for path in RESULTS.glob("**/samples.jsonl"))
+CORES = {
+    "atc11-fig5": (1, 2, 4),
+    "atc11-fig7": (1, 2),
+    "osdi10-fig11": (1, 2, 4),
+    "osdi10-fig14": (1, 2, 4),
+}
+
+
+@pytest.mark.parametrize("directory", STORED, ids=lambda path: str(path.relative_to(RESULTS)))
+def test_stored_records_open_whole(directory):
+    sections, samples = gather([directory])
+    assert len(samples) == len((directory / "samples.jsonl").read_text().splitlines())
+    assert all(section.points and section.provenance for section in sections)
+    assert all((directory / sample.raw).is_file() for sample in samples)
+
+
+def test_every_shipped_experiment_has_a_stored_run():
+    samples = (sample for directory in STORED for sample in Records(directory).samples())
+    assert not shipped().keys() - {sample.experiment for sample in samples if sample.valid}
+
+
+@pytest.mark.parametrize("name", CORES)
+def test_each_curve_of_throughput_has_five_points(name):
+    (section,) = (s for s in gather([RESULTS / "cyclesim"])[0] if s.name == name)
+    points = {
+        (sample.variant, sample.params["cores"], sample.params["concurrency"])
+        for sample in section.samples
+        if sample.valid and sample.params["mitigations"] == "off"
+    }
+    lengths = Counter(point[:2] for point in points)
+    for variant in (section.baseline, "flexsc", "flexsc-paper"):
+        for cores in CORES[name]:
+            assert lengths[variant, cores] >= 5, (variant, cores)
+
+
+def test_what_is_committed_of_the_results_is_under_ten_megabytes():
+    files = [path for directory in STORED for path in directory.rglob("*") if path.is_file()]
+    files += [*RESULTS.glob("*.md"), *RESULTS.glob("figures/*.svg")]
+    assert sum(path.stat().st_size for path in files) < 10_000_000
