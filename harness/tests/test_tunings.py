@@ -283,7 +283,8 @@ def test_a_default_changes_the_kernel_only_in_our_own_guests(pool, monkeypatch, 
 
 def test_each_default_is_within_three_percent_of_its_stored_sweeps_best():
     sweeps = defaultdict(list)
-    for sample in (s for d in PROJECT.glob("results/studies/baselines*") for s in Records(d).samples()):
+    stored = PROJECT.glob("results/studies/baselines*")
+    for sample in (s for directory in stored for s in Records(directory).samples()):
         server = sample.experiment.removeprefix("baselines-")
         sweeps[server, sample.variant, sample.params["cores"]].append(sample)
     assert {server for server, _, _ in sweeps} == {

@@ -31,6 +31,8 @@ FORMS: dict[str | None, Form] = {"ratios": "ratio", "losses": "loss"}
 
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
+    # An SVG repeats this list for each of its texts.
+    "font.sans-serif": ["DejaVu Sans"],
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
