@@ -75,9 +75,11 @@ def _rows(section: Section) -> list[Row]:
 def _scale(axes: Axes, row: Row, span: int) -> None:
     """From zero, unless the values span so much that the small ones would vanish."""
     values, first = [height for quantity in row for height in quantity.heights()], row[0]
+    # One stray window is no reason to leave the papers' linear axes.
+    means = [height for quantity in row for height in quantity.heights(observed=False)]
     if first.section.experiment.figure.chart == "stack":
         axes.set_ylim(0, 1.05)
-    elif first.form != "loss" and values and 0 < span * min(values) < max(values):
+    elif first.form != "loss" and means and min(values) > 0 and span * min(means) < max(means):
         axes.set_yscale("log")
         axes.set_ylim(min(values) / 1.5, max(values) * 1.8)
         # Powers of ten alone could leave the axis with one tick.

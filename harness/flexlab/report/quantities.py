@@ -80,14 +80,14 @@ class Quantity:
         stated = (ends for claim, ends in self.claims(point) if variant in claim.variants)
         return next((low for low, high in stated if low == high), None)
 
-    def heights(self) -> list[float]:
-        """All that its axis has to hold."""
+    def heights(self, observed: bool = True) -> list[float]:
+        """All that its axis has to hold, or else the means in place of their observations."""
         found: list[float] = []
         for point in self.section.points:
             found += [end for _, ends in self.claims(point) for end in ends]
             for variant in self.variants:
                 found += filter(None, [self.published(variant, point)])
-                if self.form == "value":
+                if self.form == "value" and observed:
                     found += self.section.observations(variant, point, self.metric)
                 elif estimate := self.at(variant, point):
                     found.append(estimate.value)

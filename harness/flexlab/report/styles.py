@@ -6,7 +6,8 @@ from flexlab import variants
 
 STYLES = {name: (variant.colour, variant.marker) for name, variant in variants.VARIANTS.items()}
 OTHER_STYLE = (variants.Variant.colour, variants.Variant.marker)
-HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "....", "v": "\\\\\\"}
+# No dots: they add 250 kB to an SVG.
+HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "----", "v": "\\\\\\"}
 DASHES = {"s": "--", "^": "-.", "o": "-", "D": ":", "v": "-"}
 PLAIN = "{x:,.10g}"
 GRID = "#e4e4e4"
@@ -15,7 +16,7 @@ PUBLISHED: dict[str, Any] = {
     **{"color": "black", "markeredgecolor": "white", "markeredgewidth": 0.7},
 }
 # For the parts of a stack, from the bottom.
-LAYERS = [("#0072B2", "////"), ("#D55E00", "...."), ("#cccccc", ""), ("#009E73", "xxx")]
+LAYERS = [("#0072B2", "////"), ("#D55E00", "----"), ("#cccccc", ""), ("#009E73", "xxx")]
 
 
 def of(variant: str) -> tuple[str, str]:
