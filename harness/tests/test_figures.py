@@ -52,6 +52,18 @@ def test_misses_are_ratios_and_a_gain_in_ipc_is_a_fall_in_cpi(tmp_path):
     assert drawn(axes, "X") == [[[0, 0.5]]]
 
 
+def test_a_panel_of_ratios_says_when_it_has_no_baseline(tmp_path):
+    runs = [("epoll", 1), ("flexsc-paper", 1), ("flexsc-paper", 2)]
+    samples = [of("atc11-fig10", variant, {"cores": n}, user_cpi=2) for variant, n in runs]
+    said = [[text.get_text() for text in axes.texts] for axes in panels(store(tmp_path, samples))]
+    assert said == [[], ["epoll has no valid run here"]]
+
+
+def test_one_stalled_run_leaves_the_axis_linear(tmp_path):
+    samples = [of("atc11-fig7", "epoll", {}, ops_per_s=rate) for rate in (10, 1000, 1001)]
+    assert panels(store(tmp_path, samples))[0].get_yscale() == "linear"
+
+
 def test_ipc_is_drawn_as_a_loss(tmp_path):
     samples = [
         of("osdi10-fig2", variant, {"interval": interval}, user_ipc=ipc)

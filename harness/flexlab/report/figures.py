@@ -147,6 +147,9 @@ def _draw_panel(axes: Axes, section: Section, row: Row, points: list[Params]) ->
         along = charts.marks if charts.names_along(section, spec.x) else charts.lines
         along(axes, row[0], points, spec.x)
     axes.grid(axis="y", color=styles.GRID)
+    if row[0].form != "value" and not any(section.valid(section.baseline, p) for p in points):
+        missing = f"{section.baseline} has no valid run here"
+        axes.text(0.5, 0.7, missing, ha="center", transform=axes.transAxes)
 
 
 def compose(section: Section) -> Figure:
