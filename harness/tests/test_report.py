@@ -175,7 +175,7 @@ def test_a_goal_at_low_load_is_judged_in_busy_cycles(tmp_path):
         one["metrics"] |= {"cycles_per_op": 100000}
     found, _ = sections.gather([store(tmp_path, samples)])
     (row,) = (row for row in as_dicts(goals.table(found)) if row["Backend"])
-    assert row["Work"] == "memcached, at the worst light load measured"
+    assert row["Work"] == "memcached, one core, at the worst light load measured"
     assert (row["Measured [95%]"][:5], row["Outcome"]) == ("0.500", "missed")
 
 

@@ -15,13 +15,14 @@ ONE_WINDOW = (
     "A figure without an interval is from one window. A window of one round can be a fifth out: "
     "against io_uring one gave 0.82, and eight rounds gave 1.00."
 )
-# The papers' four servers, today's rival, and the worst loss under load.
+# The papers' four servers, today's rival, and the worst losses.
 IN_BRIEF = (
     "memcached, one core, 256 connections",
     "nginx, one core, 256 connections",
     "Apache, one core, 256 clients",
     "MariaDB, one core, 256 clients",
     "MariaDB, four cores",
+    "Apache, several cores, at the worst light load measured",
     "The example HTTP server, 256 connections",
 )
 DETAILS = ("With Nehalem's traps", "With mitigations", "Outcome")
