@@ -90,6 +90,45 @@ def test_time_is_stacked_and_latency_is_in_bars(tmp_path):
     assert drawn(ratio, "X") == [[[0, 0.58]] * 2, [[1, 0.42]] * 2]
 
 
+def test_the_published_recovery_is_marked_in_time(tmp_path):
+    curve = {"user_ipc_at_0": 0.5, "user_ipc_at_20000": 0.8}
+    (axes,) = panels(store(tmp_path, [of("osdi10-fig1", "pwrite", {}, **curve)]))
+    assert drawn(axes, "X") == [[[14000, 0], [14000, 0.8]]]
+
+
+def test_no_line_crosses_a_point_that_was_not_measured(tmp_path):
+    runs = [("epoll", 1), ("epoll", 16), ("epoll", 256), ("io_uring", 1), ("io_uring", 256)]
+    samples = [of("peers-http", v, {"concurrency": n}, cycles_per_op=9) for v, n in runs]
+    joined = [
+        line for line in panels(store(tmp_path, samples))[0].lines if len(line.get_xdata()) > 1
+    ]
+    assert [[y == 9 for y in line.get_ydata()] for line in joined] == [
+        [True, True, True],
+        [True, False, True],
+    ]
+
+
+def test_a_single_point_is_in_bars(tmp_path):
+    samples = [of("peers-http", v, {}, cycles_per_op=n) for v, n in [("epoll", 9), ("flexsc", 7)]]
+    assert bars(panels(store(tmp_path, samples))[0]) == [(0, 9), (0, 7)]
+
+
+def test_the_best_of_one_value_is_drawn_once(tmp_path):
+    def titles(*threads):
+        samples = [of("osdi10-bind", "sync", {"threads": n}, ops_per_s=9) for n in threads]
+        found = panels(store(tmp_path / str(len(threads)), samples))
+        return [axes.get_title().split()[-1] for axes in found if axes.get_title()]
+
+    assert titles(1) == ["best"]
+    assert titles(1, 2) == ["1", "2", "best"]
+
+
+def test_a_count_of_nothing_does_not_flatten_the_other_bars(tmp_path):
+    counts = {"l1i_filled": 300, "l2_filled": 4, "l3_filled": 0}
+    samples = [of("osdi10-tab1", "sync", {"call": "stat"}, **counts)]
+    assert panels(store(tmp_path, samples))[0].get_yscale() == "log"
+
+
 @pytest.mark.parametrize(
     ("figure", "complaint"),
     [

@@ -185,7 +185,7 @@ def test_a_goal_has_the_99th_percentile_beside_it(tmp_path):
         one["metrics"] |= {"whole_load_p99_us": us}
     found, _ = sections.gather([store(tmp_path, samples)])
     notes = {row["Note"] for row in as_dicts(goals.table(found)) if row["Backend"]}
-    assert notes == {"The 99th percentile goes from 24.3 to 31.0 ms."}
+    assert notes == {"the 99th percentile goes from 24.3 to 31.0 ms."}
 
 
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):

@@ -1,5 +1,6 @@
 """One panel of a figure, in each of the kinds of chart that the papers use."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from statistics import fmean
@@ -127,9 +128,10 @@ def lines(axes: Axes, quantity: Quantity, points: list[Params], x: str) -> None:
     section, points = quantity.section, [p for p in points if isinstance(p.get(x), int)]
     everywhere: Placed = []
     for variant in quantity.variants:
-        found = [(point, y.value) for point in points if (y := quantity.at(variant, point))]
-        placed = [(point, _position(section, variant, point, x)) for point, _ in found]
-        xs, ys = [at for _, at in placed], [y for _, y in found]
+        xs = [_position(section, variant, point, x) for point in points]
+        # A line across a point that was not measured would pass for a measurement.
+        ys = [y.value if (y := quantity.at(variant, point)) else math.nan for point in points]
+        placed = [(p, at) for p, at in zip(points, xs, strict=True) if quantity.at(variant, p)]
         axes.plot(xs, ys, **styles.line(variant))
         if quantity.form == "loss":
             axes.fill_between(xs, ys, color=styles.of(variant)[0], alpha=0.2, linewidth=0)
@@ -182,7 +184,9 @@ def curves(axes: Axes, section: Section, point: Params, prefix: str) -> None:
     for variant in section.variants:
         curve, marker = section.curve(variant, point), styles.of(variant)[1]
         axes.plot(list(curve), list(curve.values()), marker=marker, ms=4, **styles.line(variant))
-    axes.set_ylim(bottom=0)
+        if recovery := Quantity(section, "cycles_behind").published(variant, point):
+            axes.plot([recovery] * 2, [0, max(curve.values(), default=0)], **styles.PUBLISHED)
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.xaxis.set_major_formatter(styles.PLAIN)
     axes.set_xlabel("User cycles since the call")
     axes.set_ylabel(labels.name(prefix.removesuffix("_at")))

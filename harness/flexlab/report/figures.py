@@ -25,6 +25,8 @@ STYLES, OTHER_STYLE, MAX_NARROW_BARS = styles.STYLES, styles.OTHER_STYLE, charts
 FORMATS = ("svg", "pdf", "png")
 MAX_COLUMNS = 6
 LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
+SPAN_OF_BARS = 10**6
+LABEL_WIDTH = 30
 # Beside a curve of this many points, a panel for a single one is a distraction.
 WHOLE_CURVE = 5
 FORMS: dict[str | None, Form] = {"ratios": "ratio", "losses": "loss"}
@@ -48,9 +50,23 @@ Panels = dict[str, list[Params]]
 Row = list[Quantity]
 
 
+def _points(section: Section) -> list[Params]:
+    """The best of one value is that value, and would be drawn twice."""
+    name, best = section.experiment.figure.best_of or "", filter(section.is_best, section.points)
+    tried = {point.get(name) for point in section.points if not section.is_best(point)}
+    return list(best) if len(tried) == 1 else section.points
+
+
+def _in_bars(section: Section) -> bool:
+    """One point makes no line."""
+    spec = section.experiment.figure
+    alone = spec.x and len({point.get(spec.x) for point in section.points}) == 1
+    return spec.chart == "bars" or bool(alone and not spec.chart)
+
+
 def _panels(section: Section) -> Panels:
     panels: Panels = {}
-    for point in section.points:
+    for point in _points(section):
         rest = {key: value for key, value in point.items() if key != section.experiment.figure.x}
         panels.setdefault(labels.point(rest), []).append(point)
     if max(map(len, panels.values())) >= WHOLE_CURVE:
@@ -77,7 +93,12 @@ def _scale(axes: Axes, row: Row, span: int) -> None:
     values, first = [height for quantity in row for height in quantity.heights()], row[0]
     # One stray window is no reason to leave the papers' linear axes.
     means = [height for quantity in row for height in quantity.heights(observed=False)]
-    if first.section.experiment.figure.chart == "stack":
+    spec = first.section.experiment.figure
+    if not spec.x:
+        # A bar of nothing is as well shown by its absence.
+        least = max([*values, 0]) / SPAN_OF_BARS
+        values, means = ([h for h in each if not 0 <= h <= least] for each in (values, means))
+    if spec.chart == "stack":
         axes.set_ylim(0, 1.05)
     elif first.form != "loss" and means and min(values) > 0 and span * min(means) < max(means):
         axes.set_yscale("log")
@@ -90,7 +111,8 @@ def _scale(axes: Axes, row: Row, span: int) -> None:
         axes.set_ylim(1.12 * min([*values, 0]), 1.12 * max([*values, 1e-9]))
     axes.yaxis.set_major_formatter(styles.PLAIN)
     alone = len(row) == 1 or first.form == "ratio"
-    axes.set_ylabel(first.label if alone else labels.unit([each.metric for each in row]))
+    label = first.label if alone else labels.unit([each.metric for each in row])
+    axes.set_ylabel(textwrap.fill(label, LABEL_WIDTH))
 
 
 def _legend(section: Section, rows: list[Row]) -> list[Artist]:
@@ -100,7 +122,7 @@ def _legend(section: Section, rows: list[Row]) -> list[Artist]:
         return [Patch(label=name, **styles.layer(n)) for n, name in [*enumerate(names)][::-1]]
     handles: list[Artist] = [
         Line2D([], [], marker=styles.of(variant)[1], label=variant, **styles.line(variant))
-        if (spec.x or spec.curve) and spec.chart != "bars"
+        if (spec.x or spec.curve) and not _in_bars(section)
         else Patch(label=variant, **styles.bar(variant))
         for variant in rows[0][0].variants
     ]
@@ -121,15 +143,16 @@ def _annotate(figure: Figure, section: Section, rows: list[Row], panels: Panels)
     if section.abilities.runs_once:
         steady = any(sample.windows for sample in section.samples)
         notes = [f"One run each{'; whiskers are 95% intervals, from its windows' * steady}."]
-    marked = section.experiment.figure.x and section.experiment.figure.chart != "bars"
-    if marked and any(section.caveats(v, p) for v in section.variants for p in section.points):
-        notes.append("A hollow marker is no fair comparison of peak speed; the table says why.")
+    x = section.experiment.figure.x
+    if x and any(section.caveats(v, p) for v in section.variants for p in section.points):
+        unfair = "Not every bar is a" if _in_bars(section) else "A hollow marker is no"
+        notes.append(f"{unfair} fair comparison of peak speed; the table says why.")
     claims = (c for row in rows for p in section.points for c, _ in row[0].claims(p))
-    if (x := section.experiment.figure.x) and any(
+    if x and any(
         claim.take != "every" and len(claim.where.values().get(x, [])) != 1 for claim in claims
     ):
         notes.append("A published line or band is of the best point in its stretch.")
-    if sum(map(len, panels.values())) < len(section.points):
+    if sum(map(len, panels.values())) < len(_points(section)):
         notes.append("The table has some single points besides.")
     text = " ".join([*notes, *section.experiment.notes])
     figure.supxlabel(textwrap.fill(text, width), size=7, color="#444444")
@@ -141,7 +164,7 @@ def _draw_panel(axes: Axes, section: Section, row: Row, points: list[Params]) ->
         charts.curves(axes, section, points[0], spec.curve)
     elif not spec.x:
         (charts.stack if spec.chart == "stack" else charts.bars)(axes, row, points[0])
-    elif spec.chart == "bars":
+    elif _in_bars(section):
         charts.groups(axes, row[0], points, spec.x)
     else:
         along = charts.marks if charts.names_along(section, spec.x) else charts.lines

@@ -59,7 +59,9 @@ def _notes(found: Comparison) -> str:
     tails = [found.section.mean(side, found.point, "whole_load_p99_us") for side in sides]
     if all(tails):
         before, after = (labels.number(us / 1000) for us in tails if us)
-        notes.append(f"The 99th percentile goes from {before} to {after} ms.")
+        notes.append(
+            f"With the load's start, the 99th percentile goes from {before} to {after} ms."
+        )
     return " ".join(notes)
 
 
