@@ -1,6 +1,7 @@
 """The cyclesim backend, on real guests. Its cycles are counts of a model, and no host's times."""
 
 import json
+import re
 
 import pytest
 
@@ -17,6 +18,12 @@ variants = ["epoll", "flexsc"]
 sweeps = { concurrency = 16 }
 profiles.quick = { repeats = 1, seconds = 1, windows = 2 }
 figure.metrics = ["cycles_per_op"]
+"""
+OPEN_LOOP = """
+workload = "nginx-httperf"
+variants = "flexsc"
+sweeps = { rate = 20000 }
+profiles.quick = { repeats = 1, seconds = 1, windows = 2 }
 """
 
 
@@ -106,6 +113,18 @@ def test_a_server_is_measured_profiled_and_compared(flexlab, guest, tmp_path):
     compared = flexlab("compare", "out@before", "out@after")
     assert compared.returncode == 0, compared.stderr
     assert "flexsc" in compared.stdout
+
+
+def test_an_open_loop_has_its_rate_in_every_window(flexlab, guest, tmp_path):
+    (tmp_path / "mine.toml").write_text(OPEN_LOOP)
+    result = flexlab("run", "mine.toml", "--backend", "cyclesim", "--out", "out")
+    assert result.returncode == 0, result.stderr
+    sample = json.loads((tmp_path / "out/samples.jsonl").read_text())
+    assert sample["metrics"]["posted_calls"] > 0
+    assert [each["ops_per_s"] for each in sample["windows"]] == [pytest.approx(20000, rel=0.15)] * 2
+    # A link that is not yet up would let every session in at once.
+    report = (tmp_path / "out" / sample["raw"]).read_text()
+    assert int(re.search(r"<=(\d+) concurrent", report)[1]) < 100
 
 
 # By workload: its variants, one point, and settings that make it short.

@@ -56,10 +56,10 @@ class Lengths:
         mix = workload.rounds_in_mix * connections * each
         least = max(REQUESTS_PER_CONNECTION * connections, REQUESTS_PER_PROFILE_SECOND * seconds)
         warm_round = max(connections, SHORTEST_WARM_ROUND)
-        # Every thread has to touch its stack, and an open loop to reach its whole rate.
+        # Every thread has to touch its stack.
         skipped = SKIPPED_ROUNDS * max(warm_round, threads)
         skipped += SKIPPED_FOR_SPARE_THREAD * min(max(threads - connections, 0), connections)
-        skipped = max(skipped * (2 if workload.open_loop else 1), mix, workload.writes_to_skip)
+        skipped = max(skipped, mix, workload.writes_to_skip, workload.writes_in_ramp(params))
         window = math.ceil(least / mix) * mix
         # Each connection may have its own share of the load, and some end theirs early.
         last = max(warm_round * each, mix)

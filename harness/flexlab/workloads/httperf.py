@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
+from flexlab.experiment import Params
 from flexlab.tomlfile import Table
 from flexlab.workloads.apachebench import ROOT
 from flexlab.workloads.base import InvalidRunError, Trial, number
@@ -13,8 +14,10 @@ from flexlab.workloads.server import ServerWorkload
 LOG = "/tmp/requests.log"
 SIZES = [64 << step for step in range(8)]
 SESSIONS_IN_LOG = 200
-# httperf rests for a tick of its timer between a session's requests, so few sessions offer little.
-SPARE_SESSIONS = 256
+# httperf rests for a tick of the kernel's timer between a session's requests.
+REST_S = 0.004
+# A counted load is interrupted. Until then sessions must go on arriving, even so far too fast.
+MOST_OVERLOAD = 8
 # Errors of the client's own. The rest are what an overloaded server causes.
 CLIENT_ERRORS = ("fd-unavail", "addrunavail", "ftab-full", "other", "connrefused")
 
@@ -47,6 +50,10 @@ class Httperf(ServerWorkload):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = HttperfSettings.model_validate(settings)
 
+    @property
+    def setup(self) -> str:
+        return f"{super().setup} {REST_S} {MOST_OVERLOAD}"
+
     def estimate_s(self, seconds: float) -> float:
         # Overload leaves a queue to drain.
         return 1.5 * super().estimate_s(seconds)
@@ -57,14 +64,17 @@ class Httperf(ServerWorkload):
         trial.client.put(LOG, request_log(self.settings).encode())
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:
-        return self._command(trial, int(trial.params["rate"]) * seconds, 0)
+        return self._command(trial, int(trial.params["rate"]) * seconds)
 
     def counted_load_command(self, trial: Trial, requests: int) -> list[str]:
-        return self._command(trial, requests, SPARE_SESSIONS)
+        return self._command(trial, requests * MOST_OVERLOAD)
 
-    def _command(self, trial: Trial, requests: int, spare_sessions: int) -> list[str]:
+    def writes_in_ramp(self, point: Params) -> int:
+        return round(int(point["rate"]) * self.settings.requests_per_connection * REST_S)
+
+    def _command(self, trial: Trial, requests: int) -> list[str]:
         sessions_per_s = int(trial.params["rate"]) / self.settings.requests_per_connection
-        sessions = max(round(requests / self.settings.requests_per_connection), 1) + spare_sessions
+        sessions = max(round(requests / self.settings.requests_per_connection), 1)
         return [
             *(self.program, f"--server={trial.server.address}", f"--port={self.port}"),
             *(f"--wsesslog={sessions},0,{LOG}", f"--rate={sessions_per_s}"),

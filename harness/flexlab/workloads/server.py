@@ -102,6 +102,10 @@ class ServerWorkload(Workload):
         """Of the load, before any window."""
         return 0
 
+    def writes_in_ramp(self, point: Params) -> int:
+        """Those of an open loop before its first sessions end, and it has its whole rate."""
+        return 0
+
     def count_operations(self, output: str) -> float | None:
         """From an own load's output. With None, each of its writes is one."""
         return None

@@ -28,6 +28,8 @@ WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_ar
 CLIENT_IPC = 4
 TLB_WAYS = 16
 CARD = "e1000-82545em"
+# QEMU's card takes no packet for a second after its driver has set it up.
+DEAF_S = 1.1
 # Room for all that a card can send in one turn.
 WIRE_BYTES = 4 << 20
 
@@ -155,5 +157,6 @@ class CycleSim(Qemu):
             assert isinstance(second, CycleMachine)
             first.join(second)
             second.join(first)
+            first.sleep(DEAF_S)
             second.set_pace(1 / self.hardware.ghz / CLIENT_IPC / server.cores)
             yield pair
