@@ -110,6 +110,11 @@ def _number_axis(axes: Axes, section: Section, x: str) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(styles.PLAIN)
         axes.set_xlabel(f"{labels.name(measured)}, as measured")
+    elif x == "rate":
+        # What is served should be seen to follow what is offered, in a straight line.
+        axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+        axes.locator_params(axis="x", nbins=4)
+        axes.xaxis.set_major_formatter(styles.PLAIN)
     else:
         ticks = sorted({int(p[x]) for p in section.points if isinstance(p.get(x), int)})
         if ticks and ticks[0] > 0:
