@@ -12,7 +12,7 @@ FUZZ_SECONDS ?= 3600
 FUZZ_SEED ?= 1000
 DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'
 
-.PHONY: figures reference guest debug-guest vng deb image hardware setup patches test test-debug test-long fuzz lint format
+.PHONY: figures reference guest debug-guest install vng deb image hardware setup patches test test-debug test-long fuzz lint format
 .NOTPARALLEL:
 
 figures: guest
@@ -36,6 +36,10 @@ guest: setup
 
 debug-guest: setup
 	@$(BIN)/flexlab build --debug
+
+install:
+	@harness/setup-host.sh gcc libc6-dev libzydis-dev pkgconf
+	@$(MAKE) --silent -C userspace install
 
 vng:
 	@harness/setup-host.sh udev

@@ -48,6 +48,15 @@ def test_only_a_clear_change_in_time_that_counts_is_called_one(tmp_path, gain, f
     assert "differ in their hosts" in compare(a, b)
 
 
+@pytest.mark.parametrize(("cycles", "outcome"), [(995, "no clear change"), (970, "better")])
+def test_what_layout_alone_could_do_is_no_change(tmp_path, cycles, outcome):
+    def steady(mean):
+        windows = [{"cycles_per_op": mean + step} for step in (-0.1, 0, 0.1)]
+        return store(tmp_path / str(mean), [simulated("flexsc", mean) | {"windows": windows}])
+
+    assert compare(steady(1000), steady(cycles)).endswith(outcome)
+
+
 def test_a_server_that_waits_is_compared_in_busy_cycles(tmp_path):
     a = store(tmp_path / "a", [simulated("flexsc", 1000, busy=0.1)])
     b = store(tmp_path / "b", [simulated("flexsc", 1000, busy=0.2)])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from flexlab import catalogue, hardware, tallies, workloads
+from flexlab import catalogue, hardware, profiles, tallies, workloads
 from flexlab.backends.base import Spec
 from flexlab.backends.cyclesim import CycleSim
 from flexlab.workloads.base import Trial
@@ -63,6 +63,17 @@ def test_the_guests_clock_is_the_models(modelled):
     assert metrics["ns_per_call"] * NEHALEM.ghz == pytest.approx(metrics["cycles_per_op"], rel=0.02)
     assert metrics["elapsed_cycles"] / 2 / metrics["ops"] == pytest.approx(
         metrics["cycles_per_op"], rel=0.02
+    )
+
+
+def test_a_microbenchmarks_functions_add_up_to_its_cycles(guest):
+    with CycleSim(guest, NEHALEM, trace_functions=True).boot(Spec()) as machine:
+        trial = Trial("flexsc", {"batch": 32}, 0.3, machine, machine)
+        NullCall({}).measure(trial)
+    cycles = sum(row["cycles"] for row in profiles.from_raw("\n".join(trial.log)).values())
+    assert len(trial.windows) == 3
+    assert cycles / trial.metrics["ops"] == pytest.approx(
+        trial.windows[-1]["cycles_per_op"], rel=0.05
     )
 
 

@@ -11,6 +11,9 @@ from flexlab.analysis.sections import BEST, Section
 from flexlab.analysis.stats import Estimate
 from flexlab.experiment import Params
 
+# What the layout of its code alone can move a simulated run by. One run's windows do not show it.
+LAYOUT = 0.015
+
 
 @dataclass(frozen=True)
 class Move:
@@ -41,7 +44,7 @@ class Change:
             return "no verdict"
         if not self.ratio.interval and not able.runs_once:
             return "unclear, from one repeat"
-        if low <= 1 <= high:
+        if low <= 1 <= high or (able.runs_once and abs(self.ratio.value - 1) < LAYOUT):
             return "no clear change"
         direction = "higher" if low > 1 else "lower"
         return (

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
+from flexlab import profiles
 from flexlab.backends.simulated import Simulated
 from flexlab.tomlfile import Table
 from flexlab.workloads import counters
@@ -55,6 +56,8 @@ class _Micro(Workload):
             count = trial.windows_wanted or trial.server.windows
         each = [replace(trial, metrics={}) for _ in range(count - 1)] + [trial]
         for window in each:
+            # The counts are those of the last window, and the functions' must be too.
+            trial.log[:] = (part for part in trial.log if not profiles.HEADING.match(part))
             self.measure_once(window)
         if count > 1:
             trial.windows = [{name: window.metrics[name] for name in OBSERVED} for window in each]
