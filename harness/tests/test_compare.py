@@ -37,6 +37,18 @@ def test_it_gives_each_shared_point_and_the_functions_that_moved(flexlab, tmp_pa
     ]
 
 
+def test_a_profile_of_more_windows_than_were_kept_is_still_for_each_operation(tmp_path):
+    def of(windows, cycles):
+        one = simulated("flexsc", cycles, raw="raw.txt")
+        one["metrics"] |= {"ops": 10, "user_instructions": 30, "kernel_instructions": 70}
+        directory = store(tmp_path / str(windows), [one])
+        row = Counter(cycles=windows * 10 * cycles, instructions=windows * 100)
+        (directory / "raw.txt").write_text(profiles.as_text({"only": row}))
+        return directory
+
+    assert compare(of(1, 200), of(3, 300)).split()[-4:] == ["only", "200", "300", "+100"]
+
+
 @pytest.mark.parametrize(
     ("gain", "fields", "outcome"),
     [(1.301, {}, "no clear change"), (1, {}, "worse"), (2, {"backend": "tcg"}, "no verdict")],

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from flexlab import metrics, profiles
+from flexlab import metrics, profiles, tallies
 from flexlab.analysis import fairness, labels
 from flexlab.analysis.gathering import host_of
 from flexlab.analysis.sections import BEST, Section
 from flexlab.analysis.stats import Estimate
 from flexlab.experiment import Params
+from flexlab.records import Sample
 
 # What the layout of its code alone can move a simulated run by. One run's windows do not show it.
 LAYOUT = 0.015
@@ -63,13 +64,20 @@ class Change:
         return "", []
 
 
+def _operations(profile: profiles.Profile, sample: Sample) -> float:
+    """A profile also holds any windows that the sample left out as not yet steady."""
+    profiled = sum(row["instructions"] for row in profile.values())
+    kept = sum(sample.metrics.get(f"{mode}_instructions", 0) for mode in tallies.MODES)
+    return (sample.metrics.get("ops") or 1) * (profiled / kept if profiled and kept else 1)
+
+
 def _functions(section: Section, variant: str, point: Params) -> dict[str, dict[str, float]]:
     """For each column, each function's count for an operation."""
     totals: dict[str, Counter[str]] = {}
     ops = 0.0
     for sample in section.valid(variant, point):
         if profile := section.functions(sample):
-            ops += sample.metrics.get("ops") or 1
+            ops += _operations(profile, sample)
         for name, counts in profile.items():
             for column, count in counts.items():
                 totals.setdefault(column, Counter())[name] += count
