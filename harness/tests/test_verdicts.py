@@ -289,3 +289,9 @@ def test_a_users_experiment_opens_with_its_worst_point_and_its_best(tmp_path):
     ]
     _, rows = headlines.table(gather([store(tmp_path, samples)])[0])
     assert [row["Outcome"] for row in as_dicts(rows)] == ["loss", "gain"]
+
+
+def test_a_ratio_of_shares_is_no_percentage(tmp_path):
+    idle = [sample(v, 0, metrics={"server_idle": x}) for v, x in [("epoll", 0.01), (PAPER, 0.04)]]
+    claim = {"metric": "server_idle", "low": 0.62, "high": 0.62}
+    assert judged(tmp_path, idle, claim).measured.startswith("4.00 times epoll")

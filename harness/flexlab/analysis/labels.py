@@ -48,7 +48,7 @@ def point(params: Params) -> str:
 
 def number(value: float, metric: str = "") -> str:
     if metrics.get(metric).unit == metrics.SHARE:
-        return f"{value:.0%}"
+        return f"{value:z.0%}"
     if abs(value) >= 100 or not value:
         return f"{value:,.0f}"
     return f"{value:.{min(2 - math.floor(math.log10(abs(value))), 4)}f}"

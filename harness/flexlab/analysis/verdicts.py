@@ -113,6 +113,11 @@ def _with_nehalems_traps(
     return corrected
 
 
+def _written_as(claim: Claim) -> str:
+    """A ratio of two shares is no percentage."""
+    return "" if claim.relative else claim.metric
+
+
 def _basis(claim: Claim, outcome: _Outcome, points: list[Params], fair: int) -> str:
     reasons = []
     if outcome.word != INCONCLUSIVE:
@@ -122,7 +127,7 @@ def _basis(claim: Claim, outcome: _Outcome, points: list[Params], fair: int) -> 
     elif outcome.estimate.interval:
         reasons.append("The interval is too wide.")
     if not outcome.estimate.interval:
-        low, high = (labels.number(end, claim.metric) for end in outcome.estimate.bounds)
+        low, high = (labels.number(end, _written_as(claim)) for end in outcome.estimate.bounds)
         error = f"{stats.ONE_WINDOW_ERROR:.0%}"
         reasons.append(f"One window can be {error} out, so it is taken as {low} to {high}.")
     return " ".join(reasons)
@@ -135,12 +140,10 @@ def _judge(
         measured = mitigated = ""
         if shown:
             unit = f" times {section.baseline}" if claim.relative else ""
-            measured = (
-                f"{labels.estimate(shown[0], claim.metric)}{unit}, at {labels.point(shown[1])}"
-            )
+            measured = f"{labels.estimate(shown[0], _written_as(claim))}{unit}, at {labels.point(shown[1])}"
             other = _estimate(section, claim, variant, shown[1] | {"mitigations": "on"})
             # Emulation makes page-table isolation many times too dear.
-            mitigated = labels.estimate(other, claim.metric) if exact and other else ""
+            mitigated = labels.estimate(other, _written_as(claim)) if exact and other else ""
         ours = is_beside(claim, variant)
         return Verdict(claim.text, variant, word, measured, reason, mitigated, ours=ours)
 

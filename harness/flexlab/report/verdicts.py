@@ -38,7 +38,9 @@ def _ours(finding: Finding) -> str:
     verdict, section = finding.ours or (None, None)
     if not verdict or not section or verdict.verdict == NOT_RUN:
         return ""
-    return f"{verdict.measured}, on {section.place}: {_word(verdict, section)}"
+    # The row has given this backend's error already.
+    told = finding.section is section and finding.verdict.verdict != NOT_RUN
+    return f"{verdict.measured}, on {section.place}: {_word(verdict, None if told else section)}"
 
 
 def claims(found: Sequence[Finding]) -> Rows:
