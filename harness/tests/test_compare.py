@@ -81,3 +81,10 @@ def test_directories_with_nothing_in_common_are_an_error(flexlab, tmp_path):
     with pytest.raises(FlexlabError, match="A has atc11-fig5 on kvm, and B has atc11-fig5 on tcg"):
         compare(a, b)
     assert "Did you mean 'old'?" in flexlab("compare", "a@odl", b).stderr
+
+
+def test_the_earliest_build_is_a_however_the_sections_come(tmp_path):
+    for label, day in [("new", 2), ("old", 1)]:
+        store(tmp_path / label, [simulated("flexsc", 9, label=label)], started=f"2026-01-0{day}")
+    _, (_, a, b, *_) = changes.builds(gather([tmp_path])[0])
+    assert (a, b) == ("gem5, old", "gem5, new")

@@ -52,7 +52,9 @@ def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
     results = PROJECT / "results"
     found, _ = sections.gather([results / "cyclesim"])
     (bind,) = (section for section in found if section.name == "osdi10-bind")
-    assert tables.commands(bind) == ["flexlab run osdi10-bind --backend cyclesim --profile goals"]
+    assert tables.commands(bind) == [
+        "flexlab run osdi10-bind --backend cyclesim --profile reference"
+    ]
 
     for name in ("cachesim", "gem5"):
         samples = shutil.copytree(results / name, tmp_path / name) / "samples.jsonl"
@@ -185,7 +187,7 @@ def test_a_goal_has_the_99th_percentile_beside_it(tmp_path):
         one["metrics"] |= {"whole_load_p99_us": us}
     found, _ = sections.gather([store(tmp_path, samples)])
     notes = {row["Note"] for row in as_dicts(goals.table(found)) if row["Backend"]}
-    assert notes == {"the 99th percentile goes from 24.3 to 31.0 ms."}
+    assert notes == {"With the load's start, the 99th percentile goes from 24.3 to 31.0 ms."}
 
 
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):

@@ -123,10 +123,11 @@ def pairs(first: Sequence[Section], second: Sequence[Section]) -> list[tuple[Sec
 
 
 def builds(sections: Sequence[Section]) -> list[Change]:
-    """Each labelled build against the unlabelled one, or else against the first."""
+    """Each labelled build against the unlabelled one, or else against the earliest."""
     changes: list[Change] = []
     for key in sorted({*map(_order, sections)}):
-        group = sorted((s for s in sections if _order(s) == key), key=lambda s: bool(s.label))
+        group = [section for section in sections if _order(section) == key]
+        group.sort(key=lambda section: (bool(section.label), section.started))
         for after in (section for section in group if section.label != group[0].label):
             for before, _ in pairs([s for s in group if s.label == group[0].label], [after]):
                 changes += between(before, after) if before.machine == after.machine else []

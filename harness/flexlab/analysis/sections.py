@@ -40,9 +40,9 @@ class Section:
         self.machine: dict[str, Any] = machines[0] if machines else {}
         usual = not machines or self.machine["title"] == hardware.load().title
         steady = any(sample.windows for sample in self.samples)
-        started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
+        self.started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
         # The highest speaks for its experiment. How its results fell plays no part.
-        self.rank = (self.abilities.rank, not self.label, usual, steady, started)
+        self.rank = (self.abilities.rank, not self.label, usual, steady, self.started)
 
         self._valid: dict[tuple[str, str], list[Sample]] = defaultdict(list)
         for sample in self.samples:
