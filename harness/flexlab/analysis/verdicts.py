@@ -140,7 +140,8 @@ def _judge(
         measured = mitigated = ""
         if shown:
             unit = f" times {section.baseline}" if claim.relative else ""
-            measured = f"{labels.estimate(shown[0], _written_as(claim))}{unit}, at {labels.point(shown[1])}"
+            figure = labels.estimate(shown[0], _written_as(claim))
+            measured = f"{figure}{unit}, at {labels.point(shown[1])}"
             other = _estimate(section, claim, variant, shown[1] | {"mitigations": "on"})
             # Emulation makes page-table isolation many times too dear.
             mitigated = labels.estimate(other, _written_as(claim)) if exact and other else ""
