@@ -6,7 +6,8 @@
 
 enum {
     CROWD = 32,
-    CALLS = 40000
+    CALLS = 40000,
+    CALLS_BETWEEN_MEETINGS = 100
 };
 
 static pthread_barrier_t barrier;
@@ -17,9 +18,12 @@ static void *call_often(void *unused)
     int fd = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
     char byte;
 
-    pthread_barrier_wait(&barrier);
-    for (long i = 0; i < calls_each; i++)
+    for (long i = 0; i < calls_each; i++) {
+        /* At home a thread could make all its calls in one time slice, and so be no crowd. */
+        if (i % CALLS_BETWEEN_MEETINGS == 0)
+            pthread_barrier_wait(&barrier);
         FAILS_WITH(recv(fd, &byte, 1, MSG_DONTWAIT), EAGAIN);
+    }
     OK(close(fd));
     return unused;
 }
