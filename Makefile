@@ -1,4 +1,4 @@
-# The README says what each target is for.
+# The manual, in docs/, says what each target is for.
 
 BIN := .venv/bin
 FIGURES := osdi10-fig11 atc11-fig7 atc11-fig5 peers-http osdi10-modeswitch osdi10-fig9 osdi10-fig10
