@@ -10,12 +10,13 @@ PREFIX ?= /usr/local
 VERSION := 0.1.0
 SONAME := libflexsc.so.0
 KERNEL_FILES := ../kernel-patches/1-flexsc/files
+UAPI := $(wildcard ../kernel-patches/*/files/include/uapi)
 
 # No -march: gem5 implements only baseline x86-64.
 CFLAGS ?= -O2 -g
 FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wmissing-prototypes -Werror \
 	-Ilibflexsc/include -Ilibflexsc/src -Ilauncher -Ipollution \
-	-I$(KERNEL_FILES)/include/uapi -I$(KERNEL_FILES)/kernel
+	$(addprefix -I,$(UAPI)) -I$(KERNEL_FILES)/kernel
 ifdef SANITIZE
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
@@ -30,7 +31,7 @@ SOCKET_OBJECTS := $(filter-out %/launcher.o,$(call objects,sockets/*.c))
 SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
-	flexmark footprint latency pipeload flexlab-agent)
+	filtered flexmark footprint latency pipeload flexlab-agent)
 EXAMPLES := $(patsubst examples/%.c,$(O)/bin/example-%,$(wildcard examples/*.c))
 PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
@@ -94,11 +95,7 @@ $(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(O)/bench/httpd-ring.o $(HTTP)
 	$(LINK) $^ -luring
 $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 	$(LINK) $^ -luring
-$(O)/bin/threadbench: $(O)/bench/threadbench.o
-	$(LINK) $^
-$(O)/bin/latency: $(O)/bench/latency.o
-	$(LINK) $^
-$(O)/bin/pipeload: $(O)/bench/pipeload.o
+$(addprefix $(O)/bin/,filtered latency pipeload threadbench): $(O)/bin/%: $(O)/bench/%.o
 	$(LINK) $^
 $(O)/libflexlab-gate.so: $(O)/bench/gate.o
 	$(LINK) -shared $^
@@ -121,14 +118,14 @@ $(O)/bin/flexlab-agent: ../guest-rootfs/agent/agent.c Makefile
 
 .SECONDEXPANSION:
 $(O)/bin/test-%: $$(call objects,tests/$$*/*.c tests/support/*.c) $(O)/libflexsc.a
-	$(LINK) $^ -lm
+	$(LINK) $^ -lm $(if $(filter kernel sockets,$*),-luring)
 
 # So that cancellation has to unwind.
 $(O)/tests/threads/%: FLAGS += -fexceptions
 
 install: all
 	install -D -m 644 -t "$(ROOT)/include" libflexsc/include/flexsc.h pollution/flexmark.h
-	install -D -m 644 -t "$(ROOT)/include/linux" $(KERNEL_FILES)/include/uapi/linux/*.h
+	install -D -m 644 -t "$(ROOT)/include/linux" $(addsuffix /linux/*.h,$(UAPI))
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc.a $(O)/$(SONAME)
 	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so $(O)/libflexsc-sockets.so

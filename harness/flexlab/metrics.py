@@ -104,8 +104,8 @@ METRICS = {
     "parked_calls": Metric("Parked calls"),
     "handoffs": Metric("Hand-offs between syscall threads"),
     "off_owner_share": _share("Calls on other cores"),
-    "ring_sends": Metric("Sends through a ring"),
-    "ring_receives": Metric("Receives from a ring"),
+    "ring_sends": Metric("Replies sent from loans"),
+    "ring_receives": Metric("Loans that were read from"),
     # Of a whole region.
     "cycles": _cycles("Cycles"),
     "elapsed_cycles": _cycles("Elapsed cycles"),

@@ -84,21 +84,26 @@ def test_a_users_tree_is_patched_in_a_copy(guest, tmp_path, monkeypatch):
 
 def test_the_exported_series_applies_with_git_am(guest, flexlab, tmp_path):
     source = kernel_source.KernelSource.at(kernel_source.chosen())
-    flexsc, testbed = flexlab("patches", "--out", "patches").stdout.splitlines()
+    patches = flexlab("patches", "--out", "patches").stdout.splitlines()
     tree = tmp_path / "linux"
     series.copy_originals(source.original, tree)
     git = "git -c user.name=test -c user.email=test@example.invalid"
-    shell(f"git init -q; git add .; {git} commit -qm base; {git} am '{flexsc}'", tree)
-    assert "testbed" not in shell("git show", tree).lower()
+    shell(f"git init -q; git add .; {git} commit -qm base", tree)
+    # No patch knows of a feature that a later one adds.
+    features = ["flexsc_register", "carrier", "loan", "net_plug", "testbed"]
+    for done, patch in enumerate(patches, 1):
+        shell(f"{git} am '{patch}'", tree)
+        code = shell("git show -U0 --format= -- . ':!include/uapi/linux/flexsc.h'", tree).lower()
+        assert features[done - 1] in code
+        assert [later for later in features[done:] if later in code] == []
 
-    shell(f"{git} am '{testbed}'", tree)
     for name, content in series.patched_files(source.original).items():
         assert (tree / name).read_bytes() == content
 
 
 def test_exporting_the_series_does_not_wait_for_a_build(guest, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "locked", pytest.fail)
-    assert len(kernel_source.KernelSource.at(kernel_source.chosen()).export(tmp_path)) == 2
+    assert len(kernel_source.KernelSource.at(kernel_source.chosen()).export(tmp_path)) == 5
 
 
 PROGRAM = """

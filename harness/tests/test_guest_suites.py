@@ -47,7 +47,7 @@ SLOW_ONCE_ON_DEBUG = ("calls/", "kernel/idle_connections_")
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
 # ASan trips over its own stale marks when it takes the signal stack from a cancelled thread.
 ASAN_OPTIONS = "ASAN_OPTIONS=use_sigaltstack=0"
-ON_RINGS = [ASAN_OPTIONS, "FLEXSC_MIN_BATCH=0", "FLEXSC_SOCKETS=64", "flexsc-sockets"]
+ON_LOANS = [ASAN_OPTIONS, "FLEXSC_MIN_BATCH=0", "FLEXSC_SOCKETS=64", "flexsc-sockets"]
 ONCE = Setting(4, False, True)
 # Linux reports it when a new thread's stack is the allocation that a test has made to fail.
 FAILED_STACK = re.compile(r"vmalloc error: .*\n(.*\n){1,3}?.*Call Trace:")
@@ -85,7 +85,7 @@ def pytest_generate_tests(metafunc):
 
 def run(machine, name, *environment, timeout=120):
     suite, test = name.split("/")
-    argv = ["env", *environment, *(ON_RINGS if suite == "sockets" else []), f"test-{suite}", test]
+    argv = ["env", *environment, *(ON_LOANS if suite == "sockets" else []), f"test-{suite}", test]
     result = machine.run(*argv, check=False, timeout=timeout)
     print(result.stdout, result.stderr)
     return result
@@ -152,6 +152,15 @@ def test_exposed_sockets_behave_as_plain_ones_for_many_seeds(pool, cores):
     (machine,) = pool.get(Spec(cores))
     name = "sockets/random_calls_give_the_same_streams_and_errors"
     assert run(machine, name, "SEED=100", "SEEDS=1000", timeout=1800).status == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("setting", [Setting(1, False, True), Setting(2, True, True)], ids=str)
+def test_posted_calls_behave_as_trapping_ones_for_many_seeds(pool, setting):
+    (machine,) = pool.get(Spec(setting.cores))
+    name = "calls/random_calls_on_any_kind_of_file_are_the_same_as_trapping"
+    sizes = ["SEED=100", "SEEDS=1000"]
+    assert run(machine, name, *setting.environment, *sizes, timeout=1800).status == 0
 
 
 class InstructionClock(Tcg):

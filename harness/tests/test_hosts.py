@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from guests import PRELOADED
-from test_guest_suites import ON_RINGS, find
+from test_guest_suites import ON_LOANS, find
 
 from flexlab import doctor
 from flexlab.backends.base import Spec
@@ -90,7 +90,7 @@ def test_the_suites_on_the_glibc_of_debian_13(pool):
     newer = ["unshare", "--mount", "sh", "-ec", 'mount -a -T /tmp/13/fstab; exec "$@"', "sh"]
     assert machine.run(*newer, "getconf", "GNU_LIBC_VERSION").stdout == "glibc 2.41\n"
 
-    launchers = {"threads": PRELOADED, "sockets": ["env", *ON_RINGS], "loop": []}
+    launchers = {"threads": PRELOADED, "sockets": ["env", *ON_LOANS], "loop": []}
     tests = [name.split("/") for name in (*find("TEST"), *find("TEST", threads=True))]
     results = {
         test: machine.run(*newer, *launchers[suite], f"test-{suite}", test, check=False)

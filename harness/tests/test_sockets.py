@@ -14,8 +14,8 @@ from flexlab.workloads.base import Trial
 from flexlab.workloads.lighttpd import CONFIGURATION, EXPECTED, Lighttpd
 from flexlab.workloads.server import await_listening
 
-ON_RINGS = [*("env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1"), "FLEXSC_STATS=/tmp/sockets.json"]
-ON_RINGS += ["flexsc-sockets"]
+ON_LOANS = [*("env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1"), "FLEXSC_STATS=/tmp/sockets.json"]
+ON_LOANS += ["flexsc-sockets"]
 SETTINGS = [f"trios14-http-{name}" for name in ("1x20b", "10x20b", "10x11kb", "1x512kb")]
 CLIENT = Path(__file__).parent / "programs/verify_document.py"
 
@@ -83,10 +83,10 @@ def test_one_request_on_each_connection_is_valid_and_says_what_loans_served(pool
 
 
 @pytest.mark.parametrize("cores", [1, 2])
-def test_memcached_passes_memccapable_on_the_rings(pool, cores):
+def test_memcached_passes_memccapable_on_loans(pool, cores):
     server, client = pool.get(Spec(cores), Spec())
     results = []
-    for launcher in ([], ON_RINGS):
+    for launcher in ([], ON_LOANS):
         server.run("install", "-m", "666", "/dev/null", "/tmp/sockets.json")
         job = server.start([*launcher, "memcached", "-u", "nobody"])
         assert await_listening(server, job, 11211), job.wait(0)
@@ -106,8 +106,8 @@ def test_memcached_passes_memccapable_on_the_rings(pool, cores):
 @pytest.mark.parametrize(
     ("variable", "complaint"),
     [
-        ("FLEXSC_SOCKETS=0", 'FLEXSC_SOCKETS is "0", but must be a number from 1 to 65536'),
-        ("FLEXSC_RING_KB=4k", "must be a number from 1 to 1024"),
+        ("FLEXSC_SOCKETS=0", 'FLEXSC_SOCKETS is "0", but must be a number from 1 to 1024'),
+        ("FLEXSC_RING_KB=4k", "must be a number from 1 to 32"),
         ("FLEXSC_MIN_BATCH=65", "must be a number from 0 to 64"),
     ],
 )
@@ -130,7 +130,7 @@ for _ in range(barrier.parties):
 
 
 def test_a_pool_with_more_threads_than_there_is_room_for_goes_on(machine):
-    result = machine.run(*ON_RINGS, "python3.11", "-c", MANY_WAITERS)
+    result = machine.run(*ON_LOANS, "python3.11", "-c", MANY_WAITERS)
     assert "cannot start" not in result.stderr
     assert 20 < len(result.stdout.splitlines()) < 40
     assert take_stats(machine)["waits"] == 40
@@ -147,7 +147,7 @@ def test_without_room_for_loans_a_program_runs_on_plain_sockets(machine):
 
 
 def test_the_stats_count_the_calls_that_loans_served(machine):
-    calls = json.loads(machine.run(*ON_RINGS, "flexbench", "recv", "64", "0.2").stdout)
+    calls = json.loads(machine.run(*ON_LOANS, "flexbench", "recv", "64", "0.2").stdout)
     stats = take_stats(machine)
     assert 0.9 < stats["posted_calls"] / (calls["calls"] + calls["warm_up_calls"]) < 1
     assert stats["reason"] == ""
@@ -175,7 +175,7 @@ def test_a_small_cgroup_holds_a_server_with_loans(machine):
         "cd /sys/fs/cgroup; echo +memory >cgroup.subtree_control; mkdir $$; "
         'echo 4M >$$/memory.max; echo $$ >$$/cgroup.procs; exec "$@"'
     )
-    machine.run("sh", "-c", enter, "sh", *ON_RINGS, "flexbench", "recv", "64", "0.05")
+    machine.run("sh", "-c", enter, "sh", *ON_LOANS, "flexbench", "recv", "64", "0.05")
     assert take_stats(machine)["exposed"] > 0
 
 
@@ -199,7 +199,7 @@ def test_a_graceful_restart_under_load_loses_no_client(pool, name):
     commands = {"lighttpd": ["-D", "-f", CONFIGURATION], "nginx": ["-c", "/tmp/nginx.conf"]}
 
     before = counters.flexsc_stats(server)
-    job = server.start([*ON_RINGS[:2], "flexsc-sockets", name, *commands[name]])
+    job = server.start([*ON_LOANS[:2], "flexsc-sockets", name, *commands[name]])
     assert await_listening(server, job, 80), job.wait(0)
     argv = workload.counted_load_command(trial, 3000)
     load, restarts = client.start(argv), 0

@@ -149,11 +149,9 @@ static void ask_for_an_account(const char *name, const char *program)
         fprintf(stderr, "%s: %s will post nothing: %s\n", name, program, OWN_INSTRUCTIONS);
 }
 
-int launch(const char *name, const char *summary, int argc, char **argv)
+int launch(const char *name, const char *summary, int (*probe)(void), int argc, char **argv)
 {
     char **command = argv + 1;
-    uint32_t cores[FLEXSC__MAX_CORES];
-    struct flexsc_params params;
 
     if (argc > 1 && (strcmp(*command, "--help") == 0 || strcmp(*command, "-h") == 0))
         return printf(USAGE "%s See %s(1).\n", name, summary, name) < 0;
@@ -170,7 +168,7 @@ int launch(const char *name, const char *summary, int argc, char **argv)
     for (int i = 0; i < MAX_INTERPRETERS; i++)
         if (!(file = check_program(file)))
             break;
-    if (probe_flexsc(name, &params, cores)) {
+    if (may_use_flexsc(name, probe())) {
         preload(name);
         let_asan_come_second();
         ask_for_an_account(name, program);

@@ -57,21 +57,33 @@ static inline bool find_stats_path(char absolute[PATH_MAX])
            PATH_MAX;
 }
 
-/* Returns false, after a warning, if the program should run natively. Exits if it must not run. */
-static inline bool probe_flexsc(const char *name, struct flexsc_params *params,
-                                uint32_t cores[FLEXSC__MAX_CORES])
+/* It reads /proc, because a filter may kill for the prctl() that would tell. */
+static inline bool is_known_unfiltered(void)
+{
+    char status[4096];
+    int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(fd, status, sizeof(status));
+    const char unfiltered[] = "\nSeccomp:\t0";
+
+    close(fd);
+    return length > 0 && memmem(status, length, unfiltered, sizeof(unfiltered) - 1);
+}
+
+static inline int try_to_register(const struct flexsc_params *params)
 {
     struct flexsc__core core;
-
-    if (flexsc__configure(params, cores, NULL))
-        _exit(CANNOT_RUN);
-
     int error = flexsc__core_open(&core, params);
 
-    if (!error) {
+    if (!error)
         flexsc__core_close(&core);
+    return error;
+}
+
+/* Returns false, after a warning, if the program should run natively. Exits if it must not run. */
+static inline bool may_use_flexsc(const char *name, int error)
+{
+    if (!error)
         return true;
-    }
     bool refuse = flexsc_is_required() || error == -EINVAL;
 
     dprintf(STDERR_FILENO, "%s: %s: %s\n", name,
@@ -79,6 +91,14 @@ static inline bool probe_flexsc(const char *name, struct flexsc_params *params,
     if (refuse)
         _exit(CANNOT_RUN);
     return false;
+}
+
+/* Tries the registration that the environment asks for, and leaves it in `params`. */
+static inline int probe_flexsc(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES])
+{
+    if (flexsc__configure(params, cores, NULL))
+        _exit(CANNOT_RUN);
+    return try_to_register(params);
 }
 
 #endif

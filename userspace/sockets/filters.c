@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* The kernel ends loans when a seccomp filter comes. The filter may kill for a registration too. */
+/*
+ * Notices a seccomp filter that is about to be installed. The kernel decides whether loans go on
+ * under it, but the filter may also deny the calls that the library makes for itself.
+ */
 #include <linux/seccomp.h>
 #include <stdarg.h>
 #include <sys/syscall.h>
@@ -7,18 +10,10 @@
 #include "libc.h"
 #include "process.h"
 
-static const char FILTERED[] = "it has a seccomp filter";
-
 static void take_arguments(long *arguments, int count, va_list list)
 {
     for (int i = 0; i < count; i++)
         arguments[i] = va_arg(list, long); // NOLINT(clang-analyzer-valist.Uninitialized): it is
-}
-
-static void before_filter(void)
-{
-    why_off = FILTERED;
-    draft_stats();
 }
 
 EXPORT int prctl(int option, ...)

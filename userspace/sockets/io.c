@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The read and write families. */
+#include <errno.h>
+
 #include "libc.h"
 #include "loans.h"
 
 #define ONE_PART(buffer, length) (&(struct iovec){(void *)(buffer), length})
-
-/* What _FORTIFY_SOURCE calls. libc's own would go straight to the kernel. */
-_Noreturn void overflow(void) __asm__("__chk_fail");
-EXPORT ssize_t checked_read(int, void *, size_t, size_t) __asm__("__read_chk");
-EXPORT ssize_t checked_recv(int, void *, size_t, size_t, int) __asm__("__recv_chk");
 
 static long report(long result)
 {
@@ -86,19 +83,23 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
     return report(result);
 }
 
-ssize_t checked_read(int fd, void *buffer, size_t length, size_t size)
+// NOLINTBEGIN(bugprone-reserved-identifier): libc's names
+ssize_t __read_chk(int fd, void *buffer, size_t length, size_t size)
 {
-    if (length > size)
-        overflow();
-    return read(fd, buffer, length);
+    long result = length > size ? UNSERVED : RECEIVE(fd, ONE_PART(buffer, length), 1, 0);
+
+    return result != UNSERVED ? report(result)
+                              : after_trap(fd, LIBC(__read_chk)(fd, buffer, length, size));
 }
 
-ssize_t checked_recv(int fd, void *buffer, size_t length, size_t size, int flags)
+ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t size, int flags)
 {
-    if (length > size)
-        overflow();
-    return recv(fd, buffer, length, flags);
+    long result = length > size ? UNSERVED : RECEIVE(fd, ONE_PART(buffer, length), 1, flags);
+
+    return result != UNSERVED ? report(result)
+                              : after_trap(fd, LIBC(__recv_chk)(fd, buffer, length, size, flags));
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t length)
 {

@@ -3,6 +3,7 @@
 #ifndef SOCKETS_LIBC_H
 #define SOCKETS_LIBC_H
 
+#include <stdbool.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -11,10 +12,17 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+/* What _FORTIFY_SOURCE calls. libc's own go straight to the kernel. */
+// NOLINTBEGIN(bugprone-reserved-identifier): libc's names
+EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t size);
+EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t size, int flags);
+// NOLINTEND(bugprone-reserved-identifier)
+
 // clang-format off
-#define HIDDEN_FUNCTIONS(X) \
-    X(_exit) X(epoll_pwait) X(epoll_pwait2) X(epoll_wait) X(listen) X(prctl) X(read) X(readv) \
-    X(recv) X(recvfrom) X(recvmsg) X(send) X(sendmsg) X(sendto) X(syscall) X(write) X(writev)
+#define LOAN_FUNCTIONS(X) \
+    X(__read_chk) X(__recv_chk) X(epoll_pwait) X(epoll_pwait2) X(epoll_wait) X(read) X(readv) \
+    X(recv) X(recvfrom) X(recvmsg) X(send) X(sendmsg) X(sendto) X(write) X(writev)
+#define HIDDEN_FUNCTIONS(X) LOAN_FUNCTIONS(X) X(_exit) X(listen) X(prctl) X(syscall)
 // clang-format on
 
 struct libc {
@@ -26,6 +34,8 @@ struct libc {
 extern struct libc libc;
 
 void find_libc(void);
+/* Returns false if another library, such as one for coroutines, would miss the served calls. */
+bool loans_bypass_only_libc(void);
 
 /* Another library's constructor may call before ours has run. */
 #define LIBC(name) (libc.name ? libc.name : (find_libc(), libc.name))

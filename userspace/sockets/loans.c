@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "loans.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/socket.h>
-
-#include "process.h"
-#include "raw.h"
 
 #define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC)
 #define SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL)
@@ -61,24 +60,27 @@ static long take(struct flexsc_loan *loan, const struct iovec *parts, size_t wan
         return UNSERVED;
     if (!bytes) {
         bool may_fail = (flags & MSG_DONTWAIT) || (before.flags & FLEXSC_LOAN_NONBLOCK);
-        bool again = self->last_found_empty == loan;
+        bool again = self.last_found_empty == loan;
 
-        /* One look is a server's habit. After a second, it is waiting for its reply's answer. */
-        self->last_found_empty = loan;
-        if ((again && before.reply_bytes) || !(before.flags & FLEXSC_LOAN_OPEN))
+        /*
+         * One look is a server's habit. After a second it is waiting for the peer, who in turn
+         * may be waiting for the reply, or for the window that the bytes taken will open.
+         */
+        self.last_found_empty = loan;
+        if ((again && (before.taken || before.reply_bytes)) || !(before.flags & FLEXSC_LOAN_OPEN))
             return UNSERVED;
         return may_fail ? -EAGAIN : UNSERVED;
     }
     after.taken += bytes;
     if (!commit(loan, before, after))
         return UNSERVED;
-    copy(parts, &self->shared->received[loan->at + before.taken], bytes, false);
+    copy(parts, &self.shared->received[loan->at + before.taken], bytes, false);
     return (long)bytes;
 }
 
 static long add(struct flexsc_loan *loan, const struct iovec *parts, size_t bytes, int flags)
 {
-    struct flexsc_loans *shared = self->shared;
+    struct flexsc_loans *shared = self.shared;
     state before = state_of(loan), after = before;
 
     if (!before.reply_bytes)
@@ -99,7 +101,7 @@ static long add(struct flexsc_loan *loan, const struct iovec *parts, size_t byte
 static inline __attribute__((always_inline)) long serve(use *how, int fd, const struct iovec *parts,
                                                         size_t count, int flags)
 {
-    struct flexsc_loans *shared = self->shared;
+    struct flexsc_loans *shared = self.shared;
     size_t bytes = total_bytes(parts, count);
     long result = UNSERVED;
 
@@ -131,8 +133,7 @@ long add_reply(int fd, const struct iovec *parts, size_t count, int flags)
     long result = serve(add, fd, parts, count, flags);
 
     /* A server that sleeps is waiting for its clients, so they must not wait for a whole round. */
-    if (result != UNSERVED && self->shared->slept && ++self->replies % EARLY_REPLIES == 0 &&
-        !why_off)
-        RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_SEND, 0, NULL);
+    if (result != UNSERVED && self.shared->slept && ++self.replies % EARLY_REPLIES == 0)
+        ask_kernel(FLEXSC_EPOLL_SEND, -1);
     return result;
 }

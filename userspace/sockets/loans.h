@@ -7,29 +7,17 @@
 #define SOCKETS_LOANS_H
 
 #include <limits.h>
-#include <linux/flexsc_loans.h>
 #include <sys/uio.h>
 
-#include "core.h"
+#include "borrower.h"
 
 /* Beside a count or -EAGAIN: libc has to make this call. */
 #define UNSERVED LONG_MIN
 
-/* In a page that a fork wipes, however the child was made. */
-struct borrower {
-    struct flexsc_loans *shared; /* NULL until the thread has registered */
-    const struct flexsc_loan *last_found_empty;
-    struct flexsc__core core;
-    uint32_t replies, calls_counted;
-    uint64_t lent_counted, recalled_counted;
-};
-
-extern __thread struct borrower *self __attribute__((tls_model("initial-exec")));
-
 /* Returns NULL unless the descriptor has a loan that seems open. */
 static inline struct flexsc_loan *loan_for(int fd)
 {
-    struct flexsc_loans *shared = self ? self->shared : NULL;
+    struct flexsc_loans *shared = own_loans();
 
     if (!shared)
         return NULL;
@@ -43,10 +31,7 @@ static inline struct flexsc_loan *loan_for(int fd)
 long take_received(int fd, const struct iovec *parts, size_t count, int flags);
 long add_reply(int fd, const struct iovec *parts, size_t count, int flags);
 
-/* rounds.c: for a read that trapped. A thread that polls one socket by reading gets a loan of it.
- */
+/* rounds.c. A thread that polls one socket with reads that trap gets a loan of it. */
 void note_failed_read(int fd);
-/* Adds what this thread has done to the totals. */
-void count_round(void);
 
 #endif

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
+#include "borrower.h"
 #include "libc.h"
-#include "loans.h"
 #include "probe.h"
 #include "raw.h"
 #include "statsline.h"
@@ -15,26 +15,34 @@
 enum {
     DEFAULT_RING_KB = 4,
     DEFAULT_MIN_BATCH = 8,
-    MAX_SOCKETS = 65536,
-    MAX_RING_KB = 1024,
 };
 
 struct settings settings;
 struct totals totals;
-const char *_Atomic why_off;
+atomic_bool may_be_filtered;
 
 static char stats_path[PATH_MAX];
 static struct flexsc__draft draft;
 static atomic_flag writing;
 static pid_t counted_pid;
 static bool required, must_account, is_go;
-static const char *_Atomic why_refused;
+static const char *_Atomic why_refused, *_Atomic why_idle;
+static atomic_flag has_complained;
 
-void cannot_start(int error)
+void blame(const char *cause)
 {
-    const char *cause = error == -EBUSY ? "the thread uses FlexSC already" : why_not(error);
+    atomic_compare_exchange_strong(&why_refused, &(const char *){NULL}, cause);
+}
 
-    if (atomic_exchange(&why_refused, cause))
+void blame_if_idle(const char *cause)
+{
+    why_idle = cause;
+}
+
+void cannot_start(const char *cause)
+{
+    blame(cause);
+    if (atomic_flag_test_and_set(&has_complained))
         return;
     flexsc__say(NAME, required ? "cannot start FlexSC" : "using plain sockets", cause);
     if (required)
@@ -43,25 +51,27 @@ void cannot_start(int error)
 
 static const char *reason(void)
 {
-    if (why_off || why_refused)
-        return why_off ?: why_refused;
+    if (why_refused)
+        return why_refused;
     if (totals.events_in_small_batches * 4 > totals.events)
         return TOO_LIGHT;
     if (totals.served)
         return "";
+    if (why_idle)
+        return why_idle;
     if (is_go)
         return OWN_INSTRUCTIONS;
     return totals.events ? "its calls on what epoll reported were not small TCP reads and writes"
                          : "it got no events from epoll through libc";
 }
 
-static void write_line(flexsc__writer *write)
+static void write_line(flexsc__writer *write, const char *why)
 {
     struct flexsc__counts counts = {.posted = totals.served, .waits = totals.waits};
     const struct flexsc__field more[] = {
         {.name = "exposed", .value = totals.exposed},
         {.name = "fallbacks", .value = totals.fallbacks},
-        {.name = "reason", .text = reason()},
+        {.name = "reason", .text = why},
         {0},
     };
     int fd = *stats_path ? flexsc__open_stats(stats_path) : -1;
@@ -72,12 +82,24 @@ static void write_line(flexsc__writer *write)
     }
 }
 
-void draft_stats(void)
+static void write_draft(const char *why)
 {
     if (!*stats_path || atomic_flag_test_and_set(&writing))
         return;
-    write_line(flexsc__draft_stats);
+    write_line(flexsc__draft_stats, why);
     atomic_flag_clear(&writing);
+}
+
+void draft_stats(void)
+{
+    write_draft(reason());
+}
+
+/* This draft stays if the filter keeps the process from opening the file again. */
+void before_filter(void)
+{
+    may_be_filtered = true;
+    write_draft("it installed a seccomp filter, and these counts are from before that");
 }
 
 /* A child of vfork shares these counts, and must leave them alone. */
@@ -88,7 +110,7 @@ __attribute__((destructor)) static void finish(void)
     counted_pid = 0;
     atomic_flag_test_and_set(&writing);
     count_round();
-    write_line(flexsc__append_stats);
+    write_line(flexsc__append_stats, reason());
     if (required && must_account && !totals.served)
         flexsc__say(NAME, POSTED_NOTHING, reason());
 }
@@ -122,8 +144,8 @@ static void read_settings(void)
 
     settings.ring_kb = DEFAULT_RING_KB;
     settings.min_batch = DEFAULT_MIN_BATCH;
-    if (flexsc__read_number("FLEXSC_SOCKETS", 1, MAX_SOCKETS, &sockets) ||
-        flexsc__read_number("FLEXSC_RING_KB", 1, MAX_RING_KB, &settings.ring_kb) ||
+    if (flexsc__read_number("FLEXSC_SOCKETS", 1, FLEXSC_NR_LOANS, &sockets) ||
+        flexsc__read_number("FLEXSC_RING_KB", 1, FLEXSC_MAX_LOAN >> 10, &settings.ring_kb) ||
         read_min_batch(&settings.min_batch))
         _exit(CANNOT_RUN);
     if (!find_stats_path(stats_path)) {
@@ -138,6 +160,8 @@ static void read_settings(void)
 
 __attribute__((constructor)) static void start(void)
 {
+    may_be_filtered = !is_known_unfiltered();
+    prepare_to_borrow();
     read_settings();
     if (!settings.keeps_count)
         return;

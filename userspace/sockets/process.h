@@ -20,11 +20,18 @@ struct totals {
 
 extern struct settings settings;
 extern struct totals totals;
-/* Why no more threads register, or NULL. */
-extern const char *_Atomic why_off;
+/* Whether the process has a seccomp filter, or /proc could not tell. */
+extern atomic_bool may_be_filtered;
 
+#define FILTERED "its seccomp filter does not always allow the calls that loans stand in for"
+
+/* Records why the statistics show few served calls, or none. The first reason stands. */
+void blame(const char *cause);
+/* The same for a cause that is worth naming only if no call at all is served. */
+void blame_if_idle(const char *cause);
+void before_filter(void);
 /* Says once why there are no loans, or exits if they are required. */
-void cannot_start(int error);
+void cannot_start(const char *cause);
 /* Writes the line that stands if the process is killed. */
 void draft_stats(void);
 

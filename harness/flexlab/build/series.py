@@ -1,4 +1,7 @@
-"""Our changes to Linux. Each part is a directory of new files and a patch to existing ones."""
+"""Our changes to Linux. Each part is a directory of new files and a patch to existing ones.
+
+A part's patch may also change the files that an earlier part added.
+"""
 
 import re
 import shutil
@@ -22,8 +25,11 @@ def parts() -> list[Path]:
 
 
 def hooked_files() -> set[str]:
+    """The files of Linux's own that the series changes."""
     patches = "".join((part / "hooks.patch").read_text() for part in parts())
-    return set(re.findall(r"^--- a/(\S+)", patches, re.MULTILINE))
+    roots = [part / "files" for part in parts()]
+    ours = {str(path.relative_to(root)) for root in roots for path in files_under(root)}
+    return set(re.findall(r"^--- a/(\S+)", patches, re.MULTILINE)) - ours
 
 
 def copy_originals(original: Original, tree: Path) -> None:

@@ -8,12 +8,11 @@ from flexlab.build import cache, toolchain
 from flexlab.build.commands import JOBS, run
 from flexlab.paths import GUEST_ROOTFS, KERNEL_PATCHES, PROJECT, USERSPACE
 
-KERNEL_FILES = KERNEL_PATCHES / "1-flexsc/files"
 INPUTS = [
     USERSPACE,
     GUEST_ROOTFS / "agent",
-    KERNEL_FILES / "include/uapi",
-    KERNEL_FILES / "kernel/flexsc/calls.def",
+    *sorted(KERNEL_PATCHES.glob("*/files/include/uapi")),
+    KERNEL_PATCHES / "1-flexsc/files/kernel/flexsc/calls.def",
 ]
 
 

@@ -26,8 +26,8 @@ static char *transcripts[2];
 static bool posting;
 
 static const bool allowed[NR_CALLS] = {
-#define ALLOW(name, kind) [SYS_##name] = true,
-#define ALLOW_UNLESS(name, kind, test, reason) ALLOW(name, kind)
+#define ALLOW(name, ...) [SYS_##name] = true,
+#define ALLOW_UNLESS ALLOW
 #define REFUSE(...)
 #include "flexsc/calls.def"
 };

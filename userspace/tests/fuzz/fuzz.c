@@ -33,7 +33,7 @@ static void confined_round(void)
     OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 16, 1 << 16}));
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}));
     OK(setresuid(NOBODY, NOBODY, NOBODY - 1));
-    (seed % 5 == 0 ? play_arena_round : seed % 5 % 2 ? play_loan_round : play_round)(seed);
+    (seed % 2 ? play_loan_round : play_round)(seed);
 }
 
 /* Disturbs the round from outside as well, and in the end kills it. Returns its status. */

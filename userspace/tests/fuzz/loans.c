@@ -20,11 +20,17 @@ enum {
 static int epoll, listener;
 static char bytes[FLEXSC_MAX_LOAN];
 
+static long ask_through_epoll(int request, int fd, void *data)
+{
+    return syscall(SYS_epoll_wait, fd, data, request, 0);
+}
+
 static struct flexsc_loans *become_borrower(uint64_t *random)
 {
     struct flexsc_params params = {.pages = 1, .flags = FLEXSC_REGISTER_LOANS};
 
-    if (syscall(FLEXSC_NR_REGISTER, &params, sizeof(params)))
+    if (below(random, 2) ? syscall(FLEXSC_NR_REGISTER, &params, sizeof(params))
+                         : ask_through_epoll(FLEXSC_EPOLL_REGISTER, epoll, &params))
         return NULL;
     struct flexsc_loans *shared = (void *)(params.map_addr + params.map_size - FLEXSC_LOANS_SIZE);
 
@@ -54,6 +60,20 @@ static void use_loan(uint64_t *random, struct flexsc_loans *shared)
     }
 }
 
+static void make_request(uint64_t *random, int fd)
+{
+    uint32_t choice = below(random, 8);
+
+    if (choice < 2)
+        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_SEND, 0L, NULL);
+    else if (choice < 4)
+        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_BORROW, (long)fd, NULL);
+    else if (choice < 7)
+        ask_through_epoll(choice == 4 ? FLEXSC_EPOLL_SEND : FLEXSC_EPOLL_BORROW, fd, NULL);
+    else
+        ask_through_epoll(FLEXSC_EPOLL_REGISTER, fd, bytes);
+}
+
 static void use_socket(uint64_t *random, int fd)
 {
     int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (below(random, 32) ? 0 : MSG_OOB), value = 1;
@@ -70,10 +90,8 @@ static void use_socket(uint64_t *random, int fd)
     else if (choice < 26)
         setsockopt(fd, SOL_SOCKET, (int[]){SO_SNDBUF, SO_PEEK_OFF, SO_RCVBUF}[below(random, 3)],
                    &value, sizeof(value));
-    else if (choice < 28 && below(random, 2))
-        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_SEND, 0L, NULL);
     else if (choice < 28)
-        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_BORROW, (long)fd, NULL);
+        make_request(random, fd);
     else if (choice < 29)
         shutdown(fd, (int)below(random, 3));
     else if (choice < 30)
@@ -95,19 +113,39 @@ static void add_connection(void)
               &(struct epoll_event){.events = EPOLLIN | EPOLLOUT});
 }
 
-static void change_the_process(uint64_t *random)
+/* A listing settles every loan, whichever thread holds it. */
+static void list_sockets(void)
 {
-    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    int list = open("/proc/net/tcp", O_RDONLY);
+
+    (void)!read(list, bytes, 256);
+    close(list);
+}
+
+static void change_the_process(uint64_t *random, struct flexsc_loans **shared)
+{
+    unsigned verdict = below(random, 2) ? SECCOMP_RET_ALLOW : SECCOMP_RET_LOG;
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_readv, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, verdict),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
     uint32_t choice = below(random, 64);
 
     if (choice < 4 && fork() == 0)
         _exit(0);
     if (choice == 4 && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &allow});
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, below(random, 2) * SECCOMP_FILTER_FLAG_TSYNC,
+                &(struct sock_fprog){LENGTH(code), code});
     if (choice == 5)
         close_range(NR_FDS / 2, NR_FDS, CLOSE_RANGE_UNSHARE);
     if (choice == 6 && !syscall(FLEXSC_NR_REGISTER, NULL, 0L))
         become_borrower(random);
+    if (choice == 7 && !ask_through_epoll(FLEXSC_EPOLL_UNREGISTER, -1, NULL))
+        *shared = become_borrower(random);
+    if (choice > 7 && choice < 12)
+        list_sockets();
     if (choice > 56)
         usleep(below(random, 10000));
 }
@@ -130,7 +168,7 @@ static void *act(void *seed)
         else if (choice < 31)
             add_connection();
         else
-            change_the_process(&random);
+            change_the_process(&random, &shared);
     }
     return NULL;
 }

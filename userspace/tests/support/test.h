@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,19 @@ long check_call(long result, const char *file, int line, const char *text);
     usleep(2000)
 
 #define LENGTH(array) (sizeof(array) / sizeof(__typeof__(*(array))))
+
+/* A linear congruential generator, with Knuth's constants. The high bits are the good ones. */
+static inline uint32_t below(uint64_t *state, uint64_t limit)
+{
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)((*state >> 32) % limit);
+}
+
+/* The state for another generator. Twins that each get a copy of it draw the same. */
+static inline uint64_t split(uint64_t *state)
+{
+    return below(state, UINT32_MAX) * 0x9E3779B97F4A7C15U;
+}
 
 /* system.c */
 void write_file(const char *path, const char *text);

@@ -104,7 +104,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     (void)argc, (void)argv;
     if (!environ)
         environ = environment;
-    if (!probe_flexsc("flexsc-threads", &settings.params, settings.cores))
+    if (!may_use_flexsc("flexsc-threads", probe_flexsc(&settings.params, settings.cores)))
         return;
     if (!__libc_single_threaded)
         give_up("cannot rewrite libc", "the program has threads already; preload this library");

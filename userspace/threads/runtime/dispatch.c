@@ -103,7 +103,7 @@ enum {
 /* Later entries override the kernel's list of what can be posted. */
 #pragma GCC diagnostic ignored "-Woverride-init"
 static route *const routes[NR_ROUTES] = {
-#define ALLOW(name, class) [__NR_##name] = (class) & INSTANT ? route_brief : route_post,
+#define ALLOW(name, class, ...) [__NR_##name] = (class) & INSTANT ? route_brief : route_post,
 #define ALLOW_UNLESS(name, ...) [__NR_##name] = route_post,
 #define REFUSE(...)
 #include "flexsc/calls.def"

@@ -17,17 +17,18 @@ struct task_struct *flexsc_works_for(struct task_struct *task);
 bool flexsc_inode_is_quick(const struct inode *inode, bool opening);
 bool flexsc_defers_fault(const struct vm_fault *vmf);
 bool flexsc_fault_was_refused(void);
-bool flexsc_is_carrier(const struct task_struct *task);
 
 static inline void flexsc_fork(struct task_struct *child)
 {
 	child->flexsc = NULL;
 	child->flexsc_worker = NULL;
-	child->net_plug = NULL;
 	child->flexsc_trying = false;
 }
 
-/* If so, answer -EAGAIN in place of waiting. A syscall thread will try again. */
+/*
+ * Whether the current thread is only trying a posted call. Code that would wait
+ * returns -EAGAIN instead, and a syscall thread then runs the call again.
+ */
 static inline bool flexsc_trying(void)
 {
 	return unlikely(current->flexsc_trying);
@@ -60,7 +61,6 @@ static inline void flexsc_tick(struct task_struct *task) { }
 static inline bool flexsc_trying(void) { return false; }
 static inline bool flexsc_defers_fault(const struct vm_fault *vmf) { return false; }
 static inline bool flexsc_fault_was_refused(void) { return false; }
-static inline bool flexsc_is_carrier(const struct task_struct *task) { return false; }
 
 static inline struct task_struct *flexsc_works_for(struct task_struct *task)
 {

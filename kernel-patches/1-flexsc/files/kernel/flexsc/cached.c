@@ -11,10 +11,9 @@
 #include <linux/pagemap.h>
 #include <linux/posix_acl.h>
 #include <linux/swap.h>
-#include <linux/uio.h>
-#include <asm/unistd.h>
 
 #include "cached.h"
+#include "opdef.h"
 
 /* Their getattr, open for reading and release need only the inode in memory. */
 static bool flexsc_fs_is_listed(const struct super_block *sb)
@@ -54,13 +53,14 @@ bool flexsc_inode_is_quick(const struct inode *inode, bool opening)
 			    flexsc_data_is_plain(inode) && !flexsc_acl_is_on_disk(inode));
 }
 
-/* Whether its data is simply what the page cache holds. */
-bool flexsc_file_is_listed(struct file *file)
+/* Whether reading @file simply copies what the page cache holds. */
+bool flexsc_file_is_cached(struct file *file)
 {
 	const struct inode *inode = file_inode(file);
 
 	return S_ISREG(inode->i_mode) && flexsc_fs_is_listed(inode->i_sb) &&
-	       flexsc_data_is_plain(inode) && !(file->f_flags & O_DIRECT);
+	       flexsc_data_is_plain(inode) &&
+	       !(READ_ONCE(file->f_flags) & ~(FLEXSC_O_PLAIN | O_APPEND));
 }
 
 void flexsc_pieces_put(struct flexsc_pieces *pieces)
@@ -130,66 +130,4 @@ ssize_t flexsc_gather_cached(struct file *file, loff_t pos, size_t bytes,
 	if (at == pos || i_size_read(file_inode(file)) < at)
 		return -EAGAIN;
 	return end - pos;
-}
-
-/* The folios cannot be reclaimed while they are held, so the read finds them. */
-static bool flexsc_read_held(struct flexsc_call *call, struct file *file,
-			     struct iov_iter *to, loff_t *pos)
-{
-	struct flexsc_pieces pieces __uninitialized;
-	bool whole;
-
-	flexsc_pieces_init(&pieces);
-	whole = *pos >= 0 &&
-		flexsc_gather_cached(file, *pos, iov_iter_count(to), &pieces) == pieces.bytes;
-	if (whole) {
-		call->result = call->nr == __NR_read || call->nr == __NR_pread64 ?
-			       vfs_read(file, flexsc_pointer(call, 1), call->args[2], pos) :
-			       vfs_iter_read(file, to, pos, 0);
-	}
-	flexsc_pieces_put(&pieces);
-	return whole;
-}
-
-static bool flexsc_read_at(struct flexsc_call *call, struct file *file, struct iov_iter *to)
-{
-	loff_t pos = call->args[3];
-	bool done;
-
-	if (call->nr == __NR_pread64 || call->nr == __NR_preadv)
-		return flexsc_read_held(call, file, to, &pos);
-
-	/* Its holder may be waiting for the disk. */
-	if (!mutex_trylock(&file->f_pos_lock))
-		return false;
-	pos = file->f_pos;
-	done = flexsc_read_held(call, file, to, &pos);
-	if (done && call->result >= 0)
-		file->f_pos = pos;
-	mutex_unlock(&file->f_pos_lock);
-	return done;
-}
-
-/* read(), readv(), pread() or preadv(), wholly or not at all. */
-enum flexsc_step flexsc_read_cached(struct flexsc_call *call, struct file *file)
-{
-	struct iovec fast[UIO_FASTIOV] __uninitialized, *allocated = NULL;
-	void __user *data = flexsc_pointer(call, 1);
-	struct iov_iter to;
-	long imported;
-	bool done;
-
-	if (!flexsc_file_is_listed(file))
-		return FLEXSC_STEP_THREAD;
-
-	if (call->nr == __NR_read || call->nr == __NR_pread64) {
-		imported = import_ubuf(ITER_DEST, data, call->args[2], &to);
-	} else {
-		allocated = fast;
-		imported = import_iovec(ITER_DEST, data, call->args[2], UIO_FASTIOV,
-					&allocated, &to);
-	}
-	done = imported >= 0 && flexsc_read_at(call, file, &to);
-	kfree(allocated);
-	return done ? FLEXSC_STEP_COMPLETE : FLEXSC_STEP_THREAD;
 }

@@ -3,8 +3,7 @@
 #define _KERNEL_FLEXSC_CACHED_H
 
 #include <linux/bvec.h>
-
-#include "call.h"
+#include <linux/flexsc.h>
 
 #define FLEXSC_MAX_PIECES	17	/* 64 KB, however it is aligned */
 
@@ -29,9 +28,8 @@ static inline void flexsc_pieces_add(struct flexsc_pieces *pieces, struct page *
 }
 
 void flexsc_pieces_put(struct flexsc_pieces *pieces);
-bool flexsc_file_is_listed(struct file *file);
+bool flexsc_file_is_cached(struct file *file);
 ssize_t flexsc_gather_cached(struct file *file, loff_t pos, size_t bytes,
 			     struct flexsc_pieces *pieces);
-enum flexsc_step flexsc_read_cached(struct flexsc_call *call, struct file *file);
 
 #endif

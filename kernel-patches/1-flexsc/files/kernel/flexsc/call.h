@@ -5,7 +5,7 @@
  *   intake    the entry is copied into a struct flexsc_call and queued
  *   claim     an executor moves some queued calls into its private batch
  *   execute   it runs them one by one, with no lock and no atomic operation
- *   settle    it publishes the results, and parks what waits for a socket
+ *   commit    it publishes the results, and parks what waits for a socket
  *
  * An executor is the owner inside flexsc_wait(), or a syscall thread
  * ("worker"). The owner only ever tries a call, and leaves it to a worker if
@@ -24,7 +24,7 @@ enum flexsc_call_state {
 	FLEXSC_CALL_PARKED,
 };
 
-/* What an executor leaves for flexsc_settle() to do. */
+/* What an executor leaves for flexsc_commit_batch() to do. */
 enum flexsc_step {
 	FLEXSC_STEP_COMPLETE,
 	FLEXSC_STEP_PARK,
@@ -48,7 +48,7 @@ enum flexsc_route {
 struct flexsc_call {
 	union {
 		struct list_head	link;	/* in a queue or a batch */
-		struct flexsc_call	*next;	/* on the agenda */
+		struct flexsc_call	*next;	/* on the run list */
 	};
 	u64			args[FLEXSC_MAX_ARGS];
 
@@ -57,17 +57,18 @@ struct flexsc_call {
 	/* NULL outside a chain. The first call's @then skips what is finished. */
 	struct flexsc_call	*first;
 	struct flexsc_call	*then;
-	/* What it waits for. It is set from the first attempt on. */
+	/* What it waits for. It is set from the first try on. */
 	struct file		*file;
 	u32			nr;
 	u32			sent;
 	u16			index;
 	u16			events;
+	u16			file_type;	/* of @file */
 	u8			flags;
 	u8			policy;
 	u8			route;
 	u8			step;
-	u8			false_alarms;
+	u8			spurious_wakeups;
 	bool			is_short;	/* and so ends its chain */
 	u8			outcome;
 	/* Written under ctx->lock, or by the one executor that has the call. */

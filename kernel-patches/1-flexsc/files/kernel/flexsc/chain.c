@@ -6,74 +6,19 @@
  * stage, and each stage's code is fetched once. The first call's entry stays
  * busy to the end, since it is the one that completes and that is cancelled.
  */
-#include <linux/socket.h>
-#include <linux/uaccess.h>
-#include <linux/uio.h>
-#include <asm/unistd.h>
-
 #include "chain.h"
 #include "complete.h"
 #include "intake.h"
 #include "stats.h"
 
-/* The call has read it already, so a fault means that it has been taken away. */
-static size_t flexsc_vector_bytes(const struct iovec __user *iov, size_t count)
-{
-	size_t total = 0, bytes;
-
-	for (size_t i = 0; i < min_t(size_t, count, UIO_MAXIOV); i++) {
-		if (get_user(bytes, &iov[i].iov_len))
-			return SIZE_MAX;
-		total += bytes;
-	}
-	return total;
-}
-
-/* Returns 0 for a call that moves no data. */
-static size_t flexsc_bytes_asked(const struct flexsc_call *call)
-{
-	struct user_msghdr header __uninitialized;
-
-	switch (call->nr) {
-	case __NR_read:
-	case __NR_write:
-	case __NR_pread64:
-	case __NR_pwrite64:
-	case __NR_recvfrom:
-	case __NR_sendto:
-	case __NR_tee:
-		return call->args[2];
-	case __NR_sendfile:
-		return call->args[3];
-	case __NR_splice:
-	case __NR_copy_file_range:
-		return call->args[4];
-	case __NR_readv:
-	case __NR_writev:
-	case __NR_preadv:
-	case __NR_pwritev:
-	case __NR_preadv2:
-	case __NR_pwritev2:
-	case __NR_vmsplice:
-		return flexsc_vector_bytes(flexsc_pointer(call, 1), call->args[2]);
-	case __NR_recvmsg:
-	case __NR_sendmsg:
-		if (copy_from_user(&header, flexsc_pointer(call, 1), sizeof(header)))
-			return SIZE_MAX;
-		return flexsc_vector_bytes(header.msg_iov, header.msg_iovlen);
-	case __NR_recvmmsg:
-	case __NR_sendmmsg:
-		return (unsigned int)call->args[2];
-	}
-	return 0;
-}
-
 /* A call that forwards its count may be short, since the next is told. */
 bool flexsc_moved_too_little(const struct flexsc_call *call)
 {
-	if ((call->flags & FLEXSC_ENTRY_FORWARD) && call->result)
+	const struct flexsc_op *op = flexsc_op(call);
+
+	if (!op->length || ((call->flags & FLEXSC_ENTRY_FORWARD) && call->result))
 		return false;
-	return call->result < flexsc_bytes_asked(call);
+	return call->result < op->length(call);
 }
 
 static void flexsc_forward(const struct flexsc_call *from)

@@ -31,8 +31,8 @@ void flexsc_complete(struct flexsc_ctx *ctx, struct flexsc_call *call)
  * Acts on the calls that were executed, and gives back the others. Only
  * @running, the call that is in progress if there is one, stays in the batch.
  */
-void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
-		   struct flexsc_call *running)
+void flexsc_commit_batch(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
+			 struct flexsc_call *running)
 	__must_hold(&ctx->lock)
 {
 	struct list_head *pos = batch->calls.next, *end = batch->next;

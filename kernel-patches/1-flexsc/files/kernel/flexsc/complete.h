@@ -6,8 +6,8 @@
 #include "trace.h"
 
 void flexsc_complete(struct flexsc_ctx *ctx, struct flexsc_call *call);
-void flexsc_settle(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
-		   struct flexsc_call *running);
+void flexsc_commit_batch(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
+			 struct flexsc_call *running);
 
 static inline void flexsc_count_executed(const struct flexsc_ctx *ctx, unsigned int calls)
 {

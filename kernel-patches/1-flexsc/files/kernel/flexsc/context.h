@@ -9,18 +9,17 @@
 #define _KERNEL_FLEXSC_CONTEXT_H
 
 #include <linux/flexsc.h>
-#include <linux/irq_work.h>
 #include <linux/refcount.h>
 #include <linux/workqueue.h>
 
-#include "agenda.h"
+#include "run_list.h"
 #include "sleeper.h"
 
 /* Calls in one claim. Remote claims are small, to spread over the cores. */
 #define FLEXSC_LOCAL_CLAIM	64
 #define FLEXSC_REMOTE_CLAIM	16
 
-/* Each has one runner: the worker that holds its baton. */
+/* At most one worker runs on a core at a time, and is called its runner. */
 struct flexsc_core {
 	unsigned int		cpu;		/* unused in local mode */
 	struct flexsc_worker	*runner;
@@ -42,24 +41,20 @@ struct flexsc_ctx {
 	u32			cq_size;
 	u32			spin_ns;
 	bool			remote;
-	bool			parking;	/* if not, nothing is tried first */
-	bool			is_carrier;
+	bool			fast_paths;	/* if not, every call gets a thread */
 	bool			fault_refused;	/* the owner's alone */
 	struct flexsc_memory	*memory;
 	struct flexsc_account	*account;
-	struct flexsc_borrower	*borrower;	/* with FLEXSC_REGISTER_LOANS */
 
 	u32			pkru;		/* as of the last wait */
 	u32			buffers_head;
-	refcount_t		refs;		/* the owner, workers and watches */
+	refcount_t		refs;		/* the owner and the workers */
 	struct list_head	link;		/* in flexsc_owners */
 	struct delayed_work	reaper;
 	struct flexsc_sleeper	sleeper;
-	struct wait_queue_head	watchers;
-	struct irq_work		alarm;		/* wakes them */
 
 	/* The owner's alone, and empty in remote mode. */
-	struct flexsc_agenda	agenda;
+	struct flexsc_run_list	run_list;
 
 	/* Guards the rest, and the cores. */
 	spinlock_t		lock ____cacheline_aligned;
@@ -72,15 +67,15 @@ struct flexsc_ctx {
 	u64			nr_posted;
 	u32			want;		/* completions that end the wait */
 	bool			owner_waiting;
-	bool			watchers_asleep;
 	bool			woken;		/* by FLEXSC_WAIT_WAKE */
 	bool			corrupt;	/* not yet reported */
 	bool			too_long;	/* the next entry ends such a chain */
 	bool			dying;
 	long			exit_code;
+	struct flexsc_watch	*watch;		/* once the owner has asked for one */
 	struct list_head	workers;
 	struct flexsc_queue	for_workers;
-	struct flexsc_queue	for_owner;	/* on their way to the agenda */
+	struct flexsc_queue	for_owner;	/* on their way to the run list */
 
 	unsigned int		nr_cores;
 	struct flexsc_core	cores[] __counted_by(nr_cores);

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Batons and core specialisation: which worker runs, and where.
+ * Core specialisation: which worker runs, and where.
  *
  * Local mode has one core, which follows the owner. Remote mode fills its
  * cores in order of preference, and takes another only under backlog and if it
  * is idle. A core is released as soon as its runner finds nothing to do. A
- * runner that blocks settles its batch and passes the baton on.
+ * runner that blocks commits its batch and hands the core to another worker.
  *
  * Nothing here allocates, because the scheduler hook and wake-up callbacks come
  * this way.
@@ -24,7 +24,7 @@
  */
 static unsigned int flexsc_kept_idle(const struct flexsc_ctx *ctx)
 {
-	return ctx->parking && !ctx->remote ? 0 : 2;
+	return ctx->fast_paths && !ctx->remote ? 0 : 2;
 }
 
 static bool flexsc_wants_runner(const struct flexsc_ctx *ctx)
@@ -72,7 +72,7 @@ static struct flexsc_core *flexsc_next_core(struct flexsc_ctx *ctx)
 	for (unsigned int i = 0; i < ctx->nr_cores; i++) {
 		struct flexsc_core *core = &ctx->cores[i];
 
-		if (!core->runner && (!i || !ctx->parking || idle_cpu(core->cpu)))
+		if (!core->runner && (!i || !ctx->fast_paths || idle_cpu(core->cpu)))
 			return core;
 	}
 	return NULL;
@@ -113,7 +113,7 @@ struct flexsc_core *flexsc_dispatch(struct flexsc_ctx *ctx)
 	return NULL;
 }
 
-/* The runner gives up its baton, to a sibling if work remains. */
+/* The runner gives up its core, to a sibling if work remains. */
 void flexsc_release_core(struct flexsc_worker *worker, u8 new_state)
 	__must_hold(&worker->ctx->lock)
 {

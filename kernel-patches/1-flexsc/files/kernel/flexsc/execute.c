@@ -4,39 +4,19 @@
  * around it: audit, restarts, signals and task work.
  */
 #include <linux/audit.h>
-#include <linux/file.h>
-#include <linux/net_plug.h>
 #include <linux/resume_user_mode.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <asm/pkru.h>
 
-#include "attempt.h"
-#include "buffers.h"
 #include "chain.h"
 #include "complete.h"
 #include "execute.h"
 #include "guard.h"
-#include "in_place.h"
-#include "policy.h"
-#include "sendfile.h"
+#include "issue.h"
+#include "ops.h"
 #include "stats.h"
 #include "worker.h"
-
-/* The ordinary handler has no way not to wait for the socket. */
-static noinline bool flexsc_sent_without_waiting(struct flexsc_call *call)
-{
-	CLASS(fd, out)(call->args[0]);
-
-	if (!fd_file(out) || !flexsc_sendfile_start(call, fd_file(out)))
-		return false;
-	call->file = get_file(fd_file(out));
-	call->sent = 0;
-	flexsc_sendfile_step(call, true);
-	flexsc_let_go(call);
-	flexsc_raise_signals(call);
-	return true;
-}
 
 static __always_inline long flexsc_invoke(struct pt_regs *regs,
 					  struct flexsc_call *call, u32 nr)
@@ -45,11 +25,13 @@ static __always_inline long flexsc_invoke(struct pt_regs *regs,
 	long result;
 
 	if (unlikely(call->file))
-		return flexsc_finish_blocking(call);
+		return flexsc_op(call)->finish(call);
 
 	regs->orig_ax = nr;
 	audit_syscall_entry(nr, args[0], args[1], args[2], args[3]);
-	if (unlikely(call->flags & FLEXSC_ENTRY_DONT_WAIT) && flexsc_sent_without_waiting(call))
+	/* Linux's handler cannot honour this flag, so even the published design tries. */
+	if (unlikely(call->flags & FLEXSC_ENTRY_DONT_WAIT) &&
+	    flexsc_issue(call, true) == FLEXSC_STEP_COMPLETE)
 		result = call->result;
 	else
 		result = flexsc_call_handler(regs, call, nr);
@@ -83,6 +65,11 @@ static noinline long flexsc_restart(struct flexsc_worker *worker,
 			result = -EINTR;
 			break;
 		}
+		/* A shell may have stopped the process, and resumed it in the background. */
+		if (flexsc_needs_job_control(call)) {
+			flexsc_abort_call(call, -ENOSYS);
+			return call->result;
+		}
 		result = flexsc_invoke(current_pt_regs(), call,
 				       result == -ERESTART_RESTARTBLOCK ?
 				       __NR_restart_syscall : call->nr);
@@ -113,16 +100,16 @@ static void flexsc_collect_signal(struct flexsc_call *call, int sig, u8 outcome)
 static noinline void flexsc_clean_up(struct flexsc_call *call)
 {
 	if (call->file)
-		flexsc_let_go(call);
+		flexsc_release_files(call);
 	flexsc_collect_signal(call, SIGPIPE, FLEXSC_OUTCOME_SIGPIPE);
 	flexsc_collect_signal(call, SIGXFSZ, FLEXSC_OUTCOME_SIGXFSZ);
 	flexsc_raise_signals(call);
 }
 
-/* Returns false if it needs a thread after all. */
+/* Returns false if the call needs a thread after all. */
 static bool flexsc_tried(struct flexsc_call *call)
 {
-	call->step = flexsc_attempt(call, true);
+	call->step = flexsc_try_unless_audited(call, true);
 	return call->step != FLEXSC_STEP_THREAD;
 }
 
@@ -136,9 +123,9 @@ static void flexsc_do_without_thread(struct flexsc_call *call)
 	if ((call->policy & FLEXSC_PARKS) && flexsc_tried(call))
 		return;
 	if ((call->policy & FLEXSC_WAITS) && !flexsc_waits_only_for_disk(call))
-		flexsc_give_up(call, -EAGAIN);
+		flexsc_abort_call(call, -EAGAIN);
 	else
-		flexsc_give_up(call, -ENOSYS);
+		flexsc_abort_call(call, -ENOSYS);
 }
 
 /* Returns true if @worker should go on to run a call that may wait. */
@@ -156,13 +143,15 @@ static noinline bool flexsc_prepare_to_wait(struct flexsc_worker *worker,
 	if (!flexsc_ensure_spare(worker)) {
 		worker->call = call;
 		if (flexsc_cancelled(call))
-			flexsc_give_up(call, -EINTR);
+			flexsc_abort_call(call, -EINTR);
 		else
 			flexsc_do_without_thread(call);
 	} else if (flexsc_cancelled(call)) {	/* it may have been stopped meanwhile */
-		flexsc_give_up(call, -EINTR);
+		flexsc_abort_call(call, -EINTR);
+	} else if (flexsc_needs_job_control(call)) {
+		flexsc_abort_call(call, -ENOSYS);
 	} else if ((call->flags & FLEXSC_ENTRY_PICK_BUFFER) && !flexsc_pick_buffer(call)) {
-		flexsc_give_up(call, -ENOBUFS);
+		flexsc_abort_call(call, -ENOBUFS);
 	} else {
 		return true;
 	}
@@ -205,7 +194,6 @@ static noinline void flexsc_after_call(struct flexsc_worker *worker)
 	if (test_thread_flag(TIF_NOTIFY_RESUME))
 		resume_user_mode_work(NULL);
 	worker->call = NULL;
-	net_flush_plug();
 	cond_resched();
 
 	/* A signal that is left over must not cut the next call short. */
@@ -218,7 +206,6 @@ void flexsc_execute(struct flexsc_worker *worker)
 {
 	struct flexsc_batch *batch = &worker->batch;
 	struct pt_regs *regs = current_pt_regs();
-	struct net_plug plug __uninitialized;
 
 	if (signal_pending(current))
 		flexsc_worker_pause(worker);
@@ -227,11 +214,6 @@ void flexsc_execute(struct flexsc_worker *worker)
 	while (batch->next != &batch->calls) {
 		struct flexsc_call *call = list_entry(batch->next, struct flexsc_call, link);
 
-		/* Any other call may run for long, and would hold the packets up. */
-		if (call->route != FLEXSC_ROUTE_TRY)
-			net_finish_plug(&plug);
-		else if (!list_is_last(&call->link, &batch->calls))
-			net_start_plug(&plug);
 		WRITE_ONCE(worker->ticked, false);
 		barrier();
 		flexsc_run_call(worker, regs, call);
@@ -244,7 +226,6 @@ void flexsc_execute(struct flexsc_worker *worker)
 		barrier();
 		batch->next = call->link.next;
 	}
-	net_finish_plug(&plug);
 }
 
 static struct flexsc_queue *flexsc_stranded(struct flexsc_ctx *ctx)
@@ -278,7 +259,7 @@ void flexsc_abandon(struct flexsc_ctx *ctx)
 		cond_resched();
 
 		spin_lock_irq(&ctx->lock);
-		flexsc_settle(ctx, &batch, NULL);
+		flexsc_commit_batch(ctx, &batch, NULL);
 	}
 	spin_unlock_irq(&ctx->lock);
 }

@@ -5,20 +5,19 @@
 #include <linux/sched/signal.h>
 #include <linux/seccomp.h>
 
-#include "attempt.h"
 #include "guard.h"
-#include "poll.h"
+#include "issue.h"
 #include "stats.h"
 
 /* Ends a call that is not going to run, or to run any further. */
-void flexsc_give_up(struct flexsc_call *call, int error)
+void flexsc_abort_call(struct flexsc_call *call, int error)
 {
 	bool begun = call->file;
 
 	call->step = FLEXSC_STEP_COMPLETE;
 	call->result = error;
 	if (begun) {
-		flexsc_let_go(call);
+		flexsc_release_files(call);
 		if (call->result >= 0)
 			return;
 	}
@@ -27,8 +26,7 @@ void flexsc_give_up(struct flexsc_call *call, int error)
 		call->outcome |= FLEXSC_OUTCOME_NOT_EXECUTED;
 	if (error == -EINTR) {
 		call->outcome |= FLEXSC_OUTCOME_CANCELLED;
-		/* SA_RESTART does not apply to a poll that is under way. */
-		if (!begun || !flexsc_is_poll(call))
+		if (!begun || !flexsc_op(call)->never_restarts)
 			call->outcome |= FLEXSC_OUTCOME_RESTARTABLE;
 		flexsc_count(cancelled, 1);
 	} else if (error == -ENOBUFS) {
@@ -71,7 +69,7 @@ bool flexsc_seccomp_allows(struct flexsc_call *call)
 		call->result = -(long)min(verdict & SECCOMP_RET_DATA, MAX_ERRNO);
 		return false;
 	}
-	flexsc_give_up(call, -ENOSYS);
+	flexsc_abort_call(call, -ENOSYS);
 	return false;
 }
 

@@ -9,16 +9,16 @@
 
 #include "trace.h"
 
-void flexsc_give_up(struct flexsc_call *call, int error);
+void flexsc_abort_call(struct flexsc_call *call, int error);
 u32 flexsc_seccomp_verdict(const struct flexsc_call *call);
 bool flexsc_seccomp_allows(struct flexsc_call *call);
 void flexsc_raise_signals(const struct flexsc_call *call);
 
-/* If not, the call is complete. */
+/* Returns false, and completes the call, if it is cancelled or seccomp denies it. */
 static __always_inline bool flexsc_may_start(struct flexsc_call *call)
 {
 	if (unlikely(flexsc_cancelled(call))) {
-		flexsc_give_up(call, -EINTR);
+		flexsc_abort_call(call, -EINTR);
 		return false;
 	}
 	trace_flexsc_start(call);

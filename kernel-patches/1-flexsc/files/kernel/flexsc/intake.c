@@ -9,8 +9,9 @@
  * User space can rewrite shared memory at any time. Each field is therefore
  * read once, and the kernel never reads back what it wrote there.
  */
+#include <linux/log2.h>
+#include <linux/nospec.h>
 #include <linux/sched/signal.h>
-#include <asm/unistd.h>
 
 #include "chain.h"
 #include "complete.h"
@@ -19,18 +20,37 @@
 #include "stats.h"
 #include "worker.h"
 
-#define FLEXSC_TAKES	(U8_MAX << FLEXSC_ENTRY_TAKE_SHIFT)
+/* Bounds the time spent with interrupts off. A chain may run past it. */
+#define FLEXSC_MAX_INTAKE	256U
+static_assert(ilog2(FLEXSC_MAX_INTAKE + FLEXSC_MAX_CHAIN) < FLEXSC_BATCH_BUCKETS);
+
+#define FLEXSC_TAKES		(U8_MAX << FLEXSC_ENTRY_TAKE_SHIFT)
+/* The entry flags that are valid only if the call's row lists them. */
+#define FLEXSC_LISTED_FLAGS	(FLEXSC_ENTRY_DONT_WAIT | FLEXSC_ENTRY_PICK_BUFFER)
+
+static u32 flexsc_sq_word(const struct flexsc_ctx *ctx, u32 position)
+{
+	return READ_ONCE(ctx->sq[position & (ctx->sq_size - 1)]);
+}
+
+/* Whether a word of the ring names a free entry. If so, it is safe as an index. */
+static __always_inline bool flexsc_is_free(const struct flexsc_ctx *ctx, u32 *word)
+{
+	if (unlikely(*word >= ctx->nr_entries))
+		return false;
+	*word = array_index_nospec(*word, ctx->nr_entries);
+	return likely(ctx->calls[*word].state == FLEXSC_CALL_FREE);
+}
 
 /* @so_far has the flags of the calls before it in its chain. */
 static bool flexsc_flags_are_valid(const struct flexsc_call *call, u8 so_far)
 {
+	u8 listed = call->policy ? flexsc_op(call)->entry_flags : 0;
 	int taken = flexsc_taken_arg(call);
 
 	if (taken >= 0 && (taken >= FLEXSC_MAX_ARGS || !(so_far & FLEXSC_ENTRY_FORWARD)))
 		return false;
-	if ((call->flags & FLEXSC_ENTRY_DONT_WAIT) && call->nr != __NR_sendfile)
-		return false;
-	return !(call->flags & FLEXSC_ENTRY_PICK_BUFFER) || call->nr == __NR_recvfrom;
+	return !(call->flags & FLEXSC_LISTED_FLAGS & ~listed);
 }
 
 /* Returns false if the entry is malformed. */
@@ -64,7 +84,7 @@ static __always_inline bool flexsc_copy_entry(struct flexsc_ctx *ctx, u32 index,
 	trace_flexsc_submit(call);
 
 	return likely(status == FLEXSC_STATUS_SUBMITTED) &&
-	       (!(flags & (FLEXSC_TAKES | FLEXSC_ENTRY_DONT_WAIT | FLEXSC_ENTRY_PICK_BUFFER)) ||
+	       (!(flags & (FLEXSC_TAKES | FLEXSC_LISTED_FLAGS)) ||
 		flexsc_flags_are_valid(call, so_far));
 }
 
@@ -85,7 +105,7 @@ static __always_inline void flexsc_submit(struct flexsc_ctx *ctx,
 	if (unlikely(!valid || !call->policy))
 		flexsc_reject(call, valid ? -ENOSYS : -EINVAL);
 	else if (flexsc_is_for_owner(ctx, call) && !(call->flags & FLEXSC_ENTRY_PICK_BUFFER))
-		flexsc_agenda_add(&ctx->agenda, call);
+		flexsc_run_list_add(&ctx->run_list, call);
 	else
 		flexsc_enqueue(ctx, call);
 }
@@ -160,7 +180,7 @@ bool flexsc_intake(struct flexsc_ctx *ctx)
 {
 	/* Pairs with the owner's release, after it filled the entries. */
 	u32 tail = smp_load_acquire(&ctx->control->sq_tail);
-	u32 head = ctx->sq_head, others = 0, end;
+	u32 head = ctx->sq_head, others = 0, end, posted;
 
 	lockdep_assert_held(&ctx->lock);
 	if (head == tail)
@@ -193,6 +213,14 @@ bool flexsc_intake(struct flexsc_ctx *ctx)
 		flexsc_submit(ctx, call, valid);
 	}
 
-	flexsc_note_intake(ctx, head, head - ctx->sq_head - others);
+	posted = head - ctx->sq_head - others;
+	WRITE_ONCE(ctx->sq_head, head);
+	/* Pairs with the owner's acquire, before it reuses the slots. */
+	smp_store_release(&ctx->control->sq_head, head);
+	if (posted) {
+		ctx->nr_posted += posted;
+		flexsc_count(posted, posted);
+		flexsc_count(batches[ilog2(posted)], 1);
+	}
 	return head != tail;
 }

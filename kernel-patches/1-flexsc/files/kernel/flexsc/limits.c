@@ -4,7 +4,6 @@
  */
 #include <linux/capability.h>
 #include <linux/sched/signal.h>
-#include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/sysctl.h>
 
@@ -20,7 +19,6 @@ enum {
 static int flexsc_disabled __read_mostly = FLEXSC_FOR_ALL;
 static int flexsc_max_pages __read_mostly = 4096;
 static int flexsc_max_threads __read_mostly = 4096;
-static int flexsc_max_arena_mb __read_mostly = 256;
 
 /* What one process uses, over all its registrations. */
 struct flexsc_account {
@@ -29,7 +27,6 @@ struct flexsc_account {
 	refcount_t		refs;
 	atomic_t		threads;
 	atomic_long_t		pages;
-	atomic_long_t		arena_bytes;
 };
 
 static LIST_HEAD(flexsc_accounts);
@@ -110,25 +107,6 @@ void flexsc_uncharge_thread(struct flexsc_ctx *ctx)
 	atomic_dec(&ctx->account->threads);
 }
 
-/* Returns the account, or NULL. */
-struct flexsc_account *flexsc_charge_arena(struct flexsc_ctx *ctx, size_t bytes)
-{
-	struct flexsc_account *account = ctx->account;
-
-	refcount_inc(&account->refs);
-	if (atomic_long_add_return(bytes, &account->arena_bytes) <=
-	    (long)READ_ONCE(flexsc_max_arena_mb) * SZ_1M)
-		return account;
-	flexsc_uncharge_arena(account, bytes);
-	return NULL;
-}
-
-void flexsc_uncharge_arena(struct flexsc_account *account, size_t bytes)
-{
-	atomic_long_sub(bytes, &account->arena_bytes);
-	flexsc_put_account(account);
-}
-
 #define FLEXSC_SYSCTL(name, max) {			\
 	.procname	= #name,			\
 	.data		= &name,			\
@@ -143,7 +121,6 @@ static struct ctl_table flexsc_sysctls[] = {
 	FLEXSC_SYSCTL(flexsc_disabled, SYSCTL_TWO),
 	FLEXSC_SYSCTL(flexsc_max_pages, SYSCTL_INT_MAX),
 	FLEXSC_SYSCTL(flexsc_max_threads, SYSCTL_INT_MAX),
-	FLEXSC_SYSCTL(flexsc_max_arena_mb, SYSCTL_INT_MAX),
 };
 
 static int __init flexsc_sysctl_init(void)

@@ -15,11 +15,9 @@ int flexsc_may_register(void);
 struct flexsc_account *flexsc_get_account(void);
 void flexsc_put_account(struct flexsc_account *account);
 
-/* These two charges can outlive the registration, so each holds the account. */
+/* A mapping can outlive its registration, so this charge holds the account. */
 bool flexsc_charge_pages(struct flexsc_account *account, unsigned int pages);
 void flexsc_uncharge_pages(struct flexsc_account *account, unsigned int pages);
-struct flexsc_account *flexsc_charge_arena(struct flexsc_ctx *ctx, size_t bytes);
-void flexsc_uncharge_arena(struct flexsc_account *account, size_t bytes);
 
 bool flexsc_charge_thread(struct flexsc_ctx *ctx);
 void flexsc_uncharge_thread(struct flexsc_ctx *ctx);

@@ -3,52 +3,30 @@
  * The calls that the owner runs itself, inside flexsc_wait(). They cost no
  * context switch, and none of them may wait for anything but the CPU.
  */
-#include <linux/net_plug.h>
 #include <linux/task_work.h>
 
-#include "attempt.h"
 #include "chain.h"
 #include "complete.h"
 #include "cores.h"
 #include "guard.h"
-#include "in_place.h"
+#include "issue.h"
 #include "owner.h"
-#include "policy.h"
 #include "prefetch.h"
 #include "stats.h"
 
 /*
- * For one turn. Each may begin a request, which takes a buffer and whose data
- * should still be in the cache when its next call comes.
+ * The woken calls that one turn takes. Each may begin a request, which takes a
+ * buffer and whose data should still be in the cache when its next call comes.
  */
 #define FLEXSC_MAX_WOKEN	FLEXSC_NR_BUFFERS
 
 static __always_inline enum flexsc_step flexsc_try(struct flexsc_call *call)
 {
-	struct pt_regs regs __uninitialized;
-	enum flexsc_step step;
-
-	if (unlikely(need_resched())) {
-		net_flush_plug();
-		cond_resched();
-	}
+	cond_resched();
 
 	if (!flexsc_may_start(call))
 		return FLEXSC_STEP_COMPLETE;
-	if (call->policy & FLEXSC_PARKS)
-		return flexsc_attempt(call, false);
-
-	if (flexsc_audited()) {
-		step = FLEXSC_STEP_THREAD;
-	} else if (call->policy & FLEXSC_INSTANT) {
-		call->result = flexsc_call_handler(&regs, call, call->nr);
-		step = FLEXSC_STEP_COMPLETE;
-	} else {
-		step = flexsc_try_in_place(call);
-	}
-	if (step == FLEXSC_STEP_THREAD)
-		call->route = FLEXSC_ROUTE_THREAD;
-	return step;
+	return flexsc_try_unless_audited(call, false);
 }
 
 /* What one stretch without the lock has left to do under it. */
@@ -59,8 +37,8 @@ struct flexsc_results {
 	u32			done[FLEXSC_LOCAL_CLAIM];
 };
 
-static void flexsc_leave_for_settling(struct flexsc_results *results,
-				      struct flexsc_call *call, enum flexsc_step step)
+static void flexsc_leave_for_commit(struct flexsc_results *results,
+				    struct flexsc_call *call, enum flexsc_step step)
 {
 	call->step = step;
 	list_add_tail(&call->link, &results->unfinished.calls);
@@ -83,13 +61,13 @@ static noinline struct flexsc_call *flexsc_follow_chain(struct flexsc_call *call
 
 		/* It waits for its stage, unless what it takes is still in the cache. */
 		if (call->route == FLEXSC_ROUTE_TRY && flexsc_taken_arg(call) < 0) {
-			flexsc_agenda_add(&call->ctx->agenda, call);
+			flexsc_run_list_add(&call->ctx->run_list, call);
 			return NULL;
 		}
 		if (call->route == FLEXSC_ROUTE_TRY)
 			step = flexsc_try(call);
 		if (step != FLEXSC_STEP_COMPLETE) {
-			flexsc_leave_for_settling(results, call, step);
+			flexsc_leave_for_commit(results, call, step);
 			return NULL;
 		}
 		results->nr_refused += call->outcome & FLEXSC_OUTCOME_NOT_EXECUTED;
@@ -98,11 +76,11 @@ static noinline struct flexsc_call *flexsc_follow_chain(struct flexsc_call *call
 
 /*
  * Tries up to a claim of calls: the rest of a group from *@group on, and then
- * the agenda. Results go to their entries at once, while both are in the cache.
+ * the run list. Results go to their entries at once, while both are in the cache.
  * Returns how many are done.
  */
-static unsigned int flexsc_run_agenda(struct flexsc_ctx *ctx, struct flexsc_call **group,
-				      struct flexsc_results *results)
+static unsigned int flexsc_try_run_list(struct flexsc_ctx *ctx, struct flexsc_call **group,
+					struct flexsc_results *results)
 {
 	struct flexsc_call *next = *group, *unfetched = next;
 	u32 *done = results->done;
@@ -117,7 +95,7 @@ static unsigned int flexsc_run_agenda(struct flexsc_ctx *ctx, struct flexsc_call
 
 		step = flexsc_try(call);
 		if (step != FLEXSC_STEP_COMPLETE) {
-			flexsc_leave_for_settling(results, call, step);
+			flexsc_leave_for_commit(results, call, step);
 			call = NULL;
 		} else {
 			if (unlikely(call->outcome & FLEXSC_OUTCOME_NOT_EXECUTED))
@@ -131,7 +109,7 @@ static unsigned int flexsc_run_agenda(struct flexsc_ctx *ctx, struct flexsc_call
 		}
 
 		if (!next) {
-			next = flexsc_agenda_take(&ctx->agenda);
+			next = flexsc_run_list_take(&ctx->run_list);
 			unfetched = next;
 		}
 	}
@@ -155,11 +133,11 @@ static void flexsc_take_woken(struct flexsc_ctx *ctx)
 	flexsc_batch_init(&woken);
 	flexsc_claim(&ctx->for_owner, &woken, FLEXSC_MAX_WOKEN);
 	list_for_each_entry_safe(call, next, &woken.calls, link)
-		flexsc_agenda_add(&ctx->agenda, call);
+		flexsc_run_list_add(&ctx->run_list, call);
 }
 
-static void flexsc_hand_in(struct flexsc_ctx *ctx, struct flexsc_results *results,
-			   unsigned int nr_done)
+static void flexsc_commit_results(struct flexsc_ctx *ctx, struct flexsc_results *results,
+				  unsigned int nr_done)
 	__must_hold(&ctx->lock)
 {
 	unsigned int executed = nr_done + results->nr_links - results->nr_refused;
@@ -168,7 +146,7 @@ static void flexsc_hand_in(struct flexsc_ctx *ctx, struct flexsc_results *result
 		flexsc_announce_entry(ctx, results->done[i]);
 	flexsc_count_executed(ctx, executed);
 	if (!list_empty(&results->unfinished.calls))
-		flexsc_settle(ctx, &results->unfinished, NULL);
+		flexsc_commit_batch(ctx, &results->unfinished, NULL);
 }
 
 /* In local mode: tries what was posted, and what was woken. */
@@ -176,15 +154,12 @@ void flexsc_owner_run(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {
 	struct flexsc_results results __uninitialized;
-	struct net_plug plug __uninitialized;
 	struct flexsc_call *group;
 
 	lockdep_assert_held(&ctx->lock);
 	if (ctx->for_owner.count)
 		flexsc_take_woken(ctx);
-	group = flexsc_agenda_take(&ctx->agenda);
-	if (group->next || !flexsc_agenda_is_empty(&ctx->agenda))
-		net_start_plug(&plug);
+	group = flexsc_run_list_take(&ctx->run_list);
 
 	flexsc_batch_init(&results.unfinished);
 	do {
@@ -193,13 +168,11 @@ void flexsc_owner_run(struct flexsc_ctx *ctx)
 		spin_unlock_irq(&ctx->lock);
 		results.nr_links = 0;
 		results.nr_refused = 0;
-		nr_done = flexsc_run_agenda(ctx, &group, &results);
-		if (!group) {
+		nr_done = flexsc_try_run_list(ctx, &group, &results);
+		if (!group)
 			flexsc_run_task_work();
-			net_finish_plug(&plug);
-		}
 		spin_lock_irq(&ctx->lock);
-		flexsc_hand_in(ctx, &results, nr_done);
+		flexsc_commit_results(ctx, &results, nr_done);
 	} while (group);
 	flexsc_publish(ctx);
 }
@@ -211,7 +184,6 @@ void flexsc_owner_run(struct flexsc_ctx *ctx)
 bool flexsc_owner_help(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {
-	struct net_plug plug __uninitialized;
 	struct flexsc_batch batch;
 	struct flexsc_call *call;
 
@@ -220,8 +192,6 @@ bool flexsc_owner_help(struct flexsc_ctx *ctx)
 	    flexsc_queue_front(&ctx->for_workers)->route != FLEXSC_ROUTE_TRY)
 		return false;
 
-	if (ctx->for_workers.count > 1)
-		net_start_plug(&plug);
 	flexsc_batch_init(&batch);
 	flexsc_claim(&ctx->for_workers, &batch, FLEXSC_REMOTE_CLAIM);
 	flexsc_dispatch(ctx);
@@ -235,9 +205,8 @@ bool flexsc_owner_help(struct flexsc_ctx *ctx)
 	}
 	batch.next = &batch.calls;
 	flexsc_run_task_work();
-	net_finish_plug(&plug);
 
 	spin_lock_irq(&ctx->lock);
-	flexsc_settle(ctx, &batch, NULL);
+	flexsc_commit_batch(ctx, &batch, NULL);
 	return true;
 }

@@ -11,7 +11,6 @@
 #include <linux/mman.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
-#include <uapi/linux/flexsc_loans.h>
 
 #include "limits.h"
 #include "pages.h"
@@ -42,23 +41,16 @@ void flexsc_put_memory(struct flexsc_memory *memory)
 	}
 }
 
-/* Maps the whole of @memory, which is from vmalloc. */
-int flexsc_map_memory(struct vm_area_struct *vma, void *memory)
+static int flexsc_pages_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	struct vm_struct *area = find_vm_area(memory);
+	struct flexsc_memory *memory = file->private_data;
+	struct vm_struct *area = find_vm_area(memory->address);
 	unsigned long count = area->nr_pages;
 
 	if (vma->vm_pgoff || vma_pages(vma) != count)
 		return -EINVAL;
 	vm_flags_set(vma, VM_DONTCOPY | VM_DONTEXPAND);
 	return vm_insert_pages(vma, vma->vm_start, area->pages, &count);
-}
-
-static int flexsc_pages_mmap(struct file *file, struct vm_area_struct *vma)
-{
-	struct flexsc_memory *memory = file->private_data;
-
-	return flexsc_map_memory(vma, memory->address);
 }
 
 static int flexsc_pages_release(struct inode *inode, struct file *file)
@@ -84,8 +76,6 @@ static void flexsc_lay_out(struct flexsc_params *params, u32 nr_entries)
 	params->entries_offset = PAGE_ALIGN(params->cq_offset +
 					    params->cq_size * sizeof(u32));
 	params->map_size = params->entries_offset + params->pages * PAGE_SIZE;
-	if (params->flags & FLEXSC_REGISTER_LOANS)
-		params->map_size += FLEXSC_LOANS_SIZE;
 }
 
 static int flexsc_alloc_memory(struct flexsc_ctx *ctx, const struct flexsc_params *params)
@@ -130,7 +120,7 @@ static int flexsc_map_for_user(struct flexsc_memory *memory, struct flexsc_param
 	return 0;
 }
 
-/* On failure the caller still has to let go of ctx->memory, if it is set. */
+/* On failure the caller still has to release ctx->memory, if it is set. */
 int flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params)
 {
 	void *start;

@@ -4,9 +4,6 @@
 
 #include "context.h"
 
-struct vm_area_struct;
-
-int flexsc_map_memory(struct vm_area_struct *vma, void *memory);
 int flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params);
 void flexsc_end_use(struct flexsc_memory *memory);
 void flexsc_put_memory(struct flexsc_memory *memory);

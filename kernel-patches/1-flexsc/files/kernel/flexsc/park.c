@@ -3,7 +3,7 @@
  * Parking: a call waits on its file's wait queue and holds no thread.
  *
  * The executor arms the call while it runs the batch, and parks it when it
- * settles. A wake-up in between sets call->woken. The wake-up callback only
+ * commits. A wake-up in between sets call->woken. The wake-up callback only
  * queues the call; the next executor tries it again.
  */
 #include <linux/poll.h>
@@ -25,7 +25,7 @@ static __poll_t flexsc_events(const struct flexsc_call *call)
 }
 
 /* Under memory pressure a socket can poll as ready and still say EAGAIN. */
-#define FLEXSC_MAX_FALSE_ALARMS	8
+#define FLEXSC_MAX_SPURIOUS_WAKEUPS	8
 
 void flexsc_park(struct flexsc_call *call)
 	__must_hold(&call->ctx->lock)
@@ -107,14 +107,14 @@ static bool flexsc_arm(struct flexsc_call *call, __poll_t events)
 	return false;
 }
 
-/* For an attempt that found nothing to do. */
+/* For a try that found nothing to do. */
 enum flexsc_step flexsc_await(struct flexsc_call *call, __poll_t events)
 {
 	if (flexsc_arm(call, events)) {
-		call->false_alarms = 0;
+		call->spurious_wakeups = 0;
 		return FLEXSC_STEP_PARK;
 	}
-	return ++call->false_alarms < FLEXSC_MAX_FALSE_ALARMS ?
+	return ++call->spurious_wakeups < FLEXSC_MAX_SPURIOUS_WAKEUPS ?
 	       FLEXSC_STEP_RETRY : FLEXSC_STEP_THREAD;
 }
 

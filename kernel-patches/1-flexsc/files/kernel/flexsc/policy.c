@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Which calls can be posted. calls.def is the table; this file applies it.
+ * The arguments for which calls.def refuses a call that it otherwise allows.
  */
 #include <linux/fcntl.h>
 #include <linux/fs.h>
@@ -9,7 +9,6 @@
 #include <linux/posix-timers.h>
 #include <linux/socket.h>
 #include <uapi/linux/close_range.h>
-#include <uapi/linux/flexsc_sockets.h>
 #include <uapi/linux/futex.h>
 #include <uapi/linux/sockios.h>
 #include <uapi/linux/tcp.h>
@@ -17,23 +16,7 @@
 #include <asm/ioctls.h>
 #include <asm/unistd.h>
 
-#include "policy.h"
-
-#define QUICK	FLEXSC_ALLOWED
-#define WAITS	(QUICK | FLEXSC_WAITS)
-#define TRIED	FLEXSC_TRIED
-#define INSTANT	(QUICK | TRIED | FLEXSC_INSTANT)
-#define PARKS	(WAITS | TRIED | FLEXSC_PARKS)
-
-const u8 flexsc_policies[FLEXSC_NR_POLICIES] = {
-#define ALLOW(name, kind) \
-	[__NR_##name] = kind,
-#define ALLOW_UNLESS(name, kind, ...)	ALLOW(name, (kind) | FLEXSC_BY_ARGS)
-#define REFUSE(...)
-#include "calls.def"
-#undef ALLOW
-#undef ALLOW_UNLESS
-};
+#include "opdef.h"
 
 static bool thread_clock(clockid_t clock)
 {
@@ -79,11 +62,6 @@ static bool listed_ioctl(unsigned int request)
 	case SIOCOUTQNSD:
 	case TCGETS:
 	case TIOCGWINSZ:
-	case FLEXSC_SOCKETS_EXPOSE:
-	case FLEXSC_SOCKETS_DETACH:
-	case FLEXSC_SOCKETS_PUMP:
-	case FLEXSC_SOCKETS_KICK:
-	case FLEXSC_SOCKETS_SYNC:
 		return true;
 	}
 	return false;
@@ -134,6 +112,7 @@ static bool listed_option(u32 level, u32 name)
 bool flexsc_refused_by_args(u32 nr, const u64 *args)
 {
 #define ALLOW(...)
+#define REFUSE(...)
 #define ALLOW_UNLESS(name, kind, test, ...)	\
 	case __NR_##name: {			\
 		return test;			\

@@ -3,19 +3,16 @@
  * epoll_wait(), and poll() of one socket or eventfd. Without a timeout they
  * park. With one they need a thread, unless something is ready at once.
  */
-#include <linux/eventfd.h>
 #include <linux/poll.h>
 #include <linux/sched/signal.h>
-/* It does not include what it needs. */
+/* This header does not include what it needs, so it follows the others. */
 #include <linux/eventpoll.h>
-#include <asm/unistd.h>
 
+#include "ops.h"
 #include "park.h"
-#include "poll.h"
-#include "socket.h"
 
-/* Returns -1 unless there is just one. */
-int flexsc_polled_fd(const struct flexsc_call *call)
+/* Returns -1 unless the call polls exactly one descriptor. */
+int flexsc_poll_descriptor(const struct flexsc_call *call)
 {
 	struct pollfd __user *polled = flexsc_pointer(call, 0);
 	int fd;
@@ -23,26 +20,10 @@ int flexsc_polled_fd(const struct flexsc_call *call)
 	return (unsigned int)call->args[1] != 1 || get_user(fd, &polled->fd) ? -1 : fd;
 }
 
-static bool flexsc_is_eventfd(struct file *file)
+/* poll() refuses more descriptors than the limit, even one. */
+bool flexsc_poll_eligible(struct flexsc_call *call, struct file *file)
 {
-#ifdef CONFIG_EVENTFD
-	struct eventfd_ctx *eventfd = eventfd_ctx_fileget(file);
-
-	if (!IS_ERR(eventfd)) {
-		eventfd_ctx_put(eventfd);
-		return true;
-	}
-#endif
-	return false;
-}
-
-bool flexsc_poll_can_park(const struct flexsc_call *call, struct file *file)
-{
-	if (call->nr != __NR_poll)
-		return file_is_epoll(file);
-	/* poll() refuses more descriptors than the limit, even one. */
-	return (flexsc_is_plain_socket(file) || flexsc_is_eventfd(file)) &&
-	       rlimit(RLIMIT_NOFILE);
+	return rlimit(RLIMIT_NOFILE);
 }
 
 static long flexsc_poll_one(struct flexsc_call *call, __poll_t *events)
@@ -58,21 +39,29 @@ static long flexsc_poll_one(struct flexsc_call *call, __poll_t *events)
 	return put_user(mangle_poll(ready), &polled->revents) ?: !!ready;
 }
 
-enum flexsc_step flexsc_poll_step(struct flexsc_call *call)
+static enum flexsc_step flexsc_park_if_idle(struct flexsc_call *call, __poll_t events, int timeout)
 {
-	__poll_t events = EPOLLIN;
-	int timeout;
-
-	if (call->nr == __NR_poll) {
-		timeout = call->args[2];
-		call->result = flexsc_poll_one(call, &events);
-	} else {
-		timeout = call->args[3];
-		call->result = epoll_take_events(call->file, flexsc_pointer(call, 1),
-						 call->args[2]);
-	}
-
 	if (call->result || !timeout)
 		return FLEXSC_STEP_COMPLETE;
 	return timeout < 0 ? flexsc_await(call, events) : FLEXSC_STEP_THREAD;
+}
+
+enum flexsc_step flexsc_poll_try(struct flexsc_call *call, bool may_pause)
+{
+	__poll_t events = 0;
+
+	call->result = flexsc_poll_one(call, &events);
+	return flexsc_park_if_idle(call, events, call->args[2]);
+}
+
+enum flexsc_step flexsc_epoll_wait_try(struct flexsc_call *call, bool may_pause)
+{
+	call->result = epoll_take_events(call->file, flexsc_pointer(call, 1), call->args[2]);
+	return flexsc_park_if_idle(call, EPOLLIN, call->args[3]);
+}
+
+/* epoll_ctl() polls the file that it adds, so that file decides whether it may wait. */
+int flexsc_epoll_ctl_descriptor(const struct flexsc_call *call)
+{
+	return call->args[2];
 }

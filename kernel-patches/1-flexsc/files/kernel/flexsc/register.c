@@ -12,21 +12,18 @@
 #include "cores.h"
 #include "execute.h"
 #include "limits.h"
-#include "loans/loans.h"
 #include "pages.h"
 #include "park.h"
 #include "watch.h"
 #include "worker.h"
 
-#define FLEXSC_REGISTER_FLAGS \
-	(FLEXSC_REGISTER_NO_PARKING | FLEXSC_REGISTER_CARRIER | FLEXSC_REGISTER_LOANS)
+#define FLEXSC_REGISTER_FLAGS	FLEXSC_REGISTER_NO_PARKING
 
 void flexsc_put_ctx(struct flexsc_ctx *ctx)
 {
 	if (!refcount_dec_and_test(&ctx->refs))
 		return;
 
-	irq_work_sync(&ctx->alarm);
 	if (ctx->account)
 		flexsc_put_account(ctx->account);
 	if (ctx->memory)
@@ -34,11 +31,6 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 	put_task_struct(ctx->owner);
 	kvfree(ctx->calls);
 	kfree(ctx);
-}
-
-bool flexsc_is_carrier(const struct task_struct *task)
-{
-	return task == current && task->flexsc && task->flexsc->is_carrier;
 }
 
 static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
@@ -53,15 +45,13 @@ static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
 	ctx->owner = get_task_struct(current);
 	ctx->nr_entries = params->pages * FLEXSC_ENTRIES_PER_PAGE;
 	ctx->remote = params->nr_cores;
-	ctx->parking = !(params->flags & FLEXSC_REGISTER_NO_PARKING);
-	ctx->is_carrier = params->flags & FLEXSC_REGISTER_CARRIER;
+	ctx->fast_paths = !(params->flags & FLEXSC_REGISTER_NO_PARKING);
 	ctx->spin_ns = ctx->remote ? params->spin_us * NSEC_PER_USEC : 0;
 	ctx->pkru = read_pkru();
 	ctx->nr_cores = nr_cores;
 	refcount_set(&ctx->refs, 1);
 	spin_lock_init(&ctx->lock);
 	flexsc_sleeper_init(&ctx->sleeper, current);
-	flexsc_watch_init(ctx);
 	INIT_DELAYED_WORK(&ctx->reaper, flexsc_reap_idle);
 	INIT_LIST_HEAD(&ctx->for_workers.calls);
 	INIT_LIST_HEAD(&ctx->for_owner.calls);
@@ -145,9 +135,6 @@ static int flexsc_set_up(struct flexsc_ctx *ctx, struct flexsc_params *params,
 	error = flexsc_alloc_calls(ctx);
 	if (!error && copy_to_user(user_params, params, sizeof(*params)))
 		error = -EFAULT;
-	if (!error && (params->flags & FLEXSC_REGISTER_LOANS))
-		error = flexsc_become_borrower(ctx, (void *)ctx->control + params->map_size -
-						    FLEXSC_LOANS_SIZE);
 	if (error)
 		vm_munmap(params->map_addr, params->map_size);
 	return error;
@@ -196,7 +183,6 @@ static void flexsc_stop_workers(struct flexsc_ctx *ctx, long exit_code)
 	guard(spinlock_irq)(&ctx->lock);
 	WRITE_ONCE(ctx->dying, true);
 	ctx->exit_code = exit_code;
-	flexsc_notify_watchers(ctx);
 	list_for_each_entry(worker, &ctx->workers, link) {
 		if (worker->state == FLEXSC_WORKER_IDLE)
 			flexsc_retire(worker);
@@ -231,6 +217,7 @@ void flexsc_unregister(long exit_code)
 	struct flexsc_ctx *ctx = current->flexsc;
 
 	flexsc_set_ctx(NULL);
+	flexsc_close_watch(ctx);
 	flexsc_stop_workers(ctx, exit_code);
 	flexsc_unpark_all(ctx);
 	flexsc_abandon(ctx);
@@ -238,7 +225,6 @@ void flexsc_unregister(long exit_code)
 	cancel_delayed_work_sync(&ctx->reaper);
 	scoped_guard(mutex, &flexsc_owners_lock)
 		list_del(&ctx->link);
-	flexsc_stop_borrowing(ctx);
 	flexsc_end_use(ctx->memory);
 	flexsc_put_ctx(ctx);
 }

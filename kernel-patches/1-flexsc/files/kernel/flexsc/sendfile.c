@@ -16,9 +16,7 @@
 #include "cached.h"
 #include "complete.h"
 #include "guard.h"
-#include "park.h"
-#include "sendfile.h"
-#include "socket.h"
+#include "ops.h"
 #include "stats.h"
 
 /* A longer header is worth a send of its own. */
@@ -44,28 +42,36 @@ static size_t flexsc_bytes_left(const struct flexsc_call *call, size_t sent)
 }
 
 /*
- * The checks of do_sendfile(). If one fails, the ordinary call says why. The
- * offset is stored once now, so that no data goes out ahead of a fault there.
+ * Whether Linux would start to send from @in. If not, its own handler says why.
+ * The offset is stored once now, so that no data goes out ahead of a fault there.
  */
-static bool flexsc_may_send(const struct flexsc_call *call, struct file *in,
-			    struct file *out, loff_t *pos)
+static bool flexsc_source_is_valid(const struct flexsc_call *call, struct file *in,
+				   struct file *out, loff_t *pos)
 {
 	const fmode_t needed = FMODE_READ | FMODE_PREAD | FMODE_LSEEK;
 	size_t bytes = flexsc_bytes_left(call, 0);
+	loff_t end;
 
 	if ((in->f_mode & needed) != needed || flexsc_get_position(call, in, pos) ||
 	    (flexsc_offset(call) && put_user(*pos, flexsc_offset(call))))
 		return false;
-	return !rw_verify_area(READ, in, pos, call->args[3]) &&
+	return *pos >= 0 && !check_add_overflow(*pos, call->args[3], &end) &&
 	       *pos + bytes <= file_inode(in)->i_sb->s_maxbytes &&
 	       !rw_verify_area(WRITE, out, NULL, bytes);
+}
+
+static bool flexsc_may_send_cached(const struct flexsc_call *call, struct file *in,
+				   struct file *out, loff_t *pos)
+{
+	return flexsc_source_is_valid(call, in, out, pos) &&
+	       !rw_verify_area(READ, in, pos, call->args[3]);
 }
 
 static void flexsc_note_sent(struct flexsc_call *call, struct file *in,
 			     struct file *out, loff_t pos, size_t sent)
 {
 	call->sent += sent;
-	call->false_alarms = 0;
+	call->spurious_wakeups = 0;
 	if (flexsc_offset(call))
 		put_user(pos + sent, flexsc_offset(call));
 	else
@@ -83,26 +89,32 @@ static bool flexsc_may_copy(const struct flexsc_call *call, const struct file *i
 	       in->f_op->splice_read && in->f_op->read_iter;
 }
 
-bool flexsc_sendfile_start(struct flexsc_call *call, struct file *out)
+bool flexsc_sendfile_eligible(struct flexsc_call *call, struct file *out)
 {
-	struct file *in;
+	struct file *in = flexsc_send_eligible(call, out) ? fget(call->args[1]) : NULL;
 	loff_t pos;
 
-	if (!flexsc_socket_can_park(call, out) || sock_from_file(out)->type != SOCK_STREAM)
-		return false;
-	in = fget(call->args[1]);
 	if (!in)
 		return false;
 
-	/* Checking any other file can wait for a watcher, so its reads do that. */
-	if (flexsc_file_is_listed(in) ? flexsc_may_send(call, in, out, &pos) :
-	    flexsc_may_copy(call, in) &&
-	    !rw_verify_area(WRITE, out, NULL, call->args[3])) {
+	/* A permission check on any other file can wait for fanotify, so its reads make it. */
+	if (flexsc_file_is_cached(in) ? flexsc_may_send_cached(call, in, out, &pos) :
+	    flexsc_may_copy(call, in) && flexsc_source_is_valid(call, in, out, &pos)) {
 		call->source = in;
 		return true;
 	}
 	fput(in);
 	return false;
+}
+
+void flexsc_sendfile_cleanup(struct flexsc_call *call)
+{
+	fput(call->source);
+}
+
+size_t flexsc_sendfile_length(const struct flexsc_call *call)
+{
+	return call->args[3];
 }
 
 /* Returns the bytes that were read. The caller puts the pieces in any case. */
@@ -136,7 +148,7 @@ static void flexsc_message_of(struct msghdr *msg, struct flexsc_pieces *pieces,
 		      pieces->bytes);
 }
 
-/* Not an error that a socket gives. */
+/* No socket returns this error, so it can stand for a miss in the page cache. */
 #define FLEXSC_NOT_CACHED	(-EIOCBQUEUED)
 
 /* Sends up to 64 KB. Returns the number of bytes, which is 0 at the end. */
@@ -147,42 +159,42 @@ static long flexsc_send_part(struct flexsc_call *call, bool may_pause,
 	struct flexsc_pieces pieces __uninitialized;
 	struct file *in = call->source;
 	struct msghdr msg __uninitialized;
-	long result = -EAGAIN, there;
+	long result = -EAGAIN, available;
 	loff_t pos;
 
 	if (flexsc_get_position(call, in, &pos))
 		return -EFAULT;
 
 	flexsc_pieces_init(&pieces);
-	if (pos >= 0 && flexsc_file_is_listed(in))
+	if (pos >= 0 && flexsc_file_is_cached(in))
 		result = flexsc_gather_cached(in, pos, left, &pieces);
-	there = result;
+	available = result;
 	if (result == -EAGAIN) {
 		flexsc_pieces_put(&pieces);
 		if (!may_pause)
 			return FLEXSC_NOT_CACHED;
 		flexsc_pieces_init(&pieces);
 		result = flexsc_read_pieces(in, pos, left, &pieces);
-		there = left;
-	} else if (pieces.bytes < there) {
+		available = left;
+	} else if (pieces.bytes < available) {
 		flags |= MSG_MORE;
 	}
 
 	if (result > 0) {
 		flexsc_message_of(&msg, &pieces, flags);
-		result = sock_sendmsg(call->file->private_data, &msg);
+		result = sock_sendmsg(flexsc_socket_of(call->file), &msg);
 	}
 	flexsc_pieces_put(&pieces);
 	if (result > 0)
 		flexsc_note_sent(call, in, call->file, pos, result);
-	*finished = result == there;
+	*finished = result == available;
 	return result;
 }
 
 static long flexsc_send_parts(struct flexsc_call *call, bool may_pause,
 			      unsigned int flags)
 {
-	struct socket *sock = call->file->private_data;
+	struct socket *sock = flexsc_socket_of(call->file);
 	bool finished = false;
 	long result;
 
@@ -199,17 +211,15 @@ static long flexsc_send_parts(struct flexsc_call *call, bool may_pause,
 	return result;
 }
 
-enum flexsc_step flexsc_sendfile_step(struct flexsc_call *call, bool may_pause)
+enum flexsc_step flexsc_sendfile_try(struct flexsc_call *call, bool may_pause)
 {
 	call->result = flexsc_send_parts(call, may_pause, MSG_DONTWAIT);
 	if (call->result == FLEXSC_NOT_CACHED)
 		return FLEXSC_STEP_PAUSE;
-	if (call->result == -EAGAIN && flexsc_socket_may_wait(call, call->file))
-		return flexsc_await(call, EPOLLOUT);
-	return FLEXSC_STEP_COMPLETE;
+	return flexsc_park_if_blocking(call, EPOLLOUT);
 }
 
-long flexsc_sendfile_blocking(struct flexsc_call *call)
+long flexsc_sendfile_finish(struct flexsc_call *call)
 {
 	return flexsc_send_parts(call, true, 0);
 }
@@ -217,16 +227,18 @@ long flexsc_sendfile_blocking(struct flexsc_call *call)
 /* Whether the sendfile() that follows @call would start, on the same socket. */
 static bool flexsc_next_may_start(const struct flexsc_call *call)
 {
-	const struct flexsc_call *next = call->then;
+	struct flexsc_call *next = call->then;
 
+	next->file_type = call->file_type;
 	if (next->args[0] != call->args[0] || (call->flags & FLEXSC_ENTRY_FORWARD) ||
-	    flexsc_cancelled(next) || !flexsc_socket_can_park(next, call->file))
+	    flexsc_cancelled(next) || !flexsc_lists_file(next, call->file) ||
+	    !flexsc_send_eligible(next, call->file))
 		return false;
 	return !test_syscall_work(SECCOMP) ||
 	       (flexsc_seccomp_verdict(next) & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_ALLOW;
 }
 
-/* Into the page that TCP itself would have copied it to. */
+/* Copies the header into the page that TCP itself would have copied it to. */
 static bool flexsc_add_header(struct flexsc_pieces *pieces, struct msghdr *header)
 {
 	struct page_frag *frag = &current->task_frag;
@@ -244,16 +256,16 @@ static bool flexsc_add_header(struct flexsc_pieces *pieces, struct msghdr *heade
 	return true;
 }
 
-/* @next is finished, or else goes on as if it had made an attempt of its own. */
-static void flexsc_share_out(struct flexsc_call *next, struct file *in, struct file *out,
-			     loff_t pos, size_t sent, size_t there)
+/* @next is finished, or else goes on as if it had made a try of its own. */
+static void flexsc_credit_sendfile(struct flexsc_call *next, struct file *in, struct file *out,
+				   loff_t pos, size_t sent, size_t available)
 {
 	trace_flexsc_start(next);
 	flexsc_count(fused, 1);
 	next->sent = 0;
 	flexsc_note_sent(next, in, out, pos, sent);
 
-	if (sent < there) {
+	if (sent < available) {
 		next->file = get_file(out);
 		next->source = get_file(in);
 		next->route = FLEXSC_ROUTE_TRY;
@@ -268,28 +280,28 @@ static void flexsc_share_out(struct flexsc_call *next, struct file *in, struct f
 static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
 			     struct file *in, struct flexsc_pieces *pieces, long *sent)
 {
-	struct socket *sock = call->file->private_data;
-	long bytes = msg_data_left(header), there, body;
+	struct socket *sock = flexsc_socket_of(call->file);
+	long bytes = msg_data_left(header), available, body;
 	struct flexsc_call *next = call->then;
 	struct msghdr msg __uninitialized;
 	loff_t pos;
 
-	if (!flexsc_may_send(next, in, call->file, &pos) ||
+	if (!flexsc_may_send_cached(next, in, call->file, &pos) ||
 	    !flexsc_add_header(pieces, header))
 		return false;
-	there = flexsc_gather_cached(in, pos, flexsc_bytes_left(next, 0), pieces);
-	if (there <= 0)
+	available = flexsc_gather_cached(in, pos, flexsc_bytes_left(next, 0), pieces);
+	if (available <= 0)
 		return false;
 
 	body = pieces->bytes - bytes;
-	flexsc_message_of(&msg, pieces, MSG_DONTWAIT | (body < there ? MSG_MORE : 0));
+	flexsc_message_of(&msg, pieces, MSG_DONTWAIT | (body < available ? MSG_MORE : 0));
 	if (security_socket_sendmsg(sock, header, bytes) ||
 	    security_socket_sendmsg(sock, &msg, body))
 		return false;
 
 	*sent = READ_ONCE(sock->ops)->sendmsg(sock, &msg, pieces->bytes);
 	if (*sent > bytes) {
-		flexsc_share_out(next, in, call->file, pos, *sent - bytes, there);
+		flexsc_credit_sendfile(next, in, call->file, pos, *sent - bytes, available);
 		*sent = bytes;
 	}
 	return true;
@@ -307,7 +319,7 @@ bool flexsc_fuse(struct flexsc_call *call, struct msghdr *header, long *sent)
 	bool fused;
 
 	if (!bytes || bytes > FLEXSC_MAX_HEADER || header->msg_namelen || !fd_file(in) ||
-	    !flexsc_file_is_listed(fd_file(in)) || !flexsc_next_may_start(call))
+	    !flexsc_file_is_cached(fd_file(in)) || !flexsc_next_may_start(call))
 		return false;
 
 	flexsc_pieces_init(&pieces);

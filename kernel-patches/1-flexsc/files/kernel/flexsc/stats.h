@@ -25,10 +25,6 @@ struct flexsc_stats {
 	u64	cores_recruited;
 	u64	cores_released;
 	u64	spin_ns;
-	u64	sockets_exposed;
-	u64	sockets_detached;
-	u64	ring_sends;
-	u64	ring_receives;
 	u64	batches[FLEXSC_BATCH_BUCKETS];	/* by log2 of the size */
 };
 

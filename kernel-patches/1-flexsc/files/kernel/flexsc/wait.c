@@ -10,9 +10,7 @@
 
 #include "cores.h"
 #include "execute.h"
-#include "instant.h"
 #include "intake.h"
-#include "loans/loans.h"
 #include "owner.h"
 #include "stats.h"
 #include "wait.h"
@@ -37,14 +35,14 @@ static bool flexsc_wait_is_over(const struct flexsc_ctx *ctx)
 }
 
 /* Work that only the owner can do: cloning a first worker, and its own calls. */
-static bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
+bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
 {
 	return !ctx->nr_runners &&
 	       (ctx->for_workers.count || ctx->for_owner.count ||
 		(ctx->remote && flexsc_sq_pending(ctx)));
 }
 
-bool flexsc_has_news(const struct flexsc_ctx *ctx)
+bool flexsc_has_events(const struct flexsc_ctx *ctx)
 {
 	return flexsc_ready(ctx) || flexsc_owner_is_needed(ctx);
 }
@@ -59,7 +57,8 @@ void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
 		ctx->owner_waiting = false;
 		flexsc_wake(&ctx->sleeper, this_cpu);
 	}
-	flexsc_notify_watchers(ctx);
+	if (unlikely(ctx->watch))
+		flexsc_watch_notify(ctx);
 }
 
 /* The helpers below drop ctx->lock for a while. */
@@ -101,6 +100,8 @@ static bool flexsc_owner_sleep(struct flexsc_ctx *ctx, ktime_t *deadline)
 {
 	bool in_time = true;
 
+	if (unlikely(ctx->watch))
+		flexsc_watch_notify(ctx);
 	ctx->owner_waiting = true;
 	__set_current_state(TASK_INTERRUPTIBLE);
 	spin_unlock_irq(&ctx->lock);
@@ -132,14 +133,15 @@ static long flexsc_wait_for(struct flexsc_ctx *ctx, u32 want, ktime_t *deadline)
 
 	WRITE_ONCE(ctx->pkru, read_pkru());
 	flexsc_count(waits, 1);
-	flexsc_run_instants(ctx);
 
 	guard(spinlock_irq)(&ctx->lock);
 	ctx->want = want;
+	if (unlikely(ctx->watch))
+		flexsc_watch_rearm(ctx);
 	flexsc_owner_intake(ctx);
 
 	for (;;) {
-		if (!flexsc_agenda_is_empty(&ctx->agenda) || ctx->for_owner.count)
+		if (!flexsc_run_list_is_empty(&ctx->run_list) || ctx->for_owner.count)
 			flexsc_owner_run(ctx);
 		while (ctx->remote && !flexsc_wait_is_over(ctx) &&
 		       !signal_pending(current) && flexsc_owner_help(ctx))
@@ -147,7 +149,6 @@ static long flexsc_wait_for(struct flexsc_ctx *ctx, u32 want, ktime_t *deadline)
 		if ((ctx->remote || ctx->for_workers.count) && !flexsc_owner_dispatch(ctx))
 			return -ERESTARTNOHAND;
 
-		flexsc_notify_watchers(ctx);
 		if (flexsc_wait_is_over(ctx))
 			return flexsc_wait_result(ctx);
 		if (!in_time)
@@ -190,10 +191,6 @@ static noinline long flexsc_other_request(struct flexsc_ctx *ctx, u32 flags, u32
 	switch (flags) {
 	case FLEXSC_WAIT_WAKE:
 		return flexsc_wake_owner(arg);
-	case FLEXSC_WAIT_BORROW:
-		return ctx ? flexsc_borrow(ctx, arg) : -ENXIO;
-	case FLEXSC_WAIT_SEND:
-		return arg ? -EINVAL : ctx ? flexsc_send_now(ctx) : -ENXIO;
 	case FLEXSC_WAIT_DESCRIPTOR:
 		return arg ? -EINVAL : ctx ? flexsc_open_watch(ctx) : -ENXIO;
 	}
@@ -206,6 +203,7 @@ SYSCALL_DEFINE3(flexsc_wait, u32, flags, u32, arg,
 	struct flexsc_ctx *ctx = current->flexsc;
 	struct timespec64 time;
 	ktime_t deadline;
+	long result;
 
 	if (unlikely(flags))
 		return user_deadline ? -EINVAL : flexsc_other_request(ctx, flags, arg);
@@ -213,13 +211,16 @@ SYSCALL_DEFINE3(flexsc_wait, u32, flags, u32, arg,
 		return -ENXIO;
 	if (arg > ctx->nr_entries)
 		return -EINVAL;
-	if (!user_deadline)
-		return flexsc_wait_for(ctx, arg, NULL);
+	if (user_deadline) {
+		if (get_timespec64(&time, user_deadline))
+			return -EFAULT;
+		if (!timespec64_valid(&time))
+			return -EINVAL;
+		deadline = timens_ktime_to_host(CLOCK_MONOTONIC, timespec64_to_ktime(time));
+	}
 
-	if (get_timespec64(&time, user_deadline))
-		return -EFAULT;
-	if (!timespec64_valid(&time))
-		return -EINVAL;
-	deadline = timens_ktime_to_host(CLOCK_MONOTONIC, timespec64_to_ktime(time));
-	return flexsc_wait_for(ctx, arg, &deadline);
+	result = flexsc_wait_for(ctx, arg, user_deadline ? &deadline : NULL);
+	if (unlikely(ctx->watch))
+		flexsc_watch_notify_now(ctx);
+	return result;
 }

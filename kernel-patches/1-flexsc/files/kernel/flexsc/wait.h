@@ -4,7 +4,8 @@
 
 #include "context.h"
 
-bool flexsc_has_news(const struct flexsc_ctx *ctx);
+bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx);
+bool flexsc_has_events(const struct flexsc_ctx *ctx);
 void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu);
 
 #endif

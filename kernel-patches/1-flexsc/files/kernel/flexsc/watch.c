@@ -1,29 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A descriptor for an owner that sleeps in a poll, and not in flexsc_wait().
+ * The watch descriptor, for an owner that sleeps in a poll and not in
+ * flexsc_wait(). It is readable while flexsc_wait() would find something.
+ *
+ * A descriptor can outlive its registration, so it holds only this small object.
+ *
+ * Lock order: watch->lock, then ctx->lock.
  */
 #include <linux/anon_inodes.h>
+#include <linux/irq_work.h>
 #include <linux/poll.h>
+#include <linux/slab.h>
 
 #include "wait.h"
 #include "watch.h"
 
+struct flexsc_watch {
+	refcount_t		refs;		/* the registration and each file */
+	struct wait_queue_head	waiters;
+	struct irq_work		wakeup;
+
+	spinlock_t		lock;		/* guards @ctx */
+	struct flexsc_ctx	*ctx;		/* NULL once the registration has ended */
+
+	/* What the waiters were last woken for. ctx->lock guards these. */
+	u32			cq_tail;
+	bool			owner_needed;
+};
+
+static void flexsc_put_watch(struct flexsc_watch *watch)
+{
+	if (refcount_dec_and_test(&watch->refs))
+		kfree(watch);
+}
+
 static __poll_t flexsc_watch_poll(struct file *file, struct poll_table_struct *table)
 {
-	struct flexsc_ctx *ctx = file->private_data;
+	struct flexsc_watch *watch = file->private_data;
 
-	poll_wait(file, &ctx->watchers, table);
-	guard(spinlock_irqsave)(&ctx->lock);
-	if (ctx->dying)
+	poll_wait(file, &watch->waiters, table);
+	guard(spinlock)(&watch->lock);
+	if (!watch->ctx)
 		return EPOLLHUP;
-	/* Whoever is told that it is readable looks again, and so needs no wake-up. */
-	ctx->watchers_asleep = !flexsc_has_news(ctx);
-	return ctx->watchers_asleep ? 0 : EPOLLIN | EPOLLRDNORM;
+	guard(spinlock_irqsave)(&watch->ctx->lock);
+	return flexsc_has_events(watch->ctx) ? EPOLLIN | EPOLLRDNORM : 0;
 }
 
 static int flexsc_watch_release(struct inode *inode, struct file *file)
 {
-	flexsc_put_ctx(file->private_data);
+	flexsc_put_watch(file->private_data);
 	return 0;
 }
 
@@ -32,24 +57,101 @@ static const struct file_operations flexsc_watch_fops = {
 	.release	= flexsc_watch_release,
 };
 
-static void flexsc_wake_watchers(struct irq_work *work)
+static void flexsc_wake_waiters(struct irq_work *work)
 {
-	wake_up_poll(&container_of(work, struct flexsc_ctx, alarm)->watchers, EPOLLIN);
+	struct flexsc_watch *watch = container_of(work, struct flexsc_watch, wakeup);
+
+	wake_up_poll(&watch->waiters, EPOLLIN | EPOLLRDNORM);
 }
 
-void flexsc_watch_init(struct flexsc_ctx *ctx)
+/* An edge-triggered waiter needs a wake-up for each new event, read or not. */
+static bool flexsc_watch_has_edge(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
 {
-	init_waitqueue_head(&ctx->watchers);
-	init_irq_work(&ctx->alarm, flexsc_wake_watchers);
+	struct flexsc_watch *watch = ctx->watch;
+	bool needed = flexsc_owner_is_needed(ctx);
+	bool edge = ctx->cq_tail != watch->cq_tail || (needed && !watch->owner_needed);
+
+	lockdep_assert_held(&ctx->lock);
+	watch->cq_tail = ctx->cq_tail;
+	watch->owner_needed = needed;
+	/* ctx->lock orders this look against a poll that has just added its waiter. */
+	return edge && data_race(!list_empty(&watch->waiters.head));
+}
+
+/* The owner is about to do its work, so any that it leaves is a new event. */
+void flexsc_watch_rearm(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
+{
+	ctx->watch->owner_needed = false;
+}
+
+/*
+ * A waiter may be an epoll on which a call is parked, and that call's wake-up
+ * takes ctx->lock. So the waiters are woken from an interrupt.
+ */
+void flexsc_watch_notify(struct flexsc_ctx *ctx)
+	__must_hold(&ctx->lock)
+{
+	if (flexsc_watch_has_edge(ctx))
+		irq_work_queue(&ctx->watch->wakeup);
+}
+
+/* The same for the owner, which holds no lock and so needs no interrupt. */
+void flexsc_watch_notify_now(struct flexsc_ctx *ctx)
+{
+	bool edge;
+
+	spin_lock_irq(&ctx->lock);
+	edge = flexsc_watch_has_edge(ctx);
+	spin_unlock_irq(&ctx->lock);
+	if (edge)
+		flexsc_wake_waiters(&ctx->watch->wakeup);
+}
+
+static int flexsc_add_watch(struct flexsc_ctx *ctx)
+{
+	struct flexsc_watch *watch = kzalloc(sizeof(*watch), GFP_KERNEL_ACCOUNT);
+
+	if (!watch)
+		return -ENOMEM;
+	refcount_set(&watch->refs, 1);
+	init_waitqueue_head(&watch->waiters);
+	init_irq_work(&watch->wakeup, flexsc_wake_waiters);
+	spin_lock_init(&watch->lock);
+	watch->ctx = ctx;
+
+	guard(spinlock_irq)(&ctx->lock);
+	watch->cq_tail = ctx->cq_tail;
+	ctx->watch = watch;
+	return 0;
 }
 
 long flexsc_open_watch(struct flexsc_ctx *ctx)
 {
-	int fd;
+	int fd = ctx->watch ? 0 : flexsc_add_watch(ctx);
 
-	refcount_inc(&ctx->refs);
-	fd = anon_inode_getfd("[flexsc]", &flexsc_watch_fops, ctx, O_RDONLY | O_CLOEXEC);
+	if (fd)
+		return fd;
+	refcount_inc(&ctx->watch->refs);
+	fd = anon_inode_getfd("[flexsc]", &flexsc_watch_fops, ctx->watch, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
-		flexsc_put_ctx(ctx);
+		flexsc_put_watch(ctx->watch);
 	return fd;
+}
+
+/* From here on, the descriptors report a hang-up. */
+void flexsc_close_watch(struct flexsc_ctx *ctx)
+{
+	struct flexsc_watch *watch = ctx->watch;
+
+	if (!watch)
+		return;
+	scoped_guard(spinlock_irq, &ctx->lock)
+		ctx->watch = NULL;
+	scoped_guard(spinlock, &watch->lock)
+		watch->ctx = NULL;
+	irq_work_sync(&watch->wakeup);
+	wake_up_all(&watch->waiters);
+	flexsc_put_watch(watch);
 }

@@ -86,7 +86,7 @@ void flexsc_worker_sleeping(struct flexsc_worker *worker)
 	if (worker->state == FLEXSC_WORKER_RUNNER) {
 		trace_flexsc_block(call);
 		flexsc_count(handoffs, 1);
-		flexsc_settle(ctx, &worker->batch, call);
+		flexsc_commit_batch(ctx, &worker->batch, call);
 		flexsc_release_core(worker, FLEXSC_WORKER_BLOCKED);
 	}
 }
@@ -139,7 +139,7 @@ static void flexsc_run_batch(struct flexsc_worker *worker)
 	flexsc_execute(worker);
 
 	spin_lock_irq(&ctx->lock);
-	flexsc_settle(ctx, &worker->batch, NULL);
+	flexsc_commit_batch(ctx, &worker->batch, NULL);
 	flexsc_leave_busy(ctx);
 
 	if (worker->state == FLEXSC_WORKER_BLOCKED) {
@@ -149,7 +149,7 @@ static void flexsc_run_batch(struct flexsc_worker *worker)
 	flexsc_notify_owner(ctx, false);
 }
 
-/* Works for as long as it holds the baton. */
+/* Works for as long as it is the runner of its core. */
 static void flexsc_run(struct flexsc_worker *worker)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
@@ -186,8 +186,8 @@ static void flexsc_run(struct flexsc_worker *worker)
 	spin_unlock_irq(&ctx->lock);
 }
 
-/* Sleeps until it is given the baton. Returns false if it should exit. */
-static bool flexsc_await_baton(struct flexsc_worker *worker)
+/* Sleeps until it is made a runner. Returns false if it should exit. */
+static bool flexsc_await_turn(struct flexsc_worker *worker)
 {
 	while (flexsc_serve_signals()) {
 		u8 state;
@@ -235,14 +235,13 @@ static int flexsc_worker_main(void *data)
 	bool dying;
 
 	flexsc_worker_setup(worker);
-	while (flexsc_await_baton(worker))
+	while (flexsc_await_turn(worker))
 		flexsc_run(worker);
 
 	spin_lock_irq(&ctx->lock);
 	flexsc_retire(worker);
 	list_del(&worker->link);
-	/* Pairs with the acquire in flexsc_owner_is_alone(). */
-	smp_store_release(&ctx->nr_workers, ctx->nr_workers - 1);
+	ctx->nr_workers--;
 	dying = ctx->dying;
 	/* The last thread to exit decides the status of the process. */
 	exit_code = ctx->exit_code;

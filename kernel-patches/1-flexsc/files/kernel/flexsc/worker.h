@@ -8,7 +8,7 @@
 enum flexsc_worker_state {
 	FLEXSC_WORKER_IDLE,	/* on its core's idle list */
 	FLEXSC_WORKER_RUNNER,
-	FLEXSC_WORKER_BLOCKED,	/* in a call, without the baton */
+	FLEXSC_WORKER_BLOCKED,	/* in a call, and no longer the runner */
 	FLEXSC_WORKER_RETIRED,
 };
 

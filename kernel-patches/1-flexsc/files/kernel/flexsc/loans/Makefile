@@ -1,2 +1,0 @@
-# SPDX-License-Identifier: GPL-2.0
-obj-y := round.o stream.o

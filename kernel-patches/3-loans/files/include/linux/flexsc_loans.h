@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The hooks that guard a TCP socket while part of its stream is on loan.
+ *
+ * To settle a loan is to leave the socket as ordinary calls would have left it.
+ */
+#ifndef _LINUX_FLEXSC_LOANS_H
+#define _LINUX_FLEXSC_LOANS_H
+
+#include <linux/jump_label.h>
+#include <linux/sched.h>
+#include <uapi/linux/flexsc_loans.h>
+
+struct file;
+struct net;
+struct sock;
+struct socket;
+
+#ifdef CONFIG_FLEXSC
+
+DECLARE_STATIC_KEY_FALSE(flexsc_has_borrowers);
+
+#define flexsc_lending()	static_branch_unlikely(&flexsc_has_borrowers)
+#define flexsc_may_borrow()	(flexsc_lending() && current->flexsc)
+
+#else
+
+#define flexsc_lending()	false
+#define flexsc_may_borrow()	false
+
+#endif
+
+bool __flexsc_sock_is_lent(struct sock *sk);
+void __flexsc_sock_locked(struct sock *sk);
+void __flexsc_socket_settle(struct socket *sock);
+void __flexsc_net_settle(const struct net *net);
+void __flexsc_sock_event(struct sock *sk, u16 flags);
+void __flexsc_file_changed(struct file *file);
+void __flexsc_note_ready(struct file *file, int fd);
+void __flexsc_lend_ready(void);
+void __flexsc_end_round(void);
+void __flexsc_borrower_sleeping(void);
+void __flexsc_seccomp_changed(void);
+int flexsc_loan_request(int request, int fd, void __user *data);
+
+static inline bool flexsc_sock_is_lent(struct sock *sk)
+{
+	return flexsc_lending() && __flexsc_sock_is_lent(sk);
+}
+
+/* Settles the loan of a socket whose lock the caller has just taken. */
+static inline void flexsc_sock_locked(struct sock *sk)
+{
+	if (flexsc_lending())
+		__flexsc_sock_locked(sk);
+}
+
+/* Settles the loan of a socket that has a file. @sock may be NULL. This may sleep. */
+static inline void flexsc_socket_settle(struct socket *sock)
+{
+	if (flexsc_lending() && sock)
+		__flexsc_socket_settle(sock);
+}
+
+/* Settles every loan in a namespace, for code that lists its sockets. This may sleep. */
+static inline void flexsc_net_settle(const struct net *net)
+{
+	if (flexsc_lending())
+		__flexsc_net_settle(net);
+}
+
+/* Clears the loan's @flags that an event has made untrue. Call it under RCU, before any wake-up. */
+static inline void flexsc_sock_event(struct sock *sk, u16 flags)
+{
+	if (flexsc_lending())
+		__flexsc_sock_event(sk, flags);
+}
+
+/* @file has new flags, or has lost a descriptor whose number is not yet free. */
+static inline void flexsc_file_changed(struct file *file)
+{
+	if (flexsc_lending())
+		__flexsc_file_changed(file);
+}
+
+/* epoll_wait() is reporting @file, which makes it a candidate for a loan. */
+static inline void flexsc_note_ready(struct file *file, int fd)
+{
+	if (flexsc_may_borrow())
+		__flexsc_note_ready(file, fd);
+}
+
+/* Lends the candidates. The caller keeps their files from being released. */
+static inline void flexsc_lend_ready(void)
+{
+	if (flexsc_may_borrow())
+		__flexsc_lend_ready();
+}
+
+/* Settles all the loans of the current thread. */
+static inline void flexsc_end_round(void)
+{
+	if (flexsc_may_borrow())
+		__flexsc_end_round();
+}
+
+static inline void flexsc_borrower_sleeping(void)
+{
+	if (flexsc_may_borrow())
+		__flexsc_borrower_sleeping();
+}
+
+/* The current thread has installed a filter, which may deny calls that a loan hides. */
+static inline void flexsc_seccomp_changed(void)
+{
+	if (flexsc_lending())
+		__flexsc_seccomp_changed();
+}
+
+static inline bool flexsc_is_loan_request(int maxevents)
+{
+	return IS_ENABLED(CONFIG_FLEXSC) &&
+	       unlikely(maxevents <= FLEXSC_EPOLL_REGISTER && maxevents >= FLEXSC_EPOLL_SEND);
+}
+
+#endif /* _LINUX_FLEXSC_LOANS_H */

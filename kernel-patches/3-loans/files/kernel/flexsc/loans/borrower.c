@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Which threads may borrow.
+ *
+ * A call that a loan serves never enters the kernel. So a thread gets loans only
+ * while nothing needs to see those calls: no tracer, no audit rule, and no seccomp
+ * filter that could deny one.
+ */
+#include <linux/compat.h>
+#include <linux/mm.h>
+#include <linux/sched/signal.h>
+#include <linux/seccomp.h>
+#include <linux/slab.h>
+#include <net/sock.h>
+
+#include "../guard.h"
+#include "loans.h"
+
+DEFINE_STATIC_KEY_FALSE(flexsc_has_borrowers);
+EXPORT_SYMBOL_GPL(flexsc_has_borrowers);
+
+static LIST_HEAD(flexsc_borrowers);
+static DEFINE_MUTEX(flexsc_borrowers_lock);
+
+/* The calls that a loan stands in for. */
+static const u16 flexsc_hidden_calls[] = {
+	__NR_read, __NR_readv, __NR_recvfrom, __NR_recvmsg,
+	__NR_write, __NR_writev, __NR_sendto, __NR_sendmsg,
+};
+
+static bool flexsc_filter_permits_loans(struct task_struct *task, int request_nr)
+{
+	if (!seccomp_mode(&task->seccomp))
+		return true;
+#ifdef CONFIG_SECCOMP_FILTER
+	for (int i = 0; i < ARRAY_SIZE(flexsc_hidden_calls); i++)
+		if (!seccomp_always_allows(task, flexsc_hidden_calls[i]))
+			return false;
+	return request_nr < 0 || seccomp_always_allows(task, request_nr);
+#else
+	return false;
+#endif
+}
+
+static bool flexsc_is_traced(void)
+{
+	return test_syscall_work(SYSCALL_TRACE) || test_syscall_work(SYSCALL_EMU) ||
+	       test_syscall_work(SYSCALL_USER_DISPATCH) || flexsc_audited();
+}
+
+/* The borrower's own thread asks before it lends. */
+bool flexsc_may_lend(struct flexsc_borrower *borrower)
+{
+	u32 refusal = 0;
+
+	lockdep_assert_held(&borrower->mutex);
+	if (!flexsc_filter_permits_loans(current, borrower->request_nr))
+		refusal = FLEXSC_REFUSAL_SECCOMP;
+	else if (flexsc_is_traced())
+		refusal = FLEXSC_REFUSAL_TRACED;
+	WRITE_ONCE(borrower->shared->refusal, refusal);
+
+	/* A signal's handler may be here in the middle of the thread's use of a loan. */
+	return !refusal && !READ_ONCE(borrower->shared->busy);
+}
+
+/* With SECCOMP_FILTER_FLAG_TSYNC, the new filter is every thread's. */
+void __flexsc_seccomp_changed(void)
+{
+	struct flexsc_borrower *borrower;
+
+	guard(mutex)(&flexsc_borrowers_lock);
+	list_for_each_entry(borrower, &flexsc_borrowers, link) {
+		bool permitted;
+
+		if (!same_thread_group(borrower->task, current))
+			continue;
+		guard(mutex)(&borrower->mutex);
+		spin_lock_irq(&current->sighand->siglock);
+		permitted = flexsc_filter_permits_loans(borrower->task, borrower->request_nr);
+		spin_unlock_irq(&current->sighand->siglock);
+		if (!permitted) {
+			WRITE_ONCE(borrower->shared->refusal, FLEXSC_REFUSAL_SECCOMP);
+			flexsc_settle_loans(borrower, FLEXSC_SETTLE_ALL);
+		}
+	}
+}
+
+void __flexsc_net_settle(const struct net *net)
+{
+	struct flexsc_borrower *borrower;
+
+	guard(mutex)(&flexsc_borrowers_lock);
+	list_for_each_entry(borrower, &flexsc_borrowers, link) {
+		guard(mutex)(&borrower->mutex);
+		for (unsigned int i = 0; i < borrower->nr_records; i++)
+			if (net_eq(sock_net(borrower->records[i].sk), net))
+				flexsc_settle_record(&borrower->records[i]);
+	}
+}
+EXPORT_SYMBOL_GPL(__flexsc_net_settle);
+
+int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *params)
+{
+	struct flexsc_borrower *borrower;
+
+	borrower = kvzalloc(sizeof(*borrower), GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	if (!borrower)
+		return -ENOMEM;
+	borrower->shared = (void *)ctx->control + params->map_size - FLEXSC_LOANS_SIZE;
+	borrower->task = current;
+	borrower->map_addr = params->map_addr;
+	borrower->map_size = params->map_size;
+	borrower->request_nr = syscall_get_nr(current, current_pt_regs());
+	if (borrower->request_nr == __NR_flexsc_register)
+		borrower->request_nr = -1;
+	mutex_init(&borrower->mutex);
+	INIT_DELAYED_WORK(&borrower->timer, flexsc_round_timer);
+	for (unsigned int i = 0; i < FLEXSC_NR_LOANS; i++) {
+		borrower->records[i].borrower = borrower;
+		borrower->records[i].loan = &borrower->shared->loans[i];
+	}
+	static_branch_inc(&flexsc_has_borrowers);
+	ctx->borrower = borrower;
+
+	guard(mutex)(&flexsc_borrowers_lock);
+	list_add(&borrower->link, &flexsc_borrowers);
+	return 0;
+}
+
+void flexsc_stop_borrowing(struct flexsc_ctx *ctx)
+{
+	struct flexsc_borrower *borrower = ctx->borrower;
+
+	if (!borrower)
+		return;
+	scoped_guard(mutex, &borrower->mutex)
+		flexsc_close_round(borrower);
+	scoped_guard(mutex, &flexsc_borrowers_lock)
+		list_del(&borrower->link);
+	cancel_delayed_work_sync(&borrower->timer);
+	static_branch_dec(&flexsc_has_borrowers);
+	/* The hooks that take no lock may still be looking at a record. */
+	synchronize_rcu_expedited();
+	ctx->borrower = NULL;
+	kvfree(borrower);
+}
+
+/* The filter may deny flexsc_register(), so this grants loans and nothing else. */
+static int flexsc_register_for_loans(void __user *params)
+{
+	if (!flexsc_filter_permits_loans(current, syscall_get_nr(current, current_pt_regs())))
+		return -EACCES;
+	return flexsc_register(params, sizeof(struct flexsc_params), true);
+}
+
+static int flexsc_unregister_for_loans(struct flexsc_borrower *borrower)
+{
+	unsigned long address = borrower->map_addr, size = borrower->map_size;
+
+	flexsc_unregister(0);
+	return vm_munmap(address, size);
+}
+
+/* An epoll_wait() whose maxevents is one of FLEXSC_EPOLL_*. */
+int flexsc_loan_request(int request, int fd, void __user *data)
+{
+	struct flexsc_ctx *ctx = current->flexsc;
+
+	if (current->flexsc_worker || in_compat_syscall())
+		return -EINVAL;
+	if (request == FLEXSC_EPOLL_REGISTER)
+		return flexsc_register_for_loans(data);
+	if (!ctx || !ctx->borrower || ctx->borrower->request_nr < 0)
+		return -ENXIO;
+
+	if (request == FLEXSC_EPOLL_UNREGISTER)
+		return flexsc_unregister_for_loans(ctx->borrower);
+	return request == FLEXSC_EPOLL_BORROW ? flexsc_borrow(ctx, fd) : flexsc_send_now(ctx);
+}

@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Sockets on loan to a thread, the "borrower".
+ *
+ * Every system call and file operation on a socket settles its loan first. So
+ * does whoever takes the socket's lock, which covers the callers inside the
+ * kernel. TCP thus never acts on a call while the stream is in two places.
+ *
+ * The borrower can rewrite shared memory at any time. The kernel reads a loan's
+ * state once, and bounds it by its own record.
+ *
+ * Lock order: an epoll's mutex or the list of borrowers, borrower->mutex, a socket.
+ */
+#ifndef _KERNEL_FLEXSC_LOANS_H
+#define _KERNEL_FLEXSC_LOANS_H
+
+#include <linux/flexsc_loans.h>
+#include <linux/mutex.h>
+
+#include "../context.h"
+
+/* The kernel's record of a loan. Until that is settled, the socket's inode points to it. */
+struct flexsc_record {
+	struct flexsc_borrower	*borrower;
+	struct flexsc_loan	*loan;
+	union {
+		struct file	*file;		/* while it is only a candidate */
+		struct sock	*sk;		/* held until the round ends */
+	};
+	union {
+		int		fd;		/* while it is only a candidate */
+		u32		copied_seq;	/* of the first byte that was lent */
+	};
+	u16			bytes;
+	u16			room;
+	bool			out;		/* not yet settled */
+	bool			used;
+};
+
+struct flexsc_borrower {
+	struct flexsc_loans	*shared;
+	struct task_struct	*task;
+	struct list_head	link;		/* in flexsc_borrowers */
+	struct delayed_work	timer;
+	unsigned long		map_addr;
+	u32			map_size;
+	int			request_nr;	/* the epoll call that registered, or -1 */
+
+	/* Only the borrower's own thread uses these. */
+	unsigned int		nr_candidates;
+	unsigned int		received_end;
+	unsigned int		rounds_to_skip;
+	unsigned int		backoff;	/* what the next unused round skips */
+	u32			replies_seen;	/* reply_end, when it last slept */
+	bool			slept;		/* in this epoll_wait() */
+
+	/* Guards the rest. */
+	struct mutex		mutex;
+	unsigned long		round_start;	/* in jiffies */
+	unsigned int		nr_records;
+	struct flexsc_record	records[FLEXSC_NR_LOANS];
+};
+
+/* borrower.c */
+int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *params);
+void flexsc_stop_borrowing(struct flexsc_ctx *ctx);
+bool flexsc_may_lend(struct flexsc_borrower *borrower);
+
+/* round.c */
+enum flexsc_settling {
+	FLEXSC_SETTLE_REPLIES,	/* the loans that hold a reply */
+	FLEXSC_SETTLE_USED,	/* and those that were read from */
+	FLEXSC_SETTLE_ALL,
+};
+
+void flexsc_settle_loans(struct flexsc_borrower *borrower, enum flexsc_settling which);
+void flexsc_close_round(struct flexsc_borrower *borrower);
+void flexsc_round_timer(struct work_struct *work);
+long flexsc_borrow(struct flexsc_ctx *ctx, int fd);
+long flexsc_send_now(struct flexsc_ctx *ctx);
+
+/* stream.c */
+bool flexsc_is_tcp(struct file *file);
+bool flexsc_lend(struct flexsc_record *record, struct file *file, int fd, u32 max_bytes,
+		 u32 max_room);
+void flexsc_settle_record(struct flexsc_record *record);
+
+#endif

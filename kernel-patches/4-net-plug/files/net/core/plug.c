@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Holding a batch's packets back. Only a packet that would have bypassed an
+ * empty, lockless qdisc is held, so no queueing policy and no drop is hidden
+ * from its sender.
+ */
+#include <linux/net_plug.h>
+#include <linux/netdevice.h>
+#include <net/pkt_sched.h>
+#include <net/sock.h>
+
+/* Bounds the wait of the first packet, and the time with BHs off. */
+#define NET_PLUG_MAX	16
+
+static bool net_plug_may_bypass(struct Qdisc *q)
+{
+	const unsigned int flags = TCQ_F_NOLOCK | TCQ_F_CAN_BYPASS;
+
+	return (q->flags & flags) == flags && nolock_qdisc_is_empty(q);
+}
+
+/* A qdisc with a lock is a new one, and replacing a qdisc drops its packets. */
+static void net_plug_enqueue(struct sk_buff *list, struct Qdisc *q)
+{
+	struct sk_buff *skb, *next, *dropped = NULL;
+
+	if (!(q->flags & TCQ_F_NOLOCK)) {
+		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
+		return;
+	}
+	skb_list_walk_safe(list, skb, next) {
+		skb_mark_not_on_list(skb);
+		q->enqueue(skb, q, &dropped);
+	}
+	qdisc_run(q);
+	kfree_skb_list_reason(dropped, SKB_DROP_REASON_QDISC_DROP);
+}
+
+/* Returns false if the qdisc is in use, or has packets that must go first. */
+static bool net_plug_bypass(struct sk_buff *list, struct Qdisc *q,
+			    struct netdev_queue *txq)
+{
+	bool empty;
+
+	if (!net_plug_may_bypass(q) || !qdisc_run_begin(q))
+		return false;
+
+	empty = nolock_qdisc_is_empty(q);
+	if (empty) {
+		for (struct sk_buff *skb = list; skb; skb = skb->next)
+			qdisc_bstats_cpu_update(q, skb);
+		if (sch_direct_xmit(list, q, txq->dev, txq, NULL, true) &&
+		    !nolock_qdisc_is_empty(q))
+			__qdisc_run(q);
+	}
+	qdisc_run_end(q);
+	return empty;
+}
+
+static void net_plug_send(struct net_plug *plug)
+{
+	struct netdev_queue *txq = plug->txq;
+	struct sk_buff *list = plug->first;
+	struct Qdisc *q;
+
+	lockdep_assert_in_rcu_read_lock_bh();
+	if (!plug->count)
+		return;
+	WRITE_ONCE(plug->count, 0);
+
+	q = rcu_dereference_bh(txq->qdisc);
+	/* The device may have lost this queue while the task was preempted. */
+	if (txq - txq->dev->_tx >= READ_ONCE(txq->dev->real_num_tx_queues))
+		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
+	else if (!net_plug_bypass(list, q, txq))
+		net_plug_enqueue(list, q);
+	dev_put(txq->dev);
+}
+
+void __net_flush_plug(struct net_plug *plug)
+{
+	rcu_read_lock_bh();
+	net_detach_plug();
+	net_plug_send(plug);
+	net_attach_plug(plug);
+	rcu_read_unlock_bh();
+}
+
+/* Only a packet that the task itself is sending, on a TCP or UDP socket, is held. */
+static bool net_plug_may_hold(const struct sk_buff *skb, struct netdev_queue *txq)
+{
+	const struct sock *sk = skb->sk;
+
+	if (!in_task() || !sk || !sk_fullsock(sk) ||
+	    !net_plug_may_bypass(rcu_dereference_bh(txq->qdisc)))
+		return false;
+	/* If TCP has more to send, an ACK on another CPU could make that overtake. */
+	if (sk_is_tcp(sk))
+		return sock_owned_by_user_nocheck(sk) &&
+		       skb_queue_len_lockless(&sk->sk_write_queue) <= 1;
+	return sk_is_udp(sk);
+}
+
+bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
+		      struct netdev_queue *txq)
+{
+	bool hold = net_plug_may_hold(skb, txq);
+
+	/* What was held goes first, since it may be of the same flow. */
+	if (!hold || txq != plug->txq)
+		net_plug_send(plug);
+	if (!hold)
+		return false;
+
+	if (plug->count) {
+		plug->last->next = skb;
+	} else {
+		dev_hold(txq->dev);
+		plug->txq = txq;
+		plug->first = skb;
+	}
+	skb_mark_not_on_list(skb);
+	plug->last = skb;
+	WRITE_ONCE(plug->count, plug->count + 1);
+	if (plug->count == NET_PLUG_MAX)
+		net_plug_send(plug);
+	return true;
+}

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+#include "borrower.h"
+
+#include <linux/flexsc.h>
+#include <pthread.h>
+
+#include "failure.h"
+#include "libc.h"
+#include "process.h"
+#include "raw.h"
+
+__thread struct borrower self;
+struct process_page this_process;
+
+static __thread struct {
+    bool registering, gave_up;
+} thread __attribute__((tls_model("initial-exec")));
+static pthread_key_t exit_key;
+static atomic_uint_fast64_t generations;
+static atomic_bool has_started;
+static const char *why_never;
+
+void ask_kernel(int request, int fd)
+{
+    /* The filter that ended the loans may deny this call too. */
+    if (self.shared->refusal != FLEXSC_REFUSAL_SECCOMP)
+        RAW(self.epoll_call, fd, NULL, request);
+}
+
+/* The thread's exit would end the registration, but leave its memory mapped. */
+static void end_borrowing(void *unused)
+{
+    (void)unused;
+    thread.gave_up = true;
+    if (!own_loans())
+        return;
+    count_round();
+    self.generation = UINT64_MAX;
+    atomic_signal_fence(memory_order_seq_cst);
+    ask_kernel(FLEXSC_EPOLL_UNREGISTER, -1);
+}
+
+void prepare_to_borrow(void)
+{
+    /* Early, since the first keys are set without malloc(), and so may be in a signal's handler. */
+    pthread_key_create(&exit_key, end_borrowing);
+    if (RAW(SYS_madvise, &this_process, sizeof(this_process), MADV_WIPEONFORK))
+        why_never = "a sandbox denies it madvise(MADV_WIPEONFORK)";
+    else if (!loans_bypass_only_libc())
+        why_never = "another library stands in for its reads, writes or waits";
+}
+
+static int register_thread(int epoll_call, int epoll)
+{
+    struct flexsc_params params = {.flags = FLEXSC_REGISTER_LOANS, .pages = 1};
+    int error = (int)RAW(epoll_call, epoll, &params, FLEXSC_EPOLL_REGISTER);
+
+    /* To any other kernel, that was a wait with bad arguments. */
+    if (error)
+        return error == -EINVAL || error == -EBADF ? -ENOSYS : error;
+    struct flexsc_loans *shared = (void *)(params.map_addr + params.map_size - FLEXSC_LOANS_SIZE);
+
+    shared->min_batch = settings.min_batch;
+    shared->max_loans = settings.max_loans;
+    shared->max_bytes = settings.ring_kb << 10;
+    atomic_compare_exchange_strong(&this_process.generation, &(uint_fast64_t){0}, ++generations);
+    self = (struct borrower){.shared = shared, .generation = UINT64_MAX, .epoll_call = epoll_call};
+    atomic_signal_fence(memory_order_seq_cst);
+    self.generation = this_process.generation;
+    pthread_setspecific(exit_key, &self);
+    return 0;
+}
+
+void begin_borrowing(int epoll_call, int epoll)
+{
+    if (own_loans() || thread.gave_up || !settings.max_loans)
+        return;
+    if (why_never) {
+        thread.gave_up = true;
+        blame(why_never);
+        return;
+    }
+    if (__atomic_exchange_n(&thread.registering, true, __ATOMIC_SEQ_CST))
+        return;
+
+    int error = own_loans() ? 0 : register_thread(epoll_call, epoll);
+
+    thread.gave_up = error;
+    /* A pool can have more threads than there is room for. The latecomers merely trap. */
+    if (!error)
+        has_started = true;
+    else if (error == -EACCES)
+        blame(FILTERED);
+    else if (!has_started)
+        cannot_start(error == -EBUSY ? "the thread uses FlexSC already" : why_not(error));
+    __atomic_store_n(&thread.registering, false, __ATOMIC_SEQ_CST);
+}
+
+void count_round(void)
+{
+    const struct flexsc_loans *shared = own_loans();
+
+    if (!shared)
+        return;
+    totals.served += shared->calls - self.calls_counted;
+    totals.exposed += shared->lent - self.lent_counted;
+    totals.fallbacks += shared->recalled - self.recalled_counted;
+    self.calls_counted = shared->calls;
+    self.lent_counted = shared->lent;
+    self.recalled_counted = shared->recalled;
+
+    if (shared->refusal == FLEXSC_REFUSAL_SECCOMP)
+        blame(FILTERED);
+    else if (shared->refusal)
+        blame_if_idle("a tracer or an audit rule has to see its calls");
+}

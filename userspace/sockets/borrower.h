@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A thread's registration for loans. Every request goes through the epoll call that the program
+ * itself waits in, because a seccomp filter may kill for any other.
+ */
+#ifndef SOCKETS_BORROWER_H
+#define SOCKETS_BORROWER_H
+
+#include <linux/flexsc_loans.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/user.h>
+
+struct borrower {
+    struct flexsc_loans *shared; /* NULL until the thread has registered */
+    uint64_t generation;         /* of the process that it registered in */
+    const struct flexsc_loan *last_found_empty;
+    int epoll_call;
+    uint32_t replies, calls_counted;
+    uint64_t lent_counted, recalled_counted;
+};
+
+extern __thread struct borrower self __attribute__((tls_model("initial-exec")));
+
+/* A child inherits `self` but not the registration. Any kind of fork zeroes this page. */
+extern struct process_page {
+    alignas(PAGE_SIZE) atomic_uint_fast64_t generation;
+} this_process __attribute__((visibility("hidden")));
+
+/* Returns NULL unless the thread is registered. */
+static inline struct flexsc_loans *own_loans(void)
+{
+    return self.shared && self.generation == this_process.generation ? self.shared : NULL;
+}
+
+/* For the library's constructor. It makes the calls that a later filter might deny. */
+void prepare_to_borrow(void);
+/* Registers the thread, unless it has tried already. `epoll_call` is a system call's number. */
+void begin_borrowing(int epoll_call, int epoll);
+/* Makes a FLEXSC_EPOLL_* request for a registered thread. */
+void ask_kernel(int request, int fd);
+/* Adds what this thread has done to the totals. */
+void count_round(void);
+
+#endif
