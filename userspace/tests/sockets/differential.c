@@ -2,15 +2,16 @@
 /*
  * Plays the same random calls on two connections. One is never lent. On the other, each burst of
  * calls begins with a loan, and each call takes a random way: through the library or round it, on
- * another thread, in a child, or under another name. All must give the same results and bytes.
+ * another thread, in a child, or under another name. The calls move data, set options
+ * and file flags, and ask about the state, while the peer and the network interfere. All must give
+ * the same results and bytes.
  */
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/uio.h>
 
-#include "../fuzz/fuzz.h"
 #include "raw.h"
 #include "sockets.h"
 
@@ -22,7 +23,6 @@ enum {
     BURSTS = 20,
     MAX_CALLS = 6,
     SETTLE_TRIES = 20000,
-    ALL_EVENTS = POLLIN | POLLOUT | POLLPRI | POLLRDHUP,
 };
 
 /* Shared with children. */
@@ -37,12 +37,14 @@ struct socket_call {
     int fd;
     uint64_t random;
     bool round_the_library;
+    int peer; /* -1 if the call is the peer's own */
 };
 
 static struct side *sides, *playing;
 static int unread_by_ours, unread_by_peer;
 static uint64_t seed;
-static int burst;
+static int burst, file;
+static bool meets_icmp_errors;
 
 static void count_signal(int number)
 {
@@ -65,7 +67,8 @@ static long receive(const struct socket_call *call, uint64_t *random)
     size_t length = some_length(random);
     char *to = call->side->bytes;
     struct iovec parts[] = {{to, length / 3}, {NULL, 0}, {to + length / 3, length - length / 3}};
-    int flags = (int[]){0, 0, 0, MSG_DONTWAIT, MSG_TRUNC, MSG_PEEK, MSG_WAITALL}[below(random, 7)];
+    const int some_flags[] = {0, 0, 0, 0, MSG_DONTWAIT, MSG_TRUNC, MSG_PEEK, MSG_WAITALL, MSG_OOB};
+    int flags = some_flags[below(random, LENGTH(some_flags))];
     uint32_t choice = below(random, 4);
 
     if (call->round_the_library)
@@ -82,7 +85,7 @@ static long transmit(const struct socket_call *call, uint64_t *random, int unrea
     size_t length = some_length(random);
     char *from = call->side->bytes;
     struct iovec parts[] = {{from, length / 2}, {from + length / 2, length - length / 2}};
-    int flags = below(random, 2) ? MSG_NOSIGNAL : 0;
+    int flags = (int[]){0, 0, MSG_NOSIGNAL, MSG_NOSIGNAL, MSG_MORE, MSG_EOR}[below(random, 6)];
     uint32_t choice = below(random, 4);
 
     if (unread + length > MAX_BYTES)
@@ -97,26 +100,53 @@ static long transmit(const struct socket_call *call, uint64_t *random, int unrea
                     : send(call->fd, from, length, flags));
 }
 
-static long look(int fd, bool at_events)
+static long query(const struct socket_call *call, uint64_t *random)
 {
-    struct pollfd one = {fd, ALL_EVENTS, 0};
-    int unread = 0;
+    int value = 0;
 
-    if (fd >= 0)
-        OK(at_events ? poll(&one, 1, 0) : ioctl(fd, FIONREAD, &unread));
-    return at_events ? one.revents : unread;
+    switch (below(random, 6)) {
+    case 0:
+        return events_of(call->fd);
+    case 1:
+        return unread_bytes(call->fd);
+    case 2:
+        return bytes_written(call->fd);
+    case 3:
+        return unread_by_diag(call->peer, below(random, 2));
+    case 4:
+        OK(ioctl(call->fd, SIOCATMARK, &value));
+        return value;
+    default:
+        /* An ICMP error that finds the socket locked is kept apart, and only this would show it. */
+        if (!meets_icmp_errors)
+            OK(getsockopt(call->fd, SOL_SOCKET, SO_ERROR, &value, &(socklen_t){sizeof(value)}));
+        return value;
+    }
+}
+
+static long change(const struct socket_call *call, uint64_t *random)
+{
+    uint32_t choice = below(random, 16);
+
+    if (choice == 0)
+        return through_libc(shutdown(call->fd, SHUT_WR));
+    if (choice < 4)
+        return fcntl(call->fd, F_SETFL, O_NONBLOCK | (int[]){0, O_APPEND, O_ASYNC}[choice - 1]);
+    if (choice < 8)
+        return through_libc(sendfile(call->fd, file, &(off_t){0}, 1 + below(random, 100)));
+    return set_random_option(call->fd, random);
 }
 
 static void *make_call(void *data)
 {
     const struct socket_call *call = data;
     uint64_t random = call->random;
-    uint32_t choice = below(&random, 128);
+    uint32_t choice = below(&random, 100);
 
-    call->side->result = choice < 56    ? receive(call, &random)
-                         : choice < 112 ? transmit(call, &random, unread_by_peer)
-                         : choice < 127 ? look(call->fd, choice % 2)
-                                        : through_libc(shutdown(call->fd, SHUT_WR));
+    call->side->result = choice < 36   ? receive(call, &random)
+                         : choice < 72 ? transmit(call, &random, unread_by_peer)
+                         : choice < 90 ? query(call, &random)
+                                       : change(call, &random);
     return NULL;
 }
 
@@ -137,7 +167,8 @@ static void write_from_another_program(struct side *side)
 static void call_on_ours(struct side *side, uint64_t random)
 {
     uint32_t way = below(&random, 100);
-    struct socket_call call = {side, side->pair.ours, random, side == &sides[PLAIN] || way < 10};
+    struct socket_call call = {side, side->pair.ours, random, side == &sides[PLAIN] || way < 10,
+                               side->pair.peer};
     pthread_t thread;
     pid_t child;
 
@@ -164,7 +195,7 @@ static void call_on_ours(struct side *side, uint64_t random)
 /* While a reply may still be on loan, only what cannot depend on its having arrived. */
 static void call_on_peer(struct side *side, uint64_t random, bool in_burst)
 {
-    struct socket_call call = {side, side->pair.peer, 0, true};
+    struct socket_call call = {side, side->pair.peer, 0, true, -1};
     uint32_t choice = below(&random, 80);
 
     side->result = 0;
@@ -172,6 +203,8 @@ static void call_on_peer(struct side *side, uint64_t random, bool in_burst)
         return;
     if (choice == 0) {
         side->result = through_libc(shutdown(call.fd, SHUT_WR));
+    } else if (choice == 79) {
+        side->result = through_libc(send(call.fd, "ab!", 3, MSG_OOB));
     } else if (in_burst || choice > 40) {
         side->result = transmit(&call, &random, unread_by_ours);
     } else if (choice > 2) {
@@ -182,24 +215,16 @@ static void call_on_peer(struct side *side, uint64_t random, bool in_burst)
     }
 }
 
-/* Or how soon bytes arrive would depend on when the last ones were acknowledged. */
-static void await_sending(int fd)
-{
-    int unsent = 0;
-
-    EVENTUALLY(fd < 0 || (look(fd, true) & POLLHUP) || ioctl(fd, SIOCOUTQNSD, &unsent) || !unsent);
-}
-
 static void play_on_both(uint64_t *random, bool in_burst)
 {
-    uint64_t choices = (uint64_t)below(random, UINT32_MAX) * 0x9E3779B97F4A7C15U;
+    uint64_t choices = split(random);
     bool on_ours = in_burst && below(random, 6);
 
-    unread_by_ours = (int)look(sides[PLAIN].pair.ours, false);
-    unread_by_peer = (int)look(sides[PLAIN].pair.peer, false);
+    unread_by_ours = unread_bytes(sides[PLAIN].pair.ours);
+    unread_by_peer = unread_bytes(sides[PLAIN].pair.peer);
     for (playing = sides; playing < sides + 2; playing++) {
         on_ours ? call_on_ours(playing, choices) : call_on_peer(playing, choices, in_burst);
-        await_sending(playing->pair.peer);
+        push(playing->pair.peer);
     }
     if (sides[PLAIN].result != sides[LENT].result || sides[PLAIN].signals != sides[LENT].signals ||
         memcmp(sides[PLAIN].bytes, sides[LENT].bytes, MAX_BYTES) != 0)
@@ -209,17 +234,14 @@ static void play_on_both(uint64_t *random, bool in_burst)
 
 static bool sides_agree(void)
 {
-    for (int events = 0; events < 2; events++)
-        if (look(sides[LENT].pair.ours, events) != look(sides[PLAIN].pair.ours, events) ||
-            look(sides[LENT].pair.peer, events) != look(sides[PLAIN].pair.peer, events))
-            return false;
-    return true;
+    return look_alike(sides[LENT].pair.ours, sides[PLAIN].pair.ours) &&
+           look_alike(sides[LENT].pair.peer, sides[PLAIN].pair.peer);
 }
 
 static void settle(void)
 {
     for (int i = 0; i < 2; i++)
-        await_sending(sides[i].pair.ours);
+        push(sides[i].pair.ours);
     for (int tries = 0; !sides_agree(); tries++) {
         if (tries == SETTLE_TRIES)
             FAIL("seed %lu, burst %d: the sides never look the same", seed, burst);
@@ -227,34 +249,38 @@ static void settle(void)
     }
 }
 
-static void set_up(struct side *side)
+/* The first report finds the loan open. TCP ignores one that comes while the loan is being settled.
+ */
+static void meet_an_icmp_error(void)
 {
-    side->pair = new_pair();
-    for (int i = 0; i < 2; i++) {
-        int fd = i ? side->pair.ours : side->pair.peer;
-
-        OK(fcntl(fd, F_SETFL, O_NONBLOCK));
-        OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
-    }
+    for (struct side *side = sides; side < sides + 2; side++)
+        while (bytes_written(side->pair.peer) >= 0 &&
+               (report_unreachable(side->pair.peer), !(events_of(side->pair.ours) & POLLERR)))
+            continue;
 }
 
-/* Unlike borrow(), this takes it that a socket which has ended is not lent. */
-static void report_by_epoll(int fd)
+static void set_up(struct side *side, int family)
 {
-    int epoll = (int)OK(epoll_create1(EPOLL_CLOEXEC));
-    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT};
+    int fds[2];
 
-    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
-    EQUAL(epoll_wait(epoll, &event, 1, 0), 1);
-    OK(close(epoll));
+    connected_pair(family, SOCK_STREAM, fds);
+    side->pair = (struct pair){fds[0], fds[1]};
+    for (int i = 0; i < 2; i++) {
+        OK(fcntl(fds[i], F_SETFL, O_NONBLOCK));
+        set_option(fds[i], SOL_TCP, TCP_NODELAY, 1);
+    }
+    if (meets_icmp_errors)
+        ask_for_icmp_errors(side->pair.ours);
 }
 
 static void play(void)
 {
     uint64_t random = seed * 0x9E3779B97F4A7C15U;
+    int family = below(&random, 3) ? AF_INET : AF_INET6;
 
-    set_up(&sides[PLAIN]);
-    set_up(&sides[LENT]);
+    meets_icmp_errors = below(&random, 2);
+    set_up(&sides[PLAIN], family);
+    set_up(&sides[LENT], family);
     for (burst = 0; burst < BURSTS; burst++) {
         for (uint32_t left = below(&random, 3); left; left--) {
             play_on_both(&random, false);
@@ -263,6 +289,8 @@ static void play(void)
         report_by_epoll(sides[LENT].pair.ours);
         for (uint32_t left = 1 + below(&random, MAX_CALLS); left; left--)
             play_on_both(&random, true);
+        if (meets_icmp_errors && sides[PLAIN].pair.peer >= 0 && !below(&random, 3))
+            meet_an_icmp_error();
         settle();
     }
     for (struct side *side = sides; side < sides + 2; side++) {
@@ -278,6 +306,7 @@ TEST(random_calls_give_the_same_streams_and_errors)
 
     sides = (struct side *)OK(
         mmap(NULL, 2 * sizeof(*sides), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    file = (int)OK(open("/bin/echo", O_RDONLY));
     signal(SIGPIPE, count_signal);
     for (seed = first; seed < first + count; seed++)
         play();

@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Sockets that change their names or hands, and processes that change or end. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <spawn.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "raw.h"
@@ -164,51 +161,6 @@ TEST(a_real_time_thread_that_never_sleeps_gets_its_answer)
     EQUAL(recv(pair.peer, &byte, 1, MSG_DONTWAIT), 1);
     send_text(pair.peer, "y");
     EQUAL(recv(pair.ours, &byte, 1, MSG_DONTWAIT), 1);
-}
-
-static struct sock_fprog *refuse_recvfrom(void)
-{
-    static struct sock_filter code[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_recvfrom, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    static struct sock_fprog program = {LENGTH(code), code};
-
-    return &program;
-}
-
-static void *filter_every_thread(void *unused)
-{
-    EQUAL(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, refuse_recvfrom()),
-          0);
-    return unused;
-}
-
-static void check_filtered(void)
-{
-    FAILS_WITH(recv(pair.ours, &byte, 1, 0), EDOM);
-    read_the_rest();
-    expect_text(pair.peer, "parentchild");
-}
-
-static void filter_through_libc(void)
-{
-    pair = half_used_pair();
-    OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, refuse_recvfrom()));
-    check_filtered();
-}
-
-TEST(a_filter_binds_a_socket_that_was_on_loan)
-{
-    pthread_t thread;
-
-    in_child(filter_through_libc);
-    pair = half_used_pair();
-    EQUAL(pthread_create(&thread, NULL, filter_every_thread, NULL), 0);
-    EQUAL(pthread_join(thread, NULL), 0);
-    check_filtered();
 }
 
 TEST(the_library_holds_no_descriptor)

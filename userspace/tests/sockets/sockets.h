@@ -3,14 +3,10 @@
 #ifndef TEST_SOCKETS_H
 #define TEST_SOCKETS_H
 
-#include <netinet/in.h>
-#include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
 
-#include "../support/test.h"
+#include "../support/network.h"
 
 enum {
     ROOM = 4 << 10 /* the library's default */
@@ -22,9 +18,11 @@ struct pair {
 };
 
 struct pair new_pair(void);
-/* Has an epoll report the socket, and fails unless the kernel lent it. */
+void report_by_epoll(int fd);
+/* The same, but it fails unless the kernel lent the socket. */
 void borrow(int fd);
 /* The peer has sent "onetwo". Of that, "one" has been read from the loan, and "parent" written. */
+void use_half(struct pair pair);
 struct pair half_used_pair(void);
 /* Sends the descriptor to this process through a socket, and returns its new number. */
 int pass_to_self(int fd);
@@ -43,6 +41,10 @@ void expect_stream(int fd, size_t from, size_t length);
 /* Sends, from loans while it can, until it would block. Returns how much went. */
 size_t stuff(int fd);
 void await_events(int fd, short events);
-void reset_by(int peer);
+
+/* queries.c. These return -1 unless the connection is established. */
+long bytes_written(int fd);
+/* Of the socket at the other end from `peer`, which it finds by a look-up or in a list of all. */
+long unread_by_diag(int peer, bool by_dump);
 
 #endif

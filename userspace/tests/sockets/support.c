@@ -11,27 +11,38 @@ struct pair new_pair(void)
     return (struct pair){fds[0], fds[1]};
 }
 
-void borrow(int fd)
+void report_by_epoll(int fd)
 {
     int epoll = (int)OK(epoll_create1(EPOLL_CLOEXEC));
     struct epoll_event event = {.events = EPOLLIN | EPOLLOUT};
-    long before = counter("sockets_exposed");
 
     OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
     EQUAL(epoll_wait(epoll, &event, 1, -1), 1);
     OK(close(epoll));
+}
+
+void borrow(int fd)
+{
+    long before = counter("sockets_exposed");
+
+    report_by_epoll(fd);
     COMPARE(counter("sockets_exposed"), >, before);
+}
+
+void use_half(struct pair pair)
+{
+    send_text(pair.peer, "onetwo");
+    await_events(pair.ours, POLLIN);
+    borrow(pair.ours);
+    expect_text(pair.ours, "one");
+    send_text(pair.ours, "parent");
 }
 
 struct pair half_used_pair(void)
 {
     struct pair pair = new_pair();
 
-    send_text(pair.peer, "onetwo");
-    await_events(pair.ours, POLLIN);
-    borrow(pair.ours);
-    expect_text(pair.ours, "one");
-    send_text(pair.ours, "parent");
+    use_half(pair);
     return pair;
 }
 
@@ -153,10 +164,4 @@ void await_events(int fd, short events)
     struct pollfd one = {fd, events, 0};
 
     EVENTUALLY(OK(poll(&one, 1, -1)) && (one.revents & events) == events);
-}
-
-void reset_by(int peer)
-{
-    OK(setsockopt(peer, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)));
-    OK(close(peer));
 }

@@ -59,7 +59,8 @@ static bool syscall_threads_are_asleep(void)
 
 void await_blocking(struct call *call, long waiting_before)
 {
-    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && calls_put_to_wait() > waiting_before);
+    EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 &&
+               (collect(), call->done || calls_put_to_wait() > waiting_before));
     EVENTUALLY(flexsc__wait(&core, 0, NULL) == 0 && syscall_threads_are_asleep());
     collect();
     CHECK(!call->done);

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: MIT
+/* The packet plug holds a batch's packets back. Each must still leave by its own device, in order.
+ */
+#include <arpa/inet.h>
+#include <liburing.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+
+/* These need <net/if.h> first. */
+#include <linux/if_eql.h>
+#include <linux/if_tun.h>
+
+#include "../support/posted.h"
+
+enum {
+    DEVICES = 3,
+    MAX_BATCH = 40,
+    /* An IPv4 header, a UDP header, and one byte. */
+    PACKET_BYTES = 29
+};
+
+/* The first device is stacked: eql takes its packets through a qdisc, and passes them to a tun. */
+static int control, tuns[DEVICES], senders[DEVICES];
+
+/* A host on 192.168.N.0/24. */
+static uint32_t address_on(int network, int host)
+{
+    return 192U << 24 | 168 << 16 | (100 + network) << 8 | host;
+}
+
+static void set_address(struct ifreq *request, unsigned long which, uint32_t address)
+{
+    struct sockaddr_in value = {.sin_family = AF_INET, .sin_addr = {htonl(address)}};
+
+    memcpy(&request->ifr_addr, &value, sizeof(value));
+    OK(ioctl(control, which, request));
+}
+
+static void bring_up(const char *name, int network)
+{
+    struct ifreq request = {0};
+
+    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+    if (network >= 0) {
+        set_address(&request, SIOCSIFADDR, address_on(network, 1));
+        set_address(&request, SIOCSIFNETMASK, IN_CLASSC_NET);
+    }
+    OK(ioctl(control, SIOCGIFFLAGS, &request));
+    request.ifr_flags |= IFF_UP;
+    OK(ioctl(control, SIOCSIFFLAGS, &request));
+}
+
+static void make_devices(void)
+{
+    slaving_request_t slave = {"plug0", 57600};
+
+    control = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
+    bring_up("eql", 0);
+    for (int i = 0; i < DEVICES; i++) {
+        struct ifreq request = {.ifr_flags = IFF_TUN | IFF_NO_PI};
+        struct sockaddr_in to = {AF_INET, htons(9), {htonl(address_on(i, 2))}, {0}};
+
+        snprintf(request.ifr_name, sizeof(request.ifr_name), "plug%d", i);
+        tuns[i] = (int)OK(open("/dev/net/tun", O_RDWR));
+        OK(ioctl(tuns[i], TUNSETIFF, &request));
+        bring_up(request.ifr_name, i ? i : -1);
+        senders[i] = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
+        OK(connect(senders[i], (struct sockaddr *)&to, sizeof(to)));
+    }
+    OK(ioctl(control, EQL_ENSLAVE, &(struct ifreq){.ifr_name = "eql", .ifr_data = (void *)&slave}));
+}
+
+/* Closing a tun waits for every reference to it, so a packet that was never sent would hang this.
+ */
+static void remove_devices(void)
+{
+    struct ifreq request = {.ifr_name = "eql"};
+
+    OK(ioctl(control, SIOCSIFFLAGS, &request));
+    for (int i = 0; i < DEVICES; i++)
+        OK(close(tuns[i]));
+}
+
+static int next_payload(int tun)
+{
+    unsigned char packet[2048];
+
+    /* IPv6 announces itself on each device too. */
+    while (OK(read(tun, packet, sizeof(packet))) != PACKET_BYTES)
+        continue;
+    return packet[PACKET_BYTES - 1];
+}
+
+static void send_by_posting(const int *devices, const char *payloads, int count)
+{
+    struct call calls[MAX_BATCH];
+
+    for (int i = 0; i < count; i++)
+        post(&calls[i], CALL(sendto, senders[devices[i]], &payloads[i], 1));
+    for (int i = 0; i < count; i++)
+        EQUAL(await(&calls[i]), 1);
+}
+
+static void send_by_io_uring(const int *devices, const char *payloads, int count)
+{
+    struct io_uring ring;
+
+    EQUAL(io_uring_queue_init(MAX_BATCH, &ring, 0), 0);
+    for (int i = 0; i < count; i++)
+        io_uring_prep_send(io_uring_get_sqe(&ring), senders[devices[i]], &payloads[i], 1, 0);
+    EQUAL(io_uring_submit_and_wait(&ring, count), count);
+    io_uring_queue_exit(&ring);
+}
+
+TEST_ONCE(each_packet_of_a_batch_leaves_by_its_own_device)
+{
+    uint64_t random = 1;
+
+    start();
+    make_devices();
+    for (int round = 0; round < 40; round++) {
+        int count = 1 + (int)below(&random, MAX_BATCH), devices[MAX_BATCH], device = 0;
+        char payloads[MAX_BATCH];
+
+        for (int i = 0; i < count; i++) {
+            devices[i] = device =
+                below(&random, 1 + round / 2) ? device : (int)below(&random, DEVICES);
+            payloads[i] = (char)i;
+        }
+        (round % 2 ? send_by_posting : send_by_io_uring)(devices, payloads, count);
+        for (int i = 0; i < count; i++)
+            EQUAL(next_payload(tuns[devices[i]]), i);
+    }
+    remove_devices();
+}
