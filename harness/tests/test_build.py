@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from flexlab.build import apt, build_guest, cache, kernel_source, series, toolchain
+from flexlab.build import apt, build_guest, cache, commands, kernel_source, series, toolchain
 from flexlab.errors import FlexlabError
 from flexlab.paths import USERSPACE
 
@@ -89,7 +89,7 @@ def test_the_exported_series_applies_with_git_am(guest, flexlab, tmp_path):
     series.copy_originals(source.original, tree)
     git = "git -c user.name=test -c user.email=test@example.invalid"
     shell(f"git init -q; git add .; {git} commit -qm base", tree)
-    # No patch knows of a feature that a later one adds.
+    # No patch knows of a later one's feature, but for the header that gives out all the numbers.
     features = ["flexsc_register", "carrier", "loan", "net_plug", "testbed"]
     for done, patch in enumerate(patches, 1):
         shell(f"{git} am '{patch}'", tree)
@@ -99,6 +99,28 @@ def test_the_exported_series_applies_with_git_am(guest, flexlab, tmp_path):
 
     for name, content in series.patched_files(source.original).items():
         assert (tree / name).read_bytes() == content
+
+
+# Enough to compile every file that the series hooks, and little else.
+HOOKED_OPTIONS = "64BIT SMP MULTIUSER NET INET INET_DIAG EPOLL IO_URING SECCOMP PROC_FS PROC_SYSCTL"
+
+
+@pytest.mark.long
+def test_the_kernel_builds_after_each_patch(guest, tmp_path):
+    source = kernel_source.KernelSource.at(kernel_source.chosen())
+    copy = kernel_source.KernelSource(source.path, source.key, tmp_path)
+    copy.unpack()
+    options = f"{HOOKED_OPTIONS} FLEXSC FLEXSC_TESTBED".split()
+    make = ["make", "-C", copy.tree, commands.JOBS]
+    toolchain.run(*make, "tinyconfig")
+
+    for count in range(1, len(series.parts()) + 1):
+        for name, content in series.patched_files(source.original, count).items():
+            cache.write_if_changed(copy.tree / name, content)
+        words = [word for option in options for word in ("--enable", option)]
+        toolchain.run("scripts/config", *words, cwd=copy.tree)
+        toolchain.run(*make, "olddefconfig", "vmlinux")
+        assert b"flexsc_wait" in (copy.tree / "System.map").read_bytes()
 
 
 def test_exporting_the_series_does_not_wait_for_a_build(guest, tmp_path, monkeypatch):

@@ -46,12 +46,12 @@ def _apply(part: Path, tree: Path) -> None:
     shutil.copytree(part / "files", tree, dirs_exist_ok=True)
 
 
-def patched_files(original: Original) -> dict[str, bytes]:
-    """Every file that the series adds or changes, by its path in the kernel tree."""
+def patched_files(original: Original, count: int | None = None) -> dict[str, bytes]:
+    """Every file that the series adds or changes, by path, as its first `count` parts leave it."""
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch)
         copy_originals(original, tree)
-        for part in parts():
+        for part in parts()[:count]:
             _apply(part, tree)
         return {str(path.relative_to(tree)): path.read_bytes() for path in files_under(tree)}
 
