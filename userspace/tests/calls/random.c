@@ -98,7 +98,8 @@ static bool await_trapper(void)
 
 static bool ends_when_fed(const struct flexsc__call *call)
 {
-    return call->nr != SYS_write && call->nr != SYS_writev && call->nr != SYS_sendfile;
+    /* A file never becomes readable to an epoll, which cannot watch it. */
+    return !kind->path && call->nr != SYS_write && call->nr != SYS_writev && call->nr != SYS_sendfile;
 }
 
 static void post_the_same(bool blocks, bool fed)

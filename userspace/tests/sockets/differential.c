@@ -273,29 +273,38 @@ static void set_up(struct side *side, int family)
         ask_for_icmp_errors(side->pair.ours);
 }
 
+static void play_burst(uint64_t *random)
+{
+    for (uint32_t left = below(random, 3); left; left--) {
+        play_on_both(random, false);
+        settle();
+    }
+    report_by_epoll(sides[LENT].pair.ours);
+    for (uint32_t left = 1 + below(random, MAX_CALLS); left; left--)
+        play_on_both(random, true);
+    if (meets_icmp_errors && sides[PLAIN].pair.peer >= 0 && !below(random, 3))
+        meet_an_icmp_error();
+    settle();
+}
+
+/* Many steps leave a socket that cannot be lent again, so a seed has several connections. */
 static void play(void)
 {
     uint64_t random = seed * 0x9E3779B97F4A7C15U;
-    int family = below(&random, 3) ? AF_INET : AF_INET6;
 
-    meets_icmp_errors = below(&random, 2);
-    set_up(&sides[PLAIN], family);
-    set_up(&sides[LENT], family);
-    for (burst = 0; burst < BURSTS; burst++) {
-        for (uint32_t left = below(&random, 3); left; left--) {
-            play_on_both(&random, false);
-            settle();
+    for (burst = 0; burst < BURSTS;) {
+        int family = below(&random, 3) ? AF_INET : AF_INET6;
+
+        meets_icmp_errors = below(&random, 2);
+        set_up(&sides[PLAIN], family);
+        set_up(&sides[LENT], family);
+        do
+            play_burst(&random);
+        while (++burst < BURSTS && below(&random, 5));
+        for (struct side *side = sides; side < sides + 2; side++) {
+            OK(close(side->pair.ours));
+            close(side->pair.peer);
         }
-        report_by_epoll(sides[LENT].pair.ours);
-        for (uint32_t left = 1 + below(&random, MAX_CALLS); left; left--)
-            play_on_both(&random, true);
-        if (meets_icmp_errors && sides[PLAIN].pair.peer >= 0 && !below(&random, 3))
-            meet_an_icmp_error();
-        settle();
-    }
-    for (struct side *side = sides; side < sides + 2; side++) {
-        OK(close(side->pair.ours));
-        close(side->pair.peer);
     }
 }
 
@@ -312,6 +321,6 @@ TEST(random_calls_give_the_same_streams_and_errors)
         play();
     printf("%ld replies and %ld receives were on loan\n", counter("ring_sends") - sends,
            counter("ring_receives") - receives);
-    COMPARE(counter("ring_sends") - sends, >, count / 2);
-    COMPARE(counter("ring_receives") - receives, >, count / 2);
+    COMPARE(counter("ring_sends") - sends, >, count);
+    COMPARE(counter("ring_receives") - receives, >, count);
 }
