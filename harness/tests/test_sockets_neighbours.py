@@ -9,7 +9,7 @@ from test_sockets import ON_LOANS, take_stats
 from flexlab.build import toolchain
 
 PROGRAMS = Path(__file__).parent / "programs"
-SENDMSG = 46
+GETPID, MADVISE, SENDMSG = 39, 28, 46
 # echo_thread.c makes 100 exchanges, and then reads the end of the stream.
 EXCHANGES = 100
 
@@ -43,8 +43,8 @@ def test_the_stats_name_a_filter_that_rules_loans_out(machine, put_echo, when):
     assert "seccomp" in stats["reason"]
 
 
-LATE_FILTER = f"""
-import ctypes, select, socket, struct
+LATE_FILTER = """
+import ctypes, select, socket, struct, sys
 listener = socket.create_server(("127.0.0.1", 0))
 client, server = socket.create_connection(listener.getsockname()), listener.accept()[0]
 epoll = select.epoll()
@@ -55,19 +55,32 @@ def serve():
         client.send(b"x"), epoll.poll(), server.recv(1)
 
 serve()
-# It loads the call's number, and fails sendmsg.
-rows = [(0x20, 0, 0, 0), (0x15, 0, 1, {SENDMSG}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+# It loads the call's number, and kills for one.
+rows = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 1 << 31), (6, 0, 0, 0x7FFF0000)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *row) for row in rows))
 assert ctypes.CDLL(None).prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
 serve()
 """
 
 
-def test_the_stats_name_a_filter_that_ends_loans(machine):
-    machine.run(*ON_LOANS, "python3.11", "-c", LATE_FILTER)
+@pytest.mark.parametrize(
+    ("fatal", "exposed", "reason"),
+    [
+        (SENDMSG, 20, "its seccomp filter does not always allow"),
+        (GETPID, 20, "it installed a seccomp filter, and these counts are from before"),
+        (MADVISE, 40, ""),
+    ],
+)
+def test_the_stats_follow_a_filter_that_the_program_installs(machine, fatal, exposed, reason):
+    machine.run(*ON_LOANS, "python3.11", "-c", LATE_FILTER, str(fatal))
     stats = take_stats(machine)
-    assert stats["exposed"] == 20
-    assert "seccomp" in stats["reason"]
+    assert stats["exposed"] == exposed
+    assert stats["reason"].startswith(reason)
+    assert bool(stats["reason"]) == bool(reason)
+
+
+def test_the_library_starts_with_no_call_that_a_program_could_do_without(machine):
+    machine.run("filtered", f"-{MADVISE}", "flexsc-sockets", "true")
 
 
 def test_a_program_that_polls_by_reading_is_not_killed_for_the_librarys_calls(machine):

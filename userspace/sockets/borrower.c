@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "failure.h"
+#include "filters.h"
 #include "libc.h"
 #include "process.h"
 #include "raw.h"
@@ -18,7 +19,7 @@ static __thread struct {
 static pthread_key_t exit_key;
 static atomic_uint_fast64_t generations;
 static atomic_bool has_started;
-static const char *why_never;
+static bool is_alone;
 
 void ask_kernel(int request, int fd)
 {
@@ -44,20 +45,21 @@ void prepare_to_borrow(void)
 {
     /* Early, since the first keys are set without malloc(), and so may be in a signal's handler. */
     pthread_key_create(&exit_key, end_borrowing);
-    if (RAW(SYS_madvise, &this_process, sizeof(this_process), MADV_WIPEONFORK))
-        why_never = "a sandbox denies it madvise(MADV_WIPEONFORK)";
-    else if (!loans_bypass_only_libc())
-        why_never = "another library stands in for its reads, writes or waits";
+    is_alone = loans_bypass_only_libc();
 }
 
-static int register_thread(int epoll_call, int epoll)
+static int register_thread(int epoll_call, int epoll, long timeout)
 {
     struct flexsc_params params = {.flags = FLEXSC_REGISTER_LOANS, .pages = 1};
-    int error = (int)RAW(epoll_call, epoll, &params, FLEXSC_EPOLL_REGISTER);
+    int error = (int)RAW(epoll_call, epoll, &params, FLEXSC_EPOLL_REGISTER, timeout);
 
     /* To any other kernel, that was a wait with bad arguments. */
     if (error)
         return error == -EINVAL || error == -EBADF ? -ENOSYS : error;
+    if (!this_process.generation && RAW(epoll_call, epoll, &this_process, FLEXSC_EPOLL_WIPE)) {
+        RAW(epoll_call, epoll, NULL, FLEXSC_EPOLL_UNREGISTER);
+        return -ENOMEM;
+    }
     struct flexsc_loans *shared = (void *)(params.map_addr + params.map_size - FLEXSC_LOANS_SIZE);
 
     shared->min_batch = settings.min_batch;
@@ -71,25 +73,24 @@ static int register_thread(int epoll_call, int epoll)
     return 0;
 }
 
-void begin_borrowing(int epoll_call, int epoll)
+void begin_borrowing(int epoll_call, int epoll, long timeout)
 {
     if (own_loans() || thread.gave_up || !settings.max_loans)
         return;
-    if (why_never) {
-        thread.gave_up = true;
-        blame(why_never);
+    if (!is_alone || known_filter_may_kill_for(epoll_call)) {
+        blame(is_alone ? FILTERED : "another library stands in for its reads, writes or waits");
         return;
     }
     if (__atomic_exchange_n(&thread.registering, true, __ATOMIC_SEQ_CST))
         return;
 
-    int error = own_loans() ? 0 : register_thread(epoll_call, epoll);
+    int error = own_loans() ? 0 : register_thread(epoll_call, epoll, timeout);
 
     thread.gave_up = error;
     /* A pool can have more threads than there is room for. The latecomers merely trap. */
     if (!error)
         has_started = true;
-    else if (error == -EACCES)
+    else if (error == -EACCES || (error == -ENOSYS && has_unread_filter()))
         blame(FILTERED);
     else if (!has_started)
         cannot_start(error == -EBUSY ? "the thread uses FlexSC already" : why_not(error));

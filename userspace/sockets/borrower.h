@@ -36,10 +36,11 @@ static inline struct flexsc_loans *own_loans(void)
     return self.shared && self.generation == this_process.generation ? self.shared : NULL;
 }
 
-/* For the library's constructor. It makes the calls that a later filter might deny. */
+/* For the library's constructor. */
 void prepare_to_borrow(void);
-/* Registers the thread, unless it has tried already. `epoll_call` is a system call's number. */
-void begin_borrowing(int epoll_call, int epoll);
+/* Registers the thread, unless it has tried already. The arguments are of the program's own wait.
+ */
+void begin_borrowing(int epoll_call, int epoll, long timeout);
 /* Makes a FLEXSC_EPOLL_* request for a registered thread. */
 void ask_kernel(int request, int fd);
 /* Adds what this thread has done to the totals. */

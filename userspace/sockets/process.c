@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "borrower.h"
+#include "filters.h"
 #include "libc.h"
 #include "probe.h"
 #include "raw.h"
@@ -19,7 +20,6 @@ enum {
 
 struct settings settings;
 struct totals totals;
-atomic_bool may_be_filtered;
 
 static char stats_path[PATH_MAX];
 static struct flexsc__draft draft;
@@ -82,9 +82,21 @@ static void write_line(flexsc__writer *write, const char *why)
     }
 }
 
+static bool may_report(void)
+{
+    static const int calls[] = {SYS_close,   SYS_fcntl,    SYS_fstat,  SYS_getpid,
+                                SYS_lseek,   SYS_mmap,     SYS_munmap, SYS_openat,
+                                SYS_pread64, SYS_pwritev2, SYS_write,  SYS_writev};
+
+    for (size_t i = 0; i < sizeof(calls) / sizeof(*calls); i++)
+        if (known_filter_may_kill_for(calls[i]))
+            return false;
+    return !has_unread_filter();
+}
+
 static void write_draft(const char *why)
 {
-    if (!*stats_path || atomic_flag_test_and_set(&writing))
+    if (!*stats_path || !may_report() || atomic_flag_test_and_set(&writing))
         return;
     write_line(flexsc__draft_stats, why);
     atomic_flag_clear(&writing);
@@ -95,17 +107,16 @@ void draft_stats(void)
     write_draft(reason());
 }
 
-/* This draft stays if the filter keeps the process from opening the file again. */
+/* This draft stays if the filter keeps the process from writing another. */
 void before_filter(void)
 {
-    may_be_filtered = true;
     write_draft("it installed a seccomp filter, and these counts are from before that");
 }
 
 /* A child of vfork shares these counts, and must leave them alone. */
 __attribute__((destructor)) static void finish(void)
 {
-    if (!settings.keeps_count || RAW(SYS_getpid) != counted_pid)
+    if (!settings.keeps_count || !may_report() || RAW(SYS_getpid) != counted_pid)
         return;
     counted_pid = 0;
     atomic_flag_test_and_set(&writing);
@@ -133,7 +144,7 @@ static void begin_account(void)
 {
     totals = (struct totals){0};
     draft = (struct flexsc__draft){0};
-    counted_pid = getpid();
+    counted_pid = may_report() ? getpid() : 0;
     atomic_flag_clear(&writing);
     draft_stats();
 }
@@ -160,7 +171,7 @@ static void read_settings(void)
 
 __attribute__((constructor)) static void start(void)
 {
-    may_be_filtered = !is_known_unfiltered();
+    watch_for_filters();
     prepare_to_borrow();
     read_settings();
     if (!settings.keeps_count)

@@ -20,8 +20,6 @@ struct totals {
 
 extern struct settings settings;
 extern struct totals totals;
-/* Whether the process has a seccomp filter, or /proc could not tell. */
-extern atomic_bool may_be_filtered;
 
 #define FILTERED "its seccomp filter does not always allow the calls that loans stand in for"
 

@@ -2,6 +2,7 @@
 /* Waiting in epoll, where the kernel lends. A thread registers once it has a batch to gain by. */
 #include <netinet/in.h>
 
+#include "filters.h"
 #include "libc.h"
 #include "loans.h"
 #include "process.h"
@@ -29,16 +30,16 @@ static __attribute__((noinline)) void count_wait(int events)
         draft_stats();
 }
 
-static void before_wait(int call, int epoll)
+static void before_wait(int call, int epoll, long timeout)
 {
     if (!settings.min_batch)
-        begin_borrowing(call, epoll);
+        begin_borrowing(call, epoll, timeout);
 }
 
-static int after_wait(int call, int epoll, int events)
+static int after_wait(int call, int epoll, long timeout, int events)
 {
     if (events >= (int)settings.min_batch && !own_loans())
-        begin_borrowing(call, epoll);
+        begin_borrowing(call, epoll, timeout);
     if (events >= 0 && settings.keeps_count)
         count_wait(events);
     return events;
@@ -46,22 +47,25 @@ static int after_wait(int call, int epoll, int events)
 
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)
 {
-    before_wait(SYS_epoll_wait, fd);
-    return after_wait(SYS_epoll_wait, fd, LIBC(epoll_wait)(fd, events, room, timeout_ms));
+    before_wait(SYS_epoll_wait, fd, timeout_ms);
+    return after_wait(SYS_epoll_wait, fd, timeout_ms,
+                      LIBC(epoll_wait)(fd, events, room, timeout_ms));
 }
 
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout_ms,
                        const sigset_t *mask)
 {
-    before_wait(SYS_epoll_pwait, fd);
-    return after_wait(SYS_epoll_pwait, fd, LIBC(epoll_pwait)(fd, events, room, timeout_ms, mask));
+    before_wait(SYS_epoll_pwait, fd, timeout_ms);
+    return after_wait(SYS_epoll_pwait, fd, timeout_ms,
+                      LIBC(epoll_pwait)(fd, events, room, timeout_ms, mask));
 }
 
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int room,
                         const struct timespec *timeout, const sigset_t *mask)
 {
-    before_wait(SYS_epoll_pwait2, fd);
-    return after_wait(SYS_epoll_pwait2, fd, LIBC(epoll_pwait2)(fd, events, room, timeout, mask));
+    before_wait(SYS_epoll_pwait2, fd, (long)timeout);
+    return after_wait(SYS_epoll_pwait2, fd, (long)timeout,
+                      LIBC(epoll_pwait2)(fd, events, room, timeout, mask));
 }
 
 static bool is_tcp(int fd)
@@ -81,10 +85,11 @@ void note_failed_read(int fd)
         return;
 
     /* The program may never wait in epoll, and then its filter may kill for these calls. */
-    if (!own_loans() && may_be_filtered)
+    if (!own_loans() && (has_inherited_filter() || has_unread_filter() ||
+                         known_filter_may_kill_for(SYS_getsockopt)))
         blame_if_idle("it polls a socket by reading, under a seccomp filter");
     else if (!own_loans() && is_tcp(fd))
-        begin_borrowing(SYS_epoll_wait, -1);
+        begin_borrowing(SYS_epoll_wait, -1, 0);
     if (own_loans())
         ask_kernel(FLEXSC_EPOLL_BORROW, fd);
 }

@@ -99,7 +99,8 @@ static bool await_trapper(void)
 static bool ends_when_fed(const struct flexsc__call *call)
 {
     /* A file never becomes readable to an epoll, which cannot watch it. */
-    return !kind->path && call->nr != SYS_write && call->nr != SYS_writev && call->nr != SYS_sendfile;
+    return !kind->path && call->nr != SYS_write && call->nr != SYS_writev &&
+           call->nr != SYS_sendfile;
 }
 
 static void post_the_same(bool blocks, bool fed)
@@ -216,6 +217,8 @@ static const char *change_surroundings(struct twin *twin, uint64_t random)
         return "the peer sends urgent data";
     }
     if (choice < 95 && kind->type == SOCK_STREAM && kind->family != AF_UNIX && twin->peer >= 0) {
+        /* Without this option, the next acknowledgement would clear the error. */
+        ask_for_icmp_errors(twin->fd);
         report_unreachable(twin->peer);
         return "an ICMP error comes";
     }

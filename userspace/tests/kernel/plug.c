@@ -133,3 +133,18 @@ TEST_ONCE(each_packet_of_a_batch_leaves_by_its_own_device)
     }
     remove_devices();
 }
+
+TEST_ONCE(held_packets_do_not_fill_their_sockets_buffer)
+{
+    static const char payload[1400];
+    struct call calls[MAX_BATCH];
+
+    start();
+    make_devices();
+    OK(setsockopt(senders[1], SOL_SOCKET, SO_SNDBUF, &(int){4096}, sizeof(int)));
+    for (int i = 0; i < MAX_BATCH; i++)
+        post(&calls[i], CALL(sendto, senders[1], payload, sizeof(payload), MSG_DONTWAIT));
+    for (int i = 0; i < MAX_BATCH; i++)
+        EQUAL(await(&calls[i]), sizeof(payload));
+    remove_devices();
+}

@@ -163,6 +163,13 @@ TEST(a_real_time_thread_that_never_sleeps_gets_its_answer)
     EQUAL(recv(pair.ours, &byte, 1, MSG_DONTWAIT), 1);
 }
 
+TEST_STEADY(a_thread_that_turns_real_time_sends_its_replies_first)
+{
+    pair = half_used_pair();
+    OK(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10}));
+    EQUAL(unread_bytes(pair.peer), strlen("parent"));
+}
+
 TEST(the_library_holds_no_descriptor)
 {
     int lowest = (int)OK(dup(0));

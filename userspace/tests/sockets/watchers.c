@@ -113,6 +113,31 @@ TEST(a_thread_that_may_no_longer_wait_in_epoll_exits_unharmed)
     EQUAL(pthread_join(thread, NULL), 0);
 }
 
+TEST(a_filter_on_the_arguments_of_a_wait_does_not_meet_the_librarys_requests)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_epoll_wait, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 1, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+
+    in_child(borrow_and_then_judge);
+    OK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){LENGTH(code), code}));
+    CHECK(!is_lent_by_epoll());
+}
+
+TEST(a_reader_that_polls_under_a_filter_makes_no_call_that_it_did_not_ask_for)
+{
+    in_child(borrow_and_then_judge);
+    pair = new_pair();
+    give_verdict(SYS_getsockopt, SECCOMP_RET_KILL_PROCESS, 0);
+    for (int i = 0; i < 200; i++)
+        FAILS_WITH(recv(pair.ours, &byte, 1, MSG_DONTWAIT), EAGAIN);
+}
+
 static void *filter_every_thread(void *unused)
 {
     give_verdict(SYS_recvfrom, SECCOMP_RET_ERRNO | EDOM, SECCOMP_FILTER_FLAG_TSYNC);

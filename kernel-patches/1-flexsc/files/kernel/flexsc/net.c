@@ -22,6 +22,7 @@
 #define FLEXSC_TCP_SEND_STATES	(TCPF_ESTABLISHED | TCPF_CLOSE_WAIT | TCPF_FIN_WAIT1 | \
 				 TCPF_FIN_WAIT2 | TCPF_CLOSING | TCPF_LAST_ACK | TCPF_CLOSE)
 
+/* Linux decides this once, so the answer is kept in call->may_block. */
 static bool flexsc_may_block(const struct flexsc_call *call, const struct file *file)
 {
 	return !(file->f_flags & O_NONBLOCK) && !(flexsc_flags(call) & MSG_DONTWAIT) &&
@@ -30,7 +31,7 @@ static bool flexsc_may_block(const struct flexsc_call *call, const struct file *
 
 enum flexsc_step flexsc_park_if_blocking(struct flexsc_call *call, __poll_t events)
 {
-	if (call->result != -EAGAIN || !flexsc_may_block(call, call->file))
+	if (call->result != -EAGAIN || !call->may_block)
 		return FLEXSC_STEP_COMPLETE;
 	return flexsc_await(call, events);
 }
@@ -47,6 +48,7 @@ bool flexsc_recv_eligible(struct flexsc_call *call, struct file *file)
 {
 	const struct sock *sk = flexsc_socket_of(file)->sk;
 
+	call->may_block = flexsc_may_block(call, file);
 	return READ_ONCE(sk->sk_rcvtimeo) == MAX_SCHEDULE_TIMEOUT &&
 	       READ_ONCE(sk->sk_rcvlowat) == 1;
 }
@@ -66,10 +68,13 @@ bool flexsc_send_eligible(struct flexsc_call *call, struct file *file)
 {
 	const struct sock *sk = flexsc_socket_of(file)->sk;
 
+	call->may_block = flexsc_may_block(call, file);
 	if (call->file_type == FLEXSC_FILE_TCP &&
 	    !(BIT(READ_ONCE(sk->sk_state)) & FLEXSC_TCP_SEND_STATES))
 		return false;
-	return READ_ONCE(sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT || !flexsc_may_block(call, file);
+	/* Each try is a send of its own, which would have its own timeout and timestamp. */
+	return !call->may_block ||
+	       (READ_ONCE(sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT && !READ_ONCE(sk->sk_tsflags));
 }
 
 bool flexsc_sendmsg_eligible(struct flexsc_call *call, struct file *file)
@@ -240,8 +245,8 @@ static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 		return 0;
 
 	if (call->sent) {
-		/* A short send leaves the error for the next call to find. */
-		if (READ_ONCE(sock->sk->sk_err))
+		/* TCP's short send leaves the error for the next call to find. */
+		if (call->file_type == FLEXSC_FILE_TCP && READ_ONCE(sock->sk->sk_err))
 			return 0;
 		iov_iter_advance(&header->msg_iter, call->sent);
 	}
@@ -322,6 +327,11 @@ static bool flexsc_receive_would_wait(const struct flexsc_call *call)
 	return !(vfs_poll(call->file, NULL) & (EPOLLIN | EPOLLERR | EPOLLHUP));
 }
 
+static bool flexsc_receives_nothing(const struct flexsc_call *call)
+{
+	return !(call->nr == __NR_recvmsg ? flexsc_message_length(call) : call->args[2]);
+}
+
 enum flexsc_step flexsc_recv_try(struct flexsc_call *call, bool may_pause)
 {
 	bool picks = call->flags & FLEXSC_ENTRY_PICK_BUFFER;
@@ -335,6 +345,9 @@ enum flexsc_step flexsc_recv_try(struct flexsc_call *call, bool may_pause)
 	} else {
 		call->result = flexsc_transfer(call, ITER_DEST, MSG_DONTWAIT);
 	}
+	/* TCP ends a wait for no bytes at any wake-up, and without an error. */
+	if (call->result == -EAGAIN && call->may_block && unlikely(flexsc_receives_nothing(call)))
+		return FLEXSC_STEP_THREAD;
 	return flexsc_park_if_blocking(call, EPOLLIN);
 }
 
@@ -347,7 +360,7 @@ static bool flexsc_send_is_repeatable(const struct flexsc_call *call)
 
 enum flexsc_step flexsc_send_try(struct flexsc_call *call, bool may_pause)
 {
-	if (unlikely(!flexsc_send_is_repeatable(call)) && flexsc_may_block(call, call->file))
+	if (unlikely(!flexsc_send_is_repeatable(call)) && call->may_block)
 		return FLEXSC_STEP_THREAD;
 
 	/* A server may send straight from a mapping of a file. Only a stream can resume. */

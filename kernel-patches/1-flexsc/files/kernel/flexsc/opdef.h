@@ -38,7 +38,7 @@
 
 /* The file flags that make no difference to any fast path that moves data. */
 #define FLEXSC_O_PLAIN		(O_ACCMODE | O_NONBLOCK | O_LARGEFILE | O_NOATIME | O_NOFOLLOW | \
-				 O_CLOEXEC | O_SYNC | O_TMPFILE | FASYNC)
+				 O_CLOEXEC | O_SYNC | O_TMPFILE)
 
 /**
  * struct flexsc_op - how one system call is run when it is posted

@@ -194,14 +194,10 @@ static long flexsc_send_part(struct flexsc_call *call, bool may_pause,
 static long flexsc_send_parts(struct flexsc_call *call, bool may_pause,
 			      unsigned int flags)
 {
-	struct socket *sock = flexsc_socket_of(call->file);
 	bool finished = false;
 	long result;
 
 	do {
-		/* A short send leaves the error for the next call to find. */
-		if (call->sent && READ_ONCE(sock->sk->sk_err))
-			return 0;
 		result = flexsc_send_part(call, may_pause, flags, &finished);
 		cond_resched();
 	} while (result > 0 && !finished && !fatal_signal_pending(current));
@@ -232,7 +228,8 @@ static bool flexsc_next_may_start(const struct flexsc_call *call)
 	next->file_type = call->file_type;
 	if (next->args[0] != call->args[0] || (call->flags & FLEXSC_ENTRY_FORWARD) ||
 	    flexsc_cancelled(next) || !flexsc_lists_file(next, call->file) ||
-	    !flexsc_send_eligible(next, call->file))
+	    !flexsc_send_eligible(next, call->file) ||
+	    READ_ONCE(flexsc_socket_of(call->file)->sk->sk_tsflags))
 		return false;
 	return !test_syscall_work(SECCOMP) ||
 	       (flexsc_seccomp_verdict(next) & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_ALLOW;

@@ -4,8 +4,12 @@
 
 #include <linux/types.h>
 
+struct flexsc_call;
 struct vm_fault;
 
 bool flexsc_signal_fault(const struct vm_fault *vmf);
+bool flexsc_needs_own_thread(const struct flexsc_call *call);
+long flexsc_compare_with(pid_t tid);
+long flexsc_set_notice(u32 unused, void __user *notice);
 
 #endif

@@ -98,7 +98,8 @@ static bool net_plug_may_hold(const struct sk_buff *skb, struct netdev_queue *tx
 	if (sk_is_tcp(sk))
 		return sock_owned_by_user_nocheck(sk) &&
 		       skb_queue_len_lockless(&sk->sk_write_queue) <= 1;
-	return sk_is_udp(sk);
+	/* A held packet counts against the send buffer, and must not make the next send fail. */
+	return sk_is_udp(sk) && sock_writeable(sk);
 }
 
 bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,

@@ -150,5 +150,36 @@ struct flexsc_params {
 #define FLEXSC_WAIT_DESCRIPTOR	(1U << 2)
 /* Or: settle the loans that hold a reply. */
 #define FLEXSC_WAIT_SEND	(1U << 3)
+/* Or, for a carrier: return how it differs from the thread whose ID is the next argument. */
+#define FLEXSC_WAIT_COMPARE	(1U << 4)
+/* Or: keep the struct flexsc_notice that is the last argument up to date, until an exec. */
+#define FLEXSC_WAIT_NOTICE	(1U << 5)
+
+/*
+ * What FLEXSC_WAIT_COMPARE returns. The last two hold against any carrier.
+ *
+ * IN_RIGHTS		credentials, filters, namespaces, directories or descriptors
+ * IN_SCHEDULING	cgroup, affinity, policy, or the priority of its CPU time or I/O
+ * REAL_TIME		it has a real-time priority, its own or an inherited one
+ * IN_REGISTERS		it uses rseq, GS, I/O ports or syscall user dispatch
+ */
+#define FLEXSC_DIFFERS_IN_RIGHTS	(1U << 0)
+#define FLEXSC_DIFFERS_IN_SCHEDULING	(1U << 1)
+#define FLEXSC_DIFFERS_REAL_TIME	(1U << 2)
+#define FLEXSC_DIFFERS_IN_REGISTERS	(1U << 3)
+
+#define FLEXSC_NOTICE_THREADS	1024
+
+/*
+ * The kernel sets these bytes to 1 just before a seccomp filter is installed. A
+ * filter for all threads then waits, for up to two seconds, until @carriers is 0.
+ */
+struct flexsc_notice {
+	__u32	carriers;	/* written by the program */
+	__u8	any_thread;
+	__u8	all_threads;
+	__u8	pad[2];
+	__u8	threads[FLEXSC_NOTICE_THREADS];	/* by thread ID, modulo its size */
+};
 
 #endif /* _UAPI_LINUX_FLEXSC_H */

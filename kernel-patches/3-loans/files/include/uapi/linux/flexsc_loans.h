@@ -9,7 +9,7 @@
  * A loan is only a copy. The bytes stay in the socket until it is settled, and
  * any call on the socket, by anyone, settles it first. A loan that has been used
  * is settled within two ticks, and none lasts longer than 100 ms, unless it has
- * neither bytes nor room.
+ * neither bytes nor room. A real-time task that takes the whole core delays both.
  */
 #ifndef _UAPI_LINUX_FLEXSC_LOANS_H
 #define _UAPI_LINUX_FLEXSC_LOANS_H
@@ -50,13 +50,16 @@
  * REGISTER	`events` points to a struct flexsc_params with FLEXSC_REGISTER_LOANS
  *		and no other flag. EACCES means that a filter rules loans out.
  * UNREGISTER	ends a registration for loans, and unmaps it
+ * WIPE		madvise(MADV_WIPEONFORK) on the page at `events`. A child has no
+ *		registration, and this lets it tell without making a call.
  * BORROW	as FLEXSC_WAIT_BORROW, for the socket that is passed as `epfd`
  * SEND		as FLEXSC_WAIT_SEND
  */
 #define FLEXSC_EPOLL_REGISTER	(-0x464c5800)
 #define FLEXSC_EPOLL_UNREGISTER	(FLEXSC_EPOLL_REGISTER - 1)
-#define FLEXSC_EPOLL_BORROW	(FLEXSC_EPOLL_REGISTER - 2)
-#define FLEXSC_EPOLL_SEND	(FLEXSC_EPOLL_REGISTER - 3)
+#define FLEXSC_EPOLL_WIPE	(FLEXSC_EPOLL_REGISTER - 2)
+#define FLEXSC_EPOLL_BORROW	(FLEXSC_EPOLL_REGISTER - 3)
+#define FLEXSC_EPOLL_SEND	(FLEXSC_EPOLL_REGISTER - 4)
 
 /* In units of this, a reply's offset fits 16 bits. */
 #define FLEXSC_REPLY_UNIT	16

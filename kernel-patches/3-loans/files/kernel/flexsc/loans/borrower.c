@@ -8,6 +8,7 @@
  */
 #include <linux/compat.h>
 #include <linux/mm.h>
+#include <linux/mman.h>
 #include <linux/sched/signal.h>
 #include <linux/seccomp.h>
 #include <linux/slab.h>
@@ -125,6 +126,9 @@ int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *p
 
 	guard(mutex)(&flexsc_borrowers_lock);
 	list_add(&borrower->link, &flexsc_borrowers);
+	/* Another thread may have given this one a filter before it was on the list. */
+	scoped_guard(mutex, &borrower->mutex)
+		flexsc_may_lend(borrower);
 	return 0;
 }
 
@@ -176,5 +180,7 @@ int flexsc_loan_request(int request, int fd, void __user *data)
 
 	if (request == FLEXSC_EPOLL_UNREGISTER)
 		return flexsc_unregister_for_loans(ctx->borrower);
+	if (request == FLEXSC_EPOLL_WIPE)
+		return do_madvise(current->mm, (unsigned long)data, PAGE_SIZE, MADV_WIPEONFORK);
 	return request == FLEXSC_EPOLL_BORROW ? flexsc_borrow(ctx, fd) : flexsc_send_now(ctx);
 }
