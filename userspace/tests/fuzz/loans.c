@@ -18,6 +18,7 @@ enum {
 };
 
 static int epoll, listener;
+static struct flexsc_notice notice;
 static char bytes[FLEXSC_MAX_LOAN];
 
 static long ask_through_epoll(int request, int fd, void *data)
@@ -71,7 +72,7 @@ static void make_request(uint64_t *random, int fd)
     else if (choice < 7)
         ask_through_epoll(choice == 4 ? FLEXSC_EPOLL_SEND : FLEXSC_EPOLL_BORROW, fd, NULL);
     else
-        ask_through_epoll(FLEXSC_EPOLL_REGISTER, fd, bytes);
+        ask_through_epoll(below(random, 2) ? FLEXSC_EPOLL_REGISTER : FLEXSC_EPOLL_WIPE, fd, bytes);
 }
 
 static void use_socket(uint64_t *random, int fd)
@@ -179,6 +180,8 @@ void play_loan_round(uint64_t seed)
     pthread_t thread;
 
     signal(SIGUSR1, SIG_IGN);
+    /* Filters are announced to a place that may or may not be writable. */
+    syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_NOTICE, 0L, below(&random, 2) ? (void *)&notice : "");
     signal(SIGCHLD, SIG_IGN);
     epoll = (int)OK(epoll_create1(0));
     listener = tcp_listener();

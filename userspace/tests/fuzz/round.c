@@ -51,7 +51,8 @@ static void register_at_random(struct owner *owner)
     uint64_t *random = &owner->random;
     uint32_t cpus = sysconf(_SC_NPROCESSORS_ONLN), start = below(random, cpus), cores[4];
     struct flexsc_params params = {
-        .flags = !below(random, 3),
+        .flags = (below(random, 3) ? 0 : FLEXSC_REGISTER_NO_PARKING) |
+                 (below(random, 4) ? 0 : FLEXSC_REGISTER_CARRIER),
         .pages = 1 + below(random, 3),
         .spin_us = below(random, 2) * 100,
         .nr_cores = below(random, 2) ? 1 + below(random, cpus < 4 ? cpus : 4) : 0,
@@ -238,6 +239,8 @@ static void disturb(struct owner *owner)
         break;
     case 5:
         syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_WAKE, (long)getpid(), NULL);
+        syscall(FLEXSC_NR_WAIT, (long)FLEXSC_WAIT_COMPARE,
+                (long)getpid() + below(&owner->random, 8), NULL);
         break;
     case 6:
         connect_once_more();

@@ -224,6 +224,14 @@ static bool flexsc_precedes_sendfile(const struct flexsc_call *call, unsigned in
 	       (flags & MSG_DONTWAIT) && call->file_type == FLEXSC_FILE_TCP;
 }
 
+/* A send that sleeps on a Unix socket takes the error that wakes it, and a new send does not. */
+int flexsc_error_while_parked(const struct flexsc_call *call)
+{
+	if (likely(call->file_type != FLEXSC_FILE_UNIX || !call->tried_before))
+		return 0;
+	return sock_error(flexsc_socket_of(call->file)->sk);
+}
+
 /* Returns -EAGAIN for as long as some of the data remains to be sent. */
 static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 			unsigned int flags)
@@ -244,6 +252,9 @@ static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 	if (call->nr == __NR_writev && !msg_data_left(header))
 		return 0;
 
+	sent = flexsc_error_while_parked(call);
+	if (sent)
+		return sent;
 	if (call->sent) {
 		/* TCP's short send leaves the error for the next call to find. */
 		if (call->file_type == FLEXSC_FILE_TCP && READ_ONCE(sock->sk->sk_err))

@@ -39,6 +39,7 @@ long flexsc_accept_finish(struct flexsc_call *call);
 size_t flexsc_message_length(const struct flexsc_call *call);
 size_t flexsc_message_count(const struct flexsc_call *call);
 enum flexsc_step flexsc_park_if_blocking(struct flexsc_call *call, __poll_t events);
+int flexsc_error_while_parked(const struct flexsc_call *call);
 bool flexsc_pick_buffer(struct flexsc_call *call);
 
 /* sendfile.c */

@@ -194,9 +194,11 @@ static long flexsc_send_part(struct flexsc_call *call, bool may_pause,
 static long flexsc_send_parts(struct flexsc_call *call, bool may_pause,
 			      unsigned int flags)
 {
+	long result = flexsc_error_while_parked(call);
 	bool finished = false;
-	long result;
 
+	if (result)
+		return result;
 	do {
 		result = flexsc_send_part(call, may_pause, flags, &finished);
 		cond_resched();
