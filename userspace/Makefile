@@ -82,7 +82,7 @@ $(O)/libflexsc-sockets.so: $(SOCKET_OBJECTS) $(addprefix $(O)/libflexsc/src/,con
 
 $(O)/launcher/% $(O)/sockets/launcher.o $(O)/bin/flexsc-sockets: SANITIZERS :=
 $(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(O)/threads/core/config.o \
-		$(O)/threads/core/core.o
+		$(O)/threads/core/core.o $(O)/threads/core/statsline.o
 	$(LINK) $^
 
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)

@@ -14,11 +14,10 @@ from guests import PRELOADED
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache, toolchain
 from flexlab.errors import FlexlabError
-from flexlab.paths import PROJECT
 from flexlab.provenance import host_cores
 
-# Each test that passes only natively must be explained on this page.
-MANUAL = PROJECT / "docs/threads.md"
+# The tests that may pass only natively, each with its reason.
+EXCUSED: dict[str, str] = {}
 POSIX_FLAGS = ["-O1", "-w", "-s", "-std=gnu99", "-D_GNU_SOURCE", "-fcommon", "-pthread"]
 # They mostly sleep, so several run at once. Some are timed by sleep(), so one that fails gets
 # another try, alone, on either side. One that fails natively is not run preloaded. The one with a
@@ -72,8 +71,7 @@ def judge(machine, run):
     print(f"{sum(line['posted_calls'] for line in lines)} calls were posted")
 
     assert any(line["posted_calls"] for line in lines)
-    assert len(lost) <= len(native) // 100
-    assert [name for name in lost if name not in MANUAL.read_text()] == []
+    assert [name for name in lost if name not in EXCUSED] == []
     return len(native)
 
 

@@ -25,13 +25,14 @@ class Setting:
 
 
 SETTINGS = [
-    Setting(1),
-    Setting(1, ("FLEXSC_PARK=0", "FLEXSC_TLS=arch_prctl")),
+    Setting(1, ("FLEXSC_TLS=ldt",)),
+    Setting(1, ("FLEXSC_PARK=0",)),
     Setting(2),
     Setting(2, ("FLEXSC_CORES=1",)),
     Setting(4),
     Setting(4, ("FLEXSC_PARK=0", "FLEXSC_CORES=3-1")),
 ]
+WITH_LDT = ["env", "FLEXSC_TLS=ldt", *PRELOADED]
 QUICK = {"release": [SETTINGS[0], SETTINGS[2]], "debug": [], "sanitized": []}
 
 
@@ -70,6 +71,36 @@ def test_with_the_defaults(machine, name):
     assert result.status == 0, result.stderr
 
 
+@pytest.mark.parametrize(
+    ("cores", "first", "seeds"),
+    [
+        (1, 1, 10),
+        (2, 11, 10),
+        pytest.param(1, 1000, 1000, marks=pytest.mark.long, id="1-many_seeds"),
+        pytest.param(2, 2000, 1000, marks=pytest.mark.long, id="2-many_seeds"),
+    ],
+)
+def test_random_steps_give_the_same_results_as_on_nptl(pool, tmp_path, cores, first, seeds):
+    (machine,) = pool.get(Spec(cores))
+    source, program = Path(__file__).parent / "programs/thread_mix.c", tmp_path / "mix"
+    toolchain.run("gcc", "-O2", "-D_GNU_SOURCE", "-pthread", source, "-o", program)
+    machine.put("/tmp/mix", program.read_bytes(), mode=0o755)
+
+    def play(*launcher):
+        machine.put("/tmp/stats", b"", mode=0o666)
+        argv = [*launcher, "/tmp/mix", str(first), str(seeds)]
+        return machine.run(*argv, timeout=120 + 5 * seeds).stdout.splitlines()
+
+    on_nptl = play()
+    assert [line for line in on_nptl if "status" not in line] == on_nptl
+    assert len(on_nptl) == seeds
+    for launcher in (PRELOADED, ADAPTIVE):
+        assert play(*launcher) == on_nptl
+        lines = [json.loads(line) for line in machine.read("/tmp/stats").splitlines()]
+        for count in ("posted_calls", "trips_home"):
+            assert sum(line[count] for line in lines) >= 10 * seeds
+
+
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
 def test_a_program_built_with_asan_runs(machine, tmp_path, launcher):
     source, program = Path(__file__).parent / "programs/echo_thread.c", tmp_path / "echo"
@@ -102,7 +133,7 @@ class TcgWithFsgsbase(Tcg):
 
 def test_on_a_newer_cpu(guest):
     with TcgWithFsgsbase(guest).boot(Spec()) as machine:
-        run(machine, "contended_locks_and_switches_do_not_trap", "FLEXSC_TLS=fsgsbase")
+        run(machine, "waits_and_switches_do_not_sleep_in_the_kernel", "FLEXSC_TLS=fsgsbase")
         run(machine, "state_survives_switches_steals_and_evictions")
         machine.check_kernel_log()
 
@@ -130,11 +161,7 @@ def test_the_launcher_passes_everything_on(machine):
 @pytest.mark.parametrize(
     ("command", "status", "complaint"),
     [
-        ("flexsc-threads ldconfig", 126, "ldconfig is statically linked"),
-        ("echo '#!/sbin/ldconfig' >s; chmod +x s; flexsc-threads ./s", 126, "statically linked"),
-        ("flexsc-threads mount", 126, "mount is set-uid"),
-        ("sed s/ld-linux-x86-64/ld-musl-x86_64./ /bin/true >m; flexsc-threads ./m", 126, "ld-musl"),
-        ("head -c 100 /bin/true >short; flexsc-threads ./short", 126, "cut short"),
+        ("head -c 100 /bin/true >short; chmod +x short; flexsc-threads ./short", 126, "cut short"),
         ("flexsc-threads absent", 127, "absent: command not found"),
         ("flexsc-threads /etc/passwd", 126, "Permission denied"),
         ("flexsc-threads", 2, "usage"),
@@ -154,7 +181,59 @@ def test_what_cannot_work_gets_one_message(machine, command, status, complaint):
     assert len(result.stderr.splitlines()) == 1
 
 
-def test_a_libc_that_cannot_be_rewritten_gets_one_message(machine):
+def check_runs_plainly(machine, argv, reason):
+    """`argv` has the launcher in it. The reason is given once, and is in the statistics."""
+    machine.put("/tmp/stats", b"", mode=0o666)
+    result = machine.run("env", "FLEXSC_STATS=/tmp/stats", *argv)
+    (message,) = result.stderr.splitlines()
+    assert "running without FlexSC" in message
+    assert reason in message
+    assert reason in json.loads(machine.read("/tmp/stats").splitlines()[-1])["reason"]
+
+    required = machine.run("env", "FLEXSC_REQUIRE=1", *argv, check=False)
+    assert (required.status, required.stdout) == (126, "")
+    assert reason in required.stderr
+    return result
+
+
+@pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("ldconfig -V", "statically linked"),
+        ("/tmp/script", "statically linked"),
+        ("mount -V", "set-uid"),
+        ("/tmp/other_libc", "not glibc"),
+    ],
+)
+def test_a_program_that_takes_no_library_runs_plainly(machine, launcher, command, reason):
+    machine.put("/tmp/script", b"#!/sbin/ldconfig -V\n", mode=0o755)
+    other = "sed s/ld-linux-x86-64/ld-other-x86-64/ /bin/true >$0; chmod +x $0; "
+    other += "ln -sf ld-linux-x86-64.so.2 /lib64/ld-other-x86-64.so.2"
+    machine.run("sh", "-ec", other, "/tmp/other_libc")
+    check_runs_plainly(machine, [launcher, *command.split()], reason)
+
+
+DENY_WRITE_EXECUTE = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(65, 1, 0, 0, 0); "
+    "os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        (["filtered", "flexsc-threads"], "seccomp"),
+        (["python3.11", "-c", DENY_WRITE_EXECUTE, "flexsc-threads"], "writable and executable"),
+        (["LD_PRELOAD=libflexsc-threads.so"], "glibc.pthread.rseq=0"),
+    ],
+    ids=["seccomp", "mdwe", "by_hand"],
+)
+def test_a_process_that_cannot_have_carriers_runs_plainly(machine, words, reason):
+    assert check_runs_plainly(machine, [*words, "threadbench", "yield", "10"], reason).stdout
+
+
+def test_a_libc_that_cannot_be_rewritten_runs_plainly(machine):
     # In place of one call, a `syscall` that is a jump's target and has a `ret` after it.
     getppid, cramped = r"\xb8\x6e\x00\x00\x00\x0f\x05\xc3", r"\x6a\x6e\x58\xeb\x00\x0f\x05\xc3"
     machine.run(
@@ -162,10 +241,10 @@ def test_a_libc_that_cannot_be_rewritten_gets_one_message(machine):
         *(f"s/{getppid}/{cramped}/", "/lib/x86_64-linux-gnu/libc.so.6"),
     )
     machine.run("env", "LD_LIBRARY_PATH=/tmp/libc", "sh", "-c", "test $PPID -gt 0")
-    result = machine.run("env", "LD_LIBRARY_PATH=/tmp/libc", *PRELOADED, "echo", "ran", check=False)
-    assert (result.status, result.stdout) == (126, "")
-    (message,) = result.stderr.splitlines()
-    assert "cannot rewrite /tmp/libc/libc.so.6" in message
+    argv = ["LD_LIBRARY_PATH=/tmp/libc", "flexsc-threads", "echo", "ran"]
+    result = check_runs_plainly(machine, argv, "no room for a jump")
+    assert result.stdout == "ran\n"
+    assert "cannot rewrite /tmp/libc/libc.so.6" in result.stderr
 
 
 def threadbench(machine, *arguments, within=(), preloaded=PRELOADED):
@@ -181,7 +260,7 @@ def threadbench(machine, *arguments, within=(), preloaded=PRELOADED):
 def test_a_switch_takes_under_230_instructions(guest):
     """The kernel's is no yardstick: it moves by 5% with how the two threads' turns fall."""
     with InstructionClock(guest).boot(Spec()) as machine:
-        kernel, user = threadbench(machine, "yield", "100000")
+        kernel, user = threadbench(machine, "yield", "100000", preloaded=WITH_LDT)
     assert user < 230
     assert kernel > 1500
 

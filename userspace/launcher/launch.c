@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Checks that a library will take hold in a command, and preloads it. */
+/* Preloads a library into a command. If it would not take hold, the command runs without it. */
 #include "launch.h"
 
 #include <elf.h>
@@ -46,13 +46,13 @@ static const char *find_program(const char *name)
     }
 }
 
-static void check_linker(const char *path, int fd, const Elf64_Ehdr *header)
+static const char *check_linker(const char *path, int fd, const Elf64_Ehdr *header)
 {
     char linker[PATH_MAX] = "";
     Elf64_Phdr segment;
 
     if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_machine != EM_X86_64)
-        errx(CANNOT_RUN, "%s is not an x86-64 program", path);
+        return "it is not an x86-64 program";
     for (unsigned i = 0; i < header->e_phnum; i++) {
         off_t offset = (off_t)(header->e_phoff + i * sizeof(segment));
 
@@ -62,13 +62,13 @@ static void check_linker(const char *path, int fd, const Elf64_Ehdr *header)
             errx(CANNOT_RUN, "%s is cut short", path);
     }
     if (!*linker)
-        errx(CANNOT_RUN, "%s is statically linked, so no library can be preloaded into it", path);
-    if (strcmp(basename(linker), GLIBC_LINKER) != 0)
-        errx(CANNOT_RUN, "%s is linked against %s, and only glibc is supported", path, linker);
+        return "it is statically linked, so no library can be preloaded into it";
+    return strcmp(basename(linker), GLIBC_LINKER) != 0 ? "its C library is not glibc" : NULL;
 }
 
-/* Returns the interpreter if it is a script, or else NULL. */
-static const char *check_program(const char *path)
+/* Returns why no library can be preloaded, or NULL. It follows a script to its interpreter. */
+static const char *check_program(const char **path,
+                                 int interpreters) // NOLINT(misc-no-recursion): it is bounded
 {
     static char interpreter[256];
     union {
@@ -76,80 +76,69 @@ static const char *check_program(const char *path)
         char text[sizeof(interpreter)];
     } head = {0};
     struct stat status;
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const char *cause = NULL;
+    int fd = open(*path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
+    if (fd < 0 && errno == EACCES && access(*path, X_OK) == 0)
+        return "it cannot be read, so its C library is unknown";
     if (fd < 0 || fstat(fd, &status) || read(fd, &head, sizeof(head) - 1) < 0)
-        err(errno == ENOENT ? NOT_FOUND : CANNOT_RUN, "%s", path);
+        err(errno == ENOENT ? NOT_FOUND : CANNOT_RUN, "%s", *path);
 
     if (memcmp(head.elf.e_ident, ELFMAG, SELFMAG) == 0) {
-        if ((status.st_mode & (S_ISUID | S_ISGID)) ||
-            fgetxattr(fd, "security.capability", NULL, 0) > 0)
-            errx(CANNOT_RUN, "%s is set-uid, set-gid or has capabilities, so preloads are ignored",
-                 path);
-        check_linker(path, fd, &head.elf);
+        bool privileged = (status.st_mode & (S_ISUID | S_ISGID)) ||
+                          fgetxattr(fd, "security.capability", NULL, 0) > 0;
+
+        cause = privileged ? "it is set-uid, set-gid or has capabilities, so preloads are ignored"
+                           : check_linker(*path, fd, &head.elf);
     }
     close(fd);
-    return sscanf(head.text, "#! %255s", interpreter) == 1 ? interpreter : NULL;
+    if (!interpreters || sscanf(head.text, "#! %255s", interpreter) != 1)
+        return cause;
+    *path = interpreter;
+    return check_program(path, interpreters - 1);
 }
 
-/* Beside the launcher's directory, as installed or as built. */
-static void preload(const char *name)
+/* Beside the launcher's directory, as installed or as built. Returns why there is none to use, or
+ * NULL. */
+static const char *find_library(const char *name, char library[PATH_MAX])
 {
-    char self[PATH_MAX], *library = NULL, *list;
-    const char *others = getenv("LD_PRELOAD");
+    char self[PATH_MAX], path[PATH_MAX + NAME_MAX];
 
     if (!realpath("/proc/self/exe", self))
-        err(CANNOT_RUN, "cannot find where it is installed: /proc/self/exe");
+        return "without /proc/self/exe, the launcher cannot find its library";
     *strrchr(self, '/') = '\0';
-    for (const char *const *place = (const char *const[]){"lib/", "", NULL}; !library; place++) {
-        char path[PATH_MAX + NAME_MAX];
-
-        if (!*place)
-            errx(CANNOT_RUN, "%s/../lib/lib%s.so is missing", self, name);
+    for (const char *const *place = (const char *const[]){"lib/", "", NULL}; *place; place++) {
         snprintf(path, sizeof(path), "%s/../%slib%s.so", self, *place, name);
-        library = realpath(path, NULL);
+        if (realpath(path, library))
+            return strpbrk(library, " :") ? "the library's path has a space or a colon" : NULL;
     }
-    if (strpbrk(library, " :"))
-        errx(CANNOT_RUN, "%s cannot be preloaded from a path with a space or a colon", library);
-
-    if (!others || !strstr(others, library)) {
-        if (asprintf(&list, "%s%s%s", library, others ? ":" : "", others ? others : "") < 0 ||
-            setenv("LD_PRELOAD", list, 1))
-            err(CANNOT_RUN, "LD_PRELOAD");
-        free(list);
-    }
-    free(library);
+    return "the library is missing from ../lib, beside the launcher";
 }
 
-/* It insists on being the first library, in case another replaces malloc(). Ours do not. */
-static void let_asan_come_second(void)
+void add_to_variable(const char *name, const char *item)
 {
-    const char *option = "verify_asan_link_order=0", *others = getenv("ASAN_OPTIONS");
-    char *options;
+    const char *others = getenv(name);
+    char *list;
 
-    if (others && strstr(others, option))
+    if (others && strstr(others, item))
         return;
-    if (asprintf(&options, "%s%s%s", option, others ? ":" : "", others ? others : "") < 0 ||
-        setenv("ASAN_OPTIONS", options, 1))
-        err(CANNOT_RUN, "ASAN_OPTIONS");
-    free(options);
+    if (asprintf(&list, "%s%s%s", item, others ? ":" : "", others ?: "") < 0 ||
+        setenv(name, list, 1))
+        err(CANNOT_RUN, "%s", name);
+    free(list);
 }
 
-/* The library speaks when a process exits, but Go's programs do even that behind its back. */
-static void ask_for_an_account(const char *name, const char *program)
+static void mark_as_the_command(void)
 {
     char pid[16];
 
-    if (!flexsc_is_required())
-        return;
     snprintf(pid, sizeof(pid), "%d", getpid());
     if (setenv(COMMAND_PID, pid, 1))
         err(CANNOT_RUN, COMMAND_PID);
-    if (is_written_in_go(program))
-        fprintf(stderr, "%s: %s will post nothing: %s\n", name, program, OWN_INSTRUCTIONS);
 }
 
-int launch(const char *name, const char *summary, int (*probe)(void), int argc, char **argv)
+int launch(const char *name, const char *summary, const char *(*prepare)(void), int argc,
+           char **argv)
 {
     char **command = argv + 1;
 
@@ -164,14 +153,21 @@ int launch(const char *name, const char *summary, int (*probe)(void), int argc, 
     }
 
     const char *program = find_program(*command), *file = program;
+    const char *unfit = check_program(&file, MAX_INTERPRETERS);
+    char library[PATH_MAX];
+    const char *cause = unfit ?: find_library(name, library) ?: prepare();
 
-    for (int i = 0; i < MAX_INTERPRETERS; i++)
-        if (!(file = check_program(file)))
-            break;
-    if (may_use_flexsc(name, probe())) {
-        preload(name);
-        let_asan_come_second();
-        ask_for_an_account(name, program);
+    mark_as_the_command();
+    if (cause) {
+        run_plainly(name, unfit ? file : NULL, cause);
+    } else {
+        add_to_variable("LD_PRELOAD", library);
+        /* ASan insists on being the first library, in case another replaces malloc(). Ours do not.
+         */
+        add_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+        /* The library speaks when a process exits, but Go's programs do that behind its back. */
+        if (flexsc_is_required() && is_written_in_go(program))
+            fprintf(stderr, "%s: %s will post nothing: %s\n", name, program, OWN_INSTRUCTIONS);
     }
     execvp(program, command);
     err(CANNOT_RUN, "%s", program);

@@ -4,8 +4,12 @@
 
 /*
  * The whole of the command `name`, which preloads lib`name`.so. Returns only if it runs nothing.
- * `probe` returns 0 if the kernel can serve that library, or else a negative error number.
+ * `prepare` returns why that library cannot help here, or NULL.
  */
-int launch(const char *name, const char *summary, int (*probe)(void), int argc, char **argv);
+int launch(const char *name, const char *summary, const char *(*prepare)(void), int argc,
+           char **argv);
+
+/* Puts `item` first in a list that colons separate, unless it is there already. */
+void add_to_variable(const char *name, const char *item);
 
 #endif

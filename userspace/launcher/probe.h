@@ -7,10 +7,12 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "config.h"
 #include "failure.h"
+#include "statsline.h"
 
 static inline bool flexsc_is_required(void)
 {
@@ -57,48 +59,69 @@ static inline bool find_stats_path(char absolute[PATH_MAX])
            PATH_MAX;
 }
 
-/* It reads /proc, because a filter may kill for the prctl() that would tell. */
-static inline bool is_known_unfiltered(void)
+/* /proc comes first, because a filter may kill for the prctl() that tells the same. */
+static inline bool has_seccomp_filter(void)
 {
+    const char label[] = "\nSeccomp:\t";
     char status[4096];
     int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
     ssize_t length = read(fd, status, sizeof(status));
-    const char unfiltered[] = "\nSeccomp:\t0";
+    const char *line = length > 1 ? memmem(status, length - 1, label, sizeof(label) - 1) : NULL;
 
     close(fd);
-    return length > 0 && memmem(status, length, unfiltered, sizeof(unfiltered) - 1);
+    return line ? line[sizeof(label) - 1] != '0' : prctl(PR_GET_SECCOMP) > 0;
 }
 
-static inline int try_to_register(const struct flexsc_params *params)
+/* Returns why the kernel refuses it, or NULL. It exits if the fault is in the user's settings. */
+static inline const char *why_not_registered(const char *name, const struct flexsc_params *params)
 {
     struct flexsc__core core;
     int error = flexsc__core_open(&core, params);
 
+    if (error == -EINVAL) {
+        flexsc__say(name, "cannot start FlexSC", why_not(error));
+        _exit(CANNOT_RUN);
+    }
     if (!error)
         flexsc__core_close(&core);
-    return error;
+    return error ? why_not(error) : NULL;
 }
 
-/* Returns false, after a warning, if the program should run natively. Exits if it must not run. */
-static inline bool may_use_flexsc(const char *name, int error)
-{
-    if (!error)
-        return true;
-    bool refuse = flexsc_is_required() || error == -EINVAL;
-
-    dprintf(STDERR_FILENO, "%s: %s: %s\n", name,
-            refuse ? "cannot start FlexSC" : "running without FlexSC", why_not(error));
-    if (refuse)
-        _exit(CANNOT_RUN);
-    return false;
-}
-
-/* Tries the registration that the environment asks for, and leaves it in `params`. */
-static inline int probe_flexsc(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES])
+/* The same for FlexSC-Threads. It leaves the registration that the environment asks for in
+ * `params`. */
+static inline const char *why_no_carriers(struct flexsc_params *params,
+                                          uint32_t cores[FLEXSC__MAX_CORES])
 {
     if (flexsc__configure(params, cores, NULL))
         _exit(CANNOT_RUN);
-    return try_to_register(params);
+    if (has_seccomp_filter())
+        return "it has a seccomp filter, which may kill for the calls that FlexSC-Threads makes";
+    return why_not_registered("flexsc-threads", params);
+}
+
+/*
+ * Says why a program runs as it would without `name`, or exits if FLEXSC_REQUIRE forbids that.
+ * `subject` may be NULL. The statistics get `cause` alone, which therefore needs no escaping.
+ */
+static inline void run_plainly(const char *name, const char *subject, const char *cause)
+{
+    char path[PATH_MAX] = "";
+
+    /* The command has spoken for the many processes that it may start. */
+    if (flexsc_is_required() || !getenv(COMMAND_PID) || is_the_command())
+        dprintf(STDERR_FILENO, "%s: %s: %s%s%s\n", name,
+                flexsc_is_required() ? "cannot start FlexSC" : "running without FlexSC",
+                subject ?: "", subject ? ": " : "", cause);
+    if (flexsc_is_required())
+        _exit(CANNOT_RUN);
+
+    int fd = find_stats_path(path) && *path ? flexsc__open_stats(path) : -1;
+
+    if (fd >= 0) {
+        flexsc__append_stats(fd, &(struct flexsc__draft){0}, &(struct flexsc__counts){0},
+                             (struct flexsc__field[]){{.name = "reason", .text = cause}, {0}});
+        close(fd);
+    }
 }
 
 #endif

@@ -22,7 +22,7 @@ static bool inherited;
 
 void watch_for_filters(void)
 {
-    inherited = !is_known_unfiltered();
+    inherited = has_seccomp_filter();
     if (!inherited)
         RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_NOTICE, 0, &notice);
 }

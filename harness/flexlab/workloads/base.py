@@ -206,6 +206,10 @@ def threads_launcher(trial: Trial) -> list[str]:
     variables = _as_published(trial) if trial.variant == "flexsc-paper" else []
     if "pages" in trial.params:
         variables.append(f"FLEXSC_PAGES={trial.params['pages']}")
+    # On the papers' processor, only the LDT switches TLS without a trap. A backend may rule it out.
+    chosen = "FLEXSC_TLS=" in trial.server.read("/proc/cmdline")
+    if not chosen and "fsgsbase" not in trial.server.read("/proc/cpuinfo"):
+        variables.append("FLEXSC_TLS=ldt")
     return [*WITH_STATS, "FLEXSC_REQUIRE=1", *variables, "flexsc-threads"]
 
 

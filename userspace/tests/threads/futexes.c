@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* The futex table and the timers. */
+/* Futexes, whoever wakes them, and the timers. */
 #include <linux/futex.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 
+#include "../support/posted.h"
+#include "raw.h"
 #include "threads.h"
 
 static long now(clockid_t clock)
@@ -178,4 +182,126 @@ TEST(robust_and_priority_inheriting_mutexes_work)
     EQUAL(total, 400);
     run_threads(die_holding_the_lock, 1);
     EQUAL(pthread_mutex_lock(&mutex), EOWNERDEAD);
+}
+
+enum {
+    HANDOVERS = 300
+};
+
+static sem_t there, back;
+
+static void *take_each_value(void *unused)
+{
+    roam();
+    for (int seen = 0; seen < HANDOVERS; seen++) {
+        while (__atomic_load_n(&word, __ATOMIC_ACQUIRE) == seen)
+            futex(&word, FUTEX_WAIT, seen, NULL, NULL, 0);
+        OK(sem_post(&back));
+    }
+    return unused;
+}
+
+TEST(a_wake_by_a_raw_instruction_is_not_lost)
+{
+    OK(sem_init(&back, 0, 0));
+    pthread_t taker = start_thread(take_each_value, NULL);
+
+    for (int i = 1; i <= HANDOVERS; i++) {
+        usleep(1000);
+        __atomic_store_n(&word, i, __ATOMIC_RELEASE);
+        RAW(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1);
+        OK(sem_wait(&back));
+    }
+    join_thread(taker);
+}
+
+static void *wait_by_a_raw_instruction(void *unused)
+{
+    while (!__atomic_load_n(&word, __ATOMIC_ACQUIRE))
+        RAW(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, NULL);
+    return unused;
+}
+
+TEST(a_wake_on_a_carrier_reaches_a_waiter_in_the_kernel)
+{
+    pthread_t waiter = start_thread(wait_by_a_raw_instruction, NULL);
+
+    usleep(20000);
+    roam();
+    __atomic_store_n(&word, 1, __ATOMIC_RELEASE);
+    futex(&word, FUTEX_WAKE, 1, NULL, NULL, 0);
+    join_thread(waiter);
+}
+
+static void *post_under_a_filter(void *unused)
+{
+    roam();
+    install_filter(FLEXSC_NR_WAIT, FLEXSC_WAIT_WAKE, SECCOMP_RET_KILL_PROCESS, 0);
+    for (int i = 0; i < 20; i++) {
+        usleep(2000);
+        OK(sem_post(&there));
+        OK(sem_wait(&back));
+    }
+    return unused;
+}
+
+TEST(a_thread_that_has_a_filter_wakes_one_on_a_carrier)
+{
+    OK(sem_init(&there, 0, 0));
+    OK(sem_init(&back, 0, 0));
+    pthread_t poster = start_thread(post_under_a_filter, NULL);
+
+    for (int i = 0; i < 20; i++) {
+        roam();
+        OK(sem_wait(&there));
+        OK(sem_post(&back));
+    }
+    join_thread(poster);
+}
+
+static sem_t ring[4];
+
+static void *pass_the_token(void *number)
+{
+    roam();
+    while (woken < 200) {
+        OK(TEMP_FAILURE_RETRY(sem_wait(&ring[(long)number])));
+        OK(sem_post(&ring[((long)number + 1) % LENGTH(ring)]));
+    }
+    return NULL;
+}
+
+static void count_sample(int sig)
+{
+    (void)sig;
+    woken++;
+}
+
+/* Each sample evicts a thread, wherever it is. */
+TEST(a_token_goes_round_under_a_profiler)
+{
+    use_one_core();
+    for (size_t i = 0; i < LENGTH(ring); i++)
+        OK(sem_init(&ring[i], 0, !i));
+    handle(SIGPROF, count_sample, 0);
+    OK(setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL));
+    run_threads(pass_the_token, LENGTH(ring));
+}
+
+static void *take_a_real_time_priority(void *unused)
+{
+    OK(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10}));
+    return unused;
+}
+
+TEST(a_holder_that_may_inherit_a_real_time_priority_stays_at_home)
+{
+    pthread_mutexattr_t attributes;
+
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
+    pthread_mutex_init(&mutex, &attributes);
+    run_threads(add_under_lock, 2);
+    run_threads(take_a_real_time_priority, 1);
+    check_stays_home();
 }

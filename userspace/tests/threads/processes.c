@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Threads that come and go, fork, exec, and changes of identity. */
-#include <dirent.h>
 #include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -38,27 +37,6 @@ static void *roam_once(void *unused)
     return unused;
 }
 
-/* Counts the tasks whose status has the text. */
-static long tasks_with(const char *text, const char *other_text)
-{
-    DIR *directory = opendir("/proc/self/task");
-    long count = 0;
-
-    CHECK(directory);
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        char path[300], status[4096] = "";
-
-        snprintf(path, sizeof(path), "/proc/self/task/%s/status", entry->d_name);
-        int fd = entry->d_name[0] == '.' ? -1 : open(path, O_RDONLY);
-
-        if (fd >= 0 && read(fd, status, sizeof(status) - 1) > 0)
-            count += strstr(status, text) && strstr(status, other_text);
-        close(fd);
-    }
-    closedir(directory);
-    return count;
-}
-
 TEST(setuid_reaches_every_home_and_carrier)
 {
     const char *nobody = "Uid:\t65534\t65534\t65534\t65534\nGid:\t65534\t65534\t65534\t65534";
@@ -80,6 +58,31 @@ TEST(setuid_reaches_every_home_and_carrier)
     EQUAL(write(fds[1], "x", 1), 1);
     join_thread(reader);
     join_thread(busy);
+}
+
+static void *cancel_readers(void *unused)
+{
+    while (!finished) {
+        pthread_t reader = start_thread(block_in_read, NULL);
+
+        COMPARE(getppid(), >, 0);
+        EQUAL(pthread_cancel(reader), 0);
+        EQUAL(join_thread(reader), PTHREAD_CANCELED);
+    }
+    return unused;
+}
+
+TEST(setgid_ends_although_threads_are_being_cancelled)
+{
+    OK(pipe(fds));
+    pthread_t canceller = start_thread(cancel_readers, NULL);
+
+    for (int i = 0; i < 50; i++) {
+        usleep(2000);
+        OK(setgid(0));
+    }
+    finished = 1;
+    join_thread(canceller);
 }
 
 static void *drop_own_rights(void *unused)
@@ -137,13 +140,15 @@ TEST(a_thread_that_differs_from_the_carriers_stays_at_home)
     run_threads(drop_own_rights, 1);
     run_threads(filter_own_calls, 1);
 
-    OK(pipe(fds));
-    pthread_t thread = start_blocked(check_pinned, NULL);
+    if (cores() > 1) {
+        OK(pipe(fds));
+        pthread_t thread = start_blocked(check_pinned, NULL);
 
-    CPU_SET(0, &first);
-    EQUAL(pthread_setaffinity_np(thread, sizeof(first), &first), 0);
-    EQUAL(write(fds[1], "x", 1), 1);
-    join_thread(thread);
+        CPU_SET(0, &first);
+        EQUAL(pthread_setaffinity_np(thread, sizeof(first), &first), 0);
+        EQUAL(write(fds[1], "x", 1), 1);
+        join_thread(thread);
+    }
 
     roam();
     OK(open("/etc/shadow", O_RDONLY));
@@ -328,7 +333,8 @@ TEST(exec_kill_stop_and_continue_work_with_calls_blocked)
     EQUAL(reap_child(child), 0);
 }
 
-/* As any other kernel answers. */
+#define FILTERED "it has a seccomp filter, which may kill for the calls that FlexSC-Threads makes"
+
 static void run_without_flexsc(void)
 {
     OK(dup2((int)OK(open("/tmp/output", O_WRONLY | O_CREAT | O_TRUNC, 0644)), STDERR_FILENO));
@@ -338,15 +344,15 @@ static void run_without_flexsc(void)
            "threadbench yield 10 >/dev/null && exit 7", NULL);
 }
 
-TEST(without_flexsc_a_program_runs_natively_unless_it_is_required)
+TEST(under_a_filter_a_program_runs_natively_unless_it_is_required)
 {
     unsetenv("FLEXSC_REQUIRE");
     EQUAL(reap_child(start_child(run_without_flexsc)), 7 << 8);
-    EQUAL(strcmp(read_file("/tmp/output"),
-                 "flexsc-threads: running without FlexSC: this kernel does not have it\n"),
-          0);
+    EQUAL(
+        strcmp(read_file("/tmp/output"), "flexsc-threads: running without FlexSC: " FILTERED "\n"),
+        0);
     setenv("FLEXSC_REQUIRE", "1", 1);
     EQUAL(reap_child(start_child(run_without_flexsc)), 126 << 8);
-    CHECK(strstr(read_file("/tmp/output"), "cannot start FlexSC: this kernel does not have it"));
+    CHECK(strstr(read_file("/tmp/output"), "cannot start FlexSC: " FILTERED));
     run_threads(roam_once, 1);
 }

@@ -52,7 +52,6 @@ TEST(signals_and_setuid_work_with_the_signal_queue_full)
     }
     finished = 1;
     join_thread(thread);
-    /* The carriers have to be told of this one. */
     OK(setuid(SOMEBODY));
     roam();
 }

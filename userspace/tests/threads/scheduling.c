@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Batching, switching, stealing and preemption. */
+#include <asm/hwcap2.h>
 #include <fenv.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -62,7 +64,7 @@ static void *hand_out_or_take(void *number)
             longest_lead = lead;
         return NULL;
     }
-    OK(usleep(100000));
+    OK(usleep(1000));
     for (; handed_out < PIECES; handed_out++) {
         EQUAL(recv(incoming, &byte, 1, 0), 1);
         OK(sem_post(&piece_ready));
@@ -111,23 +113,24 @@ static void *take_turns(void *number)
 static void contend(void)
 {
     use_one_core();
-    count_traps();
-    long futexes = traps(SYS_futex), waits = counter("waits");
+    long waits = counter("waits");
+    struct rusage usage;
 
     pthread_barrier_init(&barrier, NULL, PLAYERS);
     run_threads(take_turns, PLAYERS);
     EQUAL(turn, PLAYERS * TURNS);
+    OK(getrusage(RUSAGE_SELF, &usage));
     /* Starting and ending threads takes some, and so does a tick that finds the host was busy. */
-    COMPARE(traps(SYS_futex) - futexes + counter("waits") - waits, <, PLAYERS * TURNS / 20);
+    COMPARE(usage.ru_nvcsw + counter("waits") - waits, <, PLAYERS * TURNS / 20);
 }
 
-TEST(contended_locks_and_switches_do_not_trap)
+TEST(waits_and_switches_do_not_sleep_in_the_kernel)
 {
     const char *mode = getenv("FLEXSC_TLS");
 
     with_statistics(contend);
     COMPARE(statistic("switches"), >=, PLAYERS * TURNS);
-    if (mode && strcmp(mode, "arch_prctl") == 0)
+    if (mode ? strcmp(mode, "arch_prctl") == 0 : !(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE))
         COMPARE(statistic("tls_traps"), >=, PLAYERS * TURNS);
     else /* The first thread's TLS is high. */
         COMPARE(statistic("tls_traps"), <=, 1);
@@ -161,6 +164,36 @@ TEST(a_spinner_is_preempted_for_the_lock_holder)
 {
     with_statistics(spin_on_one_core);
     COMPARE(statistic("evictions"), >, 0);
+}
+
+enum {
+    SPINNERS = 48
+};
+
+static void *hold_or_spin(void *number)
+{
+    roam();
+    pthread_barrier_wait(&barrier);
+    if (!atomic_exchange(&contended, true)) {
+        COMPARE(getppid(), >, 0);
+        spin_lock = false;
+    }
+    while (spin_lock)
+        continue;
+    return number;
+}
+
+static void spin_in_a_crowd(void)
+{
+    use_one_core();
+    pthread_barrier_init(&barrier, NULL, SPINNERS);
+    run_threads(hold_or_spin, SPINNERS);
+}
+
+TEST(a_crowd_of_spinners_goes_home_together_and_not_one_for_each_tick)
+{
+    with_statistics(spin_in_a_crowd);
+    COMPARE(statistic("evictions"), <, SPINNERS / 4);
 }
 
 static void *yield_until_finished(void *unused)
@@ -375,4 +408,50 @@ TEST(an_idle_program_never_runs)
         usleep(300000);
         OK(getrusage(RUSAGE_SELF, &after));
     } while (after.ru_nvcsw - before.ru_nvcsw > 6);
+}
+
+static int idle_ends[2][2];
+
+static void *wait_in_some_way(void *way)
+{
+    char byte;
+
+    roam();
+    if ((long)way < 2)
+        EQUAL(read(idle_ends[(long)way][0], &byte, 1), 1);
+    else
+        pthread_barrier_wait(&barrier);
+    roam();
+    return NULL;
+}
+
+static long count_tasks_from_outside(void)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", getppid());
+    return read_number(path, "Threads:");
+}
+
+static void await_four_tasks(void)
+{
+    EVENTUALLY(count_tasks_from_outside() == 4);
+}
+
+TEST(an_idle_process_has_only_its_own_threads_and_posts_again_afterwards)
+{
+    pthread_t waiters[3];
+
+    OK(pipe(idle_ends[0]));
+    tcp_pair(idle_ends[1]);
+    pthread_barrier_init(&barrier, NULL, 2);
+    for (long way = 0; way < 3; way++)
+        waiters[way] = (way < 2 ? start_blocked : start_thread)(wait_in_some_way, (void *)way);
+    in_child(await_four_tasks);
+
+    for (int way = 0; way < 2; way++)
+        EQUAL(write(idle_ends[way][1], "x", 1), 1);
+    pthread_barrier_wait(&barrier);
+    for (int way = 0; way < 3; way++)
+        join_thread(waiters[way]);
 }

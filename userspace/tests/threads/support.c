@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <dirent.h>
 #include <sched.h>
 
 #include "threads.h"
@@ -104,6 +105,26 @@ long traps(long nr)
         sum += nr < 0 || number == nr ? count : 0;
     }
     return sum;
+}
+
+long tasks_with(const char *text, const char *other_text)
+{
+    DIR *directory = opendir("/proc/self/task");
+    long count = 0;
+
+    CHECK(directory);
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        char path[300], status[4096] = "";
+
+        snprintf(path, sizeof(path), "/proc/self/task/%s/status", entry->d_name);
+        int fd = entry->d_name[0] == '.' ? -1 : open(path, O_RDONLY);
+
+        if (fd >= 0 && read(fd, status, sizeof(status) - 1) > 0)
+            count += strstr(status, text) && strstr(status, other_text);
+        close(fd);
+    }
+    closedir(directory);
+    return count;
 }
 
 void handle(int sig, void (*handler)(int), int flags)

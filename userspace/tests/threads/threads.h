@@ -31,6 +31,9 @@ long statistic(const char *name);
 long traps(long nr);
 void count_traps(void);
 
+/* Counts the tasks of this process whose status in /proc has both texts. */
+long tasks_with(const char *text, const char *other_text);
+
 void handle(int sig, void (*handler)(int), int flags);
 void use_one_core(void);
 long cores(void);

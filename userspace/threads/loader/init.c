@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 #include <link.h>
+#include <setjmp.h>
 #include <sys/auxv.h>
 #include <sys/rseq.h>
 #include <sys/single_threaded.h>
@@ -56,7 +57,7 @@ static enum tls_mode choose_tls_mode(void)
     bool fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
 
     if (!name || !*name)
-        return fsgsbase ? TLS_FSGSBASE : TLS_LDT;
+        return fsgsbase ? TLS_FSGSBASE : TLS_ARCH_PRCTL;
     if (strcmp(name, "ldt") == 0)
         return TLS_LDT;
     if (strcmp(name, "arch_prctl") == 0)
@@ -80,35 +81,30 @@ static uint32_t choose_min_batch(void)
     return batch;
 }
 
-static void find_syscall_function(void)
-{
-    const Elf64_Sym *symbol = NULL;
-    Dl_info info;
+static jmp_buf on_nptl;
 
-    settings.syscall_function = dlsym(RTLD_NEXT, "syscall");
-    if (!dladdr1(settings.syscall_function, &info, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
-        give_up("cannot rewrite libc", "it has no syscall()");
-    settings.syscall_function_end = settings.syscall_function + symbol->st_size;
+void stand_down(const char *subject, const char *cause)
+{
+    run_plainly("flexsc-threads", subject, cause);
+    longjmp(on_nptl, 1);
 }
 
-/* A registration belongs to a kernel task. Without one in the first thread, libc makes no more. */
-static void give_up_rseq(void)
+static void check_process(void)
 {
-    if (__rseq_size)
-        RAW(SYS_rseq, (char *)__builtin_thread_pointer() + __rseq_offset, sizeof(struct rseq),
-            RSEQ_FLAG_UNREGISTER, RSEQ_SIG);
-}
+    const char *cause = why_no_carriers(&settings.params, settings.cores);
 
-__attribute__((constructor)) static void start(int argc, char **argv, char **environment)
-{
-    (void)argc, (void)argv;
-    if (!environ)
-        environ = environment;
-    if (!may_use_flexsc("flexsc-threads", probe_flexsc(&settings.params, settings.cores)))
-        return;
+    if (cause)
+        stand_down(NULL, cause);
     if (!__libc_single_threaded)
-        give_up("cannot rewrite libc", "the program has threads already; preload this library");
+        stand_down(NULL, "it had threads before the library was loaded");
+    if (__rseq_size)
+        stand_down(NULL, "GLIBC_TUNABLES lacks glibc.pthread.rseq=0, which the launcher sets");
+    if (RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_NOTICE, 0, &notice))
+        stand_down(NULL, "this kernel's FlexSC is older than the library");
+}
 
+static void take_over(void)
+{
     struct search search = {.inside = {
                                 [LIBC] = dlsym(RTLD_NEXT, "gnu_get_libc_version"),
                                 [LINKER] = (const uint8_t *)_r_debug.r_brk,
@@ -117,7 +113,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
 
     dl_iterate_phdr(find_code, &search);
     if (!search.found[LIBC].start || !search.found[LINKER].start)
-        give_up("cannot rewrite libc", "it is not glibc");
+        stand_down(NULL, "its C library is not glibc");
 
     size_t frame_size = getauxval(AT_MINSIGSTKSZ);
 
@@ -134,14 +130,23 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
     if (!find_stats_path(settings.stats_path))
         give_up("FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
     settings.is_go = *settings.stats_path && is_written_in_go("/proc/self/exe");
-    find_syscall_function();
     if (madvise(&process, sizeof(process), MADV_WIPEONFORK))
-        give_up("cannot prepare for fork", strerror(errno));
+        stand_down(NULL, "a sandbox denies it madvise(MADV_WIPEONFORK)");
 
-    give_up_rseq();
     find_plain_calls();
     this_thread.member = true;
     rewrite(search.found, SELF);
     /* Now, since a program may never make a call through libc. */
     getpid();
+}
+
+__attribute__((constructor)) static void start(int argc, char **argv, char **environment)
+{
+    (void)argc, (void)argv;
+    if (!environ)
+        environ = environment;
+    if (!setjmp(on_nptl)) {
+        check_process();
+        take_over();
+    }
 }

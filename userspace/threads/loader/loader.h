@@ -32,6 +32,9 @@ static inline bool addresses_by_rip(const ZydisDecodedInstruction *instruction)
     return (instruction->attributes & ZYDIS_ATTRIB_IS_RELATIVE) && instruction->raw.disp.size;
 }
 
+/* init.c. Leaves the constructor, so that the program runs on NPTL. */
+_Noreturn void stand_down(const char *subject, const char *cause);
+
 /* sites.c */
 bool decode(const struct code *code, const uint8_t *at, ZydisDecodedInstruction *instruction);
 /* Appends to `windows`, which has room for MAX_STUBS. Gives up if any site has none. */

@@ -51,7 +51,7 @@ void cannot_rewrite(const struct code *code, const uint8_t *at, const char *caus
 
     snprintf(problem, sizeof(problem), "cannot rewrite %s, at byte %#tx of its code", code->name,
              at - code->start);
-    give_up(problem, cause);
+    stand_down(problem, cause);
 }
 
 bool decode(const struct code *code, const uint8_t *at, ZydisDecodedInstruction *instruction)

@@ -116,7 +116,8 @@ void rewrite(struct code *objects, size_t nr_objects)
             build_stub(code, &windows[i], &stubs[i]);
         if (protect(code->start, code->end, PROT_READ | PROT_WRITE | PROT_EXEC) ||
             protect(stubs, stubs + MAX_STUBS, PROT_READ | PROT_WRITE | PROT_EXEC))
-            cannot_rewrite(code, code->start, "this process may not change its code");
+            cannot_rewrite(code, code->start,
+                           "a security policy forbids memory that is writable and executable");
     }
     protect(stubs, stubs + MAX_STUBS, PROT_READ | PROT_EXEC);
     for (size_t i = 0; i < count; i++)

@@ -11,11 +11,19 @@ struct run_queue {
     struct thread *first, **last;
 };
 
+/* What a carrier's last tick saw. */
+struct watch {
+    uint64_t switches, cpu_ns;
+    uint64_t running_since; /* the later of that tick and the start of the round */
+    const struct thread *last_hog;
+    unsigned hogs; /* in a row */
+};
+
 struct carrier {
     /* Under the lock. */
     int lock;
     struct run_queue inbox; /* ready threads, from other kernel tasks */
-    struct timer *timers;   /* of parked threads */
+    struct timer *timers;   /* of threads that are WAITING */
     bool asleep;            /* also cleared without the lock, by whoever then wakes it */
     bool alerted;           /* without the lock: a posted call's thread needs attention */
 
@@ -27,6 +35,7 @@ struct carrier {
     unsigned enough; /* ready threads beyond these are worth another core */
     int budget;      /* switches left in this round */
     int slack;       /* those of them that a tick takes back */
+    uint32_t epoch;  /* a thread that was checked in another has to be checked again */
     bool must_flush;
     bool jammed;             /* every entry is blocked */
     struct thread **posters; /* by entry */
@@ -35,19 +44,14 @@ struct carrier {
     struct timer *timeouts; /* of posted calls */
     struct thread *leaving;
     uintptr_t fs_base; /* as last set by a trap */
-    uint64_t switches_at_tick, ns_at_tick;
+    struct watch watch;
     uint64_t switches_weighed, waits_weighed;
     siginfo_t sample; /* a signal for CPU time that found no thread running */
 
-    /* Between the carrier and the thread that starts, changes or stops it. */
-    unsigned cpu;
+    /* Between the carrier and the thread that starts it. */
     pid_t tid;
-    int tick;
     int alive;
     int answer;
-    const struct flexsc__call *order;
-    bool identity_changed;
-    bool stop;
 };
 
 /* carriers.c */
@@ -70,36 +74,57 @@ static inline bool is_marked_as_carrier(void)
 {
     uint16_t selector;
 
-    __asm__ volatile("mov %%gs, %0" : "=r"(selector));
+    __asm__ volatile("mov %%gs, %0" : "=r"(selector) : : "memory");
     return selector;
 }
 
 struct carrier *carrier_of(const ucontext_t *context);
 uint64_t carrier_mask(void);
 void kick(const struct carrier *carrier);
-/* These three need process.lock. */
+void pause_briefly(void);
+unsigned count_cpus(void);
+/* It needs process.lock, and the phase NO_CARRIERS. */
 int start_carriers(void);
-void stop_carriers(void);
-void order_carriers(const struct flexsc__call *call);
-void obey_order(struct carrier *carrier);
+/* Has every thread go home and the carriers exit, without waiting for that. */
+void dismiss_carriers(void);
+/* These are for a thread at home. The first dismisses the carriers, and keeps new ones from
+ * starting. */
+void hold_threads_home(void);
+/* It gives up after a second, since a call that cannot be made again keeps its carrier. */
+void await_no_carriers(void);
+void let_threads_leave(void);
+/* All three in turn. */
+void end_carriers(void);
 
-/* cputime.c */
-void charge_tick(struct carrier *carrier);
+/* cputime.c. Returns the CPU time that the carrier has used since the last call. */
+uint64_t charge_tick(struct carrier *carrier);
 void on_cpu_signal(struct carrier *carrier, const siginfo_t *info, ucontext_t *context);
 void pass_sample_on(struct carrier *carrier, struct thread *thread);
 /* For the thread, once it is at home. */
 void raise_sample(struct thread *thread);
 
+/* futex.c. Sends waits to the kernel: those that have lasted long enough, or all. */
+void end_old_waits(struct carrier *carrier, bool all);
+
 /* post.c */
 void harvest(struct carrier *carrier);
-void post_nothing(struct carrier *carrier);
 void cancel_call(struct carrier *carrier, struct thread *thread);
-/* Cancels the calls of the threads that need attention. */
+/* Cancels the calls of the threads that have to go home. */
 void heed_alert(struct carrier *carrier);
 
 /* scheduler.c */
 void schedule(struct carrier *carrier);
-void on_tick(struct carrier *carrier, ucontext_t *context);
+
+/* watch.c */
+#define SWEEP_NS 25000000
+/* The epoch of carriers that are closing, in which no thread is ever checked. */
+#define NO_EPOCH UINT32_MAX
+
+void begin_watch(void);
+void keep_watch(struct carrier *carrier, uint64_t now);
+/* Compares the thread with the carrier, unless that has been done in this epoch. */
+bool may_carry(struct carrier *carrier, struct thread *thread);
+void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns);
 
 #pragma GCC visibility pop
 

@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* Starting and stopping the carriers: one pinned kernel task for each core, unknown to libc. */
+/*
+ * Starting and ending the carriers: kernel tasks that libc does not know of, one for each CPU that
+ * the process may use. They are clones of the first thread that needs them.
+ *
+ * They have one way to end. dismiss_carriers() closes them to new threads, each sends its threads
+ * home, and all exit once no thread is away.
+ */
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include "carrier.h"
+#include "clock.h"
 #include "entry.h"
+#include "load.h"
 #include "queue.h"
 #include "report.h"
 #include "signals.h"
@@ -16,17 +23,17 @@ enum {
     /* About the slice that Linux gives a thread. */
     TICK_NS = 4000000,
     UNANSWERED = 1,
+    PAUSE_NS = 1000000,
+    PAUSES_FOR_AN_END = 1000,
 };
 _Static_assert(sizeof(struct carrier) <= SIGNAL_STACK, "a carrier must fit below its stacks");
-
-static size_t slabs_size;
 
 /* TLS cannot tell, since a carrier has that of whichever thread it runs. */
 struct carrier *carrier_of(const ucontext_t *context)
 {
-    uintptr_t offset = (uintptr_t)context->uc_stack.ss_sp - (uintptr_t)process.slabs;
+    uintptr_t index = ((uintptr_t)context->uc_stack.ss_sp - (uintptr_t)process.slabs) / SLAB_SIZE;
 
-    return process.slabs && offset < slabs_size ? carrier_at(offset / SLAB_SIZE) : NULL;
+    return index < process.nr_slabs && is_marked_as_carrier() ? carrier_at(index) : NULL;
 }
 
 uint64_t carrier_mask(void)
@@ -34,29 +41,30 @@ uint64_t carrier_mask(void)
     return ~(FAULTS | SIGNAL_BIT(SIGKICK) | (LOAD(process.cpu_signals) & handled_signals()));
 }
 
-/* The program can fill the queue of signals, but a timer has a place of its own. */
+/* If the program has filled the queue of signals, the carrier's next tick does the same work. */
 void kick(const struct carrier *carrier)
 {
-    const struct itimerspec overdue = {.it_interval = {0, TICK_NS}, .it_value = {0, 1}};
-
-    if (RAW(SYS_tgkill, process.pid, carrier->tid, SIGKICK) == -EAGAIN)
-        RAW(SYS_timer_settime, carrier->tick, TIMER_ABSTIME, &overdue, NULL);
+    RAW(SYS_tgkill, process.pid, carrier->tid, SIGKICK);
 }
 
-static void answer(struct carrier *carrier, long error)
+void pause_briefly(void)
 {
-    STORE(carrier->answer, (int)error);
-    kernel_wake(&carrier->answer);
+    RAW(SYS_nanosleep, &(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
 }
 
-static int await_answer(struct carrier *carrier)
+unsigned count_cpus(void)
 {
-    while (LOAD(carrier->answer) == UNANSWERED)
-        kernel_wait(&carrier->answer, UNANSWERED);
-    return carrier->answer;
+    cpu_set_t allowed = {0};
+    unsigned count = 0;
+
+    RAW(SYS_sched_getaffinity, 0, sizeof(allowed), &allowed);
+    for (size_t i = 0; i < sizeof(allowed.__bits) / sizeof(*allowed.__bits); i++)
+        for (unsigned long bits = allowed.__bits[i]; bits; bits &= bits - 1)
+            count++;
+    return count ?: 1;
 }
 
-/* On CPU time, so that an idle process never wakes. */
+/* On CPU time, so that it does not wake a carrier that sleeps. */
 static long start_tick(int *timer)
 {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGKICK};
@@ -70,143 +78,168 @@ static long start_tick(int *timer)
 static long set_up(struct carrier *carrier)
 {
     stack_t stack = {.ss_sp = (char *)carrier + SIGNAL_STACK, .ss_size = SIGNAL_STACK_SIZE};
-    cpu_set_t cpu = {0};
+    struct flexsc__counts counts = carrier->core.counts;
 
     __asm__ volatile("mov %%ss, %%eax; mov %%eax, %%gs" : : : "eax");
-    CPU_SET(carrier->cpu, &cpu);
-    RAW(SYS_sched_setaffinity, 0, sizeof(cpu), &cpu);
     RAW(SYS_prctl, PR_SET_NAME, "flexsc-carrier");
 
     /* Any trap from code that was not rewritten raises SIGSYS, and is made at home instead. */
-    return RAW(SYS_sigaltstack, &stack, NULL)
-               ?: RAW(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, settings.text,
-                      settings.text_end - settings.text, NULL)
-                      ?: flexsc__core_open(&carrier->core, &settings.params);
+    long error = RAW(SYS_sigaltstack, &stack, NULL)
+                     ?: RAW(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
+                            settings.text, settings.text_end - settings.text, NULL)
+                            ?: flexsc__core_open(&carrier->core, &settings.params);
+
+    carrier->core.counts = counts;
+    return error;
+}
+
+static void leave_phase(void)
+{
+    if (!__atomic_sub_fetch(&process.nr_alive, 1, __ATOMIC_SEQ_CST))
+        STORE(notice.carriers, NO_CARRIERS);
 }
 
 static void carry(struct carrier *carrier)
 {
     size_t posters_size = settings.params.pages * FLEXSC_ENTRIES_PER_PAGE * sizeof(void *);
+    int tick = -1;
 
-    carrier->tick = -1;
     carrier->posters = (struct thread **)flexsc__allocate(posters_size);
-    long error = carrier->posters ? set_up(carrier) ?: start_tick(&carrier->tick) : -ENOMEM;
+    long error = carrier->posters ? set_up(carrier) ?: start_tick(&tick) : -ENOMEM;
 
-    answer(carrier, error);
+    STORE(carrier->answer, (int)error);
+    kernel_wake(&carrier->answer);
     if (!error) {
         set_mask(carrier_mask());
         schedule(carrier);
     }
-    RAW(SYS_timer_delete, carrier->tick);
+    RAW(SYS_timer_delete, tick);
     if (carrier->core.control)
         flexsc__core_close(&carrier->core);
     /* Only now does the kernel pass a signal that is pending on to another thread. */
     set_mask(UINT64_MAX);
     if (carrier->posters)
         RAW(SYS_munmap, carrier->posters, posters_size);
+    leave_phase();
 }
 
-static int start(struct carrier *carrier, unsigned cpu)
+/* The slab's last carrier is on its stack until the kernel says, by a shared wake-up, that it has
+ * gone. */
+static void await_exit(struct carrier *carrier)
+{
+    while (LOAD(carrier->alive))
+        RAW(SYS_futex, &carrier->alive, FUTEX_WAIT, 1, NULL);
+}
+
+static int start(struct carrier *carrier)
 {
     const unsigned long flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
                                 CLONE_SYSVSEM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
 
-    carrier->cpu = cpu;
+    await_exit(carrier);
     carrier->ready.last = &carrier->ready.first;
     carrier->inbox.last = &carrier->inbox.first;
     carrier->enough = 1;
+    carrier->jammed = false;
+    carrier->fs_base = 0;
+    carrier->watch = (struct watch){0};
     carrier->answer = UNANSWERED;
     carrier->alive = 1;
+    __atomic_add_fetch(&process.nr_alive, 1, __ATOMIC_SEQ_CST);
 
     uint64_t mask = set_mask(UINT64_MAX);
     long tid = clone_carrier(flags, (char *)carrier + SLAB_SIZE, &carrier->tid, &carrier->alive,
                              carry, carrier);
 
     set_mask(mask);
-    if (tid > 0)
-        return await_answer(carrier);
-    carrier->alive = 0;
-    return (int)tid;
-}
-
-static void stop(unsigned count)
-{
-    for (unsigned i = 0; i < count; i++) {
-        struct carrier *carrier = carrier_at(i);
-
-        STORE(carrier->stop, true);
-        send_nudge((struct nudge){.carrier = carrier->tid});
-        /* The kernel's wake-up at exit is not a private one. */
-        while (LOAD(carrier->alive))
-            RAW(SYS_futex, &carrier->alive, FUTEX_WAIT, 1, NULL);
-        flexsc__add_counts(&process.counts, &carrier->core.counts);
-        add_tally(&process.tally, &carrier->tally);
+    if (tid < 0) {
+        carrier->alive = 0;
+        leave_phase();
+        return (int)tid;
     }
-    STORE(process.nr_carriers, 0);
-
-    char *slabs = EXCHANGE(process.slabs, NULL);
-
-    RAW(SYS_munmap, slabs, slabs_size);
+    while (LOAD(carrier->answer) == UNANSWERED)
+        kernel_wait(&carrier->answer, UNANSWERED);
+    return carrier->answer;
 }
 
-/* No thread may be away. */
-void stop_carriers(void)
+/* Slabs are never unmapped, so that a pointer to a carrier that has ended is harmless. */
+static bool have_slabs(unsigned count)
 {
-    if (process.nr_carriers)
-        stop(process.nr_carriers);
+    if (count <= process.nr_slabs)
+        return true;
+    char *slabs = flexsc__allocate((size_t)count * SLAB_SIZE);
+
+    if (!slabs)
+        return false;
+    RAW(SYS_madvise, slabs, (size_t)count * SLAB_SIZE, MADV_DONTFORK);
+    add_up_carriers(&process.counts, &process.tally);
+    process.slabs = slabs;
+    STORE(process.nr_slabs, count);
+    return true;
+}
+
+static int start_all(void)
+{
+    unsigned count = count_cpus();
+    int error = have_slabs(count) ? 0 : -ENOMEM;
+
+    if (!error)
+        STORE(process.nr_carriers, count);
+    begin_watch();
+    for (unsigned i = 0; i < count && !error; i++)
+        error = start(carrier_at(i));
+    return error;
 }
 
 int start_carriers(void)
 {
-    cpu_set_t allowed = {0};
-    unsigned count = 0;
-    int error = 0;
+    /* This task counts as one, so that the phase lasts even if every carrier fails. */
+    process.nr_alive = 1;
+    /* Pairs with the kernel, which announces a filter for all threads and then reads the phase. */
+    EXCHANGE(notice.carriers, STARTING);
+    int error = LOAD(notice.all_threads) ? -EPERM : start_all();
 
-    if (RAW(SYS_sched_getaffinity, 0, sizeof(allowed), &allowed) < 0)
-        return -ENOMEM;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        count += !!CPU_ISSET(cpu, &allowed);
-    slabs_size = (size_t)count * SLAB_SIZE;
-    if (!(process.slabs = flexsc__allocate(slabs_size)))
-        return -ENOMEM;
-    RAW(SYS_madvise, process.slabs, slabs_size, MADV_DONTFORK);
-
-    count = 0;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE && !error; cpu++)
-        if (CPU_ISSET(cpu, &allowed))
-            error = start(carrier_at(count++), cpu);
-    if (error)
-        stop(count);
-    else
-        STORE(process.nr_carriers, count);
+    STORE(notice.carriers, error ? CLOSING : OPEN);
+    leave_phase();
     return error;
 }
 
-/* Has each carrier make a call that changes its credentials, whatever it is running. */
-void order_carriers(const struct flexsc__call *call)
+void dismiss_carriers(void)
 {
+    if (!CHANGE(notice.carriers, OPEN, CLOSING))
+        return;
     for (unsigned i = 0; i < process.nr_carriers; i++) {
         struct carrier *carrier = carrier_at(i);
 
-        carrier->answer = UNANSWERED;
-        STORE(carrier->order, call);
-        kick(carrier);
-        int error = await_answer(carrier);
-
-        /* EPERM: it was cloned from a thread that had made the change already. */
-        if (error && error != -EPERM)
-            give_up("cannot change credentials", "a carrier would keep the old ones");
-        send_nudge((struct nudge){.carrier = carrier->tid});
+        send_nudge(carrier->tid);
+        if (LOAD(carrier->current))
+            kick(carrier);
     }
 }
 
-/* For the carrier's signal handler. */
-void obey_order(struct carrier *carrier)
+void hold_threads_home(void)
 {
-    const struct flexsc__call *call = EXCHANGE(carrier->order, NULL);
+    __atomic_add_fetch(&process.nr_holds, 1, __ATOMIC_SEQ_CST);
+    /* Whoever is starting the carriers holds this lock. */
+    lock(&process.lock);
+    unlock(&process.lock);
+    dismiss_carriers();
+}
 
-    if (!call)
-        return;
-    STORE(carrier->identity_changed, true);
-    answer(carrier, RAW(call->nr, call->args[0], call->args[1], call->args[2]));
+void await_no_carriers(void)
+{
+    for (int i = 0; i < PAUSES_FOR_AN_END && phase() != NO_CARRIERS; i++)
+        pause_briefly();
+}
+
+void let_threads_leave(void)
+{
+    __atomic_sub_fetch(&process.nr_holds, 1, __ATOMIC_SEQ_CST);
+}
+
+void end_carriers(void)
+{
+    hold_threads_home();
+    await_no_carriers();
+    let_threads_leave();
 }

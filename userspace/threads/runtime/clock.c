@@ -5,8 +5,8 @@
 #include "queue.h"
 #include "routes.h"
 
-/* Nothing tells the runtime when the real-time clock is set, so it looks this often. */
-#define RECHECK_NS NS_PER_S
+/* Only the kernel learns when the real-time clock is set, so it takes the long waits. */
+#define LONGEST_WAIT_NS (2L * SWEEP_NS)
 /* Beyond this, nanoseconds would overflow. */
 #define MAX_SECONDS (INT64_MAX / NS_PER_S / 2)
 
@@ -46,21 +46,21 @@ bool read_deadline(struct deadline *deadline, uint64_t address, clockid_t clock,
     return true;
 }
 
-bool park_until(struct thread *thread, const struct deadline *deadline)
+bool has_passed(const struct deadline *deadline)
 {
-    uint64_t until = deadline->ns;
+    return deadline->ns != NEVER && clock_now(deadline->clock) >= deadline->ns;
+}
 
-    if (until != NEVER) {
-        uint64_t now = clock_now(deadline->clock);
+uint64_t wake_time(const struct deadline *deadline)
+{
+    if (deadline->ns == NEVER)
+        return NEVER;
 
-        if (now >= until)
-            return false;
-        if (deadline->clock != CLOCK_MONOTONIC)
-            until =
-                clock_now(CLOCK_MONOTONIC) + (until - now < RECHECK_NS ? until - now : RECHECK_NS);
-    }
-    park(thread, until);
-    return true;
+    uint64_t now = clock_now(deadline->clock), left = deadline->ns > now ? deadline->ns - now : 0;
+
+    if (left > LONGEST_WAIT_NS)
+        return NEVER;
+    return left + (deadline->clock == CLOCK_MONOTONIC ? now : clock_now(CLOCK_MONOTONIC));
 }
 
 long route_sleep(struct thread *thread, struct frame *frame)
@@ -74,21 +74,33 @@ long route_sleep(struct thread *thread, struct frame *frame)
 
     if ((clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME) ||
         (remainder && !plausible(remainder)) ||
-        !read_deadline(&deadline, request, clock, absolute) || !get_on_carrier(thread))
+        !read_deadline(&deadline, request, clock, absolute) || wake_time(&deadline) == NEVER ||
+        !get_on_carrier(thread))
         return NATIVE;
 
     /* Even the shortest sleep lets the others run. */
-    if (!park_until(thread, &deadline))
+    if (has_passed(&deadline))
         return route_yield(thread, frame);
-    while (!signalled(thread))
-        if (!park_until(thread, &deadline))
-            return 0;
 
+    struct carrier *carrier = thread->carrier;
+    uint64_t until = wake_time(&deadline);
+
+    if (until != NEVER) {
+        begin_wait(carrier, thread, until);
+        await_wake(carrier, thread);
+    }
+    if (has_passed(&deadline))
+        return 0;
+
+    struct timespec end = to_timespec(deadline.ns);
+    const struct flexsc__call rest = {SYS_clock_nanosleep,
+                                      {deadline.clock, TIMER_ABSTIME, (uintptr_t)&end}};
+    long result = finish_at_home(thread, &rest);
     uint64_t now = clock_now(deadline.clock);
 
-    if (now >= deadline.ns)
+    if (!result || now >= deadline.ns)
         return 0;
     if (remainder)
         *(struct timespec *)remainder = to_timespec(deadline.ns - now);
-    return -EINTR;
+    return result;
 }

@@ -8,6 +8,7 @@
 #pragma GCC visibility push(hidden)
 
 #define NS_PER_S 1000000000L
+#define NS_PER_MS 1000000L
 
 uint64_t clock_now(clockid_t clock);
 uint64_t to_ns(const struct timespec *time);
@@ -19,8 +20,9 @@ struct deadline {
 };
 
 bool read_deadline(struct deadline *deadline, uint64_t address, clockid_t clock, bool absolute);
-/* Like park(). Returns false, without parking, once the deadline has passed. */
-bool park_until(struct thread *thread, const struct deadline *deadline);
+bool has_passed(const struct deadline *deadline);
+/* The deadline on CLOCK_MONOTONIC, or NEVER if it lies beyond the longest wait on a carrier. */
+uint64_t wake_time(const struct deadline *deadline);
 
 /* The ID of the thread whose CPU clock this is, with 0 for the caller, or -1 for another clock. */
 static inline pid_t thread_of_clock(clockid_t clock)

@@ -10,15 +10,16 @@
 #include "signals.h"
 
 /* As the kernel's own ticks do, this charges whoever is running for the whole interval. */
-void charge_tick(struct carrier *carrier)
+uint64_t charge_tick(struct carrier *carrier)
 {
     struct timespec now;
 
     if (!carrier->current || RAW(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &now))
-        return;
-    __atomic_add_fetch(&carrier->current->ns_on_carriers, to_ns(&now) - carrier->ns_at_tick,
-                       __ATOMIC_RELAXED);
-    carrier->ns_at_tick = to_ns(&now);
+        return 0;
+    uint64_t ns = to_ns(&now) - EXCHANGE(carrier->watch.cpu_ns, to_ns(&now));
+
+    __atomic_add_fetch(&carrier->current->ns_on_carriers, ns, __ATOMIC_RELAXED);
+    return ns;
 }
 
 uint64_t time_on_carriers(pid_t tid)

@@ -17,13 +17,6 @@
 #define __NR_fchmodat2 452 // NOLINT(bugprone-reserved-identifier)
 #endif
 
-enum {
-    NR_FUTEX_WAITV = 449,
-    NR_FUTEX_WAKE = 454,
-    NR_FUTEX_WAIT,
-    NR_FUTEX_REQUEUE,
-};
-
 /* Not worth leaving home for, since libc makes these while it creates and ends threads. */
 long route_memory(struct thread *thread, struct frame *frame)
 {
@@ -66,13 +59,6 @@ static long route_id(struct thread *thread, struct frame *frame)
     if (!thread->known || !tid)
         return NATIVE;
     return frame->call.nr == SYS_gettid ? tid : process.pid;
-}
-
-/* Their waiters would be in the kernel's table. Programs fall back, as on an older kernel. */
-static long route_newer_futex(struct thread *thread, struct frame *frame)
-{
-    (void)thread, (void)frame;
-    return -ENOSYS;
 }
 
 /* The next program writes a line of its own. */
@@ -121,7 +107,9 @@ static route *const routes[NR_ROUTES] = {
     [SYS_ppoll] = route_polling,
     [SYS_pselect6] = route_polling,
     [SYS_epoll_pwait] = route_polling,
-    [SYS_epoll_pwait2] = route_polling,
+    /* These could not be made again at home with only the time that is left. */
+    [SYS_epoll_pwait2] = NULL,
+    [SYS_semtimedop] = NULL,
 
     [SYS_mmap] = route_mmap,
     [SYS_munmap] = route_munmap,
@@ -143,10 +131,6 @@ static route *const routes[NR_ROUTES] = {
     [SYS_perf_event_open] = route_perf_event,
 
     [SYS_futex] = route_futex,
-    [NR_FUTEX_WAITV] = route_newer_futex,
-    [NR_FUTEX_WAKE] = route_newer_futex,
-    [NR_FUTEX_WAIT] = route_newer_futex,
-    [NR_FUTEX_REQUEUE] = route_newer_futex,
     [SYS_nanosleep] = route_sleep,
     [SYS_clock_nanosleep] = route_sleep,
     [SYS_sched_yield] = route_yield,
@@ -170,19 +154,12 @@ static route *const routes[NR_ROUTES] = {
     [SYS_setresgid] = route_credentials,
     [SYS_setgroups] = route_credentials,
 
-    [SYS_setfsuid] = route_own_change,
-    [SYS_setfsgid] = route_own_change,
-    [SYS_capset] = route_own_change,
     [SYS_landlock_restrict_self] = route_own_change,
     [SYS_unshare] = route_own_change,
     [SYS_setns] = route_own_change,
-    [SYS_personality] = route_own_change,
-    [SYS_set_mempolicy] = route_own_change,
-    [SYS_iopl] = route_own_change,
-    [SYS_ioperm] = route_own_change,
-    [SYS_prctl] = route_prctl,
-    [SYS_arch_prctl] = route_prctl,
-    [SYS_seccomp] = route_seccomp,
+    [SYS_capset] = route_own_change,
+    [SYS_prctl] = route_filter,
+    [SYS_seccomp] = route_filter,
 
     [SYS_sched_setaffinity] = route_scheduling,
     [SYS_sched_setscheduler] = route_scheduling,
@@ -191,10 +168,9 @@ static route *const routes[NR_ROUTES] = {
     [SYS_setpriority] = route_scheduling,
     [SYS_ioprio_set] = route_scheduling,
 
-    /* Reading a signalfd, and restartable sequences, need the thread's own kernel task. */
-    [SYS_signalfd] = route_stay,
-    [SYS_signalfd4] = route_stay,
-    [SYS_rseq] = route_stay,
+    /* A poll of a signalfd looks at the signals of the task that makes it. */
+    [SYS_signalfd] = route_signalfd,
+    [SYS_signalfd4] = route_signalfd,
     /* A switch does not save key rights. A fault could block the carrier that has to serve it. */
     [SYS_pkey_alloc] = route_all_stay,
     [SYS_userfaultfd] = route_all_stay,
@@ -218,8 +194,7 @@ void attend(struct thread *thread)
     while (LOAD(thread->attention)) {
         enter_runtime(thread);
         go_home(thread);
-        if (__atomic_and_fetch(&thread->attention, ~RECALLED, __ATOMIC_SEQ_CST) & BANISHED)
-            resign(thread);
+        __atomic_and_fetch(&thread->attention, ~RECALLED, __ATOMIC_SEQ_CST);
         raise_sample(thread);
         __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
         if (signalled(thread))
@@ -232,12 +207,17 @@ void dispatch(struct frame *frame)
     struct thread *thread = &this_thread;
     long result;
 
-    if (unlikely(!process.pid))
+    if (unlikely(!process.pid)) {
+        /* The child of a thread that has a filter makes each call as it is. */
+        if (is_confined(thread))
+            return;
         adopt(thread);
+    }
     if (unlikely(thread->lent) && is_borrower(thread))
         return;
-    /* A child that was cloned behind libc's back, as LeakSanitizer's is, has this TLS too. */
-    if (thread->carrier && unlikely(!is_marked_as_carrier()))
+    /* A child that was cloned behind libc's back, as LeakSanitizer's is, has this TLS too. The
+     * second look tells it from a thread that was evicted after the first. */
+    if (LOAD(thread->carrier) && unlikely(!is_marked_as_carrier()) && LOAD(thread->carrier))
         return;
 
     do {

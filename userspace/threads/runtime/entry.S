@@ -75,8 +75,7 @@ intercept_noted:
     jmp *%rcx
 end intercept
 
-/* The child is on a new stack, so it goes straight back to libc, with the registers of the call. */
-function clone_thread
+.macro load_call
     mov (%rdi), %eax
     mov 16(%rdi), %rsi
     mov 24(%rdi), %rdx
@@ -84,6 +83,31 @@ function clone_thread
     mov 40(%rdi), %r8
     mov 48(%rdi), %r9
     mov 8(%rdi), %rdi
+.endm
+
+/*
+ * A signal that is held between the test and the call would not interrupt the call. So its handler
+ * moves a thread that is anywhere in the window to `window_closed`.
+ */
+function make_unless_signalled
+    mov %rsi, %rcx
+    load_call
+    .globl window_start, window_end, window_closed
+    .hidden window_start, window_end, window_closed
+window_start:
+    testb $ATTENTION_SIGNALLED, THREAD_ATTENTION(%rcx)
+    jnz window_closed
+    syscall
+window_end:
+    ret
+window_closed:
+    mov $-EINTR, %rax
+    ret
+end make_unless_signalled
+
+/* The child is on a new stack, so it goes straight back to libc, with the registers of the call. */
+function clone_thread
+    load_call
     syscall
     test %rax, %rax
     jz 1f

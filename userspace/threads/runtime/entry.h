@@ -13,6 +13,8 @@ void intercept(void);
 extern const char intercept_noted[];
 /* Stands in for a `syscall` that makes a process, and goes back to intercept() after EAGAIN. */
 extern char spawn[];
+long make_unless_signalled(const struct flexsc__call *call, const struct thread *thread);
+extern const char window_start[], window_end[], window_closed[];
 long clone_thread(const struct flexsc__call *call);
 long clone_carrier(unsigned long flags, void *stack, int *tid, int *alive,
                    void (*run)(struct carrier *), struct carrier *carrier);

@@ -1,35 +1,35 @@
 // SPDX-License-Identifier: MIT
-/* Private futexes, in a table that threads at home and on carriers share. */
+/*
+ * Private futexes. The kernel's are the truth: a wait on a carrier is a wait in the kernel that has
+ * not yet begun, and it begins there within two sweeps. So a wake-up that the runtime does not see
+ * is late, but never lost. One that it sees goes to the carriers' waiters and to the kernel's.
+ */
 #include "clock.h"
 #include "home.h"
+#include "members.h"
 #include "queue.h"
-#include "routes.h"
 #include "signals.h"
+
+enum {
+    SWEEPS_OF_A_WAIT = 2,
+    /* The waits that a thread makes at home after it has missed a wake-up. */
+    WAITS_AT_HOME = 1024,
+    /* One wake-up in this many goes to the kernel first, so that its waiters cannot starve. */
+    KERNEL_FIRST = 8,
+};
 
 static struct bucket *bucket_for(const int *futex)
 {
     return &process.buckets[((uintptr_t)futex * 0x9e3779b97f4a7c15UL >> 32) % NR_BUCKETS];
 }
 
-static bool usable(uint64_t address)
+static void add_waiter(struct bucket *bucket, struct thread *thread)
 {
-    return plausible(address) && address % sizeof(int) == 0;
-}
-
-/* If the word cannot be read, the fault should come while no lock is held. */
-static void touch(const int *futex)
-{
-    (void)*(const volatile int *)futex;
-}
-
-static void add_waiter(struct bucket *bucket, struct thread *thread, const int *futex)
-{
-    thread->futex = futex;
     thread->next_waiter = NULL;
     thread->previous_waiter = bucket->last;
     *(bucket->last ? &bucket->last->next_waiter : &bucket->first) = thread;
     bucket->last = thread;
-    STORE(thread->bucket, bucket);
+    thread->in_bucket = true;
 }
 
 static void remove_waiter(struct bucket *bucket, struct thread *thread)
@@ -40,239 +40,192 @@ static void remove_waiter(struct bucket *bucket, struct thread *thread)
     *(next ? &next->previous_waiter : &bucket->last) = previous;
 }
 
-/* Returns the bucket in which the thread waits, locked, or NULL if it has been woken. */
-static struct bucket *lock_own_bucket(struct thread *thread)
-{
-    for (struct bucket *bucket; (bucket = LOAD(thread->bucket)); unlock(&bucket->lock)) {
-        lock(&bucket->lock);
-        if (thread->bucket == bucket)
-            return bucket;
-    }
-    return NULL;
-}
-
-static long wait(struct thread *thread, const int *futex, int value, uint32_t bitset,
-                 const struct deadline *deadline)
+/* Returns 0 if the thread was woken, -EAGAIN if the word differs, or else NATIVE. */
+static long wait_on_carrier(struct thread *thread, const int *futex, int value, uint64_t until)
 {
     struct bucket *bucket = bucket_for(futex);
-
-    if (LOAD(*futex) != value)
-        return -EAGAIN;
-    /* If the thread has to stay, it parks at home. */
-    get_on_carrier(thread);
+    struct carrier *carrier = thread->carrier;
 
     lock(&bucket->lock);
     if (LOAD(*futex) != value) {
         unlock(&bucket->lock);
         return -EAGAIN;
     }
-    thread->bitset = bitset;
-    add_waiter(bucket, thread, futex);
-
-    bool in_time = true;
-
-    while (in_time && !signalled(thread)) {
-        unlock(&bucket->lock);
-        in_time = park_until(thread, deadline);
-        /* A wake-up that races with the deadline or a signal wins, so that it is never lost. */
-        if (!(bucket = lock_own_bucket(thread)))
-            return 0;
-    }
-    remove_waiter(bucket, thread);
-    thread->bucket = NULL;
+    thread->futex = futex;
+    thread->sweeps_waited = 0;
+    add_waiter(bucket, thread);
+    begin_wait(carrier, thread, until);
     unlock(&bucket->lock);
+    await_wake(carrier, thread);
 
-    if (!in_time)
-        return -ETIMEDOUT;
-    return deadline->ns == NEVER ? restart_or_fail(thread) : -EINTR;
-}
-
-/* A waker holds its last nudge back until it has unlocked, or the woken would find it locked. */
-struct waker {
-    struct carrier *carrier;
-    struct nudge nudge;
-};
-
-/* Like the kernel, this wakes one waiter even if asked for none. */
-static int wake_locked(struct waker *waker, const int *futex, int count, uint32_t bitset)
-{
-    struct bucket *bucket = bucket_for(futex);
-    int woken = 0;
-
-    for (struct thread *thread = bucket->first, *next; thread; thread = next) {
-        next = thread->next_waiter;
-        if (thread->futex != futex || !(thread->bitset & bitset))
-            continue;
-        remove_waiter(bucket, thread);
-        struct nudge nudge = unpark(thread, waker->carrier);
-
-        /* From here on, the thread may exit. */
-        STORE(thread->bucket, NULL);
-        if (nudge.carrier || nudge.home) {
-            send_nudge(waker->nudge);
-            waker->nudge = nudge;
-        }
-        if (++woken >= count)
-            break;
-    }
-    return woken;
-}
-
-static long wake(struct waker *waker, const int *futex, int count, uint32_t bitset)
-{
-    struct bucket *bucket = bucket_for(futex);
-
+    if (likely(!LOAD(thread->in_bucket)))
+        return 0;
+    /* A wake-up that races with the deadline or a signal wins, so that it is never lost. */
     lock(&bucket->lock);
-    int woken = wake_locked(waker, futex, count, bitset);
+    bool woken = !thread->in_bucket;
 
+    if (!woken)
+        remove_waiter(bucket, thread);
     unlock(&bucket->lock);
-    return woken;
+    return woken ? 0 : NATIVE;
 }
 
-static void lock_both(struct bucket *a, struct bucket *b)
+static long wait_in_kernel(struct thread *thread, const uint64_t *args,
+                           const struct deadline *deadline)
 {
-    lock(&(a < b ? a : b)->lock);
-    if (a != b)
-        lock(&(a < b ? b : a)->lock);
-}
+    struct timespec until = to_timespec(deadline->ns);
+    int clock = deadline->clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0;
+    const struct flexsc__call call = {SYS_futex,
+                                      {args[0], FUTEX_WAIT_BITSET_PRIVATE | clock, args[2],
+                                       deadline->ns == NEVER ? 0 : (uintptr_t)&until, 0,
+                                       thread->bitset}};
+    long result = finish_at_home(thread, &call);
 
-static void unlock_both(struct bucket *a, struct bucket *b)
-{
-    unlock(&a->lock);
-    if (a != b)
-        unlock(&b->lock);
-}
-
-static long requeue_waiters(struct waker *waker, const uint64_t *args, bool compare)
-{
-    const int *futex = (const int *)args[0], *target = (const int *)args[4];
-    struct bucket *from = bucket_for(futex), *to = bucket_for(target);
-    int to_wake = (int)args[2], to_move = (int)args[3];
-    long count = -EAGAIN;
-
-    if (to_wake < 0 || to_move < 0)
-        return -EINVAL;
-    if (compare)
-        touch(futex);
-
-    lock_both(from, to);
-    if (!compare || LOAD(*futex) == (int)args[5]) {
-        count = to_wake ? wake_locked(waker, futex, to_wake, FUTEX_BITSET_MATCH_ANY) : 0;
-        for (struct thread *thread = from->first, *next; thread && to_move; thread = next) {
-            next = thread->next_waiter;
-            if (thread->futex != futex)
-                continue;
-            if (from != to) {
-                remove_waiter(from, thread);
-                add_waiter(to, thread, target);
-            }
-            thread->futex = target;
-            to_move--;
-            count++;
-        }
-    }
-    unlock_both(from, to);
-    return count;
-}
-
-/* A signed field of 12 bits. */
-static int field(uint32_t encoded, int shift)
-{
-    return (int32_t)(encoded << (20 - shift)) >> 20;
-}
-
-/* Returns the old value. */
-static int operate(int *word, unsigned operation, int operand)
-{
-    switch (operation) {
-    case FUTEX_OP_SET:
-        return EXCHANGE(*word, operand);
-    case FUTEX_OP_ADD:
-        return __sync_fetch_and_add(word, operand);
-    case FUTEX_OP_OR:
-        return __sync_fetch_and_or(word, operand);
-    case FUTEX_OP_ANDN:
-        return __sync_fetch_and_and(word, ~operand);
-    default:
-        return __sync_fetch_and_xor(word, operand);
-    }
-}
-
-static long wake_and_operate(struct waker *waker, const uint64_t *args)
-{
-    int *first = (int *)args[0], *second = (int *)args[4];
-    uint32_t encoded = args[5], operation = (encoded >> 28) & 7, comparison = (encoded >> 24) & 15;
-    int operand = field(encoded, 12), against = field(encoded, 0);
-
-    if (operation > FUTEX_OP_XOR || comparison > FUTEX_OP_CMP_GE)
-        return -ENOSYS;
-    if ((encoded >> 28) & FUTEX_OP_OPARG_SHIFT)
-        operand = (int)(1U << (operand & 31));
-    touch(second);
-
-    lock_both(bucket_for(first), bucket_for(second));
-    int old = operate(second, operation, operand);
-    const bool holds[] = {
-        [FUTEX_OP_CMP_EQ] = (old == against), [FUTEX_OP_CMP_NE] = (old != against),
-        [FUTEX_OP_CMP_LT] = (old < against),  [FUTEX_OP_CMP_LE] = (old <= against),
-        [FUTEX_OP_CMP_GT] = (old > against),  [FUTEX_OP_CMP_GE] = (old >= against),
-    };
-    int woken = wake_locked(waker, first, (int)args[2], FUTEX_BITSET_MATCH_ANY);
-
-    if (holds[comparison])
-        woken += wake_locked(waker, second, (int)args[3], FUTEX_BITSET_MATCH_ANY);
-    unlock_both(bucket_for(first), bucket_for(second));
-    return woken;
+    if (result == -EAGAIN && thread->sweeps_waited >= SWEEPS_OF_A_WAIT)
+        thread->waits_at_home = WAITS_AT_HOME;
+    return result == -EINTR && deadline->ns == NEVER ? restart_or_fail(thread) : result;
 }
 
 static long route_wait(struct thread *thread, const uint64_t *args, bool with_bitset)
 {
-    uint32_t bitset = with_bitset ? args[5] : FUTEX_BITSET_MATCH_ANY;
+    const int *futex = (const int *)args[0];
     clockid_t clock = args[1] & FUTEX_CLOCK_REALTIME ? CLOCK_REALTIME : CLOCK_MONOTONIC;
     struct deadline deadline = {.ns = NEVER};
 
-    if (!bitset || (args[3] && !read_deadline(&deadline, args[3], clock, with_bitset)))
+    thread->bitset = with_bitset ? args[5] : FUTEX_BITSET_MATCH_ANY;
+    if (unlikely(thread->waits_at_home)) {
+        thread->waits_at_home--;
         return NATIVE;
-    return wait(thread, (const int *)args[0], (int)args[2], bitset, &deadline);
+    }
+    if (!thread->bitset || (args[3] && !read_deadline(&deadline, args[3], clock, with_bitset)) ||
+        !get_on_carrier(thread))
+        return NATIVE;
+    /* If the word cannot be read, the fault comes here, while no lock is held. */
+    if (LOAD(*futex) != (int)args[2])
+        return -EAGAIN;
+
+    long result = wait_on_carrier(thread, futex, (int)args[2], wake_time(&deadline));
+
+    if (likely(result != NATIVE))
+        return result;
+    return has_passed(&deadline) ? -ETIMEDOUT : wait_in_kernel(thread, args, &deadline);
 }
 
-/* Shared and PI futexes are the kernel's, and so are the errors for bad arguments. */
+static int wake_on_carriers(struct carrier *here, const int *futex, int count, uint32_t bitset)
+{
+    struct bucket *bucket = bucket_for(futex);
+    pid_t last_nudge = 0;
+    int woken = 0;
+
+    lock(&bucket->lock);
+    for (struct thread *thread = bucket->first, *next; thread && woken < count; thread = next) {
+        next = thread->next_waiter;
+        if (thread->futex != futex || !(thread->bitset & bitset))
+            continue;
+        remove_waiter(bucket, thread);
+        pid_t nudge = end_wait(thread, here);
+
+        /* From here on, the thread may exit. */
+        STORE(thread->in_bucket, false);
+        woken++;
+        if (nudge)
+            send_nudge(EXCHANGE(last_nudge, nudge));
+    }
+    unlock(&bucket->lock);
+    /* It was held back until now, or the woken thread could find the bucket locked. */
+    send_nudge(last_nudge);
+    return woken;
+}
+
+static long wake_in_kernel(const int *futex, int count, uint32_t bitset)
+{
+    long woken = count ? RAW(SYS_futex, futex, FUTEX_WAKE_BITSET_PRIVATE, count, 0, 0, bitset) : 0;
+
+    return woken > 0 ? woken : 0;
+}
+
+static long route_wake(struct thread *thread, const uint64_t *args, uint32_t bitset)
+{
+    const int *futex = (const int *)args[0];
+    /* The kernel wakes one waiter even if it is asked for none. */
+    int count = (int)args[2] > 0 ? (int)args[2] : 1, woken = 0;
+
+    /* Pairs with the count of a thread that leaves home, and then reads the word in order to wait.
+     */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (!bitset || (!thread->carrier && (!LOAD(process.nr_away) || is_confined(thread))))
+        return NATIVE;
+
+    /* Only the kernel knows which waiter has the highest priority. */
+    bool kernel_first = ++thread->wakes % KERNEL_FIRST == 0 || LOAD(has_real_time_threads);
+
+    if (kernel_first)
+        woken = (int)wake_in_kernel(futex, count, bitset);
+    woken += wake_on_carriers(thread->carrier, futex, count - woken, bitset);
+    if (!kernel_first)
+        woken += (int)wake_in_kernel(futex, count - woken, bitset);
+    thread->has_woken |= woken > 0;
+    return woken;
+}
+
+/* With `all` false, it ends only the waits that have lasted long enough. */
+static void end_waits_in(struct bucket *bucket, struct carrier *here, bool all)
+{
+    lock(&bucket->lock);
+    for (struct thread *thread = bucket->first; thread; thread = thread->next_waiter)
+        if (all || ++thread->sweeps_waited >= SWEEPS_OF_A_WAIT)
+            send_nudge(end_wait(thread, here));
+    unlock(&bucket->lock);
+}
+
+void end_old_waits(struct carrier *carrier, bool all)
+{
+    for (struct bucket *bucket = process.buckets; bucket < process.buckets + NR_BUCKETS; bucket++)
+        if (LOAD(bucket->first))
+            end_waits_in(bucket, carrier, all);
+}
+
+/* Only the kernel can requeue waiters or operate on a word, so those on the carriers go there. */
+static long route_to_kernel(struct thread *thread, const uint64_t *args, bool has_two_words)
+{
+    if (LOAD(process.nr_away) && !is_confined(thread)) {
+        end_waits_in(bucket_for((const int *)args[0]), thread->carrier, true);
+        if (has_two_words)
+            end_waits_in(bucket_for((const int *)args[4]), thread->carrier, true);
+    }
+    return NATIVE;
+}
+
 long route_futex(struct thread *thread, struct frame *frame)
 {
     const uint64_t *args = frame->call.args;
-    const int *futex = (const int *)args[0];
-    struct waker waker = {.carrier = thread->carrier};
-    long result = NATIVE;
-
-    if (!process.threaded || !usable(args[0]))
-        return NATIVE;
+    bool usable = process.threaded && plausible(args[0]) && args[0] % sizeof(int) == 0;
 
     switch ((int)args[1]) {
     case FUTEX_WAIT_PRIVATE:
-        return route_wait(thread, args, false);
+        return usable ? route_wait(thread, args, false) : NATIVE;
     case FUTEX_WAIT_BITSET_PRIVATE:
     case FUTEX_WAIT_BITSET_PRIVATE | FUTEX_CLOCK_REALTIME:
-        return route_wait(thread, args, true);
+        return usable ? route_wait(thread, args, true) : NATIVE;
     case FUTEX_WAKE_PRIVATE:
-        result = wake(&waker, futex, (int)args[2], FUTEX_BITSET_MATCH_ANY);
-        break;
+        return usable ? route_wake(thread, args, FUTEX_BITSET_MATCH_ANY) : NATIVE;
     case FUTEX_WAKE_BITSET_PRIVATE:
-        if ((uint32_t)args[5])
-            result = wake(&waker, futex, (int)args[2], args[5]);
-        break;
+        return usable ? route_wake(thread, args, args[5]) : NATIVE;
     case FUTEX_REQUEUE_PRIVATE:
     case FUTEX_CMP_REQUEUE_PRIVATE:
-        if (usable(args[4]))
-            result = requeue_waiters(&waker, args, (int)args[1] == FUTEX_CMP_REQUEUE_PRIVATE);
-        break;
+        return route_to_kernel(thread, args, false);
     case FUTEX_WAKE_OP_PRIVATE:
-        if (usable(args[4]))
-            result = wake_and_operate(&waker, args);
-        break;
+        return route_to_kernel(thread, args, true);
     default:
         break;
     }
-    thread->has_woken |= result > 0;
-    send_nudge(waker.nudge);
-    return result;
+    switch ((int)args[1] & FUTEX_CMD_MASK) {
+    case FUTEX_LOCK_PI:
+    case FUTEX_LOCK_PI2:
+    case FUTEX_TRYLOCK_PI:
+    case FUTEX_UNLOCK_PI:
+        return route_priority_inheritance(thread, frame);
+    default:
+        return NATIVE;
+    }
 }

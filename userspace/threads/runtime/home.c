@@ -10,6 +10,7 @@
 #include "tls.h"
 
 enum {
+    MAX_PAUSES = 250,
     PAGE = 4096,
     HANDLER_ROOM = 4096,
     FXSAVE_SIZE = 512,
@@ -42,27 +43,53 @@ void free_home(struct thread *thread)
     release_selector(thread);
 }
 
-static bool have_carriers(void)
+/* Returns false if there will be none for now. */
+static bool open_carriers(void)
 {
-    if (likely(LOAD(process.nr_carriers)))
-        return true;
-
     lock(&process.lock);
-    /* Another thread may have failed meanwhile. */
-    int error = process.nr_carriers || LOAD(this_thread.attention) ? 0 : start_carriers();
-    bool shortage = error == -EAGAIN || error == -ENOMEM;
+    int error = phase() != NO_CARRIERS || LOAD(process.nr_holds) || resting() || LOAD(why_all_stay)
+                    ? 0
+                    : start_carriers();
 
-    if (error && settings.required && !process.tally.switches)
-        give_up("cannot start FlexSC", why_not(error));
-    if (shortage) {
-        give_way();
-    } else if (error) {
-        complain("running without FlexSC", why_not(error));
-        banish(0, why_not(error));
+    if (error && !LOAD(notice.all_threads)) {
+        if (settings.required && !process.has_had_carriers)
+            give_up("cannot start FlexSC", why_not(error));
+        if (error == -EAGAIN || error == -ENOMEM) {
+            give_way_for_long("tasks or memory were short");
+        } else {
+            complain("running without FlexSC", why_not(error));
+            STORE(why_all_stay, why_not(error));
+        }
     }
+    process.has_had_carriers |= phase() == OPEN;
     draft_stats();
     unlock(&process.lock);
-    return LOAD(process.nr_carriers);
+    return !error;
+}
+
+/* Counts the thread as away, which keeps the carriers from exiting, or else returns false. */
+static bool join_carriers(const struct thread *thread, bool insist)
+{
+    int pauses = insist ? MAX_PAUSES : 0;
+
+    while (!LOAD(thread->attention) && !LOAD(why_all_stay) && !resting() && !is_confined(thread)) {
+        __atomic_add_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
+        enum phase now = phase();
+
+        if (likely(now == OPEN))
+            return true;
+        __atomic_sub_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
+
+        if (now != CLOSING && !LOAD(process.nr_holds)) {
+            if (!open_carriers())
+                return false;
+        } else if (!pauses-- || (now == CLOSING && are_lingering())) {
+            return false;
+        } else {
+            pause_briefly();
+        }
+    }
+    return false;
 }
 
 /* With its home asleep elsewhere, the kernel would put the next signal on top of this handler. */
@@ -73,42 +100,55 @@ static bool on_handler_stack(const struct thread *thread)
     return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack->ss_sp < stack->ss_size;
 }
 
-static void arrive_home(struct thread *thread)
+void arrive_home(struct thread *thread)
 {
     STORE(thread->carrier, NULL);
+    change_state(&thread->state, RETURNING, AT_HOME);
     grant_grace(thread, GRACE);
-    __atomic_sub_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
 }
 
-bool leave_home(struct thread *thread)
+static bool may_leave(struct thread *thread)
 {
-    if (!process.threaded || !thread->member) {
+    /* The thread that made this one holds the lock until it has stored the ID. */
+    if (thread->known && !LOAD(thread->tid)) {
+        lock(&process.lock);
+        unlock(&process.lock);
+    }
+    if (!process.threaded || !LOAD(thread->member) || LOAD(why_all_stay) || is_confined(thread)) {
         grant_grace(thread, GRACE_AT_REST);
         return false;
     }
-    if (LOAD(thread->attention) || on_handler_stack(thread))
+    if (thread->patience) {
+        grant_grace(thread, GRACE_AT_REST);
+        thread->patience -= thread->patience > thread->grace ? thread->grace + 1 : thread->patience;
         return false;
+    }
     /* It may be a child with the thread's TLS, that the runtime did not see being made. */
-    if (thread->tid && RAW(SYS_gettid) != thread->tid)
-        return false;
+    return !on_handler_stack(thread) && RAW(SYS_gettid) == thread->tid &&
+           (thread->home_sp || make_home(thread));
+}
 
-    /* Pairs with recall_all(), which counts itself first and then looks at these. */
-    __atomic_add_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
-    if (LOAD(process.nr_recalls) || !have_carriers() || (!thread->home_sp && !make_home(thread))) {
-        arrive_home(thread);
+bool leave_home(struct thread *thread, bool insist)
+{
+    if (!may_leave(thread))
+        return false;
+    if (!join_carriers(thread, insist)) {
+        grant_grace(thread, GRACE);
         return false;
     }
     note_arrival(thread);
     assign_selector(thread);
 
+    /* Anything may have changed at home, so the carrier compares the two first. */
+    thread->checked = 0;
     thread->sp = NULL;
+    change_state(&thread->state, AT_HOME, READY);
     sleep_at_home(thread, enqueue(carrier_at(thread->last_carrier % process.nr_carriers), thread));
-    return true;
+    return thread->carrier;
 }
 
 static void give_back(struct carrier *carrier)
 {
-    carrier->current->last_carrier = carrier_index(carrier);
     carrier->leaving = carrier->current;
     carrier->current = NULL;
 }
@@ -121,14 +161,38 @@ void go_home(struct thread *thread)
         return;
     give_back(carrier);
     switch_context(&thread->sp, carrier->sp);
-    arrive_home(thread);
 }
 
-/* For the scheduler, once the carrier is off the thread's stack. */
-void summon_home(struct thread *thread)
+void send_home(struct carrier *carrier, struct thread *thread, enum state from)
 {
+    thread->last_carrier = carrier_index(carrier);
+    carrier->tally.trips_home++;
+    change_state(&thread->state, from, RETURNING);
+    __atomic_sub_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
     STORE(thread->summoned, 1);
     kernel_wake(&thread->summoned);
+}
+
+long finish_at_home(struct thread *thread, const struct flexsc__call *call)
+{
+    go_home(thread);
+    return make_unless_signalled(call, thread);
+}
+
+void call_attention(struct thread *thread, int reason)
+{
+    __atomic_or_fetch(&thread->attention, reason, __ATOMIC_SEQ_CST);
+    send_nudge(end_wait(thread, NULL));
+
+    struct carrier *carrier = LOAD(thread->carrier);
+
+    if (!carrier)
+        return;
+    STORE(carrier->alerted, true);
+    send_nudge(carrier->tid);
+    /* If it starts to run only now, it looks as it leaves the runtime, or else the tick does. */
+    if (LOAD(carrier->current) == thread)
+        kick(carrier);
 }
 
 static void copy(void *to, const void *from, size_t size)

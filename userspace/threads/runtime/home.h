@@ -7,34 +7,40 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Returns false if the thread has to stay. */
-bool leave_home(struct thread *thread);
+/* Returns false if the thread has to stay. With `insist`, it waits if carriers are closing. */
+bool leave_home(struct thread *thread, bool insist);
 void go_home(struct thread *thread);
-void summon_home(struct thread *thread);
+/* For the scheduler, once the thread's context is saved. */
+void send_home(struct carrier *carrier, struct thread *thread, enum state from);
+void arrive_home(struct thread *thread);
+/* Makes the rest of a wait that began on a carrier. It gives -EINTR if a signal is or becomes held.
+ */
+long finish_at_home(struct thread *thread, const struct flexsc__call *call);
 void evict(struct carrier *carrier, ucontext_t *context);
 _Noreturn void resume_evicted(struct thread *thread);
 void free_home(struct thread *thread);
 
-/* recall.c */
-void pause_briefly(void);
 /* Sets a bit of thread.attention, and sees that the thread finds it wherever it is. */
 void call_attention(struct thread *thread, int reason);
-/*
- * Brings every thread home and stops the carriers, unless a call that cannot be made again is
- * blocked. It returns holding process.lock, and nobody leaves home until end_recall() drops that.
- */
-void recall_all(void);
-void end_recall(void);
+
+/* The carriers are closing, and some call that cannot be made again is keeping them. */
+static inline bool are_lingering(void)
+{
+    return LOAD(process.sweeps_while_closing) > 8;
+}
 
 /* Returns false, with the thread at home, if that is where it should make its call. */
 static inline bool get_on_carrier(struct thread *thread)
 {
-    if (unlikely(!thread->carrier))
-        return time_to_leave(thread) && leave_home(thread);
-    if (likely(!resting()))
-        return true;
-    go_home(thread);
-    return false;
+    return likely(thread->carrier) || (time_to_leave(thread) && leave_home(thread, false));
+}
+
+/* The same before a posted call. Where every call is to be posted, it waits for the next carriers.
+ */
+static inline bool get_ready_to_post(struct thread *thread)
+{
+    return likely(thread->carrier) ||
+           (time_to_leave(thread) && leave_home(thread, !settings.min_batch));
 }
 
 #pragma GCC visibility pop

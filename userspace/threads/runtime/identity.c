@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * Calls that change what a kernel task is or may do. A thread may run on the carriers only while
- * they are no different from its home.
+ * Calls that change what a kernel task is. No list of them keeps a thread safe: each runs at home,
+ * and a carrier has the kernel compare a thread with itself before it runs it. The routes here are
+ * for what that comparison cannot see, and for changes that must not wait for the next one.
  */
-#include <asm/prctl.h>
 #include <linux/ioprio.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -13,171 +14,124 @@
 #include "members.h"
 #include "report.h"
 
-static const char DIFFERS[] = "a thread has its own credentials, limits or namespaces";
-static const char SCHEDULED[] = "a thread has its own affinity, priority or scheduling policy";
-static const char FILTERED[] = "a thread has a seccomp filter";
+enum {
+    /* Tasks are still counted for a moment after they have exited. */
+    TRIES_WHILE_TASKS_GO = 50
+};
 
-/* The only member need not resign, if the next carriers can be clones of what it becomes. */
-static long change_self(struct thread *thread, struct frame *frame, const char *reason,
-                        bool inherited)
-{
-    go_home(thread);
-    lock(&process.lock);
-    bool alone = thread->member && process.nr_members == 1;
-
-    keep_stats_file();
-    /* Some changes need a process of one task, and after others the carriers could not be told. */
-    if (alone)
-        stop_carriers();
-    long result = make(&frame->call);
-
-    if (result >= 0 && thread->member && !(alone && inherited)) {
-        process.nr_staying++;
-        process.why_staying = reason;
-        resign_locked(thread);
-        if (reason != FILTERED)
-            draft_stats();
-    }
-    unlock(&process.lock);
-    return result;
-}
+bool has_real_time_threads;
+static bool inherits_priorities;
 
 long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason)
 {
-    if (!tid || tid == thread->tid)
-        return change_self(thread, frame, reason, false);
-
     go_home(thread);
-    lock(&process.lock);
     long result = make(&frame->call);
 
     if (result >= 0)
-        banish(tid, reason);
-    unlock(&process.lock);
+        keep_home(tid ?: thread->tid, reason);
     return result;
 }
 
-long route_stay(struct thread *thread, struct frame *frame)
+long route_signalfd(struct thread *thread, struct frame *frame)
 {
-    return change_self(thread, frame, "a thread uses signalfd, rseq or its task's own registers",
-                       false);
+    return make_then_stay(thread, frame, 0, "a thread uses signalfd");
 }
 
 long route_all_stay(struct thread *thread, struct frame *frame)
 {
     go_home(thread);
-    lock(&process.lock);
     long result = make(&frame->call);
 
-    if (result >= 0) {
-        banish(0, frame->call.nr == SYS_pkey_alloc ? "it uses protection keys"
-                                                   : "it uses userfaultfd");
-        draft_stats();
-    }
-    unlock(&process.lock);
+    if (result >= 0)
+        keep_all_home(frame->call.nr == SYS_pkey_alloc ? "it uses protection keys"
+                                                       : "it uses userfaultfd");
     return result;
 }
 
+/* The thread may be about to lose the right to open the file of statistics. */
 long route_own_change(struct thread *thread, struct frame *frame)
 {
-    uint32_t nr = frame->call.nr;
-
-    /* These three are also the way to ask, and cannot fail. */
-    if ((nr == SYS_personality || nr == SYS_setfsuid || nr == SYS_setfsgid) &&
-        (int)frame->call.args[0] == -1)
+    go_home(thread);
+    keep_stats_file();
+    if (LOAD(process.nr_threads) > 1 || phase() == NO_CARRIERS || is_confined(thread))
         return NATIVE;
-    return change_self(thread, frame, DIFFERS, true);
+
+    /* Some changes need a process of one task, and no carrier should keep the old rights. */
+    end_carriers();
+    long result = make(&frame->call);
+
+    for (int i = 0; result == -EINVAL && i < TRIES_WHILE_TASKS_GO; i++) {
+        pause_briefly();
+        result = make(&frame->call);
+    }
+    return result;
 }
 
 /*
  * libc makes these calls in every thread that it knows: in the others from a signal handler, and
- * last in the caller. Through syscall(), they change one thread alone.
+ * last in the caller. The carriers end meanwhile, and the next ones have the new credentials.
  */
 long route_credentials(struct thread *thread, struct frame *frame)
 {
-    const struct flexsc__call *call = &frame->call;
-
-    if (frame->site >= settings.syscall_function && frame->site < settings.syscall_function_end)
+    if (thread->in_setxid_handler) {
+        if (!is_confined(thread) && !EXCHANGE(process.changing_credentials, true))
+            hold_threads_home();
+        return NATIVE;
+    }
+    if (!LOAD(process.changing_credentials))
         return route_own_change(thread, frame);
-    if (thread->in_setxid_handler)
-        return NATIVE;
 
     go_home(thread);
-    lock(&process.lock);
     keep_stats_file();
-    long result = RAW(call->nr, call->args[0], call->args[1], call->args[2]);
-
-    if (!result)
-        order_carriers(call);
-    unlock(&process.lock);
-    return result;
-}
-
-/* A filter that was not written for FlexSC may well kill a task that tries it. */
-long route_seccomp(struct thread *thread, struct frame *frame)
-{
-    const uint64_t *args = frame->call.args;
-
-    /* Libraries ask what is supported by passing no filter. */
-    if (args[0] > SECCOMP_SET_MODE_FILTER || (args[0] == SECCOMP_SET_MODE_FILTER && !args[2]))
-        return NATIVE;
-    if (!(args[1] & SECCOMP_FILTER_FLAG_TSYNC))
-        return change_self(thread, frame, FILTERED, false);
-
-    go_home(thread);
-    recall_all();
+    if (!is_confined(thread))
+        await_no_carriers();
     long result = make(&frame->call);
 
-    /* Without a listener, a positive result is the thread that could not follow. */
-    if (!result || (result > 0 && (args[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER)))
-        banish(0, FILTERED);
-    end_recall();
+    if (EXCHANGE(process.changing_credentials, false))
+        let_threads_leave();
     return result;
 }
 
-/* For a change after which the runtime itself could not go on. */
-static long stay_before(struct thread *thread)
+/* The kernel announces the filter. This only leaves a line of statistics while that is still safe.
+ */
+long route_filter(struct thread *thread, struct frame *frame)
 {
-    lock(&process.lock);
-    banish(thread->tid, "a thread has its own thread pointer or dispatches its own calls");
-    unlock(&process.lock);
+    const uint64_t *args = frame->call.args;
+    bool by_prctl = frame->call.nr == SYS_prctl;
+
+    if (by_prctl ? (int)args[0] == PR_SET_SECCOMP : (unsigned)args[0] <= SECCOMP_SET_MODE_FILTER) {
+        go_home(thread);
+        draft_before_filter();
+    }
     return NATIVE;
 }
 
-long route_prctl(struct thread *thread, struct frame *frame)
+/*
+ * A lock's holder inherits a priority on its own kernel task. If it were on a carrier by then, a
+ * lesser real-time thread could keep that carrier, and so the holder, from running.
+ */
+static void check_for_real_time(pid_t tid)
 {
-    int option = (int)frame->call.args[0];
+    long policy = RAW(SYS_sched_getscheduler, tid) & ~SCHED_RESET_ON_FORK;
 
-    if (frame->call.nr == SYS_arch_prctl && option == ARCH_SET_FS)
-        return stay_before(thread);
-    if (frame->call.nr == SYS_arch_prctl)
-        return option == ARCH_SET_GS || option == ARCH_SET_CPUID ? route_stay(thread, frame)
-                                                                 : NATIVE;
-
-    switch (option) {
-    case PR_SET_SECCOMP:
-        return change_self(thread, frame, FILTERED, false);
-    case PR_SET_SYSCALL_USER_DISPATCH:
-        return stay_before(thread);
-    case PR_SET_TSC:
-        return route_stay(thread, frame);
-    case PR_CAP_AMBIENT:
-        if (frame->call.args[1] == PR_CAP_AMBIENT_IS_SET)
-            return NATIVE;
-        return route_own_change(thread, frame);
-    case PR_CAPBSET_DROP:
-    case PR_SET_KEEPCAPS:
-    case PR_SET_NO_NEW_PRIVS:
-    case PR_SET_SECUREBITS:
-    case PR_SET_SPECULATION_CTRL:
-    case PR_SET_TIMERSLACK:
-        return route_own_change(thread, frame);
-    default:
-        return NATIVE;
-    }
+    if (policy == SCHED_FIFO || policy == SCHED_RR || policy == SCHED_DEADLINE)
+        STORE(has_real_time_threads, true);
+    if (LOAD(has_real_time_threads) && LOAD(inherits_priorities))
+        keep_all_home("it has real-time threads and priority-inheriting locks");
 }
 
-/* These calls name their thread, which may be another. */
+/* libc makes such a call when it first sets up such a lock, to ask whether the kernel has them. */
+long route_priority_inheritance(struct thread *thread, struct frame *frame)
+{
+    (void)frame;
+    STORE(inherits_priorities, true);
+    go_home(thread);
+    if (process.threaded && !is_confined(thread))
+        check_for_real_time(0);
+    return NATIVE;
+}
+
+/* These calls name their thread, which may be another, and may be on a carrier now. */
 long route_scheduling(struct thread *thread, struct frame *frame)
 {
     const uint64_t *args = frame->call.args;
@@ -185,11 +139,16 @@ long route_scheduling(struct thread *thread, struct frame *frame)
     bool by_kind = nr == SYS_setpriority || nr == SYS_ioprio_set;
     pid_t tid = (pid_t)args[by_kind];
 
-    if (by_kind && (int)args[0] != (nr == SYS_setpriority ? PRIO_PROCESS : IOPRIO_WHO_PROCESS))
+    if (is_confined(thread) ||
+        (by_kind && (int)args[0] != (nr == SYS_setpriority ? PRIO_PROCESS : IOPRIO_WHO_PROCESS)))
         return NATIVE;
 
-    /* The carriers' scheduler knows nothing of policies. */
-    if ((!tid || tid == thread->tid) && (by_kind || nr == SYS_sched_setaffinity))
-        return change_self(thread, frame, SCHEDULED, true);
-    return make_then_stay(thread, frame, tid, SCHEDULED);
+    go_home(thread);
+    long result = make(&frame->call);
+
+    if (result >= 0 && tid && tid != thread->tid)
+        recall(tid);
+    if (result >= 0 && (nr == SYS_sched_setscheduler || nr == SYS_sched_setattr))
+        check_for_real_time(tid);
+    return result;
 }

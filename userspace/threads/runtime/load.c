@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * A batch of one or two calls costs more than trapping. Only running on the carriers shows how
- * large batches would be, so under light load threads rest at home, and try again now and then.
+ * large batches would be, so under light load the carriers end. The threads then rest at home, and
+ * try again now and then.
  */
 #include "load.h"
 
@@ -54,15 +55,32 @@ static void rest(long calls, const char *reason)
 {
     __atomic_add_fetch(&load.rests, 1, __ATOMIC_RELAXED);
     STORE(load.busy_at_rest, 0);
-    STORE(process.why_resting, reason);
+    if (reason)
+        STORE(process.why_resting, reason);
     STORE(process.rest, calls);
     STORE(process.next_draft, 0);
+    dismiss_carriers();
 }
 
-void give_way(void)
+void rest_while_idle(void)
+{
+    STORE(load.crowd, SMALLEST_CROWD);
+    rest(settings.min_batch ? SHORTEST_REST : 0,
+         process.switches_when_busy || !settings.min_batch ? NULL : TOO_LIGHT);
+}
+
+void give_way_for_long(const char *reason)
 {
     STORE(load.crowd, 0);
-    rest(LONGEST_REST, "tasks or memory were short");
+    rest(LONGEST_REST, reason);
+}
+
+void give_way(const char *reason)
+{
+    if (settings.min_batch)
+        give_way_for_long(reason);
+    else
+        dismiss_carriers();
 }
 
 /* Two carriers may judge at once. That can only move a decision by a window. */

@@ -47,8 +47,10 @@ static inline void note_backlog(struct carrier *carrier)
 void note_arrival(struct thread *thread);
 /* For the scheduler, after each round. */
 void weigh_load(struct carrier *carrier);
-/* The program needs the tasks or the memory that the carriers would take. */
-void give_way(void);
+/* These dismiss the carriers. The first two start no rest if every call is to be posted. */
+void rest_while_idle(void);
+void give_way(const char *reason);
+void give_way_for_long(const char *reason);
 
 #pragma GCC visibility pop
 

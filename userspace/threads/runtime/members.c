@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
-/*
- * The list of threads, from clone to exit. Members are those that may run on the carriers. When the
- * last one leaves, the carriers stop, so they neither outlive the program nor keep its old rights.
+/* The list of threads, from clone to exit. Members are those that may ask to run on the carriers.
  */
 #include <linux/sched.h>
 
@@ -15,11 +13,15 @@
 #define THREAD_FLAGS (CLONE_VM | CLONE_THREAD | CLONE_SETTLS)
 
 enum {
-    MAX_REFUSALS = 50
+    MAX_REFUSALS = 100,
+    /* A thread that differs from the carriers asks again after this many calls. */
+    PATIENCE = 1024,
 };
 
 struct process process;
 struct settings settings;
+struct flexsc_notice notice;
+const char *why_all_stay;
 __thread struct thread this_thread;
 
 static void enrol(struct thread *thread)
@@ -30,7 +32,7 @@ static void enrol(struct thread *thread)
     if (thread->older)
         thread->older->younger = thread;
     process.youngest = thread;
-    process.nr_members += thread->member;
+    STORE(process.nr_threads, process.nr_threads + 1);
 }
 
 static void strike_off(struct thread *thread)
@@ -39,6 +41,7 @@ static void strike_off(struct thread *thread)
     if (thread->older)
         thread->older->younger = thread->younger;
     thread->known = false;
+    STORE(process.nr_threads, process.nr_threads - 1);
     if (process.some_tid == thread->tid)
         STORE(process.some_tid, process.youngest ? process.youngest->tid : 0);
 }
@@ -46,11 +49,13 @@ static void strike_off(struct thread *thread)
 /* At the first call of a process, which may be the child of a fork. */
 void adopt(struct thread *thread)
 {
+    notice.carriers = NO_CARRIERS;
     process.pid = (pid_t)RAW(SYS_getpid);
     process.some_tid = thread->tid = (pid_t)RAW(SYS_gettid);
     thread->lent = NOT_LENT;
     thread->selector = 0;
     thread->ns_on_carriers = 0;
+    thread->patience = 0;
     forget_selectors();
     enrol(thread);
     draft_stats();
@@ -75,30 +80,71 @@ struct thread *find_thread(pid_t tid)
     return thread;
 }
 
-void resign_locked(struct thread *thread)
+static void count_as_staying(struct thread *thread, const char *reason)
 {
-    __atomic_and_fetch(&thread->attention, ~BANISHED, __ATOMIC_SEQ_CST);
-    if (thread->member && !--process.nr_members)
-        stop_carriers();
-    thread->member = false;
+    if (!EXCHANGE(thread->has_stayed, true))
+        __atomic_add_fetch(&process.nr_staying, 1, __ATOMIC_RELAXED);
+    STORE(process.why_staying, reason);
+    STORE(process.next_draft, 0);
 }
 
-void resign(struct thread *thread)
+void note_difference(struct thread *thread, long differences)
+{
+    const long for_good = FLEXSC_DIFFERS_REAL_TIME | FLEXSC_DIFFERS_IN_REGISTERS;
+
+    /* The only thread has simply changed, and the next carriers will be clones of what it is now.
+     */
+    if (LOAD(process.nr_threads) == 1 && !(differences & for_good)) {
+        dismiss_carriers();
+        return;
+    }
+    if (differences & FLEXSC_DIFFERS_REAL_TIME)
+        STORE(has_real_time_threads, true);
+    thread->patience = PATIENCE;
+    count_as_staying(thread, differences & FLEXSC_DIFFERS_IN_RIGHTS
+                                 ? "a thread has its own credentials, descriptors or namespaces"
+                             : differences & FLEXSC_DIFFERS_IN_REGISTERS
+                                 ? "a thread uses rseq or its task's own registers"
+                                 : "a thread has its own affinity, priority, policy or cgroup");
+}
+
+/* With a reason, the thread stays for good. The lock keeps it from exiting meanwhile. */
+static void fetch(pid_t tid, const char *reason)
 {
     lock(&process.lock);
-    resign_locked(thread);
+    struct thread *thread = find_thread(tid);
+
+    if (thread && reason) {
+        STORE(thread->member, false);
+        count_as_staying(thread, reason);
+        draft_stats();
+    }
+    if (thread && thread != &this_thread && !is_confined(&this_thread)) {
+        call_attention(thread, RECALLED);
+        for (int i = 0; i < MAX_REFUSALS && LOAD(thread->state) == RUNNING; i++)
+            pause_briefly();
+    }
     unlock(&process.lock);
 }
 
-void banish(pid_t tid, const char *reason)
+void recall(pid_t tid)
 {
-    for (struct thread *thread = process.youngest; thread; thread = thread->older) {
-        if (!thread->member || (tid && thread->tid != tid) || (LOAD(thread->attention) & BANISHED))
-            continue;
-        process.nr_staying++;
-        process.why_staying = reason;
-        call_attention(thread, BANISHED);
-    }
+    fetch(tid, NULL);
+}
+
+void keep_home(pid_t tid, const char *reason)
+{
+    fetch(tid, reason);
+}
+
+void keep_all_home(const char *reason)
+{
+    if (EXCHANGE(why_all_stay, reason) || is_confined(&this_thread))
+        return;
+    end_carriers();
+    lock(&process.lock);
+    draft_stats();
+    unlock(&process.lock);
 }
 
 /*
@@ -107,14 +153,13 @@ void banish(pid_t tid, const char *reason)
  */
 static bool made_room(struct thread *thread)
 {
-    if (!thread->refusals && !LOAD(process.nr_carriers))
+    if (is_confined(thread) || (!thread->refusals && phase() == NO_CARRIERS))
         return false;
     if (thread->refusals++) {
         pause_briefly();
     } else {
-        give_way();
-        recall_all();
-        end_recall();
+        give_way_for_long("tasks or memory were short");
+        end_carriers();
     }
     return thread->refusals < MAX_REFUSALS;
 }
@@ -130,19 +175,18 @@ static long create(struct thread *parent, struct frame *frame, uintptr_t tls)
         process.threaded = true;
     }
     lock(&process.lock);
-    child->member = parent->member && !(LOAD(parent->attention) & BANISHED);
+    child->member = LOAD(parent->member);
+    child->is_filtered = is_confined(parent);
     child->continuation = frame->instruction + 2;
     grant_grace(child, GRACE);
     enrol(child);
 
     long tid = clone_thread(&frame->call);
 
-    if (tid > 0) {
-        child->tid = (pid_t)tid;
-    } else {
-        process.nr_members -= child->member;
+    if (tid > 0)
+        STORE(child->tid, (pid_t)tid);
+    else
         strike_off(child);
-    }
     if (first)
         draft_stats();
     unlock(&process.lock);
@@ -167,7 +211,7 @@ static long watch_spawn(struct thread *thread, struct frame *frame)
 
     if (!again)
         thread->refusals = 0;
-    if (again ? made_room(thread) : LOAD(process.nr_carriers)) {
+    if (again ? made_room(thread) : phase() != NO_CARRIERS) {
         thread->continuation = frame->instruction + 2;
         frame->instruction = spawn;
     }
@@ -199,7 +243,7 @@ long route_clone(struct thread *thread, struct frame *frame)
         thread->tid = (pid_t)RAW(SYS_gettid);
         thread->lent = flags & CLONE_VFORK ? LENT_UNTIL_EXEC : LENT_FOR_GOOD;
         if (thread->lent == LENT_FOR_GOOD)
-            resign(thread);
+            STORE(thread->member, false);
     }
     return flags & CLONE_SETTLS ? NATIVE : watch_spawn(thread, frame);
 }
@@ -210,12 +254,14 @@ long route_exit(struct thread *thread, struct frame *frame)
     free_home(thread);
 
     lock(&process.lock);
-    resign_locked(thread);
     if (thread->known)
         strike_off(thread);
     bool last = !process.youngest;
 
     unlock(&process.lock);
+    /* The process lasts for as long as any of its tasks does. */
+    if (last && !is_confined(thread))
+        end_carriers();
     if (last)
         report_stats();
     (void)frame;

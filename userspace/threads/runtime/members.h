@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Which threads may use the carriers. */
+/* The program's threads, and which of them may use the carriers. */
 #ifndef THREADS_MEMBERS_H
 #define THREADS_MEMBERS_H
 
@@ -9,17 +9,24 @@
 
 void adopt(struct thread *thread);
 bool is_borrower(struct thread *thread);
-/* The thread must be at home. */
-void resign(struct thread *thread);
-
-/* These need process.lock. */
+/* It needs process.lock. */
 struct thread *find_thread(pid_t tid);
-void resign_locked(struct thread *thread);
-/* Makes the thread with this ID, or with 0 every thread, resign. */
-void banish(pid_t tid, const char *reason);
 
-/* identity.c: makes the call. If that succeeds, the thread with this ID, or with 0 the caller,
- * stays. */
+/* Why no thread leaves home, or NULL. A child of fork keeps it. */
+extern const char *why_all_stay;
+
+/* These three are for a thread at home. They return once no thread that they concern runs on a
+ * carrier. */
+void recall(pid_t tid);
+void keep_home(pid_t tid, const char *reason);
+void keep_all_home(const char *reason);
+/* For a carrier that has found the thread to differ from it, by these FLEXSC_DIFFERS_* bits. */
+void note_difference(struct thread *thread, long differences);
+
+/* identity.c */
+extern bool has_real_time_threads;
+/* Makes the call. If that succeeds, the thread with this ID, or with 0 the caller, stays at home.
+ */
 long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason);
 
 #pragma GCC visibility pop

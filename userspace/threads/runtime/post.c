@@ -29,14 +29,15 @@ void harvest(struct carrier *carrier)
         core->counts.trapped +=
             (entry->outcome & (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)) ==
             FLEXSC_OUTCOME_NOT_EXECUTED;
-        if (unlikely(!thread))
-            continue;
         carrier->posters[index] = NULL;
         if (thread->timed && thread->timer.deadline)
             timer_remove(&thread->timer);
         thread->result = entry->result;
         thread->outcome = entry->outcome;
-        thread->call = NOT_POSTED;
+        enum state from = thread->state == CANCELLED ? CANCELLED : POSTED;
+
+        /* A thread whose call runs ahead of the batch has not left the carrier. */
+        change_state(&thread->state, from, unlikely(thread == carrier->current) ? RUNNING : READY);
         if (likely(thread != carrier->current))
             make_ready(carrier, thread);
     }
@@ -44,9 +45,9 @@ void harvest(struct carrier *carrier)
 
 void cancel_call(struct carrier *carrier, struct thread *thread)
 {
-    if (thread->call != POSTED)
+    if (thread->state != POSTED)
         return;
-    thread->call = CANCELLED;
+    change_state(&thread->state, POSTED, CANCELLED);
     flexsc__cancel(&carrier->core, thread->entry);
     carrier->must_flush = true;
 }
@@ -69,13 +70,11 @@ static bool only_waits(const struct flexsc_entry *entry)
     case SYS_pselect6:
     case SYS_epoll_wait:
     case SYS_epoll_pwait:
-    case SYS_epoll_pwait2:
     case SYS_openat:
     case SYS_fcntl:
     case SYS_flock:
     case SYS_msgrcv:
     case SYS_semop:
-    case SYS_semtimedop:
     case SYS_mq_timedreceive:
         return true;
     default:
@@ -87,8 +86,10 @@ static void heed(struct carrier *carrier, struct thread *thread)
 {
     int attention = LOAD(thread->attention);
 
+    bool wanted_home = (attention & RECALLED) || carrier->epoch == NO_EPOCH;
+
     if ((attention & SIGNALLED) ||
-        ((attention & RECALLED) && only_waits(&carrier->core.entries[thread->entry])))
+        (wanted_home && only_waits(&carrier->core.entries[thread->entry])))
         cancel_call(carrier, thread);
 }
 
@@ -99,18 +100,6 @@ void heed_alert(struct carrier *carrier)
             heed(carrier, carrier->posters[index]);
 }
 
-/*
- * The kernel retires syscall threads with an outdated identity when it next needs them. times() has
- * no effect, and is not one of the calls that the carrier would run itself.
- */
-void post_nothing(struct carrier *carrier)
-{
-    if (!carrier->core.nr_free)
-        return;
-    flexsc__submit(&carrier->core, &(struct flexsc__call){.nr = SYS_times});
-    carrier->must_flush = true;
-}
-
 /* Returns false if every entry is blocked. One that is merely taken comes back after a flush. */
 static bool await_entry(struct thread *thread)
 {
@@ -119,6 +108,8 @@ static bool await_entry(struct thread *thread)
             return false;
         thread->carrier->must_flush = true;
         requeue(thread);
+        if (!thread->carrier)
+            return false;
     }
     return true;
 }
@@ -171,7 +162,7 @@ post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
     struct carrier *carrier = thread->carrier;
 
     thread->entry = flexsc__submit(&carrier->core, call);
-    thread->call = POSTED;
+    change_state(&thread->state, RUNNING, POSTED);
     carrier->posters[thread->entry] = thread;
     thread->timed = deadline != NEVER;
     if (deadline != NEVER)
@@ -182,7 +173,7 @@ post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
         flexsc__flush(&carrier->core);
         harvest(carrier);
     }
-    if (likely(thread->call != NOT_POSTED))
+    if (likely(thread->state != RUNNING))
         switch_away(carrier, thread);
     else
         note_backlog(carrier);
@@ -196,7 +187,7 @@ static __attribute__((noinline)) long post_untimed(struct thread *thread, struct
 
 long route_post(struct thread *thread, struct frame *frame)
 {
-    return get_on_carrier(thread) ? post_untimed(thread, frame) : NATIVE;
+    return get_ready_to_post(thread) ? post_untimed(thread, frame) : NATIVE;
 }
 
 /* It never waits, and runs so little code that a trap costs less than a switch. */
@@ -210,26 +201,29 @@ long route_brief(struct thread *thread, struct frame *frame)
 /* With a timeout, poll() and epoll_wait() would each take a syscall thread. Without, they park. */
 long route_timed_poll(struct thread *thread, struct frame *frame)
 {
-    if (!get_on_carrier(thread))
+    if (!get_ready_to_post(thread))
         return NATIVE;
 
     struct flexsc__call call = frame->call;
     uint64_t *timeout = &call.args[call.nr == SYS_poll ? 2 : 3];
     int ms = (int)*timeout;
 
-    if (ms <= 0 || !calls_park() || (call.nr == SYS_poll && call.args[1] != 1))
+    if (ms <= 0)
         return post_untimed(thread, frame);
 
-    uint64_t deadline = clock_now(CLOCK_MONOTONIC) + ms * (NS_PER_S / 1000);
+    uint64_t deadline = clock_now(CLOCK_MONOTONIC) + ms * NS_PER_MS;
+    bool parks = calls_park() && (call.nr != SYS_poll || call.args[1] == 1);
 
-    *timeout = -1;
-    long result = post(thread, &call, deadline);
+    *timeout = parks ? -1 : ms;
+    long result = post(thread, &call, parks ? deadline : NEVER);
 
-    if (result != NATIVE || clock_now(CLOCK_MONOTONIC) < deadline)
+    if (result != NATIVE)
         return result;
-    /* This last look fills in what the caller expects after a timeout. */
-    *timeout = 0;
-    return make(&call);
+    /* Even with no time left, this last look fills in what the caller expects. */
+    uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+    *timeout = now < deadline ? (deadline - now + NS_PER_MS - 1) / NS_PER_MS : 0;
+    return *timeout ? finish_at_home(thread, &call) : make(&call);
 }
 
 static bool starts_with(const char *text, const char *prefix)

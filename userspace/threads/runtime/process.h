@@ -28,23 +28,33 @@ struct bucket {
 struct process {
     _Alignas(4096) pid_t pid;
     bool threaded;
-    unsigned nr_carriers;
+    unsigned nr_carriers; /* now, or when there last were any */
+    unsigned nr_slabs;
     char *slabs;         /* each holds a carrier and its stacks */
     long rest;           /* calls to make at home before the carriers are tried again */
     uint64_t next_draft; /* of the statistics */
+    uint64_t next_sweep;
+    uint32_t epoch;
+
+    /* For the carrier that sweeps. */
+    unsigned sweeps, quiet_sweeps, sweeps_while_closing;
+    uint64_t switches_when_busy;
+
+    _Alignas(64) unsigned nr_away; /* threads. The carriers last for as long as there are any. */
+    unsigned nr_alive;             /* carriers */
+    unsigned nr_holds;             /* while there are any, no carriers start */
+    bool changing_credentials;
+    unsigned nr_staying;
+    const char *why_staying, *why_resting;
 
     _Alignas(64) int lock;
     struct thread *youngest;
     pid_t some_tid;
-    unsigned nr_members;
-    unsigned nr_away;             /* not under the lock */
-    unsigned nr_recalls;          /* while there are any, no thread leaves home */
-    struct flexsc__counts counts; /* of carriers that have stopped */
+    unsigned nr_threads;
+    struct flexsc__counts counts; /* of slabs that are no longer used */
     struct tally tally;
-    unsigned nr_staying;
-    const char *why_staying, *why_resting;
     struct flexsc__draft draft;
-    bool reported;
+    bool reported, has_had_carriers;
 
     int actions_lock;
     int tls_lock;
@@ -67,8 +77,7 @@ struct settings {
     pid_t command_pid; /* if the launcher started this very process */
     int (*clock_gettime)(clockid_t, struct timespec *); /* the vDSO's */
     size_t signal_frame_size;
-    const char *text, *text_end;                         /* of this library */
-    const char *syscall_function, *syscall_function_end; /* libc's syscall() */
+    const char *text, *text_end; /* of this library */
     struct flexsc_params params;
     uint32_t cores[FLEXSC__MAX_CORES];
     char stats_path[PATH_MAX];
@@ -76,6 +85,31 @@ struct settings {
 
 extern struct process process;
 extern struct settings settings;
+/* The kernel announces seccomp filters here. A child of fork keeps them, so it keeps this. */
+extern struct flexsc_notice notice;
+
+/* notice.carriers */
+enum phase {
+    NO_CARRIERS,
+    STARTING,
+    OPEN,
+    CLOSING
+};
+
+static inline enum phase phase(void)
+{
+    return __atomic_load_n(&notice.carriers, __ATOMIC_SEQ_CST);
+}
+
+/* Its filter may kill for any call that the program did not ask for, so the runtime adds none. */
+static inline bool is_confined(const struct thread *thread)
+{
+    pid_t tid = LOAD(thread->tid);
+
+    return unlikely(LOAD(notice.any_thread)) &&
+           (!tid || thread->is_filtered || LOAD(notice.all_threads) ||
+            LOAD(notice.threads[tid % FLEXSC_NOTICE_THREADS]));
+}
 
 #pragma GCC visibility pop
 

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * A carrier's queue of ready threads is its own, so a posted call takes no atomic operation. Others
- * reach it through its inbox. Whoever changes a thread's bell from PARKED owns the thread until it
- * is in a queue. Work packs onto the carriers that are awake, since waking another costs a trap and
- * makes batches smaller.
+ * reach it through its inbox. Work packs onto the carriers that are awake, since waking another
+ * costs a trap and makes batches smaller.
  */
 #include "queue.h"
 
@@ -69,6 +68,7 @@ static inline void run(struct carrier *carrier, struct thread *next, void **save
     if (unlikely(!sp))
         sp = await_context(next);
     next->sp = NULL;
+    change_state(&next->state, READY, RUNNING);
     carrier->current = next;
     carrier->tally.switches++;
     load_tls(carrier, next);
@@ -78,7 +78,8 @@ static inline void run(struct carrier *carrier, struct thread *next, void **save
 static inline __attribute__((always_inline)) void run_next(struct carrier *carrier,
                                                            struct thread *thread, bool far)
 {
-    if (unlikely(--carrier->budget < 0 || !carrier->ready.first)) {
+    if (unlikely(--carrier->budget < 0 || !carrier->ready.first ||
+                 carrier->ready.first->checked != carrier->epoch)) {
         carrier->current = NULL;
         switch_context(&thread->sp, carrier->sp);
         return;
@@ -89,6 +90,8 @@ static inline __attribute__((always_inline)) void run_next(struct carrier *carri
         fetch_ahead(carrier->ready.first);
     if (likely(next != thread))
         run(carrier, next, &thread->sp);
+    else
+        change_state(&thread->state, READY, RUNNING);
 }
 
 void switch_away(struct carrier *carrier, struct thread *thread)
@@ -96,48 +99,45 @@ void switch_away(struct carrier *carrier, struct thread *thread)
     run_next(carrier, thread, true);
 }
 
+/* The head of the queue is enough to look at, since a round ends at a thread that is unchecked. */
+void check_ready_threads(struct carrier *carrier)
+{
+    if (likely(!carrier->count || carrier->ready.first->checked == carrier->epoch))
+        return;
+    for (unsigned left = carrier->count; left; left--) {
+        struct thread *thread = take(carrier);
+
+        await_context(thread);
+        if (may_carry(carrier, thread))
+            make_ready(carrier, thread);
+        else
+            send_home(carrier, thread, READY);
+    }
+}
+
 /* It returns when the queue or the budget is used up. */
 void run_round(struct carrier *carrier)
 {
-    if (carrier->ready.first)
+    if (carrier->ready.first && carrier->ready.first->checked == carrier->epoch)
         run(carrier, take(carrier), &carrier->sp);
 }
 
-static void park_at_home(struct thread *thread, uint64_t deadline)
+void begin_wait(struct carrier *carrier, struct thread *thread, uint64_t deadline)
 {
-    struct timespec until = to_timespec(deadline);
-
-    if (CHANGE(thread->bell, AWAKE, PARKED_AT_HOME))
-        RAW(SYS_futex, &thread->bell, FUTEX_WAIT_BITSET_PRIVATE, PARKED_AT_HOME,
-            deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
-}
-
-static void park_on(struct carrier *carrier, struct thread *thread, uint64_t deadline)
-{
-    bool timed = thread->timed = deadline != NEVER;
-
-    if (timed)
+    thread->timed = deadline != NEVER;
+    if (thread->timed) {
         lock(&carrier->lock);
-    bool parked = CHANGE(thread->bell, AWAKE, PARKED);
-
-    if (timed && parked)
         timer_add(&carrier->timers, &thread->timer, deadline);
-    if (timed)
         unlock(&carrier->lock);
-    if (parked)
-        switch_away(carrier, thread);
+    }
+    change_state(&thread->state, RUNNING, WAITING);
 }
 
-void park(struct thread *thread, uint64_t deadline)
+void await_wake(struct carrier *carrier, struct thread *thread)
 {
-    if (unlikely(LOAD(thread->attention) & RECALLED))
-        go_home(thread);
-    if (thread->carrier)
-        park_on(thread->carrier, thread, deadline);
-    else
-        park_at_home(thread, deadline);
-    /* A full barrier, before the caller looks again at what it waits for. */
-    EXCHANGE(thread->bell, AWAKE);
+    if (unlikely(LOAD(thread->attention)))
+        send_nudge(end_wait(thread, carrier));
+    switch_away(carrier, thread);
 }
 
 static struct carrier *find_sleeper(void)
@@ -173,13 +173,10 @@ static struct carrier *carrier_for(const struct thread *thread, struct carrier *
     return find_sleeper() ?: own;
 }
 
-struct nudge unpark(struct thread *thread, struct carrier *here)
+pid_t end_wait(struct thread *thread, struct carrier *here)
 {
-    int bell = EXCHANGE(thread->bell, RUNG);
-
-    if (bell != PARKED)
-        return (struct nudge){.home = bell == PARKED_AT_HOME ? &thread->bell : NULL};
-
+    if (!change_state(&thread->state, WAITING, READY))
+        return 0;
     if (thread->timed) {
         lock(&thread->carrier->lock);
         if (thread->timer.deadline)
@@ -189,19 +186,17 @@ struct nudge unpark(struct thread *thread, struct carrier *here)
     struct carrier *carrier = carrier_for(thread, here);
 
     if (carrier != here)
-        return (struct nudge){.carrier = enqueue(carrier, thread)};
+        return enqueue(carrier, thread);
     thread->carrier = here;
     make_ready(here, thread);
-    return (struct nudge){0};
+    return 0;
 }
 
 /* The sleeper may be gone by now. At worst, that wakes another for nothing. */
-void send_nudge(struct nudge nudge)
+void send_nudge(pid_t carrier)
 {
-    if (nudge.carrier)
-        RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_WAKE, nudge.carrier, NULL);
-    if (nudge.home)
-        kernel_wake(nudge.home);
+    if (carrier)
+        RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_WAKE, carrier, NULL);
 }
 
 /* Gives half of a backlog to a carrier that sleeps. */
@@ -214,16 +209,18 @@ void share_backlog(struct carrier *carrier)
         wake = enqueue(other, take(carrier)) ?: wake;
         carrier->tally.steals++;
     }
-    send_nudge((struct nudge){.carrier = wake});
+    send_nudge(wake);
 }
 
-/* Goes to the back of the queue. A flush that is due comes before the thread's next turn. */
+/* Goes to the back of the queue. It may be at home when this returns. */
 inline __attribute__((always_inline)) void requeue(struct thread *thread)
 {
     struct carrier *carrier = thread->carrier;
 
+    /* A flush that is due comes before the thread's next turn. */
     if (unlikely(carrier->must_flush) && carrier->budget > (int)carrier->count)
         carrier->budget = (int)carrier->count;
+    change_state(&thread->state, RUNNING, READY);
     make_ready(carrier, thread);
     run_next(carrier, thread, false);
 }

@@ -1,17 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Run queues: parking, waking and switching. */
+/* Run queues: waiting, waking and switching. */
 #ifndef THREADS_QUEUE_H
 #define THREADS_QUEUE_H
 
 #include "carrier.h"
 
 #pragma GCC visibility push(hidden)
-
-/* A trap that wakes someone, left until no lock is held. */
-struct nudge {
-    pid_t carrier;
-    int *home;
-};
 
 static inline void append(struct run_queue *queue, struct thread *thread)
 {
@@ -29,17 +23,23 @@ static inline void make_ready(struct carrier *carrier, struct thread *thread)
 
 /* Runs others until someone makes the thread ready. */
 void switch_away(struct carrier *carrier, struct thread *thread);
-/* Sleeps until unpark() or the deadline, on CLOCK_MONOTONIC. It may also return for no reason. */
-void park(struct thread *thread, uint64_t deadline);
-/* `here` is the caller's carrier, or NULL. */
-struct nudge unpark(struct thread *thread, struct carrier *here);
-void send_nudge(struct nudge nudge);
-/* Returns the ID of a carrier to wake, or 0. */
+/*
+ * A wait has two halves, so that the first can be under a futex's lock. It lasts until end_wait(),
+ * a recall, or a deadline on CLOCK_MONOTONIC. The thread may be at home when it is over.
+ */
+void begin_wait(struct carrier *carrier, struct thread *thread, uint64_t deadline);
+void await_wake(struct carrier *carrier, struct thread *thread);
+/* `here` is the caller's carrier, or NULL. Returns the ID of a carrier to nudge, or 0. */
+pid_t end_wait(struct thread *thread, struct carrier *here);
+void send_nudge(pid_t carrier);
+/* Returns the ID of a carrier to nudge, or 0. */
 pid_t enqueue(struct carrier *carrier, struct thread *thread);
 void requeue(struct thread *thread);
 
 /* For the scheduler. */
 void open_inbox(struct carrier *carrier);
+/* Sends home those that may not run here. */
+void check_ready_threads(struct carrier *carrier);
 void share_backlog(struct carrier *carrier);
 void run_round(struct carrier *carrier);
 

@@ -4,8 +4,8 @@
 
 #include "carrier.h"
 #include "clock.h"
+#include "members.h"
 #include "report.h"
-#include "routes.h"
 
 void complain(const char *problem, const char *cause)
 {
@@ -19,13 +19,23 @@ void give_up(const char *problem, const char *cause)
     __builtin_unreachable();
 }
 
-void add_tally(struct tally *sum, const struct tally *tally)
+void add_up_carriers(struct flexsc__counts *counts, struct tally *sum)
 {
-    sum->switches += tally->switches;
-    sum->steals += tally->steals;
-    sum->evictions += tally->evictions;
-    sum->trips_home += tally->trips_home;
-    sum->tls_traps += tally->tls_traps;
+    for (unsigned i = 0; i < process.nr_slabs; i++) {
+        const struct tally *tally = &carrier_at(i)->tally;
+
+        flexsc__add_counts(counts, &carrier_at(i)->core.counts);
+        sum->switches += tally->switches;
+        sum->steals += tally->steals;
+        sum->evictions += tally->evictions;
+        sum->trips_home += tally->trips_home;
+        sum->tls_traps += tally->tls_traps;
+    }
+}
+
+static bool may_write(void)
+{
+    return *settings.stats_path && !is_confined(&this_thread);
 }
 
 static int kept_fd = -1;
@@ -43,13 +53,20 @@ static bool is_kept(void)
 /* A server that gives up root may be unable to open the file afterwards. */
 void keep_stats_file(void)
 {
-    if (*settings.stats_path && !is_kept() &&
-        (kept_fd = flexsc__open_stats(settings.stats_path)) >= 0)
+    if (!may_write())
+        return;
+    lock(&process.lock);
+    if (!is_kept() && (kept_fd = flexsc__open_stats(settings.stats_path)) >= 0)
         RAW(SYS_fstat, kept_fd, &kept);
+    unlock(&process.lock);
 }
 
 static const char *reason(const struct flexsc__counts *counts)
 {
+    if (LOAD(notice.any_thread))
+        return "a thread has a seccomp filter";
+    if (why_all_stay)
+        return why_all_stay;
     if (process.why_staying && (counts->posted || !process.why_resting))
         return process.why_staying;
     if (process.why_resting)
@@ -61,30 +78,22 @@ static const char *reason(const struct flexsc__counts *counts)
     return process.threaded ? "its threads made too few calls through libc" : "it has one thread";
 }
 
-static struct flexsc__counts all_counts(void)
+/* `why` stands for the usual reason, unless it is NULL. */
+static int write_line(flexsc__writer *write, const char *why)
 {
     struct flexsc__counts counts = process.counts;
-
-    for (unsigned i = 0; i < process.nr_carriers; i++)
-        flexsc__add_counts(&counts, &carrier_at(i)->core.counts);
-    return counts;
-}
-
-static int write_line(flexsc__writer *write)
-{
-    struct flexsc__counts counts = all_counts();
     struct tally tally = process.tally;
 
-    for (unsigned i = 0; i < process.nr_carriers; i++)
-        add_tally(&tally, &carrier_at(i)->tally);
+    add_up_carriers(&counts, &tally);
     const struct flexsc__field more[] = {
         {.name = "switches", .value = tally.switches},
         {.name = "steals", .value = tally.steals},
         {.name = "evictions", .value = tally.evictions},
         {.name = "trips_home", .value = tally.trips_home},
         {.name = "tls_traps", .value = tally.tls_traps},
-        {.name = "threads_staying", .value = process.nr_staying},
-        {.name = "reason", .text = reason(&counts)},
+        {.name = "threads_staying",
+         .value = why_all_stay ? process.nr_threads : process.nr_staying},
+        {.name = "reason", .text = why ?: reason(&counts)},
         {0},
     };
     bool is_open = is_kept();
@@ -101,8 +110,8 @@ static int write_line(flexsc__writer *write)
 
 void draft_stats(void)
 {
-    if (*settings.stats_path && !process.reported)
-        write_line(flexsc__draft_stats);
+    if (may_write() && !process.reported)
+        write_line(flexsc__draft_stats, NULL);
 }
 
 void draft_stats_if_due(uint64_t now)
@@ -110,17 +119,31 @@ void draft_stats_if_due(uint64_t now)
     if (likely(now < LOAD(process.next_draft)) || !CHANGE(process.lock, UNLOCKED, LOCKED))
         return;
     STORE(process.next_draft, now + NS_PER_S);
-    draft_stats();
+    if (*settings.stats_path && !process.reported)
+        write_line(flexsc__draft_stats, NULL);
     unlock(&process.lock);
+}
+
+static void write_at_home(flexsc__writer *write, const char *why)
+{
+    if (!may_write())
+        return;
+    lock(&process.lock);
+    if (!process.reported)
+        write_line(write, why);
+    unlock(&process.lock);
+}
+
+/* A thread that has a filter writes no line, so this one may be the last. */
+void draft_before_filter(void)
+{
+    write_at_home(flexsc__draft_stats,
+                  "a thread installed a seccomp filter, and these counts are from before that");
 }
 
 void withdraw_draft(void)
 {
-    if (!*settings.stats_path)
-        return;
-    lock(&process.lock);
-    write_line(flexsc__withdraw_stats);
-    unlock(&process.lock);
+    write_at_home(flexsc__withdraw_stats, NULL);
 }
 
 /* A server, and whatever it forks, has to say if it gained nothing. */
@@ -137,14 +160,16 @@ void report_stats(void)
 {
     bool must_account = settings.required && (has_listened || settings.command_pid == process.pid);
 
-    if ((!*settings.stats_path && !must_account) || RAW(SYS_getpid) != process.pid)
+    if ((!*settings.stats_path && !must_account) || is_confined(&this_thread) ||
+        RAW(SYS_getpid) != process.pid)
         return;
 
     lock(&process.lock);
     if (!EXCHANGE(process.reported, true)) {
-        struct flexsc__counts counts = all_counts();
+        struct flexsc__counts counts = process.counts;
 
-        if (*settings.stats_path && write_line(flexsc__append_stats))
+        add_up_carriers(&counts, &(struct tally){0});
+        if (*settings.stats_path && write_line(flexsc__append_stats, NULL))
             complain("cannot write the FLEXSC_STATS file", settings.stats_path);
         if (must_account && !counts.posted)
             complain(POSTED_NOTHING, reason(&counts));

@@ -10,15 +10,16 @@
 
 void complain(const char *problem, const char *cause);
 _Noreturn void give_up(const char *problem, const char *cause);
-void add_tally(struct tally *sum, const struct tally *tally);
 
 /* These two need process.lock. */
-void keep_stats_file(void);
-/* Writes the line that stands if the process is killed. */
+void add_up_carriers(struct flexsc__counts *counts, struct tally *tally);
+/* For a thread at home. It writes the line that stands if the process is killed. */
 void draft_stats(void);
 
 /* For a scheduler, which must not wait for that lock. */
 void draft_stats_if_due(uint64_t now);
+void keep_stats_file(void);
+void draft_before_filter(void);
 void withdraw_draft(void);
 void report_stats(void);
 

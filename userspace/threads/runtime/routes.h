@@ -25,18 +25,18 @@ struct frame {
 
 typedef long route(struct thread *thread, struct frame *frame);
 
-route route_sigaction;                                                    /* actions.c */
-route route_sleep;                                                        /* clock.c */
-route route_rusage, route_itimer, route_timer, route_perf_event;          /* cputime.c */
-route route_memory;                                                       /* dispatch.c */
-route route_futex;                                                        /* futex.c */
-route route_credentials, route_own_change, route_prctl, route_scheduling; /* identity.c */
-route route_stay, route_seccomp, route_all_stay;                          /* identity.c */
-route route_clone, route_exit;                                            /* members.c */
-route route_post, route_post_path, route_brief, route_timed_poll;         /* post.c */
-route route_yield;                                                        /* queue.c */
-route route_listen;                                                       /* report.c */
-route route_mmap, route_munmap;                                           /* tls.c */
+route route_sigaction;                                                     /* actions.c */
+route route_sleep;                                                         /* clock.c */
+route route_rusage, route_itimer, route_timer, route_perf_event;           /* cputime.c */
+route route_memory;                                                        /* dispatch.c */
+route route_futex;                                                         /* futex.c */
+route route_credentials, route_own_change, route_filter, route_scheduling; /* identity.c */
+route route_signalfd, route_all_stay, route_priority_inheritance;          /* identity.c */
+route route_clone, route_exit;                                             /* members.c */
+route route_post, route_post_path, route_brief, route_timed_poll;          /* post.c */
+route route_yield;                                                         /* queue.c */
+route route_listen;                                                        /* report.c */
+route route_mmap, route_munmap;                                            /* tls.c */
 
 void dispatch(struct frame *frame);
 

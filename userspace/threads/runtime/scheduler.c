@@ -37,7 +37,7 @@ static void expire_timers(struct carrier *carrier, uint64_t now)
     lock(&carrier->lock);
     while ((timer = carrier->timers) && timer->deadline <= now) {
         timer_remove(timer);
-        if (EXCHANGE(thread_of(timer)->bell, RUNG) == PARKED)
+        if (change_state(&thread_of(timer)->state, WAITING, READY))
             make_ready(carrier, thread_of(timer));
     }
     unlock(&carrier->lock);
@@ -51,9 +51,10 @@ static void gather_ready(struct carrier *carrier, uint64_t now)
 }
 
 /* Runs the batch, and sleeps until a call completes, a timer is due or someone nudges. */
-static void idle(struct carrier *carrier)
+static void idle(struct carrier *carrier, uint64_t deadline)
 {
-    uint64_t deadline = carrier->timeouts ? carrier->timeouts->deadline : NEVER;
+    if (carrier->timeouts && carrier->timeouts->deadline < deadline)
+        deadline = carrier->timeouts->deadline;
 
     /* With a batch to run it is not idle, and should be given no other carrier's work. */
     if (process.nr_carriers > 1 && flexsc__unread(&carrier->core) && !carrier->core.remote) {
@@ -72,7 +73,7 @@ static void idle(struct carrier *carrier)
 
     struct timespec until = to_timespec(deadline);
 
-    flexsc__wait(&carrier->core, 1, deadline == NEVER ? NULL : &until);
+    flexsc__wait(&carrier->core, 1, &until);
     STORE(carrier->asleep, false);
 }
 
@@ -105,6 +106,7 @@ static void weigh_round(struct carrier *carrier, uint64_t ns, uint64_t switches)
 
 static void begin_round(struct carrier *carrier)
 {
+    check_ready_threads(carrier);
     share_backlog(carrier);
     carrier->slack = carrier->core.remote ? REMOTE_ROUND : SLACK;
     carrier->budget = carrier->slack + (carrier->core.remote ? 0 : (int)carrier->count);
@@ -113,13 +115,30 @@ static void begin_round(struct carrier *carrier)
         pass_sample_on(carrier, carrier->ready.first);
 }
 
+/* Sends each thread home as soon as it can go. No thread runs here any more. */
+static void wind_down(struct carrier *carrier)
+{
+    while (__atomic_load_n(&process.nr_away, __ATOMIC_SEQ_CST)) {
+        uint64_t now = clock_now(CLOCK_MONOTONIC);
+
+        keep_watch(carrier, now);
+        heed_alert(carrier);
+        if (carrier->core.nr_free < carrier->core.nr_entries)
+            flexsc__flush(&carrier->core);
+        end_old_waits(carrier, true);
+        gather_ready(carrier, NEVER - 1);
+        if (carrier->count)
+            check_ready_threads(carrier);
+        else
+            idle(carrier, now + (are_lingering() ? SWEEP_NS : MAX_DELAY_NS));
+    }
+}
+
 void schedule(struct carrier *carrier)
 {
     uint64_t now = clock_now(CLOCK_MONOTONIC), flushed = now;
 
-    while (!LOAD(carrier->stop)) {
-        if (unlikely(LOAD(carrier->identity_changed)) && EXCHANGE(carrier->identity_changed, false))
-            post_nothing(carrier);
+    for (keep_watch(carrier, now); carrier->epoch != NO_EPOCH; keep_watch(carrier, now)) {
         if (unlikely(LOAD(carrier->alerted)) && EXCHANGE(carrier->alerted, false))
             heed_alert(carrier);
         gather_ready(carrier, now);
@@ -130,41 +149,26 @@ void schedule(struct carrier *carrier)
             if (has_work)
                 flush(carrier, now);
             else
-                idle(carrier);
+                idle(carrier, LOAD(process.next_sweep));
             carrier->must_flush = false;
             flushed = now = clock_now(CLOCK_MONOTONIC);
+            keep_watch(carrier, now);
             gather_ready(carrier, now);
             carrier->jammed = !carrier->core.nr_free && (has_work || carrier->jammed);
         } else {
             carrier->must_flush = false;
         }
 
-        uint64_t began = now, switches = carrier->tally.switches;
+        uint64_t began = carrier->watch.running_since = now, switches = carrier->tally.switches;
 
         begin_round(carrier);
         run_round(carrier);
-        if (carrier->leaving) {
-            summon_home(carrier->leaving);
-            carrier->leaving = NULL;
-            carrier->tally.trips_home++;
-        }
+        if (carrier->leaving)
+            send_home(carrier, EXCHANGE(carrier->leaving, NULL), RUNNING);
         now = clock_now(CLOCK_MONOTONIC);
         weigh_round(carrier, now - began, carrier->tally.switches - switches);
         weigh_load(carrier);
         draft_stats_if_due(now);
     }
-}
-
-/* A thread that has had the carrier for a whole tick goes home, where Linux shares out the core. */
-void on_tick(struct carrier *carrier, ucontext_t *context)
-{
-    struct thread *thread = carrier->current;
-    bool hogging = carrier->tally.switches == carrier->switches_at_tick;
-
-    carrier->switches_at_tick = carrier->tally.switches;
-    /* Those that were ready keep their turns. Whatever a flush woke would queue behind them. */
-    carrier->budget -= carrier->slack;
-    carrier->slack = 0;
-    if (thread && !thread->busy && hogging)
-        evict(carrier, context);
+    wind_down(carrier);
 }

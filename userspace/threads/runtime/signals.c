@@ -77,6 +77,10 @@ uint64_t release_held(struct thread *thread)
 
 static void hold(struct thread *thread, const struct caught *caught, ucontext_t *context)
 {
+    greg_t *ip = &context->uc_mcontext.gregs[REG_RIP];
+
+    if (*ip >= (greg_t)window_start && *ip < (greg_t)window_end)
+        *ip = (greg_t)window_closed;
     thread->held = *caught;
     context->uc_sigmask.__val[0] = UINT64_MAX;
     /* Only a home that sleeps, and so holds no lock, can find its thread on a carrier. */
@@ -163,6 +167,9 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     thread->in_setxid_handler = sig == SIGSETXID;
     if ((uintptr_t)context - (uintptr_t)stack->ss_sp < stack->ss_size)
         thread->handler_stack = *stack;
+    /* A thread that was cancelled inside libc's setuid handler would leave the caller waiting. */
+    if (sig == SIGSETXID)
+        mask |= SIGNAL_BIT(SIGCANCEL);
     set_mask(mask | action->mask | (action->flags & SA_NODEFER ? 0 : SIGNAL_BIT(sig)));
 
     if (sig == SIGCANCEL)
@@ -196,13 +203,15 @@ static void on_carrier_signal(struct carrier *carrier, const siginfo_t *info, uc
     bool stray_call = info->si_signo == SIGSYS && info->si_code == SYS_USER_DISPATCH;
 
     if (info->si_signo == SIGKICK) {
-        obey_order(carrier);
+        uint64_t cpu_ns = charge_tick(carrier);
+
         context->uc_sigmask.__val[0] = carrier_mask();
-        charge_tick(carrier);
-        if (thread && !thread->busy && LOAD(thread->attention))
+        if (phase() == CLOSING)
+            carrier->epoch = NO_EPOCH;
+        if (thread && !thread->busy && (LOAD(thread->attention) || phase() == CLOSING))
             evict(carrier, context);
         else if (info->si_code == SI_TIMER)
-            on_tick(carrier, context);
+            on_tick(carrier, context, cpu_ns);
     } else if (info->si_signo == SIGSYS && info->si_code == SI_KERNEL) {
         /* A page has to come from the disk. Inside this handler, touching it waits. */
         if (thread && !thread->busy)
@@ -253,7 +262,7 @@ void on_signal(int sig, siginfo_t *info, void *data)
         thread->held_is_due = false;
         context->uc_sigmask.__val[0] = caught.mask;
         deliver(thread, &caught, caught.mask, context);
-    } else if ((thread->carrier || thread->busy) && !is_fault(info)) {
+    } else if ((thread->state != AT_HOME || thread->busy) && !is_fault(info)) {
         hold(thread, &caught, context);
     } else {
         deliver(thread, &caught, interrupted_mask(thread, context), context);

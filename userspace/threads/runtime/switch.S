@@ -94,6 +94,8 @@ function sleep_at_home
     cmpq $0, THREAD_EVICTED(%rbx)
     jne 2f
     mov THREAD_SP(%rbx), %rsp
+    mov %rbx, %rdi
+    call arrive_home
     jmp resume_context
 2:  mov %rbx, %rdi
     call resume_evicted

@@ -15,6 +15,7 @@
 #include "core.h"
 #include "lock.h"
 #include "offsets.h"
+#include "state.h"
 #include "timers.h"
 
 #pragma GCC visibility push(hidden)
@@ -34,20 +35,11 @@ struct caught {
     uint64_t mask; /* to restore after its handler */
 };
 
-/* thread.bell */
-enum {
-    AWAKE,
-    RUNG,
-    PARKED,
-    PARKED_AT_HOME
-};
-
 /* thread.attention: reasons to go home before the program goes on. */
 enum {
-    SIGNALLED = 1,
-    BANISHED = 2,
-    RECALLED = 4,
-    SAMPLED = 8,
+    SIGNALLED = ATTENTION_SIGNALLED,
+    RECALLED = 2,
+    SAMPLED = 4,
 };
 
 /* thread.lent: a child that was cloned without TLS of its own sees this thread's. */
@@ -55,13 +47,6 @@ enum {
     NOT_LENT,
     LENT_UNTIL_EXEC,
     LENT_FOR_GOOD
-};
-
-/* thread.call */
-enum {
-    NOT_POSTED,
-    POSTED,
-    CANCELLED
 };
 
 /* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
@@ -73,11 +58,12 @@ struct thread {
     struct thread *next;     /* in a run queue */
     long result;
     int attention;
+    uint32_t checked;     /* the epoch in which it was last found to be like the carriers */
     uint16_t last_posted; /* the call's number */
     uint16_t native_nr;   /* of its last native call */
-    uint16_t entry;       /* that it has, unless NOT_POSTED */
+    uint16_t entry;       /* that it has while it is POSTED or CANCELLED */
     uint16_t selector;    /* of an LDT entry for its TLS */
-    uint8_t call;
+    uint8_t state;
     uint8_t outcome;
     uint8_t lent;
     bool busy;          /* inside the runtime */
@@ -85,24 +71,29 @@ struct thread {
     bool has_woken;     /* another thread, since its last posted call */
     uint8_t handed_out; /* calls that it has had run ahead of the batch */
     uint8_t grace;      /* calls that it makes at home before it next thinks of leaving */
-    int bell;
 
-    void *home_sp;       /* where the home sleeps */
-    ucontext_t *evicted; /* the context instead, if a signal took it off its carrier */
-    char *continuation;  /* where libc goes on after a call that made a task */
-    int summoned;        /* the home sleeps on this */
-    bool refused;        /* that call found no room for a task */
-    uint8_t refusals;
-    bool member;      /* may run on the carriers, whose identity it shares */
-    bool held_is_due; /* the next signal stands for `held` */
-    char *native_instruction;
-    struct timer timer;
-
-    /* Under the bucket's lock. */
-    struct bucket *bucket; /* NULL unless it waits for a futex */
+    /* A futex's wait or wake-up adds this line. Its bucket's lock guards the first six. */
     struct thread *next_waiter, *previous_waiter;
     const int *futex;
     uint32_t bitset;
+    bool in_bucket;
+    uint8_t sweeps_waited;
+    uint8_t wakes;
+    bool member; /* it may leave home */
+    uint16_t waits_at_home;
+    uint16_t patience;   /* calls that it makes at home since it was found to differ */
+    int summoned;        /* the home sleeps on this */
+    void *home_sp;       /* where the home sleeps */
+    ucontext_t *evicted; /* the context instead, if a signal took it off its carrier */
+    char *continuation;  /* where libc goes on after a call that made a task */
+
+    bool refused; /* that call found no room for a task */
+    uint8_t refusals;
+    bool has_stayed;  /* the statistics have counted it */
+    bool is_filtered; /* by a filter that it inherited */
+    bool held_is_due; /* the next signal stands for `held` */
+    char *native_instruction;
+    struct timer timer;
 
     pid_t tid;
     unsigned last_carrier;
@@ -118,6 +109,7 @@ struct thread {
 
 _Static_assert(offsetof(struct thread, sp) == THREAD_SP &&
                    offsetof(struct thread, site) == THREAD_SITE &&
+                   offsetof(struct thread, attention) == THREAD_ATTENTION &&
                    offsetof(struct thread, home_sp) == THREAD_HOME_SP &&
                    offsetof(struct thread, evicted) == THREAD_EVICTED &&
                    offsetof(struct thread, continuation) == THREAD_CONTINUATION &&

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT
+/*
+ * What the carriers check from time to time: that each thread is still like them, that no wait has
+ * gone on for too long, that they get to run, and that they are still of use.
+ */
+#include "clock.h"
+#include "home.h"
+#include "members.h"
+#include "queue.h"
+
+enum {
+    /* A thread is compared with its carrier again once this many sweeps have passed. */
+    SWEEPS_IN_AN_EPOCH = 2,
+    IDLE_SWEEPS = 8,
+    /* Fewer switches than this in those sweeps are idleness, unless every call is to be posted. */
+    FEW_SWITCHES = 64,
+    HOGS_IN_A_ROW = 3,
+    /* A carrier has stalled if a tick took this long, and it had under a sixth of a CPU. */
+    STALL_NS = 50000000,
+    STALL_RATIO = 6,
+};
+
+void begin_watch(void)
+{
+    process.next_sweep = clock_now(CLOCK_MONOTONIC) + SWEEP_NS;
+    process.sweeps_while_closing = 0;
+    process.quiet_sweeps = 0;
+    process.epoch++;
+}
+
+static bool is_idle(void)
+{
+    uint64_t switches = 0;
+
+    for (unsigned i = 0; i < process.nr_carriers; i++)
+        switches += LOAD(carrier_at(i)->tally.switches);
+    if (switches - process.switches_when_busy < (settings.min_batch ? FEW_SWITCHES : 1))
+        return ++process.quiet_sweeps >= IDLE_SWEEPS;
+    process.switches_when_busy = switches;
+    process.quiet_sweeps = 0;
+    return false;
+}
+
+static void sweep(void)
+{
+    if (++process.sweeps % SWEEPS_IN_AN_EPOCH == 0)
+        STORE(process.epoch, process.epoch + 1);
+    if (phase() == CLOSING)
+        STORE(process.sweeps_while_closing, process.sweeps_while_closing + 1);
+    else if (is_idle())
+        rest_while_idle();
+    else if (LOAD(notice.all_threads) || count_cpus() != process.nr_carriers)
+        dismiss_carriers();
+}
+
+void keep_watch(struct carrier *carrier, uint64_t now)
+{
+    uint64_t due = LOAD(process.next_sweep);
+
+    if (now >= due && CHANGE(process.next_sweep, due, now + SWEEP_NS)) {
+        sweep();
+        end_old_waits(carrier, false);
+    }
+    carrier->epoch = phase() == CLOSING ? NO_EPOCH : LOAD(process.epoch);
+}
+
+bool may_carry(struct carrier *carrier, struct thread *thread)
+{
+    if (thread->checked == carrier->epoch)
+        return true;
+    if (carrier->epoch == NO_EPOCH)
+        return false;
+
+    long differences = RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_COMPARE, thread->tid, NULL);
+
+    if (differences)
+        note_difference(thread, differences);
+    else
+        thread->checked = carrier->epoch;
+    return !differences;
+}
+
+static bool has_stalled(const struct carrier *carrier, uint64_t cpu_ns)
+{
+    uint64_t wall_ns = clock_now(CLOCK_MONOTONIC) - carrier->watch.running_since;
+
+    return wall_ns > STALL_NS && wall_ns > STALL_RATIO * cpu_ns;
+}
+
+/*
+ * A thread that has had the carrier for a whole tick goes home, where Linux shares out the core.
+ * Several in a row may be spinning on a lock whose holder is queued behind them, so then all go.
+ */
+void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns)
+{
+    struct thread *thread = carrier->current;
+    struct watch *watch = &carrier->watch;
+    bool hogging = carrier->tally.switches == watch->switches;
+
+    watch->switches = carrier->tally.switches;
+    /* Those that were ready keep their turns. Whatever a flush woke would queue behind them. */
+    carrier->budget -= carrier->slack;
+    carrier->slack = 0;
+    if (!hogging)
+        watch->hogs = 0;
+    if (!thread)
+        return;
+    if (has_stalled(carrier, cpu_ns))
+        give_way("other tasks kept its carriers from running");
+    watch->running_since = clock_now(CLOCK_MONOTONIC);
+    if (thread->busy || !hogging)
+        return;
+
+    /* The next thread has a whole tick too, from its first switch on. */
+    watch->switches++;
+    watch->hogs += thread != watch->last_hog;
+    watch->last_hog = thread;
+    if (watch->hogs == HOGS_IN_A_ROW)
+        give_way("its threads compute or spin for whole time slices");
+    evict(carrier, context);
+}
