@@ -66,9 +66,9 @@ static const char *check_linker(const char *path, int fd, const Elf64_Ehdr *head
     return strcmp(basename(linker), GLIBC_LINKER) != 0 ? "its C library is not glibc" : NULL;
 }
 
-/* Returns why no library can be preloaded, or NULL. It follows a script to its interpreter. */
-static const char *check_program(const char **path,
-                                 int interpreters) // NOLINT(misc-no-recursion): it is bounded
+/* Returns why no library can be preloaded, or NULL. For a script, it sets `path` to the
+ * interpreter. */
+static const char *check_program(const char **path)
 {
     static char interpreter[256];
     union {
@@ -92,10 +92,9 @@ static const char *check_program(const char **path,
                            : check_linker(*path, fd, &head.elf);
     }
     close(fd);
-    if (!interpreters || sscanf(head.text, "#! %255s", interpreter) != 1)
-        return cause;
-    *path = interpreter;
-    return check_program(path, interpreters - 1);
+    if (sscanf(head.text, "#! %255s", interpreter) == 1)
+        *path = interpreter;
+    return cause;
 }
 
 /* Beside the launcher's directory, as installed or as built. Returns why there is none to use, or
@@ -153,7 +152,10 @@ int launch(const char *name, const char *summary, const char *(*prepare)(void), 
     }
 
     const char *program = find_program(*command), *file = program;
-    const char *unfit = check_program(&file, MAX_INTERPRETERS);
+    const char *unfit = NULL;
+
+    for (int i = 0; i < MAX_INTERPRETERS && !unfit; i++)
+        unfit = check_program(&file);
     char library[PATH_MAX];
     const char *cause = unfit ?: find_library(name, library) ?: prepare();
 
