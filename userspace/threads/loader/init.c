@@ -20,7 +20,10 @@ enum {
 };
 
 enum {
-    DEFAULT_MIN_BATCH = 4
+    DEFAULT_MIN_BATCH = 4,
+    WAIT_SWEEPS = 2,
+    /* The published library never sent a waiter home, and its figures should not pay for that. */
+    WAIT_SWEEPS_AS_PUBLISHED = 40,
 };
 
 struct search {
@@ -120,6 +123,8 @@ static void take_over(void)
     settings.signal_frame_size = frame_size > 4096 ? frame_size : 4096;
     settings.params.flags |= FLEXSC_REGISTER_CARRIER;
     settings.min_batch = choose_min_batch();
+    settings.wait_sweeps =
+        settings.params.flags & FLEXSC_REGISTER_NO_PARKING ? WAIT_SWEEPS_AS_PUBLISHED : WAIT_SWEEPS;
     settings.required = flexsc_is_required();
     settings.command_pid = is_the_command() ? getpid() : 0;
     settings.tls_mode = choose_tls_mode();

@@ -5,8 +5,6 @@
 #include "queue.h"
 #include "routes.h"
 
-/* Only the kernel learns when the real-time clock is set, so it takes the long waits. */
-#define LONGEST_WAIT_NS (2L * SWEEP_NS)
 /* Beyond this, nanoseconds would overflow. */
 #define MAX_SECONDS (INT64_MAX / NS_PER_S / 2)
 
@@ -58,7 +56,8 @@ uint64_t wake_time(const struct deadline *deadline)
 
     uint64_t now = clock_now(deadline->clock), left = deadline->ns > now ? deadline->ns - now : 0;
 
-    if (left > LONGEST_WAIT_NS)
+    /* Only the kernel learns when the real-time clock is set, so it takes the long waits. */
+    if (left > (uint64_t)settings.wait_sweeps * SWEEP_NS)
         return NEVER;
     return left + (deadline->clock == CLOCK_MONOTONIC ? now : clock_now(CLOCK_MONOTONIC));
 }

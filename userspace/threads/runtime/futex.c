@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Private futexes. The kernel's are the truth: a wait on a carrier is a wait in the kernel that has
- * not yet begun, and it begins there within two sweeps. So a wake-up that the runtime does not see
+ * not yet begun, and it begins there after a few sweeps. So a wake-up that the runtime does not see
  * is late, but never lost. One that it sees goes to the carriers' waiters and to the kernel's.
  */
 #include "clock.h"
@@ -11,7 +11,6 @@
 #include "signals.h"
 
 enum {
-    SWEEPS_OF_A_WAIT = 2,
     /* The waits that a thread makes at home after it has missed a wake-up. */
     WAITS_AT_HOME = 1024,
     /* One wake-up in this many goes to the kernel first, so that its waiters cannot starve. */
@@ -81,7 +80,7 @@ static long wait_in_kernel(struct thread *thread, const uint64_t *args,
                                        thread->bitset}};
     long result = finish_at_home(thread, &call);
 
-    if (result == -EAGAIN && thread->sweeps_waited >= SWEEPS_OF_A_WAIT)
+    if (result == -EAGAIN && thread->sweeps_waited >= settings.wait_sweeps)
         thread->waits_at_home = WAITS_AT_HOME;
     return result == -EINTR && deadline->ns == NEVER ? restart_or_fail(thread) : result;
 }
@@ -173,7 +172,7 @@ static void end_waits_in(struct bucket *bucket, struct carrier *here, bool all)
 {
     lock(&bucket->lock);
     for (struct thread *thread = bucket->first; thread; thread = thread->next_waiter)
-        if (all || ++thread->sweeps_waited >= SWEEPS_OF_A_WAIT)
+        if (all || ++thread->sweeps_waited >= settings.wait_sweeps)
             send_nudge(end_wait(thread, here));
     unlock(&bucket->lock);
 }

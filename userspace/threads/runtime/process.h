@@ -72,6 +72,7 @@ enum tls_mode {
 struct settings {
     enum tls_mode tls_mode;
     uint32_t min_batch;   /* with 0, whatever can be posted is */
+    uint8_t wait_sweeps;  /* for which a futex's wait stays on the carriers */
     ptrdiff_t tls_offset; /* from the thread pointer to struct thread */
     bool required, is_go;
     pid_t command_pid; /* if the launcher started this very process */

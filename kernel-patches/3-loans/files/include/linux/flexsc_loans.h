@@ -65,7 +65,7 @@ static inline void flexsc_socket_settle(struct socket *sock)
 /* Settles every loan in a namespace, for code that lists its sockets. This may sleep. */
 static inline void flexsc_net_settle(const struct net *net)
 {
-	if (flexsc_lending())
+	if (IS_ENABLED(CONFIG_FLEXSC))
 		__flexsc_net_settle(net);
 }
 

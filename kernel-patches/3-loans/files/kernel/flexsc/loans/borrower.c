@@ -18,7 +18,6 @@
 #include "loans.h"
 
 DEFINE_STATIC_KEY_FALSE(flexsc_has_borrowers);
-EXPORT_SYMBOL_GPL(flexsc_has_borrowers);
 
 static LIST_HEAD(flexsc_borrowers);
 static DEFINE_MUTEX(flexsc_borrowers_lock);
@@ -91,6 +90,8 @@ void __flexsc_net_settle(const struct net *net)
 {
 	struct flexsc_borrower *borrower;
 
+	if (!flexsc_lending())
+		return;
 	guard(mutex)(&flexsc_borrowers_lock);
 	list_for_each_entry(borrower, &flexsc_borrowers, link) {
 		guard(mutex)(&borrower->mutex);
