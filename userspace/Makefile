@@ -71,9 +71,11 @@ $(RUNTIME): FLAGS += -mgeneral-regs-only -ffreestanding -fno-stack-protector -fc
 $(O)/threads/% $(THREADS): SANITIZERS :=
 
 # The first link fails if the runtime needs libc. initfirst: other constructors may make threads.
+# rpath: a child that has musl inherits the preload, and looks for Zydis nowhere else.
+ZYDIS_DIR = $(realpath $(dir $(shell $(CC) -print-file-name=libZydis.so)))
 $(O)/libflexsc-threads.so: $(RUNTIME) $(LOADER)
 	$(CC) -shared -nostdlib -Wl,--no-undefined -o $@ $(RUNTIME)
-	$(LINK) -shared -Wl,-z,now,-z,initfirst,-z,nodelete $^ -lZydis
+	$(LINK) -shared -Wl,-z,now,-z,initfirst,-z,nodelete,-rpath,$(ZYDIS_DIR) $^ -lZydis
 
 # It defines the functions that fortification would rename.
 $(SOCKET_OBJECTS): FLAGS += -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS

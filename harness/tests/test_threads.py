@@ -12,7 +12,7 @@ from test_guest_suites import DEBUG_SIZES, InstructionClock, find
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import toolchain
+from flexlab.build import apt, toolchain
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,7 @@ def test_the_launcher_passes_everything_on(machine):
     ("command", "status", "complaint"),
     [
         ("head -c 100 /bin/true >short; chmod +x short; flexsc-threads ./short", 126, "cut short"),
+        ("printf '#!\\necho ran >&2' >s; chmod +x s; flexsc-threads ./s", 0, "ran"),
         ("flexsc-threads absent", 127, "absent: command not found"),
         ("flexsc-threads /etc/passwd", 126, "Permission denied"),
         ("flexsc-threads", 2, "usage"),
@@ -212,6 +213,18 @@ def test_a_program_that_takes_no_library_runs_plainly(machine, launcher, command
     other += "ln -sf ld-linux-x86-64.so.2 /lib64/ld-other-x86-64.so.2"
     machine.run("sh", "-ec", other, "/tmp/other_libc")
     check_runs_plainly(machine, [launcher, *command.split()], reason)
+
+
+@pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
+def test_a_child_with_musl_loads_the_library_that_it_inherits(machine, tmp_path, launcher):
+    musl = apt.unpacked("bookworm", "musl") / "lib/x86_64-linux-musl/libc.so"
+    machine.put("/tmp/musl", musl.read_bytes(), mode=0o755)
+    (tmp_path / "seven.c").write_text('void _start(void) { asm("syscall" :: "a"(231), "D"(7)); }')
+    flags = ["-nostdlib", "-pie", "-Wl,--dynamic-linker=/tmp/musl"]
+    toolchain.run("gcc", *flags, tmp_path / "seven.c", "-o", tmp_path / "seven")
+    machine.put("/tmp/seven", (tmp_path / "seven").read_bytes(), mode=0o755)
+    argv = [launcher, "env", "/tmp/seven"]
+    assert machine.run(*argv, check=False).status == 7
 
 
 DENY_WRITE_EXECUTE = (

@@ -92,6 +92,7 @@ static const char *check_program(const char **path)
                            : check_linker(*path, fd, &head.elf);
     }
     close(fd);
+    head.text[strcspn(head.text, "\n")] = '\0';
     if (sscanf(head.text, "#! %255s", interpreter) == 1)
         *path = interpreter;
     return cause;

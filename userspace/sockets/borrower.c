@@ -10,7 +10,7 @@
 #include "process.h"
 #include "raw.h"
 
-__thread struct borrower self;
+__thread struct borrower self __attribute__((tls_model("initial-exec")));
 struct process_page this_process;
 
 static __thread struct {

@@ -5,6 +5,9 @@
 #include <gnu/lib-names.h>
 #include <link.h>
 
+/* A child that has another C library inherits LD_PRELOAD too, and has to be able to load this. */
+#pragma weak dladdr1
+
 struct libc libc;
 
 /* All at once, because a signal handler must not be the one to call dlsym(). */
@@ -56,7 +59,7 @@ bool loans_bypass_only_libc(void)
 {
 #define NAME(name) #name,
     static const char *const names[] = {LOAN_FUNCTIONS(NAME)};
-    bool alone = true;
+    bool alone = dladdr1;
 
     for (size_t i = 0; alone && i < sizeof(names) / sizeof(*names); i++)
         alone = leads_to_libc(names[i]);

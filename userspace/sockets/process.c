@@ -2,8 +2,6 @@
 /* The settings, and the account of what was served. */
 #include "process.h"
 
-#include <pthread.h>
-
 #include "borrower.h"
 #include "filters.h"
 #include "libc.h"
@@ -17,6 +15,11 @@ enum {
     DEFAULT_RING_KB = 4,
     DEFAULT_MIN_BATCH = 8,
 };
+
+/* What pthread_atfork() calls in glibc. It is weak, so that a child with another C library can load
+ * this. */
+int at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+            void *library) __asm__("__register_atfork") __attribute__((weak));
 
 struct settings settings;
 struct totals totals;
@@ -177,6 +180,7 @@ __attribute__((constructor)) static void start(void)
     if (!settings.keeps_count)
         return;
     is_go = is_written_in_go("/proc/self/exe");
-    pthread_atfork(NULL, NULL, begin_account);
+    if (at_fork)
+        at_fork(NULL, NULL, begin_account, NULL);
     begin_account();
 }

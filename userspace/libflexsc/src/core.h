@@ -84,7 +84,7 @@ static inline uint32_t flexsc__submit(struct flexsc__core *core, const struct fl
     return index;
 }
 
-/* At most once for each call, which is what keeps the ring from overflowing. */
+/* At most once for each call between two flushes, which is what keeps the ring from overflowing. */
 static inline void flexsc__cancel(struct flexsc__core *core, uint32_t index)
 {
     flexsc__push(core, index | FLEXSC_SQ_CANCEL);

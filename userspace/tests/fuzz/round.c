@@ -270,7 +270,10 @@ static void *act(void *data)
             wait_briefly(owner);
         else if (choice < 9)
             for (int i = 0; i < 8; i++)
-                push(owner, random_index(&owner->random, &owner->params) | FLEXSC_SQ_CANCEL, true);
+                push(owner,
+                     random_index(&owner->random, &owner->params) | FLEXSC_SQ_CANCEL |
+                         (below(&owner->random, 8) ? 0 : FLEXSC_SQ_IF_IDLE),
+                     true);
         else
             disturb(owner);
     }

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* A thread runs on a carrier only while the two are alike, however either of them has changed. */
+#include <asm/hwcap2.h>
 #include <dirent.h>
 #include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/rseq.h>
@@ -81,6 +83,17 @@ TEST(a_right_that_a_raw_call_gave_up_stays_lost)
     beside_a_busy_thread(give_up_and_try, 5);
 }
 
+static void *write_for_ever(void *unused)
+{
+    static char large[1 << 20];
+    int ends[2];
+
+    OK(pipe(ends));
+    while (OK(write(ends[1], large, sizeof(large))))
+        continue;
+    return unused;
+}
+
 static void *filter_every_thread(void *unused)
 {
     roam();
@@ -93,6 +106,7 @@ static void *filter_every_thread(void *unused)
 
 TEST(a_raw_filter_for_every_thread_meets_no_carrier)
 {
+    start_blocked(write_for_ever, NULL);
     beside_a_busy_thread(filter_every_thread, 1);
     check_stays_home();
 }
@@ -196,6 +210,26 @@ TEST(each_task_in_proc_answers_a_signal)
 {
     handle(SIGRTMIN, answer, SA_RESTART);
     beside_a_busy_thread(signal_every_task, 1);
+}
+
+static void *keep_a_gs_base(void *number)
+{
+    uintptr_t base = (uintptr_t)number << 12, found = base;
+
+    roam();
+    if (getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE) {
+        __asm__ volatile("wrgsbase %0" : : "r"(base));
+        for (int i = 0; i < 20; i++)
+            COMPARE(getppid(), >, 0);
+        __asm__ volatile("rdgsbase %0" : "=r"(found));
+    }
+    EQUAL(found, base);
+    return NULL;
+}
+
+TEST(a_base_that_a_thread_gives_gs_stays_its_own)
+{
+    run_threads(keep_a_gs_base, 4);
 }
 
 static void *check_the_process(void *unused)

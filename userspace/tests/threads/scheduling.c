@@ -380,6 +380,8 @@ static void *see_own_task(void *unused)
     snprintf(expected, sizeof(expected), "%d/task/%d", getpid(), gettid());
     EQUAL(strcmp(link, expected), 0);
     EQUAL(read_number("/proc/thread-self/status", "\nPid:"), gettid());
+    OK(chdir("/proc"));
+    EQUAL(read_number("thread-self/status", "\nPid:"), gettid());
     return unused;
 }
 

@@ -153,3 +153,48 @@ TEST(a_poll_with_a_timeout_parks_and_never_ends_early)
     if (environment_number("FLEXSC_PARK", 1))
         COMPARE(counter("parked") - parked, >=, 10);
 }
+
+static int old_pipe[2], lowat_pair[2];
+
+static void *read_from_the_old_file(void *unused)
+{
+    char byte = 0;
+
+    EQUAL(read(old_pipe[0], &byte, 1), 1);
+    EQUAL(byte, 'o');
+    return unused;
+}
+
+static void *receive_up_to_the_mark(void *unused)
+{
+    char bytes[4];
+
+    roam();
+    EQUAL(recv(lowat_pair[0], bytes, sizeof(bytes), 0), sizeof(bytes));
+    return unused;
+}
+
+TEST(a_wait_keeps_its_file_and_its_bytes_when_the_carriers_close)
+{
+    for (int on_sockets = 0; on_sockets < 2; on_sockets++) {
+        int new_pipe[2];
+
+        OK(on_sockets ? socketpair(AF_UNIX, SOCK_STREAM, 0, old_pipe) : pipe(old_pipe));
+        OK(pipe(new_pipe));
+        EQUAL(write(new_pipe[1], "n", 1), 1);
+        OK(socketpair(AF_UNIX, SOCK_STREAM, 0, lowat_pair));
+        OK(setsockopt(lowat_pair[0], SOL_SOCKET, SO_RCVLOWAT, &(int){4}, sizeof(int)));
+        EQUAL(write(lowat_pair[1], "ab", 2), 2);
+        pthread_t reader = start_blocked(read_from_the_old_file, NULL);
+        pthread_t receiver = start_thread(receive_up_to_the_mark, NULL);
+
+        usleep(100000);
+        OK(dup2(new_pipe[0], old_pipe[0]));
+        /* The carriers close after a fifth of this. */
+        sleep(1);
+        EQUAL(write(old_pipe[1], "o", 1), 1);
+        EQUAL(write(lowat_pair[1], "cd", 2), 2);
+        join_thread(reader);
+        join_thread(receiver);
+    }
+}

@@ -12,6 +12,11 @@
 #include "loader.h"
 #include "probe.h"
 
+/* A child that has another C library inherits LD_PRELOAD too, and has to be able to load this. */
+#pragma weak __libc_single_threaded
+#pragma weak __rseq_size
+#pragma weak _r_debug
+
 enum {
     LIBC,
     LINKER,
@@ -57,7 +62,7 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *data)
 static enum tls_mode choose_tls_mode(void)
 {
     const char *name = getenv("FLEXSC_TLS");
-    bool fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
+    bool fsgsbase = settings.has_fsgsbase;
 
     if (!name || !*name)
         return fsgsbase ? TLS_FSGSBASE : TLS_ARCH_PRCTL;
@@ -94,6 +99,9 @@ void stand_down(const char *subject, const char *cause)
 
 static void check_process(void)
 {
+    if (!&__rseq_size)
+        stand_down(NULL, "its C library is not glibc");
+
     const char *cause = why_no_carriers(&settings.params, settings.cores);
 
     if (cause)
@@ -127,6 +135,7 @@ static void take_over(void)
         settings.params.flags & FLEXSC_REGISTER_NO_PARKING ? WAIT_SWEEPS_AS_PUBLISHED : WAIT_SWEEPS;
     settings.required = flexsc_is_required();
     settings.command_pid = is_the_command() ? getpid() : 0;
+    settings.has_fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
     settings.tls_mode = choose_tls_mode();
     settings.tls_offset = (char *)&this_thread - (char *)__builtin_thread_pointer();
     settings.clock_gettime = vdso_symbol("__vdso_clock_gettime");

@@ -78,6 +78,16 @@ static inline bool is_marked_as_carrier(void)
     return selector;
 }
 
+/* With FSGSBASE a thread can set this with no call. It has to go home before the next switch. */
+static inline uintptr_t gs_base(void)
+{
+    uintptr_t base = 0;
+
+    if (settings.has_fsgsbase)
+        __asm__ volatile("rdgsbase %0" : "=r"(base));
+    return base;
+}
+
 struct carrier *carrier_of(const ucontext_t *context);
 uint64_t carrier_mask(void);
 void kick(const struct carrier *carrier);
@@ -109,8 +119,10 @@ void end_old_waits(struct carrier *carrier, bool all);
 /* post.c */
 void harvest(struct carrier *carrier);
 void cancel_call(struct carrier *carrier, struct thread *thread);
-/* Cancels the calls of the threads that have to go home. */
+/* Cancels the calls of the threads that have a signal. */
 void heed_alert(struct carrier *carrier);
+/* For a carrier that is closing. The ring has to be flushed before each use. */
+void withdraw_calls(struct carrier *carrier);
 
 /* scheduler.c */
 void schedule(struct carrier *carrier);

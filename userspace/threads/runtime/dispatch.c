@@ -23,6 +23,12 @@ long route_memory(struct thread *thread, struct frame *frame)
     return thread->carrier ? route_post(thread, frame) : NATIVE;
 }
 
+static long route_again_at_home(struct thread *thread, struct frame *frame)
+{
+    (void)thread, (void)frame;
+    return RESTART;
+}
+
 static long route_polling(struct thread *thread, struct frame *frame)
 {
     uint32_t nr = frame->call.nr;
@@ -39,6 +45,12 @@ static long route_fcntl(struct thread *thread, struct frame *frame)
     bool brief =
         command == F_GETFD || command == F_SETFD || command == F_GETFL || command == F_SETFL;
 
+    /* A terminal then sends its signals to the task that asked. */
+    if (command == F_SETFL && (frame->call.args[2] & O_ASYNC))
+        return NATIVE;
+    /* These waits could not be moved home. */
+    if (command == F_SETLKW || command == F_OFD_SETLKW)
+        return NATIVE;
     return (brief ? route_brief : route_post)(thread, frame);
 }
 
@@ -107,8 +119,12 @@ static route *const routes[NR_ROUTES] = {
     [SYS_ppoll] = route_polling,
     [SYS_pselect6] = route_polling,
     [SYS_epoll_pwait] = route_polling,
-    /* These could not be made again at home with only the time that is left. */
+    /* These waits could not be moved home, so they would keep the carriers from ending. */
     [SYS_epoll_pwait2] = NULL,
+    [SYS_flock] = NULL,
+    [SYS_mq_timedreceive] = NULL,
+    [SYS_msgrcv] = NULL,
+    [SYS_semop] = NULL,
     [SYS_semtimedop] = NULL,
 
     [SYS_mmap] = route_mmap,
@@ -169,8 +185,8 @@ static route *const routes[NR_ROUTES] = {
     [SYS_ioprio_set] = route_scheduling,
 
     /* A poll of a signalfd looks at the signals of the task that makes it. */
-    [SYS_signalfd] = route_signalfd,
-    [SYS_signalfd4] = route_signalfd,
+    [SYS_signalfd] = route_all_stay,
+    [SYS_signalfd4] = route_all_stay,
     /* A switch does not save key rights. A fault could block the carrier that has to serve it. */
     [SYS_pkey_alloc] = route_all_stay,
     [SYS_userfaultfd] = route_all_stay,
@@ -224,6 +240,8 @@ void dispatch(struct frame *frame)
         route *follow = likely(frame->call.nr < NR_ROUTES) ? routes[frame->call.nr] : NULL;
 
         enter_runtime(thread);
+        if (unlikely(gs_base()))
+            follow = thread->carrier ? route_again_at_home : follow;
         result = likely(follow) ? follow(thread, frame) : NATIVE;
         if (likely(result > RESTART)) {
             thread->site = NULL;

@@ -86,7 +86,7 @@ end intercept
 .endm
 
 /*
- * A signal that is held between the test and the call would not interrupt the call. So its handler
+ * A signal that comes between the test and the call would not interrupt the call. So its handler
  * moves a thread that is anywhere in the window to `window_closed`.
  */
 function make_unless_signalled

@@ -69,20 +69,23 @@ static long wait_on_carrier(struct thread *thread, const int *futex, int value, 
     return woken ? 0 : NATIVE;
 }
 
-static long wait_in_kernel(struct thread *thread, const uint64_t *args,
-                           const struct deadline *deadline)
+/* A wait that ran its course on the carriers, although the word has changed, has missed a wake-up.
+ */
+static void check_for_missed_wake(struct thread *thread, const uint64_t *args)
 {
-    struct timespec until = to_timespec(deadline->ns);
-    int clock = deadline->clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0;
-    const struct flexsc__call call = {SYS_futex,
-                                      {args[0], FUTEX_WAIT_BITSET_PRIVATE | clock, args[2],
-                                       deadline->ns == NEVER ? 0 : (uintptr_t)&until, 0,
-                                       thread->bitset}};
-    long result = finish_at_home(thread, &call);
-
-    if (result == -EAGAIN && thread->sweeps_waited >= settings.wait_sweeps)
+    if (thread->sweeps_waited >= settings.wait_sweeps &&
+        RAW(SYS_futex, args[0], FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, args[0], args[2]) == -EAGAIN)
         thread->waits_at_home = WAITS_AT_HOME;
-    return result == -EINTR && deadline->ns == NEVER ? restart_or_fail(thread) : result;
+}
+
+static long wait_for_the_time_left(struct thread *thread, const uint64_t *args, uint64_t deadline)
+{
+    struct timespec until = to_timespec(deadline);
+    const struct flexsc__call call = {SYS_futex,
+                                      {args[0], FUTEX_WAIT_BITSET_PRIVATE, args[2],
+                                       (uintptr_t)&until, 0, FUTEX_BITSET_MATCH_ANY}};
+
+    return finish_at_home(thread, &call);
 }
 
 static long route_wait(struct thread *thread, const uint64_t *args, bool with_bitset)
@@ -107,7 +110,12 @@ static long route_wait(struct thread *thread, const uint64_t *args, bool with_bi
 
     if (likely(result != NATIVE))
         return result;
-    return has_passed(&deadline) ? -ETIMEDOUT : wait_in_kernel(thread, args, &deadline);
+    if (has_passed(&deadline))
+        return -ETIMEDOUT;
+    if (signalled(thread))
+        return args[3] ? -EINTR : restart_or_fail(thread);
+    check_for_missed_wake(thread, args);
+    return args[3] && !with_bitset ? wait_for_the_time_left(thread, args, deadline.ns) : NATIVE;
 }
 
 static int wake_on_carriers(struct carrier *here, const int *futex, int count, uint32_t bitset)

@@ -37,15 +37,20 @@ static bool make_home(struct thread *thread)
 
 void free_home(struct thread *thread)
 {
-    if (thread->home_sp)
+    if (thread->home_sp && !is_confined(thread))
         RAW(SYS_munmap, (char *)thread->home_sp - stack_size(), 2 * stack_size());
     thread->home_sp = NULL;
     release_selector(thread);
 }
 
 /* Returns false if there will be none for now. */
-static bool open_carriers(void)
+static bool open_carriers(struct thread *thread)
 {
+    /* They would inherit its policy, and could then keep other threads from running. */
+    if (is_real_time(0)) {
+        note_difference(thread, FLEXSC_DIFFERS_REAL_TIME);
+        return false;
+    }
     lock(&process.lock);
     int error = phase() != NO_CARRIERS || LOAD(process.nr_holds) || resting() || LOAD(why_all_stay)
                     ? 0
@@ -68,7 +73,7 @@ static bool open_carriers(void)
 }
 
 /* Counts the thread as away, which keeps the carriers from exiting, or else returns false. */
-static bool join_carriers(const struct thread *thread, bool insist)
+static bool join_carriers(struct thread *thread, bool insist)
 {
     int pauses = insist ? MAX_PAUSES : 0;
 
@@ -81,7 +86,7 @@ static bool join_carriers(const struct thread *thread, bool insist)
         __atomic_sub_fetch(&process.nr_away, 1, __ATOMIC_SEQ_CST);
 
         if (now != CLOSING && !LOAD(process.nr_holds)) {
-            if (!open_carriers())
+            if (!open_carriers(thread))
                 return false;
         } else if (!pauses-- || (now == CLOSING && are_lingering())) {
             return false;
@@ -105,6 +110,8 @@ void arrive_home(struct thread *thread)
     STORE(thread->carrier, NULL);
     change_state(&thread->state, RETURNING, AT_HOME);
     grant_grace(thread, GRACE);
+    if (unlikely(thread->gs_base))
+        __asm__ volatile("wrgsbase %0" : : "r"(EXCHANGE(thread->gs_base, 0)));
 }
 
 static bool may_leave(struct thread *thread)
@@ -149,6 +156,12 @@ bool leave_home(struct thread *thread, bool insist)
 
 static void give_back(struct carrier *carrier)
 {
+    uintptr_t base = gs_base();
+
+    if (unlikely(base)) {
+        carrier->current->gs_base = base;
+        __asm__ volatile("wrgsbase %0" : : "r"(0UL));
+    }
     carrier->leaving = carrier->current;
     carrier->current = NULL;
 }
@@ -176,7 +189,12 @@ void send_home(struct carrier *carrier, struct thread *thread, enum state from)
 long finish_at_home(struct thread *thread, const struct flexsc__call *call)
 {
     go_home(thread);
-    return make_unless_signalled(call, thread);
+    /* It holds no lock, so a handler can run on top of this call, with no help from the runtime. */
+    __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
+    long result = make_unless_signalled(call, thread);
+
+    enter_runtime(thread);
+    return result;
 }
 
 void call_attention(struct thread *thread, int reason)

@@ -13,7 +13,7 @@ void go_home(struct thread *thread);
 /* For the scheduler, once the thread's context is saved. */
 void send_home(struct carrier *carrier, struct thread *thread, enum state from);
 void arrive_home(struct thread *thread);
-/* Makes the rest of a wait that began on a carrier. It gives -EINTR if a signal is or becomes held.
+/* Makes the rest of a wait that began on a carrier. Any signal makes it give -EINTR.
  */
 long finish_at_home(struct thread *thread, const struct flexsc__call *call);
 void evict(struct carrier *carrier, ucontext_t *context);

@@ -32,19 +32,15 @@ long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const
     return result;
 }
 
-long route_signalfd(struct thread *thread, struct frame *frame)
-{
-    return make_then_stay(thread, frame, 0, "a thread uses signalfd");
-}
-
 long route_all_stay(struct thread *thread, struct frame *frame)
 {
     go_home(thread);
     long result = make(&frame->call);
 
     if (result >= 0)
-        keep_all_home(frame->call.nr == SYS_pkey_alloc ? "it uses protection keys"
-                                                       : "it uses userfaultfd");
+        keep_all_home(frame->call.nr == SYS_pkey_alloc    ? "it uses protection keys"
+                      : frame->call.nr == SYS_userfaultfd ? "it uses userfaultfd"
+                                                          : "it uses signalfd");
     return result;
 }
 
@@ -106,15 +102,20 @@ long route_filter(struct thread *thread, struct frame *frame)
     return NATIVE;
 }
 
+bool is_real_time(pid_t tid)
+{
+    long policy = RAW(SYS_sched_getscheduler, tid) & ~SCHED_RESET_ON_FORK;
+
+    return policy == SCHED_FIFO || policy == SCHED_RR || policy == SCHED_DEADLINE;
+}
+
 /*
  * A lock's holder inherits a priority on its own kernel task. If it were on a carrier by then, a
  * lesser real-time thread could keep that carrier, and so the holder, from running.
  */
 static void check_for_real_time(pid_t tid)
 {
-    long policy = RAW(SYS_sched_getscheduler, tid) & ~SCHED_RESET_ON_FORK;
-
-    if (policy == SCHED_FIFO || policy == SCHED_RR || policy == SCHED_DEADLINE)
+    if (is_real_time(tid))
         STORE(has_real_time_threads, true);
     if (LOAD(has_real_time_threads) && LOAD(inherits_priorities))
         keep_all_home("it has real-time threads and priority-inheriting locks");

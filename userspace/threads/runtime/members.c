@@ -22,7 +22,7 @@ struct process process;
 struct settings settings;
 struct flexsc_notice notice;
 const char *why_all_stay;
-__thread struct thread this_thread;
+__thread struct thread this_thread __attribute__((tls_model("initial-exec")));
 
 static void enrol(struct thread *thread)
 {
@@ -239,6 +239,9 @@ long route_clone(struct thread *thread, struct frame *frame)
     if ((flags & THREAD_FLAGS) == THREAD_FLAGS)
         return plausible(tls) ? create_somehow(thread, frame, tls) : NATIVE;
 
+    /* Its child has the filter too, and there are no wrapped handlers for it to disturb. */
+    if (is_confined(thread) && !process.threaded)
+        return NATIVE;
     if ((flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM && thread->lent != LENT_FOR_GOOD) {
         thread->tid = (pid_t)RAW(SYS_gettid);
         thread->lent = flags & CLONE_VFORK ? LENT_UNTIL_EXEC : LENT_FOR_GOOD;

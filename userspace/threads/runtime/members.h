@@ -25,6 +25,7 @@ void note_difference(struct thread *thread, long differences);
 
 /* identity.c */
 extern bool has_real_time_threads;
+bool is_real_time(pid_t tid);
 /* Makes the call. If that succeeds, the thread with this ID, or with 0 the caller, stays at home.
  */
 long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason);

@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Posting a thread's call, and running other threads until it completes. */
-#include <fcntl.h>
-#include <sys/socket.h>
-
 #include "clock.h"
 #include "home.h"
 #include "queue.h"
@@ -52,52 +49,29 @@ void cancel_call(struct carrier *carrier, struct thread *thread)
     carrier->must_flush = true;
 }
 
-/* Whether an interruption leaves no trace of it, so that it can begin again. */
-static bool only_waits(const struct flexsc_entry *entry)
-{
-    switch (entry->nr) {
-    case SYS_recvfrom:
-        return !(entry->args[3] & MSG_WAITALL);
-    case SYS_recvmsg:
-        return !(entry->args[2] & MSG_WAITALL);
-    case SYS_read:
-    case SYS_readv:
-    case SYS_accept:
-    case SYS_accept4:
-    case SYS_poll:
-    case SYS_ppoll:
-    case SYS_select:
-    case SYS_pselect6:
-    case SYS_epoll_wait:
-    case SYS_epoll_pwait:
-    case SYS_openat:
-    case SYS_fcntl:
-    case SYS_flock:
-    case SYS_msgrcv:
-    case SYS_semop:
-    case SYS_mq_timedreceive:
-        return true;
-    default:
-        return false;
-    }
-}
-
-static void heed(struct carrier *carrier, struct thread *thread)
-{
-    int attention = LOAD(thread->attention);
-
-    bool wanted_home = (attention & RECALLED) || carrier->epoch == NO_EPOCH;
-
-    if ((attention & SIGNALLED) ||
-        (wanted_home && only_waits(&carrier->core.entries[thread->entry])))
-        cancel_call(carrier, thread);
-}
-
 void heed_alert(struct carrier *carrier)
 {
     for (uint32_t index = 0; index < carrier->core.nr_entries; index++)
-        if (carrier->posters[index])
-            heed(carrier, carrier->posters[index]);
+        if (carrier->posters[index] && signalled(carrier->posters[index]))
+            cancel_call(carrier, carrier->posters[index]);
+}
+
+/*
+ * Only the kernel knows which calls can be made again at home. The others end in their own time,
+ * unless a filter is about to reach the carrier. They are then cut short, as by a stop.
+ */
+void withdraw_calls(struct carrier *carrier)
+{
+    bool must_end = LOAD(notice.all_threads) && are_lingering();
+
+    for (uint32_t index = 0; index < carrier->core.nr_entries; index++) {
+        struct thread *thread = carrier->posters[index];
+
+        if (thread && (must_end || signalled(thread)))
+            cancel_call(carrier, thread);
+        else if (thread && thread->state == POSTED)
+            flexsc__cancel(&carrier->core, index | FLEXSC_SQ_IF_IDLE);
+    }
 }
 
 /* Returns false if every entry is blocked. One that is merely taken comes back after a flush. */
@@ -167,8 +141,8 @@ post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
     thread->timed = deadline != NEVER;
     if (deadline != NEVER)
         timer_add(&carrier->timeouts, &thread->timer, deadline);
-    if (unlikely(LOAD(thread->attention)))
-        heed(carrier, thread);
+    if (unlikely(signalled(thread)))
+        cancel_call(carrier, thread);
     if (runs_ahead(thread, call->nr)) {
         flexsc__flush(&carrier->core);
         harvest(carrier);
@@ -233,6 +207,14 @@ static bool starts_with(const char *text, const char *prefix)
     return !*prefix;
 }
 
+static bool names_thread_self(const char *path)
+{
+    for (const char *name = path; *name; name++)
+        if (*name == '-' && name - path >= 6 && starts_with(name - 6, "thread-self"))
+            return true;
+    return false;
+}
+
 /*
  * To a syscall thread, /proc/thread-self is itself. Such a call is made again, at home. Looking
  * afterwards lets the kernel be the one to find a bad pointer.
@@ -243,7 +225,7 @@ long route_post_path(struct thread *thread, struct frame *frame)
     uint64_t path = frame->call.args[nr != SYS_readlink];
     long result = route_post(thread, frame);
 
-    if (result < 0 || !path || likely(!starts_with((const char *)path, "/proc/thread-self")))
+    if (result < 0 || !path || likely(!names_thread_self((const char *)path)))
         return result;
     if (nr == SYS_openat)
         RAW(SYS_close, result);

@@ -31,7 +31,7 @@ route route_rusage, route_itimer, route_timer, route_perf_event;           /* cp
 route route_memory;                                                        /* dispatch.c */
 route route_futex;                                                         /* futex.c */
 route route_credentials, route_own_change, route_filter, route_scheduling; /* identity.c */
-route route_signalfd, route_all_stay, route_priority_inheritance;          /* identity.c */
+route route_all_stay, route_priority_inheritance;                          /* identity.c */
 route route_clone, route_exit;                                             /* members.c */
 route route_post, route_post_path, route_brief, route_timed_poll;          /* post.c */
 route route_yield;                                                         /* queue.c */

@@ -24,7 +24,7 @@ static struct thread *thread_of(struct timer *timer)
     return (struct thread *)((char *)timer - offsetof(struct thread, timer));
 }
 
-static void expire_timers(struct carrier *carrier, uint64_t now)
+static void expire_timers(struct carrier *carrier, uint64_t now, uint64_t horizon)
 {
     struct timer *timer;
 
@@ -35,7 +35,7 @@ static void expire_timers(struct carrier *carrier, uint64_t now)
     if (!LOAD(carrier->timers))
         return;
     lock(&carrier->lock);
-    while ((timer = carrier->timers) && timer->deadline <= now) {
+    while ((timer = carrier->timers) && timer->deadline <= horizon) {
         timer_remove(timer);
         if (change_state(&thread_of(timer)->state, WAITING, READY))
             make_ready(carrier, thread_of(timer));
@@ -43,10 +43,11 @@ static void expire_timers(struct carrier *carrier, uint64_t now)
     unlock(&carrier->lock);
 }
 
-static void gather_ready(struct carrier *carrier, uint64_t now)
+/* Waits whose deadlines come before `horizon` end too. */
+static void gather_ready(struct carrier *carrier, uint64_t now, uint64_t horizon)
 {
     harvest(carrier);
-    expire_timers(carrier, now);
+    expire_timers(carrier, now, horizon);
     open_inbox(carrier);
 }
 
@@ -122,11 +123,14 @@ static void wind_down(struct carrier *carrier)
         uint64_t now = clock_now(CLOCK_MONOTONIC);
 
         keep_watch(carrier, now);
-        heed_alert(carrier);
+        if (flexsc__unread(&carrier->core))
+            flexsc__flush(&carrier->core);
+        if (!flexsc__unread(&carrier->core))
+            withdraw_calls(carrier);
         if (carrier->core.nr_free < carrier->core.nr_entries)
             flexsc__flush(&carrier->core);
         end_old_waits(carrier, true);
-        gather_ready(carrier, NEVER - 1);
+        gather_ready(carrier, now, NEVER - 1);
         if (carrier->count)
             check_ready_threads(carrier);
         else
@@ -141,7 +145,7 @@ void schedule(struct carrier *carrier)
     for (keep_watch(carrier, now); carrier->epoch != NO_EPOCH; keep_watch(carrier, now)) {
         if (unlikely(LOAD(carrier->alerted)) && EXCHANGE(carrier->alerted, false))
             heed_alert(carrier);
-        gather_ready(carrier, now);
+        gather_ready(carrier, now, now);
 
         bool has_work = carrier->count;
 
@@ -153,7 +157,7 @@ void schedule(struct carrier *carrier)
             carrier->must_flush = false;
             flushed = now = clock_now(CLOCK_MONOTONIC);
             keep_watch(carrier, now);
-            gather_ready(carrier, now);
+            gather_ready(carrier, now, now);
             carrier->jammed = !carrier->core.nr_free && (has_work || carrier->jammed);
         } else {
             carrier->must_flush = false;

@@ -77,10 +77,6 @@ uint64_t release_held(struct thread *thread)
 
 static void hold(struct thread *thread, const struct caught *caught, ucontext_t *context)
 {
-    greg_t *ip = &context->uc_mcontext.gregs[REG_RIP];
-
-    if (*ip >= (greg_t)window_start && *ip < (greg_t)window_end)
-        *ip = (greg_t)window_closed;
     thread->held = *caught;
     context->uc_sigmask.__val[0] = UINT64_MAX;
     /* Only a home that sleeps, and so holds no lock, can find its thread on a carrier. */
@@ -253,7 +249,10 @@ void on_signal(int sig, siginfo_t *info, void *data)
 
     struct thread *thread = &this_thread;
     struct caught caught = {*info, action_for(sig), context->uc_sigmask.__val[0]};
+    greg_t *ip = &context->uc_mcontext.gregs[REG_RIP];
 
+    if (*ip >= (greg_t)window_start && *ip < (greg_t)window_end)
+        *ip = (greg_t)window_closed;
     if (thread->held_is_due && (sig == SIGCANCEL || sig == SIGSETXID)) {
         /* A real one can be ahead of the stand-in, which glibc then ignores. It is sent again. */
         if (info->si_code != SI_USER)

@@ -101,6 +101,7 @@ struct thread {
     bool known;                   /* in process.threads */
     bool in_setxid_handler;
     uint64_t ns_on_carriers;
+    uintptr_t gs_base; /* that it set on a carrier, on its way home */
     struct thread *older, *younger;
     stack_t handler_stack; /* the alternate stack, while a handler is on it */
     struct caught held;    /* while SIGNALLED */

@@ -108,6 +108,8 @@ void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns)
     if (has_stalled(carrier, cpu_ns))
         give_way("other tasks kept its carriers from running");
     watch->running_since = clock_now(CLOCK_MONOTONIC);
+    if (hogging && thread->busy)
+        __atomic_or_fetch(&thread->attention, RECALLED, __ATOMIC_SEQ_CST);
     if (thread->busy || !hogging)
         return;
 

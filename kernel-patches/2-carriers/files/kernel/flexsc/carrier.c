@@ -3,11 +3,14 @@
  * Carriers: owners that run many user-level threads, all of which stop while the
  * carrier waits.
  */
+#include <linux/fdtable.h>
 #include <linux/file.h>
 #include <linux/magic.h>
 #include <linux/major.h>
 #include <linux/mm.h>
 #include <linux/sched/signal.h>
+#include <net/sock.h>
+#include <asm/unistd.h>
 
 #include "carrier.h"
 #include "context.h"
@@ -76,16 +79,74 @@ static bool flexsc_is_impersonal(struct file *file)
 	       flexsc_file_type(file) == FLEXSC_FILE_EVENTFD;
 }
 
-/*
- * Files such as a cgroup's, a terminal or a signalfd act on the thread that uses
- * them. A carrier's call on one is sent back, for the thread that it stands for.
- */
-bool flexsc_needs_own_thread(const struct flexsc_call *call)
+/* Such a wait can be cut short, but not made again with the bytes or the time that are left. */
+static bool flexsc_wait_has_state(const struct flexsc_call *call, struct file *file)
 {
-	if (!call->ctx->is_carrier || !flexsc_op(call)->file_io || call->file)
+	const struct socket *sock = sock_from_file(file);
+
+	return sock && (READ_ONCE(sock->sk->sk_rcvlowat) != 1 ||
+			READ_ONCE(sock->sk->sk_rcvtimeo) != MAX_SCHEDULE_TIMEOUT ||
+			(flexsc_flags(call) & MSG_WAITALL));
+}
+
+static bool flexsc_waits_for_input(u32 nr)
+{
+	return nr == __NR_read || nr == __NR_readv || nr == __NR_recvfrom || nr == __NR_recvmsg ||
+	       nr == __NR_accept || nr == __NR_accept4 || nr == __NR_epoll_wait ||
+	       nr == __NR_epoll_pwait;
+}
+
+/*
+ * For a call that is about to run on a syscall thread. Files such as a cgroup's, a
+ * terminal or a signalfd act on the thread that uses them. So a carrier's call on
+ * one is sent back, for the thread that it stands for. So is a wait for input that
+ * would keep the carrier from ending.
+ */
+bool flexsc_needs_own_thread(struct flexsc_call *call)
+{
+	bool input = flexsc_waits_for_input(call->nr);
+	u32 nr = call->nr;
+
+	call->only_waits = false;
+	if (!call->ctx->is_carrier || call->file)
+		return false;
+	call->source = NULL;
+	call->only_waits = nr == __NR_poll || nr == __NR_ppoll || nr == __NR_select ||
+			   nr == __NR_pselect6;
+	if (!input && !flexsc_op(call)->file_io)
 		return false;
 
 	CLASS(fd, f)(call->args[0]);
 
-	return fd_file(f) && !flexsc_is_impersonal(fd_file(f));
+	if (!fd_file(f))
+		return false;
+	if (flexsc_op(call)->file_io && !flexsc_is_impersonal(fd_file(f)))
+		return true;
+	/* A read of a file or a device that sleeps may have copied some of its data. */
+	call->only_waits = input && !S_ISCHR(file_inode(fd_file(f))->i_mode) &&
+			   !S_ISREG(file_inode(fd_file(f))->i_mode);
+	call->source = fd_file(f);
+	return input && flexsc_wait_has_state(call, fd_file(f));
+}
+
+/*
+ * Whether the call is waiting, has had no effect, and would find the same file if
+ * it were made again. The file is only compared, and the call holds it.
+ */
+bool flexsc_call_is_idle(const struct flexsc_call *call)
+{
+	const struct file *file;
+
+	lockdep_assert_held(&call->ctx->lock);
+	if (call->first)
+		return false;
+	if (call->state == FLEXSC_CALL_PARKED && !call->sent)
+		file = call->nr == __NR_poll ? NULL : call->file;
+	else if (call->blocked && call->only_waits)
+		file = call->source;
+	else
+		return false;
+
+	guard(rcu)();
+	return !file || files_lookup_fd_raw(current->files, call->args[0]) == file;
 }

@@ -21,6 +21,9 @@
 /* These change what user code may do, or how the processor runs it. */
 #define FLEXSC_CPU_FLAGS	(_TIF_NOTSC | _TIF_NOCPUID | _TIF_SSBD | _TIF_SPEC_IB)
 
+/* prctl() sets these, for reclaim and for machine checks. */
+#define FLEXSC_TASK_FLAGS	(PF_LOCAL_THROTTLE | PF_MCE_PROCESS | PF_MCE_EARLY)
+
 #define SAME(field)		(!memcmp(&a->field, &b->field, sizeof(a->field)))
 
 /* When a process changes its user, each of its threads makes its own copy. */
@@ -51,6 +54,7 @@ static bool flexsc_same_rights(struct task_struct *a, struct task_struct *b)
 #endif
 	return flexsc_same_creds(__task_cred(a), __task_cred(b)) && SAME(files) && SAME(fs) &&
 	       SAME(nsproxy) && SAME(personality) && SAME(atomic_flags) &&
+	       !((a->flags ^ b->flags) & FLEXSC_TASK_FLAGS) &&
 	       audit_get_sessionid(a) == audit_get_sessionid(b) &&
 	       !((read_task_thread_flags(a) ^ read_task_thread_flags(b)) & FLEXSC_CPU_FLAGS);
 }
@@ -65,7 +69,15 @@ static bool flexsc_same_scheduling(struct task_struct *a, struct task_struct *b)
 	if (!mpol_equal(a->mempolicy, b->mempolicy))
 		return false;
 #endif
-	return SAME(policy) && SAME(static_prio) && SAME(timer_slack_ns) &&
+#ifdef CONFIG_SCHED_CORE
+	if (!SAME(core_cookie))
+		return false;
+#endif
+#ifdef CONFIG_UCLAMP_TASK
+	if (!SAME(uclamp_req))
+		return false;
+#endif
+	return SAME(policy) && SAME(static_prio) && SAME(timer_slack_ns) && SAME(se.custom_slice) &&
 	       cpumask_equal(&a->cpus_mask, &b->cpus_mask) &&
 	       __get_task_ioprio(a) == __get_task_ioprio(b);
 }

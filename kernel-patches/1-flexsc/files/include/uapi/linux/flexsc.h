@@ -81,6 +81,8 @@ struct flexsc_entry {
 
 /* In the submission ring: cancel this entry's call, and those linked after it. */
 #define FLEXSC_SQ_CANCEL	(1U << 31)
+/* With it, for a carrier: only if the call is waiting, and making it again would do the same. */
+#define FLEXSC_SQ_IF_IDLE	(1U << 30)
 
 /* flexsc_control.flags: nobody reads the ring until flexsc_wait(). */
 #define FLEXSC_NEED_WAKEUP	(1U << 0)
