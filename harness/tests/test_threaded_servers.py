@@ -112,9 +112,9 @@ def test_apache_outlives_the_holder_of_its_accept_mutex(pool):
     trial.server.put("/var/tmp/large", DOCUMENT.encode())
 
     def holder():
-        # The other listener waits for the mutex. Only the holder has an epoll_wait, which parks.
-        names, *owners = map(str.split, trial.server.read("/proc/flexsc/owners").splitlines())
-        return {owner[0] for owner in owners if int(owner[names.index("parked")])}
+        # The other listener waits for the mutex. Only the holder is in epoll_wait, which is call 232.
+        search = "grep -ls '^232 ' /proc/[0-9]*/task/*/syscall || true"
+        return {path.split("/")[2] for path in trial.server.run("sh", "-c", search).stdout.split()}
 
     with apache.serving(trial) as job:
         eventually(lambda: len(pids(trial.server, "apache2")) == 3)

@@ -101,8 +101,9 @@ def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
             used = counts["posted"] + counts["sockets_exposed"]
             raise InvalidRunError(f"the baseline posted {used} calls")
         return
-    if counts["not_executed"]:
-        raise InvalidRunError(f"FlexSC fell back on {counts['not_executed']} calls")
+    # FlexSC-Threads makes a call on a file such as one in /proc at home, by design.
+    if fallbacks := counts["not_executed"] - counts["sent_home"]:
+        raise InvalidRunError(f"FlexSC fell back on {fallbacks} calls")
     if trial.variant == "flexsc-paper" and counts["parked"]:
         raise InvalidRunError("calls were parked, which the published design never does")
 

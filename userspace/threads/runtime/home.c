@@ -135,7 +135,7 @@ static bool may_leave(struct thread *thread)
            (thread->home_sp || make_home(thread));
 }
 
-bool leave_home(struct thread *thread, bool insist)
+static bool go_to_a_carrier(struct thread *thread, bool insist)
 {
     if (!may_leave(thread))
         return false;
@@ -151,7 +151,16 @@ bool leave_home(struct thread *thread, bool insist)
     thread->sp = NULL;
     change_state(&thread->state, AT_HOME, READY);
     sleep_at_home(thread, enqueue(carrier_at(thread->last_carrier % process.nr_carriers), thread));
-    return thread->carrier;
+    return true;
+}
+
+bool leave_home(struct thread *thread, bool insist)
+{
+    /* The carriers may close before the thread has had its turn. */
+    while (go_to_a_carrier(thread, insist))
+        if (thread->carrier || !insist)
+            return thread->carrier;
+    return false;
 }
 
 static void give_back(struct carrier *carrier)

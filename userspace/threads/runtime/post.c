@@ -81,7 +81,7 @@ static bool await_entry(struct thread *thread)
         if (thread->carrier->jammed)
             return false;
         thread->carrier->must_flush = true;
-        requeue(thread);
+        requeue(thread->carrier, thread);
         if (!thread->carrier)
             return false;
     }

@@ -213,10 +213,8 @@ void share_backlog(struct carrier *carrier)
 }
 
 /* Goes to the back of the queue. It may be at home when this returns. */
-inline __attribute__((always_inline)) void requeue(struct thread *thread)
+inline __attribute__((always_inline)) void requeue(struct carrier *carrier, struct thread *thread)
 {
-    struct carrier *carrier = thread->carrier;
-
     /* A flush that is due comes before the thread's next turn. */
     if (unlikely(carrier->must_flush) && carrier->budget > (int)carrier->count)
         carrier->budget = (int)carrier->count;
@@ -234,12 +232,13 @@ long route_yield(struct thread *thread, struct frame *frame)
     struct carrier *carrier = thread->carrier;
 
     (void)frame;
-    if (unlikely(!carrier->count))
+    if (unlikely(!carrier->count)) {
         open_inbox(carrier);
+        if (!carrier->count && !flexsc__unread(&carrier->core))
+            RAW(SYS_sched_yield);
+    }
     if (unlikely(flexsc__unread(&carrier->core)))
         carrier->must_flush = true;
-    else if (unlikely(!carrier->count))
-        RAW(SYS_sched_yield);
-    requeue(thread);
+    requeue(carrier, thread);
     return 0;
 }

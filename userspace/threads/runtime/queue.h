@@ -34,7 +34,7 @@ pid_t end_wait(struct thread *thread, struct carrier *here);
 void send_nudge(pid_t carrier);
 /* Returns the ID of a carrier to nudge, or 0. */
 pid_t enqueue(struct carrier *carrier, struct thread *thread);
-void requeue(struct thread *thread);
+void requeue(struct carrier *carrier, struct thread *thread);
 
 /* For the scheduler. */
 void open_inbox(struct carrier *carrier);
