@@ -184,6 +184,16 @@ TEST(a_change_from_another_process_sends_the_thread_home)
     run_threads(be_changed_from_outside, 1);
 }
 
+/* Linux gives a clone of this thread another priority, so no carrier can ever be like it. */
+TEST(the_only_thread_stays_at_home_if_even_its_clones_differ)
+{
+    beside_a_busy_thread(NULL, 0);
+    roam();
+    OK(setpriority(PRIO_PROCESS, 0, -5));
+    OK(sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0}));
+    check_stays_home();
+}
+
 static void answer(int sig)
 {
     (void)sig;

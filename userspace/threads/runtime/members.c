@@ -94,7 +94,8 @@ void note_difference(struct thread *thread, long differences)
 
     /* The only thread has simply changed, and the next carriers will be clones of what it is now.
      */
-    if (LOAD(process.nr_threads) == 1 && !(differences & for_good)) {
+    if (LOAD(process.nr_threads) == 1 && !(differences & for_good) &&
+        !EXCHANGE(thread->has_renewed, true)) {
         dismiss_carriers();
         return;
     }

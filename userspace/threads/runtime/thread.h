@@ -89,6 +89,7 @@ struct thread {
 
     bool refused; /* that call found no room for a task */
     uint8_t refusals;
+    bool has_renewed; /* the carriers, and has not been found to be like them since */
     bool has_stayed;  /* the statistics have counted it */
     bool is_filtered; /* by a filter that it inherited */
     bool held_is_due; /* the next signal stands for `held` */

@@ -73,11 +73,14 @@ bool may_carry(struct carrier *carrier, struct thread *thread)
 
     long differences = RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_COMPARE, thread->tid, NULL);
 
-    if (differences)
+    if (differences) {
         note_difference(thread, differences);
-    else
-        thread->checked = carrier->epoch;
-    return !differences;
+        return false;
+    }
+    thread->checked = carrier->epoch;
+    if (unlikely(process.nr_threads == 1))
+        thread->has_renewed = false;
+    return true;
 }
 
 static bool has_stalled(const struct carrier *carrier, uint64_t cpu_ns)
