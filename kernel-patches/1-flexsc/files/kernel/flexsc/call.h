@@ -70,7 +70,7 @@ struct flexsc_call {
 	u8			step;
 	u8			spurious_wakeups;
 	bool			may_block;	/* as of its first try */
-	bool			tried_before;
+	bool			has_waited;	/* for its socket */
 	bool			is_short;	/* and so ends its chain */
 	u8			outcome;
 	/* Written under ctx->lock, or by the one executor that has the call. */

@@ -63,7 +63,7 @@ static __always_inline enum flexsc_step flexsc_first_try(const struct flexsc_op 
 
 	call->file = fd_file(f);
 	call->sent = 0;
-	call->tried_before = false;
+	call->has_waited = false;
 	call->spurious_wakeups = 0;
 	step = op->try(call, may_pause);
 	if (step == FLEXSC_STEP_COMPLETE || step == FLEXSC_STEP_THREAD)
@@ -79,7 +79,6 @@ static enum flexsc_step flexsc_try_again(const struct flexsc_op *op,
 	enum flexsc_step step;
 
 	flexsc_disarm(call);
-	call->tried_before = true;
 	step = op->try(call, may_pause);
 	if (step == FLEXSC_STEP_COMPLETE || (step == FLEXSC_STEP_THREAD && !op->finish))
 		flexsc_release_files(call);

@@ -33,6 +33,7 @@ enum flexsc_step flexsc_park_if_blocking(struct flexsc_call *call, __poll_t even
 {
 	if (call->result != -EAGAIN || !call->may_block)
 		return FLEXSC_STEP_COMPLETE;
+	call->has_waited = true;
 	return flexsc_await(call, events);
 }
 
@@ -227,7 +228,7 @@ static bool flexsc_precedes_sendfile(const struct flexsc_call *call, unsigned in
 /* A send that sleeps on a Unix socket takes the error that wakes it, and a new send does not. */
 int flexsc_error_while_parked(const struct flexsc_call *call)
 {
-	if (likely(call->file_type != FLEXSC_FILE_UNIX || !call->tried_before))
+	if (likely(call->file_type != FLEXSC_FILE_UNIX || !call->has_waited))
 		return 0;
 	return sock_error(flexsc_socket_of(call->file)->sk);
 }
