@@ -55,8 +55,7 @@ static void rest(long calls, const char *reason)
 {
     __atomic_add_fetch(&load.rests, 1, __ATOMIC_RELAXED);
     STORE(load.busy_at_rest, 0);
-    if (reason)
-        STORE(process.why_resting, reason);
+    STORE(process.why_resting, reason);
     STORE(process.rest, calls);
     STORE(process.next_draft, 0);
     dismiss_carriers();
@@ -64,9 +63,12 @@ static void rest(long calls, const char *reason)
 
 void rest_while_idle(void)
 {
+    if (!settings.min_batch) {
+        dismiss_carriers();
+        return;
+    }
     STORE(load.crowd, SMALLEST_CROWD);
-    rest(settings.min_batch ? SHORTEST_REST : 0,
-         process.switches_when_busy || !settings.min_batch ? NULL : TOO_LIGHT);
+    rest(SHORTEST_REST, TOO_LIGHT);
 }
 
 void give_way_for_long(const char *reason)

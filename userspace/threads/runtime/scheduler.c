@@ -175,4 +175,7 @@ void schedule(struct carrier *carrier)
         draft_stats_if_due(now);
     }
     wind_down(carrier);
+    /* No carrier may be left to say why the threads are at home. */
+    STORE(process.next_draft, 0);
+    draft_stats_if_due(now);
 }
