@@ -6,6 +6,12 @@ from typing import Literal
 OURS, PAPER, SOCKETS = "flexsc", "flexsc-paper", "flexsc-sockets"
 # A launcher's own words, when it has stood aside.
 TOO_LIGHT = "the load was too light to batch"
+# With these, a launcher says that it chose to let calls trap.
+CHOICES = (
+    TOO_LIGHT,
+    "other tasks kept its carriers from running",
+    "its threads compute or spin for whole time slices",
+)
 
 
 @dataclass(frozen=True)

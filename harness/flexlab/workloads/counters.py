@@ -9,7 +9,7 @@ from typing import Any
 from flexlab.backends.base import Machine
 from flexlab.build import toolchain
 from flexlab.records import Metrics
-from flexlab.variants import SOCKETS, TOO_LIGHT
+from flexlab.variants import CHOICES, SOCKETS, TOO_LIGHT
 from flexlab.workloads.base import STATS, InvalidRunError, Trial
 
 # Put before a command, to have its traps counted.
@@ -95,7 +95,7 @@ def launcher_lines(trial: Trial) -> list[dict[str, Any]]:
 
 
 def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
-    """A launcher may leave a light load to trap, if it says that this was its choice."""
+    """A launcher may leave a load to trap, if it says that this was its choice."""
     if not trial.uses_flexsc:
         if counts["posted"] or counts["sockets_exposed"]:
             used = counts["posted"] + counts["sockets_exposed"]
@@ -116,9 +116,10 @@ def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
         lack = f"FlexSC ran {counts['executed']} calls, not {at_least} or more"
     if enough:
         return
-    if not any(line["reason"] == TOO_LIGHT for line in launcher_lines(trial)):
-        raise InvalidRunError(lack)
-    trial.flags.append(f"{lack}, since {TOO_LIGHT}")
+    reasons = sorted({line["reason"] for line in launcher_lines(trial)} - {""})
+    if not (chosen := [reason for reason in CHOICES if reason in reasons]):
+        raise InvalidRunError("; ".join([lack, *reasons]))
+    trial.flags.append(f"{lack}, since {chosen[0]}")
 
 
 def explain_use(trial: Trial, counts: Counter[str], ops: int) -> None:

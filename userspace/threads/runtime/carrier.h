@@ -16,7 +16,7 @@ struct watch {
     uint64_t switches, cpu_ns;
     uint64_t running_since; /* the later of that tick and the start of the round */
     const struct thread *last_hog;
-    unsigned hogs; /* in a row */
+    unsigned hogs, stalls; /* in a row */
 };
 
 struct carrier {

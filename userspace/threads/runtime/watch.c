@@ -18,6 +18,8 @@ enum {
     /* A carrier has stalled if a tick took this long, and it had under a sixth of a CPU. */
     STALL_NS = 50000000,
     STALL_RATIO = 6,
+    /* A crowd of threads on its way to the carriers causes a stall or two. */
+    STALLS_IN_A_ROW = 4,
 };
 
 void begin_watch(void)
@@ -108,7 +110,8 @@ void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns)
         watch->hogs = 0;
     if (!thread)
         return;
-    if (has_stalled(carrier, cpu_ns))
+    watch->stalls = has_stalled(carrier, cpu_ns) ? watch->stalls + 1 : 0;
+    if (watch->stalls >= (hogging ? 1 : STALLS_IN_A_ROW))
         give_way("other tasks kept its carriers from running");
     watch->running_since = clock_now(CLOCK_MONOTONIC);
     if (hogging && thread->busy)
