@@ -112,7 +112,7 @@ def test_apache_outlives_the_holder_of_its_accept_mutex(pool):
     trial.server.put("/var/tmp/large", DOCUMENT.encode())
 
     def holder():
-        # The other listener waits for the mutex. Only the holder is in epoll_wait, which is call 232.
+        # The other listener waits for the mutex. Only the holder is in call 232, epoll_wait.
         search = "grep -ls '^232 ' /proc/[0-9]*/task/*/syscall || true"
         return {path.split("/")[2] for path in trial.server.run("sh", "-c", search).stdout.split()}
 

@@ -61,12 +61,19 @@ TEST(a_filter_that_kills_for_flexscs_own_calls_leaves_loans_on)
     EQUAL(pthread_join(thread, NULL), 0);
 }
 
+/* The loan is an unused one, since a debug kernel can take over a tick to install a filter. */
 TEST_STEADY(a_filter_that_allows_the_calls_leaves_a_loan_open)
 {
-    pair = half_used_pair();
-    kill_for_flexsc_calls();
-    expect_text(pair.ours, "two");
-    EQUAL(unread_bytes(pair.peer), 0);
+    pair = new_pair();
+    send_text(pair.peer, "x");
+    await_events(pair.ours, POLLIN);
+    write_file("/proc/testbed/traps", "1");
+    long before = traps_of(SYS_recvfrom);
+
+    report_by_epoll(pair.ours);
+    give_verdict(FLEXSC_NR_WAIT, SECCOMP_RET_KILL_PROCESS, 0);
+    EQUAL(recv(pair.ours, &byte, 1, 0), 1);
+    EQUAL(traps_of(SYS_recvfrom), before);
 }
 
 static void judge_by_an_argument(void)
