@@ -107,7 +107,9 @@ static bool prctl_installs(const long *a)
     return (int)a[0] == PR_SET_SECCOMP && (a[1] == SECCOMP_MODE_STRICT || a[2]);
 }
 
-static void take_arguments(long *arguments, int count, va_list list)
+/* Like libc's syscall(), it reads the last from the caller's stack whether or not it was passed. */
+__attribute__((no_sanitize_address)) static void take_arguments(long *arguments, int count,
+                                                                va_list list)
 {
     for (int i = 0; i < count; i++)
         arguments[i] = va_arg(list, long); // NOLINT(clang-analyzer-valist.Uninitialized): it is
