@@ -29,9 +29,9 @@ struct flexsc_core {
 };
 
 struct flexsc_ctx {
-	/* Fixed at registration. */
+	/* Fixed at registration, but for what flexsc_use_memory() sets under the lock. */
 	struct task_struct	*owner;
-	struct flexsc_call	*calls;
+	struct flexsc_call	**calls;	/* by syscall page */
 	struct flexsc_control	*control;
 	u32			*sq;
 	u32			*cq;
@@ -82,6 +82,11 @@ struct flexsc_ctx {
 };
 
 void flexsc_put_ctx(struct flexsc_ctx *ctx);
+
+static inline struct flexsc_call *flexsc_call_at(const struct flexsc_ctx *ctx, u32 index)
+{
+	return &ctx->calls[index / FLEXSC_ENTRIES_PER_PAGE][index % FLEXSC_ENTRIES_PER_PAGE];
+}
 
 static inline bool flexsc_cancelled(const struct flexsc_call *call)
 {

@@ -39,7 +39,7 @@ static __always_inline bool flexsc_is_free(const struct flexsc_ctx *ctx, u32 *wo
 	if (unlikely(*word >= ctx->nr_entries))
 		return false;
 	*word = array_index_nospec(*word, ctx->nr_entries);
-	return likely(ctx->calls[*word].state == FLEXSC_CALL_FREE);
+	return likely(flexsc_call_at(ctx, *word)->state == FLEXSC_CALL_FREE);
 }
 
 /* @so_far has the flags of the calls before it in its chain. */
@@ -57,7 +57,7 @@ static bool flexsc_flags_are_valid(const struct flexsc_call *call, u8 so_far)
 static __always_inline bool flexsc_copy_entry(struct flexsc_ctx *ctx, u32 index, u8 so_far)
 {
 	struct flexsc_entry *entry = &ctx->entries[index];
-	struct flexsc_call *call = &ctx->calls[index];
+	struct flexsc_call *call = flexsc_call_at(ctx, index);
 	u8 nargs = READ_ONCE(entry->nargs), status = READ_ONCE(entry->status);
 	u8 flags = READ_ONCE(entry->flags);
 
@@ -136,7 +136,7 @@ static __always_inline bool flexsc_take_chain(struct flexsc_ctx *ctx,
 			return false;
 		++*head;
 
-		call = &ctx->calls[index];
+		call = flexsc_call_at(ctx, index);
 		if (unlikely(!flexsc_copy_entry(ctx, index, so_far)))
 			valid = false;
 		so_far |= call->flags;
@@ -160,7 +160,7 @@ static noinline void flexsc_cancel(struct flexsc_ctx *ctx, u32 word)
 		ctx->corrupt = true;
 		return;
 	}
-	call = &ctx->calls[array_index_nospec(index, ctx->nr_entries)];
+	call = flexsc_call_at(ctx, array_index_nospec(index, ctx->nr_entries));
 	if (call->state == FLEXSC_CALL_FREE)
 		return;
 
@@ -202,7 +202,7 @@ bool flexsc_intake(struct flexsc_ctx *ctx)
 			others++;
 			continue;
 		}
-		call = &ctx->calls[word];
+		call = flexsc_call_at(ctx, word);
 		valid = flexsc_copy_entry(ctx, word, 0);
 		if (unlikely(ctx->too_long)) {
 			ctx->too_long = false;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Receiving, sending and accepting. Each is tried with MSG_DONTWAIT, and parks
- * if the trapping call would have blocked. That is right only where a failed try
- * leaves the socket as it was, so each call lists the states in which it does.
+ * Receiving, sending, accepting and connecting. Each is tried without blocking, and
+ * parks if the trapping call would have blocked. That is right only where a failed
+ * try leaves the socket as a signal would, so each call lists the states in which it does.
  */
 #include <linux/file.h>
 #include <linux/fsnotify.h>
@@ -420,6 +420,39 @@ enum flexsc_step flexsc_accept_try(struct flexsc_call *call, bool may_pause)
 long flexsc_accept_finish(struct flexsc_call *call)
 {
 	return flexsc_accept(call, false);
+}
+
+bool flexsc_connect_eligible(struct flexsc_call *call, struct file *file)
+{
+	const struct socket *sock = flexsc_socket_of(file);
+
+	call->may_block = flexsc_may_block(call, file);
+	return READ_ONCE(sock->state) == SS_UNCONNECTED &&
+	       READ_ONCE(sock->sk->sk_state) == TCP_CLOSE &&
+	       READ_ONCE(sock->sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT;
+}
+
+/* A second connect() gives the result of the first, as it does when a signal restarts one. */
+static long flexsc_connect(struct flexsc_call *call)
+{
+	struct sockaddr_storage address;
+	int error;
+
+	/* Another call has ended the attempt, and this one must not begin a new one. */
+	if (call->has_waited && READ_ONCE(flexsc_socket_of(call->file)->state) == SS_UNCONNECTED)
+		return -EPIPE;
+	error = move_addr_to_kernel(flexsc_pointer(call, 1), call->args[2], &address) ?:
+		__sys_connect_file(call->file, &address, call->args[2], O_NONBLOCK);
+	return call->has_waited && error == -EISCONN ? 0 : error;
+}
+
+enum flexsc_step flexsc_connect_try(struct flexsc_call *call, bool may_pause)
+{
+	call->result = flexsc_connect(call);
+	if (!call->may_block || (call->result != -EINPROGRESS && call->result != -EALREADY))
+		return FLEXSC_STEP_COMPLETE;
+	call->has_waited = true;
+	return flexsc_await(call, EPOLLOUT);
 }
 
 size_t flexsc_message_length(const struct flexsc_call *call)

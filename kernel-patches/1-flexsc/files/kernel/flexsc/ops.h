@@ -36,6 +36,8 @@ long flexsc_send_finish(struct flexsc_call *call);
 bool flexsc_accept_eligible(struct flexsc_call *call, struct file *file);
 enum flexsc_step flexsc_accept_try(struct flexsc_call *call, bool may_pause);
 long flexsc_accept_finish(struct flexsc_call *call);
+bool flexsc_connect_eligible(struct flexsc_call *call, struct file *file);
+enum flexsc_step flexsc_connect_try(struct flexsc_call *call, bool may_pause);
 size_t flexsc_message_length(const struct flexsc_call *call);
 size_t flexsc_message_count(const struct flexsc_call *call);
 enum flexsc_step flexsc_park_if_blocking(struct flexsc_call *call, __poll_t events);

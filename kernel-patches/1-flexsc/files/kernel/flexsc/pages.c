@@ -4,6 +4,9 @@
  *
  * The kernel works through its own mapping, so nothing that user space does to
  * the other one can make it fault.
+ *
+ * A registration grows by getting a larger area, which has new rings but the same
+ * pages for the control block and the entries so far. So nothing that is in use moves.
  */
 #include <linux/anon_inodes.h>
 #include <linux/file.h>
@@ -20,7 +23,9 @@ static_assert(sizeof(struct flexsc_entry) * FLEXSC_ENTRIES_PER_PAGE == PAGE_SIZE
 struct flexsc_memory {
 	void			*address;
 	struct flexsc_account	*account;
-	unsigned int		pages;
+	/* What it grew from. Workers read the control block through the first. */
+	struct flexsc_memory	*smaller;
+	unsigned int		pages;		/* those that @smaller lacks */
 	/* The registration and the mapping. It is charged while either lasts. */
 	refcount_t		users;
 	/* The context and the mapping. Workers that are exiting still write to it. */
@@ -29,15 +34,18 @@ struct flexsc_memory {
 
 void flexsc_end_use(struct flexsc_memory *memory)
 {
-	if (refcount_dec_and_test(&memory->users))
+	for (; memory && refcount_dec_and_test(&memory->users); memory = memory->smaller)
 		flexsc_uncharge_pages(memory->account, memory->pages);
 }
 
 void flexsc_put_memory(struct flexsc_memory *memory)
 {
-	if (refcount_dec_and_test(&memory->refs)) {
+	while (memory && refcount_dec_and_test(&memory->refs)) {
+		struct flexsc_memory *smaller = memory->smaller;
+
 		vfree(memory->address);
 		kfree(memory);
+		memory = smaller;
 	}
 }
 
@@ -71,34 +79,79 @@ static void flexsc_lay_out(struct flexsc_params *params, u32 nr_entries)
 	/* For each entry: a late cancellation, a new call, its cancellation. */
 	params->sq_size = 4 * params->cq_size;
 
-	params->sq_offset = sizeof(struct flexsc_control);
+	params->sq_offset = PAGE_ALIGN(sizeof(struct flexsc_control));
 	params->cq_offset = params->sq_offset + params->sq_size * sizeof(u32);
 	params->entries_offset = PAGE_ALIGN(params->cq_offset +
 					    params->cq_size * sizeof(u32));
 	params->map_size = params->entries_offset + params->pages * PAGE_SIZE;
 }
 
-static int flexsc_alloc_memory(struct flexsc_ctx *ctx, const struct flexsc_params *params)
+/* A program can do without FlexSC, and so should not be killed to make room for it. */
+#define FLEXSC_GFP	(GFP_KERNEL_ACCOUNT | __GFP_NOWARN | __GFP_RETRY_MAYFAIL)
+
+/* Returns a reference to the page for @offset of a new area. */
+static struct page *flexsc_page_for(const struct flexsc_ctx *ctx,
+				    const struct flexsc_params *params, u32 offset)
+{
+	u32 index = (offset - params->entries_offset) / sizeof(*ctx->entries);
+	struct page *page;
+
+	if (ctx->memory && !offset)
+		page = vmalloc_to_page(ctx->control);
+	else if (ctx->memory && offset >= params->entries_offset && index < ctx->nr_entries)
+		page = vmalloc_to_page(&ctx->entries[index]);
+	else
+		return alloc_page(FLEXSC_GFP | __GFP_ZERO);
+	get_page(page);
+	return page;
+}
+
+static void *flexsc_map_for_kernel(const struct flexsc_ctx *ctx,
+				   const struct flexsc_params *params)
+{
+	u32 count = params->map_size / PAGE_SIZE, got;
+	struct page **pages = kvmalloc_array(count, sizeof(*pages), FLEXSC_GFP);
+	void *address = NULL;
+
+	if (!pages)
+		return NULL;
+	for (got = 0; got < count; got++) {
+		pages[got] = flexsc_page_for(ctx, params, got * PAGE_SIZE);
+		if (!pages[got])
+			break;
+	}
+	if (got == count)
+		address = vmap(pages, count, VM_MAP | VM_MAP_PUT_PAGES, PAGE_KERNEL);
+	if (!address) {
+		release_pages(pages, got);
+		kvfree(pages);
+	}
+	return address;
+}
+
+static struct flexsc_memory *flexsc_new_memory(struct flexsc_ctx *ctx,
+					       const struct flexsc_params *params)
 {
 	struct flexsc_memory *memory = kzalloc(sizeof(*memory), GFP_KERNEL_ACCOUNT);
-	unsigned int pages = (params->map_size - params->entries_offset) / PAGE_SIZE;
 
 	if (!memory)
-		return -ENOMEM;
-	if (!flexsc_charge_pages(ctx->account, pages)) {
+		return ERR_PTR(-ENOMEM);
+	memory->pages = (params->map_size - params->entries_offset) / PAGE_SIZE;
+	if (ctx->memory)
+		memory->pages -= ctx->nr_entries / FLEXSC_ENTRIES_PER_PAGE;
+	if (!flexsc_charge_pages(ctx->account, memory->pages)) {
 		kfree(memory);
-		return -EDQUOT;
+		return ERR_PTR(-EDQUOT);
 	}
 	memory->account = ctx->account;
-	memory->pages = pages;
 	refcount_set(&memory->users, 1);
 	refcount_set(&memory->refs, 1);
-	ctx->memory = memory;
-
-	/* A program can do without FlexSC, and so should not be killed to make room for it. */
-	memory->address = __vmalloc(params->map_size, GFP_KERNEL_ACCOUNT | __GFP_ZERO |
-						      __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
-	return memory->address ? 0 : -ENOMEM;
+	memory->smaller = ctx->memory;
+	if (memory->smaller) {
+		refcount_inc(&memory->smaller->users);
+		refcount_inc(&memory->smaller->refs);
+	}
+	return memory;
 }
 
 static int flexsc_map_for_user(struct flexsc_memory *memory, struct flexsc_params *params)
@@ -120,25 +173,57 @@ static int flexsc_map_for_user(struct flexsc_memory *memory, struct flexsc_param
 	return 0;
 }
 
-/* On failure the caller still has to release ctx->memory, if it is set. */
-int flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params)
+/* The caller ends its use of the result, and puts it, unless it passes it on to @ctx. */
+struct flexsc_memory *flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params)
 {
-	void *start;
+	struct flexsc_memory *memory;
 	int error;
 
-	flexsc_lay_out(params, ctx->nr_entries);
-	error = flexsc_alloc_memory(ctx, params);
-	if (error)
-		return error;
+	flexsc_lay_out(params, params->pages * FLEXSC_ENTRIES_PER_PAGE);
+	memory = flexsc_new_memory(ctx, params);
+	if (IS_ERR(memory))
+		return memory;
+	memory->address = flexsc_map_for_kernel(ctx, params);
+	error = memory->address ? flexsc_map_for_user(memory, params) : -ENOMEM;
+	if (!error)
+		return memory;
+	flexsc_end_use(memory);
+	flexsc_put_memory(memory);
+	return ERR_PTR(error);
+}
 
-	start = ctx->memory->address;
-	ctx->control = start;
-	ctx->sq = start + params->sq_offset;
-	ctx->cq = start + params->cq_offset;
-	ctx->entries = start + params->entries_offset;
-	ctx->sq_size = params->sq_size;
-	ctx->cq_size = params->cq_size;
-	ctx->control->flags = FLEXSC_NEED_WAKEUP;
-	ctx->control->features = FLEXSC_FEATURE_CHAINS | FLEXSC_FEATURE_BUFFERS;
-	return flexsc_map_for_user(ctx->memory, params);
+/* Every word keeps its position, from @first on, so heads and tails stay as they are. */
+static void flexsc_copy_ring(u32 *to, u32 to_size, const u32 *from, u32 from_size, u32 first)
+{
+	for (u32 at = first; at != first + from_size; at++)
+		to[at & (to_size - 1)] = READ_ONCE(from[at & (from_size - 1)]);
+}
+
+void flexsc_use_memory(struct flexsc_ctx *ctx, struct flexsc_memory *memory,
+		       const struct flexsc_params *params)
+{
+	u32 *sq = memory->address + params->sq_offset;
+	u32 *cq = memory->address + params->cq_offset;
+
+	scoped_guard(spinlock_irq, &ctx->lock) {
+		flexsc_copy_ring(sq, params->sq_size, ctx->sq, ctx->sq_size, ctx->sq_head);
+		flexsc_copy_ring(cq, params->cq_size, ctx->cq, ctx->cq_size,
+				 ctx->cq_tail - ctx->cq_size);
+		ctx->sq = sq;
+		ctx->cq = cq;
+		ctx->sq_size = params->sq_size;
+		ctx->cq_size = params->cq_size;
+		ctx->entries = memory->address + params->entries_offset;
+		ctx->nr_entries = params->pages * FLEXSC_ENTRIES_PER_PAGE;
+	}
+	ctx->memory = memory;
+
+	if (memory->smaller) {
+		flexsc_end_use(memory->smaller);
+		flexsc_put_memory(memory->smaller);
+	} else {
+		ctx->control = memory->address;
+		ctx->control->flags = FLEXSC_NEED_WAKEUP;
+		ctx->control->features = FLEXSC_FEATURE_CHAINS | FLEXSC_FEATURE_BUFFERS;
+	}
 }

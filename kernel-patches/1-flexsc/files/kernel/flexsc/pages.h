@@ -4,7 +4,9 @@
 
 #include "context.h"
 
-int flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params);
+struct flexsc_memory *flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params);
+void flexsc_use_memory(struct flexsc_ctx *ctx, struct flexsc_memory *memory,
+		       const struct flexsc_params *params);
 void flexsc_end_use(struct flexsc_memory *memory);
 void flexsc_put_memory(struct flexsc_memory *memory);
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * epoll_wait(), and poll() of one socket or eventfd. Without a timeout they
- * park. With one they need a thread, unless something is ready at once.
+ * epoll_wait(), and poll() of one socket, eventfd or epoll. Without a timeout
+ * they park. With one they need a thread, unless something is ready at once.
  */
 #include <linux/poll.h>
 #include <linux/sched/signal.h>

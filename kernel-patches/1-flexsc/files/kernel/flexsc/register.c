@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * flexsc_register(), and the end of a registration: on request, exit or exec.
+ * flexsc_register(), which also grows a registration, and the end of one: on
+ * request, exit or exec.
  */
 #include <linux/cpuset.h>
 #include <linux/mm.h>
@@ -29,6 +30,8 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 	if (ctx->memory)
 		flexsc_put_memory(ctx->memory);
 	put_task_struct(ctx->owner);
+	for (u32 page = 0; ctx->calls && page < FLEXSC_MAX_PAGES; page++)
+		kvfree(ctx->calls[page]);
 	kvfree(ctx->calls);
 	kfree(ctx);
 }
@@ -61,16 +64,29 @@ static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
 	return ctx;
 }
 
-static int flexsc_alloc_calls(struct flexsc_ctx *ctx)
+/* A page at a time, since a call cannot move while it is on a list. */
+static int flexsc_alloc_calls(struct flexsc_ctx *ctx, u32 pages)
 {
-	ctx->calls = kvcalloc(ctx->nr_entries, sizeof(*ctx->calls),
-			      GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	const gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_NOWARN | __GFP_RETRY_MAYFAIL;
+
+	if (!ctx->calls)
+		ctx->calls = kvcalloc(FLEXSC_MAX_PAGES, sizeof(*ctx->calls), gfp);
 	if (!ctx->calls)
 		return -ENOMEM;
 
-	for (u32 i = 0; i < ctx->nr_entries; i++) {
-		ctx->calls[i].ctx = ctx;
-		ctx->calls[i].index = i;
+	for (u32 page = 0; page < pages; page++) {
+		struct flexsc_call *calls;
+
+		if (ctx->calls[page])
+			continue;
+		calls = kvcalloc(FLEXSC_ENTRIES_PER_PAGE, sizeof(*calls), gfp);
+		if (!calls)
+			return -ENOMEM;
+		for (u32 i = 0; i < FLEXSC_ENTRIES_PER_PAGE; i++) {
+			calls[i].ctx = ctx;
+			calls[i].index = page * FLEXSC_ENTRIES_PER_PAGE + i;
+		}
+		ctx->calls[page] = calls;
 	}
 	return 0;
 }
@@ -113,26 +129,58 @@ static int flexsc_copy_params(struct flexsc_params *params,
 	if (error)
 		return error;
 
-	if ((params->flags & ~FLEXSC_REGISTER_FLAGS) || params->reserved ||
-	    !params->pages || params->pages > FLEXSC_MAX_PAGES ||
+	if ((params->flags & ~FLEXSC_REGISTER_FLAGS) && params->flags != FLEXSC_REGISTER_GROW)
+		return -EINVAL;
+	if (params->reserved || !params->pages || params->pages > FLEXSC_MAX_PAGES ||
 	    params->spin_us > FLEXSC_MAX_SPIN_US || params->nr_cores > nr_cpu_ids)
 		return -EINVAL;
+	return 0;
+}
+
+/* Calls in flight go on meanwhile. After a failure the registration is as it was. */
+static int flexsc_grow(struct flexsc_ctx *ctx, struct flexsc_params *params,
+		       void __user *user_params)
+{
+	struct flexsc_memory *memory;
+	int error;
+
+	if (!ctx)
+		return -ENXIO;
+	if (params->pages * FLEXSC_ENTRIES_PER_PAGE <= ctx->nr_entries ||
+	    params->nr_cores || params->spin_us)
+		return -EINVAL;
+	memory = flexsc_map_pages(ctx, params);
+	if (IS_ERR(memory))
+		return PTR_ERR(memory);
+
+	error = flexsc_alloc_calls(ctx, params->pages);
+	if (!error && copy_to_user(user_params, params, sizeof(*params)))
+		error = -EFAULT;
+	if (error) {
+		vm_munmap(params->map_addr, params->map_size);
+		flexsc_end_use(memory);
+		flexsc_put_memory(memory);
+		return error;
+	}
+	flexsc_use_memory(ctx, memory, params);
 	return 0;
 }
 
 static int flexsc_set_up(struct flexsc_ctx *ctx, struct flexsc_params *params,
 			 void __user *user_params)
 {
+	struct flexsc_memory *memory;
 	int error;
 
 	ctx->account = flexsc_get_account();
 	if (!ctx->account)
 		return -ENOMEM;
-	error = flexsc_map_pages(ctx, params);
-	if (error)
-		return error;
+	memory = flexsc_map_pages(ctx, params);
+	if (IS_ERR(memory))
+		return PTR_ERR(memory);
+	flexsc_use_memory(ctx, memory, params);
 
-	error = flexsc_alloc_calls(ctx);
+	error = flexsc_alloc_calls(ctx, params->pages);
 	if (!error && copy_to_user(user_params, params, sizeof(*params)))
 		error = -EFAULT;
 	if (error)
@@ -156,6 +204,8 @@ static long flexsc_register(void __user *user_params, size_t size)
 	error = flexsc_may_register() ?: flexsc_copy_params(&params, user_params, size);
 	if (error)
 		return error;
+	if (params.flags == FLEXSC_REGISTER_GROW)
+		return flexsc_grow(current->flexsc, &params, user_params);
 	if (current->flexsc)
 		return -EBUSY;
 
@@ -203,8 +253,8 @@ static void flexsc_unpark_all(struct flexsc_ctx *ctx)
 {
 	for (u32 i = 0; i < ctx->nr_entries && READ_ONCE(ctx->nr_parked); i++) {
 		guard(spinlock_irq)(&ctx->lock);
-		if (ctx->calls[i].state == FLEXSC_CALL_PARKED)
-			flexsc_unpark(&ctx->calls[i]);
+		if (flexsc_call_at(ctx, i)->state == FLEXSC_CALL_PARKED)
+			flexsc_unpark(flexsc_call_at(ctx, i));
 	}
 }
 

@@ -74,8 +74,8 @@ static size_t flexsc_bytes(const struct flexsc_ctx *ctx)
 {
 	void *end = ctx->entries + ctx->nr_entries;
 
-	return struct_size(ctx, cores, ctx->nr_cores) +
-	       ctx->nr_entries * sizeof(*ctx->calls) + (end - (void *)ctx->control);
+	return struct_size(ctx, cores, ctx->nr_cores) + FLEXSC_MAX_PAGES * sizeof(*ctx->calls) +
+	       ctx->nr_entries * sizeof(**ctx->calls) + PAGE_SIZE + (end - (void *)ctx->sq);
 }
 
 static int flexsc_owners_show(struct seq_file *m, void *unused)

@@ -138,7 +138,7 @@ bool flexsc_call_is_idle(const struct flexsc_call *call)
 	const struct file *file;
 
 	lockdep_assert_held(&call->ctx->lock);
-	if (call->first)
+	if (call->first || call->nr == __NR_connect)
 		return false;
 	if (call->state == FLEXSC_CALL_PARKED && !call->sent)
 		file = call->nr == __NR_poll ? NULL : call->file;

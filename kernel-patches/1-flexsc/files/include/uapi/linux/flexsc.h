@@ -117,10 +117,12 @@ struct flexsc_control {
  *		unless it blocks that. And a signal for the process that has
  *		chosen it waits while it is blocked, as during another's handler.
  * LOANS	epoll_wait() lends it sockets: see <linux/flexsc_loans.h>
+ * GROW		Alone, for an owner: map a larger area to replace the present one.
  */
 #define FLEXSC_REGISTER_NO_PARKING	(1U << 0)
 #define FLEXSC_REGISTER_CARRIER		(1U << 1)
 #define FLEXSC_REGISTER_LOANS		(1U << 2)
+#define FLEXSC_REGISTER_GROW		(1U << 3)
 
 struct flexsc_params {
 	__u32	flags;
