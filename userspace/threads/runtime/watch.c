@@ -68,18 +68,21 @@ void keep_watch(struct carrier *carrier, uint64_t now)
 
 bool may_carry(struct carrier *carrier, struct thread *thread)
 {
-    if (thread->checked == carrier->epoch)
-        return true;
-    if (carrier->epoch == NO_EPOCH)
-        return false;
+    /* A kick can end the epoch at any moment. A thread marked with NO_EPOCH would never leave. */
+    uint32_t epoch = LOAD(carrier->epoch);
 
-    long differences = RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_COMPARE, thread->tid, NULL);
+    if (epoch == NO_EPOCH)
+        return false;
+    if (thread->checked == epoch)
+        return true;
+
+    long differences = flexsc__compare_with(thread->tid);
 
     if (differences) {
         note_difference(thread, differences);
         return false;
     }
-    thread->checked = carrier->epoch;
+    thread->checked = epoch;
     if (unlikely(process.nr_threads == 1))
         thread->has_renewed = false;
     return true;
