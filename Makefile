@@ -63,12 +63,13 @@ patches: setup
 
 # A file's tests stay together, since they share their guests.
 test: guest
-	@harness/setup-host.sh valgrind
+	@harness/setup-host.sh valgrind cmake gcc libc6-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 # In two halves at once, since most tests keep only one core busy. They divide by guest, because
 # booting one and scanning it for leaks takes a minute.
 test-debug: debug-guest
+	@harness/setup-host.sh cmake gcc libc6-dev
 	$(DEBUG_TESTS) -k 'not 2cores' & other=$$!; status=0; \
 	$(DEBUG_TESTS) -k 2cores || status=$$?; \
 	$(BIN)/pytest -q --guest=sanitized -m 'sanitized and not long' || status=$$?; \

@@ -7,7 +7,7 @@
 
 O ?= ../build
 PREFIX ?= /usr/local
-VERSION := 0.1.0
+VERSION := $(shell sed -n 's/^.define FLEXSC_VERSION "\(.*\)"/\1/p' libflexsc/include/flexsc.h)
 SONAME := libflexsc.so.0
 KERNEL_FILES := ../kernel-patches/1-flexsc/files
 UAPI := $(wildcard ../kernel-patches/*/files/include/uapi)
@@ -15,7 +15,7 @@ UAPI := $(wildcard ../kernel-patches/*/files/include/uapi)
 # No -march: gem5 implements only baseline x86-64.
 CFLAGS ?= -O2 -g
 FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Wmissing-prototypes -Werror \
-	-Ilibflexsc/include -Ilibflexsc/src -Ilauncher -Ipollution \
+	-Ilibflexsc/include -Icore -Ilauncher -Ipollution \
 	$(addprefix -I,$(UAPI)) -I$(KERNEL_FILES)/kernel
 ifdef SANITIZE
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -23,9 +23,12 @@ endif
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -pthread -o $@
 
 objects = $(patsubst %,$(O)/%.o,$(basename $(wildcard $(1))))
-LIBRARY := $(call objects,libflexsc/src/*.c)
-RUNTIME := $(call objects,threads/runtime/*.[cS]) $(O)/threads/core/core.o $(O)/threads/core/statsline.o
-LOADER := $(call objects,threads/loader/*.c) $(O)/threads/core/config.o
+CORE := $(call objects,core/*.c)
+LIBRARY := $(call objects,libflexsc/src/*.c) $(CORE)
+# FlexSC-Threads and the launchers have a build of the core that uses no libc, but for config.o.
+BARE_CORE := $(CORE:$(O)/core/%=$(O)/threads/bare/%)
+RUNTIME := $(call objects,threads/runtime/*.[cS]) $(filter-out %/config.o,$(BARE_CORE))
+LOADER := $(call objects,threads/loader/*.c) $(O)/threads/bare/config.o
 THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
 SOCKET_OBJECTS := $(filter-out %/launcher.o,$(call objects,sockets/*.c))
 SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
@@ -36,6 +39,7 @@ EXAMPLES := $(patsubst examples/%.c,$(O)/bin/example-%,$(wildcard examples/*.c))
 PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
 ROOT := $(DESTDIR)$(PREFIX)
+FILL_IN := sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|'
 
 .PHONY: all install install-guest print-flags
 .DELETE_ON_ERROR:
@@ -51,7 +55,7 @@ $(O)/%.o: %.c Makefile
 	$(COMPILE)
 $(O)/%.o: %.S Makefile
 	$(COMPILE)
-$(O)/threads/core/%.o: libflexsc/src/%.c Makefile
+$(O)/threads/bare/%.o: core/%.c Makefile
 	$(COMPILE)
 
 $(LIBRARY): FLAGS += -fPIC -fvisibility=hidden
@@ -79,12 +83,11 @@ $(O)/libflexsc-threads.so: $(RUNTIME) $(LOADER)
 
 # It defines the functions that fortification would rename.
 $(SOCKET_OBJECTS): FLAGS += -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS
-$(O)/libflexsc-sockets.so: $(SOCKET_OBJECTS) $(addprefix $(O)/libflexsc/src/,config.o core.o statsline.o)
+$(O)/libflexsc-sockets.so: $(SOCKET_OBJECTS) $(CORE)
 	$(LINK) -shared -Wl,-z,now,-z,nodelete $^
 
 $(O)/launcher/% $(O)/sockets/launcher.o $(O)/bin/flexsc-sockets: SANITIZERS :=
-$(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(O)/threads/core/config.o \
-		$(O)/threads/core/core.o $(O)/threads/core/statsline.o
+$(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(BARE_CORE)
 	$(LINK) $^
 
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
@@ -132,9 +135,11 @@ install: all
 	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so $(O)/libflexsc-sockets.so
 	install -D -t "$(ROOT)/bin" $(O)/bin/flexsc-threads $(O)/bin/flexsc-sockets
-	install -d "$(ROOT)/lib/pkgconfig"
-	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' libflexsc/flexsc.pc.in \
-		>"$(ROOT)/lib/pkgconfig/flexsc.pc"
+	install -d "$(ROOT)/lib/pkgconfig" "$(ROOT)/lib/cmake/flexsc"
+	$(FILL_IN) libflexsc/flexsc.pc.in >"$(ROOT)/lib/pkgconfig/flexsc.pc"
+	install -m 644 -t "$(ROOT)/lib/cmake/flexsc" libflexsc/cmake/flexsc-config.cmake
+	$(FILL_IN) libflexsc/cmake/flexsc-config-version.cmake.in \
+		>"$(ROOT)/lib/cmake/flexsc/flexsc-config-version.cmake"
 	libflexsc/man/install.sh "$(ROOT)/share/man"
 	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1 sockets/flexsc-sockets.1
 

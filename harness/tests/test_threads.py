@@ -1,6 +1,7 @@
 """FlexSC-Threads: its C suite, its launcher and its costs."""
 
 import json
+import re
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,6 +100,19 @@ def test_random_steps_give_the_same_results_as_on_nptl(pool, tmp_path, cores, fi
         lines = [json.loads(line) for line in machine.read("/tmp/stats").splitlines()]
         for count in ("posted_calls", "trips_home"):
             assert sum(line[count] for line in lines) >= 10 * seeds
+
+
+@pytest.mark.parametrize(
+    ("launcher", "note"), [("flexsc-threads", ""), ("flexsc-sockets", " (from a loan)")]
+)
+def test_the_trace_shows_what_a_launcher_serves(machine, tmp_path, launcher, note):
+    source, program = Path(__file__).parent / "programs/echo_thread.c", tmp_path / "echo"
+    toolchain.run("gcc", "-pthread", source, "-o", program)
+    machine.put("/tmp/echo", program.read_bytes(), mode=0o755)
+    machine.put("/tmp/trace", b"")
+    machine.run(*PRELOADED[:-1], "FLEXSC_TRACE=/tmp/trace", launcher, "/tmp/echo")
+    reads = re.findall(r"] read\(\d+, 0x\w+, \d+\) = \d+(.*)", machine.read("/tmp/trace"))
+    assert reads.count(note) >= 20
 
 
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])

@@ -78,7 +78,7 @@ static void run_flexsc(void)
         continue;
 
     for (unsigned i = 0; i < batch; i++)
-        if (core.entries[flexsc__reap(&core)].result != parent)
+        if (flexsc__result_at(&core, flexsc__reap(&core)).value != parent)
             errx(1, "a posted getppid gave a wrong result");
 }
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     DEFAULT_PAGES = 8, /* as in the OSDI paper */
@@ -50,6 +51,35 @@ int flexsc__read_number(const char *name, uint32_t min, uint32_t max, uint32_t *
     return bad_variable(name, expected);
 }
 
+int flexsc__read_path(const char *name, char absolute[PATH_MAX])
+{
+    const char *path = get_variable(name);
+    char directory[PATH_MAX];
+
+    if (!path)
+        return 0;
+
+    bool relative = *path != '/' && getcwd(directory, sizeof(directory));
+
+    if (snprintf(absolute, PATH_MAX, "%s%s%s", relative ? directory : "", relative ? "/" : "",
+                 path) < PATH_MAX)
+        return 0;
+    *absolute = '\0';
+    return -ENAMETOOLONG;
+}
+
+int flexsc__read_trace(void)
+{
+    const char *value = get_variable("FLEXSC_TRACE");
+
+    if (flexsc__tracing || !value || strcmp(value, "0") == 0)
+        return 0;
+    if (strcmp(value, "1") != 0 && flexsc__read_path("FLEXSC_TRACE", flexsc__trace_path))
+        return bad_variable("FLEXSC_TRACE", "0, 1 or the path of a file");
+    flexsc__tracing = true;
+    return 0;
+}
+
 /* Ranges may run downwards, since the order is one of preference. */
 static bool parse_cores(const char *text, uint32_t *cores, uint32_t *count)
 {
@@ -85,7 +115,7 @@ static int read_environment(struct flexsc_params *params, uint32_t *cores)
         return bad_variable("FLEXSC_CORES", "a list of CPUs such as 3,1-2");
     if (flexsc__read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
         flexsc__read_number("FLEXSC_SPIN_US", 0, FLEXSC_MAX_SPIN_US, &params->spin_us) ||
-        flexsc__read_number("FLEXSC_PARK", 0, 1, &park))
+        flexsc__read_number("FLEXSC_PARK", 0, 1, &park) || flexsc__read_trace())
         return -EINVAL;
     if (!park)
         params->flags |= FLEXSC_REGISTER_NO_PARKING;

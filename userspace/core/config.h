@@ -11,6 +11,12 @@ enum {
 /* Leaves `number` alone if the variable is not set. Says what is wrong with a bad one. */
 int flexsc__read_number(const char *name, uint32_t min, uint32_t max, uint32_t *number);
 
+/* The same for a path. It is made absolute now, since a server changes its directory. */
+int flexsc__read_path(const char *name, char absolute[PATH_MAX]);
+
+/* Turns tracing on if FLEXSC_TRACE says so. flexsc__configure() does this too. */
+int flexsc__read_trace(void);
+
 /* Merges `config`, which may be NULL, the environment and the defaults into `params`. */
 int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_CORES],
                       const struct flexsc_config *config);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The core: one thread's syscall pages and rings. All else in user space stands on it. */
+/*
+ * The core: one thread's syscall pages and rings. All else in user space stands on it, and names a
+ * call in flight by the index of its entry.
+ */
 #ifndef FLEXSC_CORE_H
 #define FLEXSC_CORE_H
 
@@ -9,6 +12,17 @@
 #include <string.h>
 #include <time.h>
 
+#include "trace.h"
+
+/* The compiler keeps all but the core, and the tests of the kernel, away from the shared memory. */
+#ifdef FLEXSC_INSIDE_CORE
+#define FLEXSC__PRIVATE
+#else
+#define FLEXSC__PRIVATE __attribute__((deprecated("only the core may touch this")))
+#endif
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 struct flexsc__counts {
     uint64_t posted;
     uint64_t trapped; /* sent back by the kernel, and made again by trapping */
@@ -16,14 +30,14 @@ struct flexsc__counts {
 };
 
 struct flexsc__core {
-    struct flexsc_control *control;
-    struct flexsc_entry *entries;
-    uint32_t *sq, *cq;
-    uint32_t sq_mask, cq_mask;
-    uint32_t sq_tail, cq_head;
-    uint32_t *free; /* a stack, so that the entries in use stay in the cache */
-    uint32_t nr_free, nr_entries;
-    size_t map_size;
+    FLEXSC__PRIVATE struct flexsc_control *control;
+    FLEXSC__PRIVATE struct flexsc_entry *entries;
+    FLEXSC__PRIVATE uint32_t *sq, *cq;
+    FLEXSC__PRIVATE uint32_t sq_mask, cq_mask, sq_tail, cq_head, buffers_tail;
+    /* A stack, so that the entries in use stay in the cache. */
+    FLEXSC__PRIVATE uint32_t *free;
+    FLEXSC__PRIVATE size_t map_size;
+    uint32_t nr_free, nr_entries; /* both are 0 unless it is open */
     bool remote;
     uint32_t features; /* those that this registration may use */
     struct flexsc__counts counts;
@@ -35,8 +49,18 @@ struct flexsc__call {
     uint64_t args[FLEXSC_MAX_ARGS];
 };
 
+struct flexsc__result {
+    long value;
+    unsigned outcome;
+};
+
 /* Registers the calling thread. flexsc__configure() makes the request. */
 int flexsc__core_open(struct flexsc__core *core, const struct flexsc_params *request);
+/* Adds free entries, up to `pages` in all. The calls in flight go on, and keep their indices. */
+int flexsc__core_grow(struct flexsc__core *core, uint32_t pages);
+/* Cancels what is in flight, and passes `put` each offered buffer that no reaped call has. */
+void flexsc__core_stop(struct flexsc__core *core, uint32_t nr_offered,
+                       void (*put)(void *buffer, void *data), void *data);
 /* Cancels what is in flight. No call touches user memory afterwards. The counts stay. */
 void flexsc__core_close(struct flexsc__core *core);
 /* For the child of a fork, which has neither the registration nor the mapping. */
@@ -44,8 +68,14 @@ void flexsc__core_forget(struct flexsc__core *core);
 
 /* Traps until `count` completions are ready. The deadline is on CLOCK_MONOTONIC, or NULL. */
 int flexsc__wait(struct flexsc__core *core, uint32_t count, const struct timespec *deadline);
-/* Makes the entry's call again, by trapping. */
-long flexsc__trap(struct flexsc__core *core, const struct flexsc_entry *entry);
+/* Makes a call that was sent back, by trapping. */
+long flexsc__trap(struct flexsc__core *core, const struct flexsc__call *call);
+
+/* These are the other requests of flexsc_wait(2). wake.inc has the first for assembly code. */
+void flexsc__wake(pid_t owner);
+int flexsc__open_descriptor(void);
+long flexsc__compare_with(pid_t thread);
+int flexsc__set_notice(struct flexsc_notice *notice);
 
 static inline void flexsc__push(struct flexsc__core *core, uint32_t word)
 {
@@ -54,12 +84,14 @@ static inline void flexsc__push(struct flexsc__core *core, uint32_t word)
     __atomic_store_n(&core->control->sq_tail, core->sq_tail, __ATOMIC_RELEASE);
 }
 
-/* Its flags stay as they are. */
-static inline void flexsc__fill_entry(struct flexsc_entry *entry, uint32_t nr, const uint64_t *args)
+static inline void flexsc__fill_entry(struct flexsc_entry *entry, uint32_t nr, const uint64_t *args,
+                                      unsigned flags)
 {
     entry->nr = nr;
     entry->nargs = FLEXSC_MAX_ARGS;
     entry->status = FLEXSC_STATUS_SUBMITTED;
+    entry->flags = flags;
+    entry->outcome = 0;
     /* Word by word, so that the arguments go from registers straight to the entry. */
 #pragma GCC unroll 6
     for (int i = 0; i < FLEXSC_MAX_ARGS; i++)
@@ -67,21 +99,69 @@ static inline void flexsc__fill_entry(struct flexsc_entry *entry, uint32_t nr, c
 }
 
 /* Needs a free entry. Returns its index. */
-static inline uint32_t flexsc__fill(struct flexsc__core *core, uint32_t nr, const uint64_t *args)
+static inline uint32_t flexsc__fill(struct flexsc__core *core, const struct flexsc__call *call,
+                                    unsigned flags)
 {
     uint32_t index = core->free[--core->nr_free];
 
-    flexsc__fill_entry(&core->entries[index], nr, args);
+    flexsc__fill_entry(&core->entries[index], call->nr, call->args, flags);
     core->counts.posted++;
+    return index;
+}
+
+static inline uint32_t flexsc__submit_with(struct flexsc__core *core,
+                                           const struct flexsc__call *call, unsigned flags)
+{
+    uint32_t index = flexsc__fill(core, call, flags);
+
+    flexsc__push(core, index);
     return index;
 }
 
 static inline uint32_t flexsc__submit(struct flexsc__core *core, const struct flexsc__call *call)
 {
-    uint32_t index = flexsc__fill(core, call->nr, call->args);
+    return flexsc__submit_with(core, call, 0);
+}
 
-    flexsc__push(core, index);
-    return index;
+/*
+ * Needs a free entry for each step, and leaves its index in the step. Up to the first step that
+ * forwards, any result that a step takes has to be in its arguments already.
+ */
+static inline void flexsc__submit_chain(struct flexsc__core *core, struct flexsc_step *steps,
+                                        uint32_t count)
+{
+    /* These are locals, since any store to an entry might otherwise have changed them. */
+    struct flexsc_entry *entries = core->entries, *entry;
+    uint32_t *free = core->free + core->nr_free, *sq = core->sq;
+    uint32_t tail = core->sq_tail, mask = core->sq_mask;
+    unsigned kept = FLEXSC_ENTRY_DONT_WAIT | FLEXSC_ENTRY_FORWARD;
+    struct flexsc_step *step = steps;
+
+    core->nr_free -= count;
+    core->sq_tail += count;
+    core->counts.posted += count;
+    do {
+        uint32_t index = *--free;
+        unsigned flags = step->flags;
+
+        entry = &entries[index];
+        sq[tail++ & mask] = step->entry_ = index;
+        flexsc__fill_entry(entry, step->nr, (const uint64_t *)step->args,
+                           (flags & kept) | FLEXSC_ENTRY_LINK);
+        if (flags & FLEXSC_ENTRY_FORWARD)
+            kept = UINT8_MAX;
+    } while (++step < steps + count);
+    entry->flags &= ~FLEXSC_ENTRY_LINK;
+    /* This is one store, or a remote core could see half a chain. */
+    __atomic_store_n(&core->control->sq_tail, core->sq_tail, __ATOMIC_RELEASE);
+}
+
+/* For calls with FLEXSC_ENTRY_PICK_BUFFER. At most FLEXSC_NR_BUFFERS may be on offer. */
+static inline void flexsc__offer_buffer(struct flexsc__core *core, void *buffer)
+{
+    core->control->buffers[core->buffers_tail++ % FLEXSC_NR_BUFFERS] = (uintptr_t)buffer;
+    /* Pairs with the acquire in the kernel's flexsc_pick_buffer(). */
+    __atomic_store_n(&core->control->buffers_tail, core->buffers_tail, __ATOMIC_RELEASE);
 }
 
 /* At most once for each call between two flushes, which is what keeps the ring from overflowing. */
@@ -112,8 +192,11 @@ static inline uint32_t flexsc__ready(const struct flexsc__core *core)
     return __atomic_load_n(&core->control->cq_tail, __ATOMIC_ACQUIRE) - core->cq_head;
 }
 
+/* For the later entries of a chain whose first has been reaped. */
 static inline void flexsc__release(struct flexsc__core *core, uint32_t index)
 {
+    if (__builtin_expect(flexsc__tracing, 0))
+        flexsc__trace_entry(&core->entries[index]);
     core->entries[index].status = FLEXSC_STATUS_FREE;
     core->free[core->nr_free++] = index;
 }
@@ -128,9 +211,29 @@ static inline uint32_t flexsc__reap(struct flexsc__core *core)
     return index;
 }
 
-static inline bool flexsc__must_trap(const struct flexsc_entry *entry)
+static inline struct flexsc__result flexsc__result_at(const struct flexsc__core *core,
+                                                      uint32_t index)
 {
-    return (entry->outcome & FLEXSC_OUTCOME_NOT_EXECUTED) && entry->result == -ENOSYS;
+    return (struct flexsc__result){core->entries[index].result, core->entries[index].outcome};
 }
+
+/* If the call picked a buffer, that is its second argument. */
+static inline struct flexsc__call flexsc__call_at(const struct flexsc__core *core, uint32_t index)
+{
+    struct flexsc__call call = {.nr = core->entries[index].nr};
+
+#pragma GCC unroll 6
+    for (int i = 0; i < FLEXSC_MAX_ARGS; i++)
+        call.args[i] = core->entries[index].args[i];
+    return call;
+}
+
+/* Whether the next step of its chain was submitted with it. */
+static inline bool flexsc__is_linked(const struct flexsc__core *core, uint32_t index)
+{
+    return core->entries[index].flags & FLEXSC_ENTRY_LINK;
+}
+
+#pragma GCC diagnostic pop
 
 #endif

@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "line.h"
 #include "raw.h"
 
 #ifndef RWF_NOAPPEND
@@ -14,20 +15,9 @@
 #endif
 
 enum {
-    DRAFT_SIZE = 512,
+    DRAFT_SIZE = LINE_SIZE,
     RECENT_BYTES = 32 * DRAFT_SIZE
 };
-
-struct line {
-    char text[DRAFT_SIZE];
-    size_t length;
-};
-
-static void add_text(struct line *line, const char *text)
-{
-    while (*text && line->length < sizeof(line->text))
-        line->text[line->length++] = *text++;
-}
 
 static void add_name(struct line *line, const char *name)
 {
@@ -38,14 +28,8 @@ static void add_name(struct line *line, const char *name)
 
 static void add_field(struct line *line, const char *name, uint64_t value)
 {
-    char digits[24], *first = &digits[sizeof(digits) - 1];
-
-    *first = '\0';
-    do
-        *--first = (char)('0' + value % 10);
-    while (value /= 10);
     add_name(line, name);
-    add_text(line, first);
+    add_number(line, value, 10);
 }
 
 void flexsc__add_counts(struct flexsc__counts *sum, const struct flexsc__counts *counts)

@@ -45,18 +45,10 @@ static inline int read_min_batch(uint32_t *batch)
     return flexsc__read_number("FLEXSC_MIN_BATCH", 0, FLEXSC_ENTRIES_PER_PAGE, batch);
 }
 
-/* Made absolute now, since a server changes its directory. Returns false if it is too long. */
+/* Returns false if it is too long. */
 static inline bool find_stats_path(char absolute[PATH_MAX])
 {
-    const char *path = getenv("FLEXSC_STATS");
-    char directory[PATH_MAX] = "";
-
-    if (!path || !*path)
-        return true;
-    if (*path != '/' && !getcwd(directory, sizeof(directory)))
-        strcpy(directory, "."); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
-    return snprintf(absolute, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", path) <
-           PATH_MAX;
+    return flexsc__read_path("FLEXSC_STATS", absolute) == 0;
 }
 
 /* /proc comes first, because a filter may kill for the prctl() that tells the same. */

@@ -6,6 +6,7 @@
 #include <linux/seccomp.h>
 #include <stdarg.h>
 
+#include "core.h"
 #include "libc.h"
 #include "probe.h"
 #include "process.h"
@@ -24,7 +25,7 @@ void watch_for_filters(void)
 {
     inherited = has_seccomp_filter();
     if (!inherited)
-        RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_NOTICE, 0, &notice);
+        flexsc__set_notice(&notice);
 }
 
 bool known_filter_may_kill_for(int nr)

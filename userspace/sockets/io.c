@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The read and write families. */
 #include <errno.h>
+#include <sys/syscall.h>
 
+#include "core.h"
 #include "libc.h"
 #include "loans.h"
 
@@ -22,28 +24,44 @@ static long after_trap(int fd, long result)
     return result;
 }
 
-#define RECEIVE(fd, parts, count, flags) \
-    (loan_for(fd) ? take_received(fd, parts, count, flags) : UNSERVED)
-#define REPLY(fd, parts, count, flags) \
-    (loan_for(fd) ? add_reply(fd, parts, count, flags) : UNSERVED)
+/* Takes the call's name, the result of trying to serve it from a loan, and its arguments. */
+#define TRACED(name, attempt, ...)                                                         \
+    ({                                                                                     \
+        long result_ = (attempt);                                                          \
+        if (flexsc__tracing && result_ != UNSERVED)                                        \
+            flexsc__trace_call(&(struct flexsc__call){SYS_##name, {__VA_ARGS__}}, result_, \
+                               "from a loan");                                             \
+        result_;                                                                           \
+    })
+
+#define RECEIVE(name, fd, parts, count, flags, ...)                                       \
+    (loan_for(fd) ? TRACED(name, take_received(fd, parts, count, flags), fd, __VA_ARGS__) \
+                  : UNSERVED)
+#define REPLY(name, fd, parts, count, flags, ...) \
+    (loan_for(fd) ? TRACED(name, add_reply(fd, parts, count, flags), fd, __VA_ARGS__) : UNSERVED)
+
+#define READ(name, fd, buffer, length, flags) \
+    RECEIVE(name, fd, ONE_PART(buffer, length), 1, flags, (uintptr_t)(buffer), length, flags)
+#define WRITE(name, fd, buffer, length, flags) \
+    REPLY(name, fd, ONE_PART(buffer, length), 1, flags, (uintptr_t)(buffer), length, flags)
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
 {
-    long result = RECEIVE(fd, ONE_PART(buffer, length), 1, 0);
+    long result = READ(read, fd, buffer, length, 0);
 
     return result != UNSERVED ? report(result) : after_trap(fd, LIBC(read)(fd, buffer, length));
 }
 
 EXPORT ssize_t readv(int fd, const struct iovec *parts, int count)
 {
-    long result = RECEIVE(fd, parts, count, 0);
+    long result = RECEIVE(readv, fd, parts, count, 0, (uintptr_t)parts, count);
 
     return result != UNSERVED ? report(result) : LIBC(readv)(fd, parts, count);
 }
 
 EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
-    long result = RECEIVE(fd, ONE_PART(buffer, length), 1, flags);
+    long result = READ(recvfrom, fd, buffer, length, flags);
 
     return result != UNSERVED ? report(result)
                               : after_trap(fd, LIBC(recv)(fd, buffer, length, flags));
@@ -55,7 +73,7 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
     bool named = address.__sockaddr__;
     long result = named && (!address_length || (int)*address_length < 0)
                       ? UNSERVED
-                      : RECEIVE(fd, ONE_PART(buffer, length), 1, flags);
+                      : READ(recvfrom, fd, buffer, length, flags);
 
     if (result == UNSERVED)
         return LIBC(recvfrom)(fd, buffer, length, flags, address, address_length);
@@ -72,9 +90,11 @@ static bool is_only_data(int fd, const struct msghdr *message)
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-    long result = is_only_data(fd, message)
-                      ? take_received(fd, message->msg_iov, message->msg_iovlen, flags)
-                      : UNSERVED;
+    long result =
+        is_only_data(fd, message)
+            ? TRACED(recvmsg, take_received(fd, message->msg_iov, message->msg_iovlen, flags), fd,
+                     (uintptr_t)message, flags)
+            : UNSERVED;
 
     if (result == UNSERVED)
         return LIBC(recvmsg)(fd, message, flags);
@@ -86,7 +106,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 // NOLINTBEGIN(bugprone-reserved-identifier): libc's names
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t size)
 {
-    long result = length > size ? UNSERVED : RECEIVE(fd, ONE_PART(buffer, length), 1, 0);
+    long result = length > size ? UNSERVED : READ(read, fd, buffer, length, 0);
 
     return result != UNSERVED ? report(result)
                               : after_trap(fd, LIBC(__read_chk)(fd, buffer, length, size));
@@ -94,7 +114,7 @@ ssize_t __read_chk(int fd, void *buffer, size_t length, size_t size)
 
 ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t size, int flags)
 {
-    long result = length > size ? UNSERVED : RECEIVE(fd, ONE_PART(buffer, length), 1, flags);
+    long result = length > size ? UNSERVED : READ(recvfrom, fd, buffer, length, flags);
 
     return result != UNSERVED ? report(result)
                               : after_trap(fd, LIBC(__recv_chk)(fd, buffer, length, size, flags));
@@ -103,21 +123,21 @@ ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t size, int flags)
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t length)
 {
-    long result = REPLY(fd, ONE_PART(buffer, length), 1, 0);
+    long result = WRITE(write, fd, buffer, length, 0);
 
     return result != UNSERVED ? result : LIBC(write)(fd, buffer, length);
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
 {
-    long result = REPLY(fd, parts, count, 0);
+    long result = REPLY(writev, fd, parts, count, 0, (uintptr_t)parts, count);
 
     return result != UNSERVED ? result : LIBC(writev)(fd, parts, count);
 }
 
 EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 {
-    long result = REPLY(fd, ONE_PART(buffer, length), 1, flags);
+    long result = WRITE(sendto, fd, buffer, length, flags);
 
     return result != UNSERVED ? result : LIBC(send)(fd, buffer, length, flags);
 }
@@ -125,7 +145,7 @@ EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
                       __CONST_SOCKADDR_ARG address, socklen_t address_length)
 {
-    long result = address.__sockaddr__ ? UNSERVED : REPLY(fd, ONE_PART(buffer, length), 1, flags);
+    long result = address.__sockaddr__ ? UNSERVED : WRITE(sendto, fd, buffer, length, flags);
 
     return result != UNSERVED ? result
                               : LIBC(sendto)(fd, buffer, length, flags, address, address_length);
@@ -134,7 +154,8 @@ EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
     long result = is_only_data(fd, message)
-                      ? add_reply(fd, message->msg_iov, message->msg_iovlen, flags)
+                      ? TRACED(sendmsg, add_reply(fd, message->msg_iov, message->msg_iovlen, flags),
+                               fd, (uintptr_t)message, flags)
                       : UNSERVED;
 
     return result != UNSERVED ? result : LIBC(sendmsg)(fd, message, flags);

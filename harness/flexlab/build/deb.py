@@ -11,7 +11,14 @@ from flexlab.build.commands import run
 from flexlab.paths import GUEST_ROOTFS, PROJECT
 
 MAINTAINER = "{} <{}>".format(*series.AUTHOR)
-LIBRARY_FILES = ("include", "share/man", "lib/pkgconfig", "lib/libflexsc.*", "bin/flexsc-*")
+LIBRARY_FILES = (
+    "include",
+    "share/man",
+    "lib/cmake",
+    "lib/pkgconfig",
+    "lib/libflexsc.*",
+    "bin/flexsc-*",
+)
 PRELOADED = ("lib/libflexsc-threads.so", "lib/libflexsc-sockets.so")
 # None of these starts a service. bind9 and lighttpd would, so they are only suggested.
 WORKLOAD_NEEDS = [

@@ -29,7 +29,7 @@ def build(flavour: str) -> Path:
             shutil.rmtree(objects, ignore_errors=True)
         running.touch()
         toolchain.run(
-            *("make", "-C", work / "source/userspace", JOBS, "install-guest"),
+            *("make", "-s", "-C", work / "source/userspace", JOBS, "install-guest"),
             *(f"O={objects}", f"DESTDIR={out}", "PREFIX=/usr"),
             *(["SANITIZE=1"] if flavour == "sanitized" else []),
         )

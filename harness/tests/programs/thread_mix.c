@@ -17,7 +17,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "../../../userspace/libflexsc/src/raw.h"
+#include "../../../userspace/core/raw.h"
 #include "../../../userspace/tests/support/test.h"
 
 enum {

@@ -20,6 +20,15 @@
 extern "C" {
 #endif
 
+#define FLEXSC_VERSION "0.3.0"
+#define FLEXSC_VERSION_MAJOR 0
+#define FLEXSC_VERSION_MINOR 3
+#define FLEXSC_VERSION_PATCH 0
+/* For #if. */
+#define FLEXSC_VERSION_AT_LEAST(major, minor) \
+    (FLEXSC_VERSION_MAJOR > (major) ||        \
+     (FLEXSC_VERSION_MAJOR == (major) && FLEXSC_VERSION_MINOR >= (minor)))
+
 #pragma GCC visibility push(default)
 
 /* One call at a time. Zero it before its first use, and keep it until its handler has run. */
@@ -32,9 +41,10 @@ struct flexsc_event {
 
     /* Private. */
     uint8_t state_;
-    uint8_t kind_;
+    unsigned kind_ : 2;
+    unsigned steps_left_ : 6;
     uint32_t slot_;
-    struct flexsc_event *next_;
+    void *link_;
     void *extra_;
 };
 
@@ -80,7 +90,7 @@ struct flexsc_timer {
 /* A field left at zero comes from the environment, or else has its default. */
 struct flexsc_config {
     unsigned flags;
-    unsigned pages;        /* 64 calls in flight for each */
+    unsigned pages;        /* to begin with; each is for 64 calls in flight */
     unsigned spin_us;      /* how long the first remote core polls before it sleeps */
     unsigned nr_cores;     /* with none, calls run on the thread's own core */
     const unsigned *cores; /* CPU numbers, the most preferred first */
@@ -104,6 +114,10 @@ int flexsc_reap(void);
 int flexsc_timeout_ms(void);
 
 int flexsc_cancel(struct flexsc_event *event);
+/* A timeout for the event's pending call, which then ends with -ETIMEDOUT. */
+int flexsc_cancel_after(struct flexsc_event *event, uint64_t delay_ns);
+/* Cancels the calls on a descriptor, and returns how many there are. */
+int flexsc_cancel_fd(int fd);
 bool flexsc_pending(const struct flexsc_event *event);
 
 int flexsc_timer_start(struct flexsc_timer *timer, uint64_t delay_ns);

@@ -10,11 +10,6 @@ enum {
     LONGEST_DELAY_NS = 64 * SHORTEST_DELAY_NS,
 };
 
-static struct flexsc__waiting *at(const struct flexsc__backlog *backlog, uint32_t position)
-{
-    return &backlog->ring[position & (backlog->size - 1)];
-}
-
 /* Positions stay as they are, because events hold them. */
 static int grow(struct flexsc__backlog *backlog)
 {
@@ -25,7 +20,7 @@ static int grow(struct flexsc__backlog *backlog)
     if (!larger.ring)
         return -ENOMEM;
     for (uint32_t i = backlog->head; i != backlog->tail; i++)
-        *at(&larger, i) = *at(backlog, i);
+        *flexsc__waiting_at(&larger, i) = *flexsc__waiting_at(backlog, i);
     free(backlog->ring);
     *backlog = larger;
     return 0;
@@ -40,7 +35,8 @@ static int add(struct flexsc__backlog *backlog, struct flexsc_event *event,
         event->state_ = state;
         event->slot_ = backlog->tail;
     }
-    *at(backlog, backlog->tail++) = (struct flexsc__waiting){.call = *call, .event = event};
+    *flexsc__waiting_at(backlog, backlog->tail++) =
+        (struct flexsc__waiting){.call = *call, .event = event};
     return 0;
 }
 
@@ -50,21 +46,27 @@ int flexsc__backlog_add(struct flexsc__loop *loop, struct flexsc_event *event,
     return add(&loop->backlog, event, call, FLEXSC__BACKLOGGED);
 }
 
-static void retry(struct flexsc_timer *timer)
+void flexsc__retry_deferred(struct flexsc__loop *loop)
 {
-    struct flexsc__loop *loop = timer->data;
     struct flexsc__backlog *calls = &loop->deferred.calls;
 
     loop->deferred.last_retry = flexsc__now();
     for (; calls->head != calls->tail; calls->head++) {
-        const struct flexsc__waiting *waiting = at(calls, calls->head);
+        const struct flexsc__waiting *waiting = flexsc__waiting_at(calls, calls->head);
 
-        if (!waiting->withdrawn && flexsc__backlog_add(loop, waiting->event, &waiting->call)) {
-            /* It cannot fail, since the timer has just left its place. */
-            flexsc_timer_start(timer, LONGEST_DELAY_NS);
+        if (!waiting->withdrawn && flexsc__backlog_add(loop, waiting->event, &waiting->call))
             return;
-        }
     }
+}
+
+static void retry(struct flexsc_timer *timer)
+{
+    struct flexsc__loop *loop = timer->data;
+
+    flexsc__retry_deferred(loop);
+    /* This cannot fail, since the timer has just left its place. */
+    if (!flexsc__is_empty(&loop->deferred.calls))
+        flexsc_timer_start(timer, LONGEST_DELAY_NS);
 }
 
 /* Nothing says when a shortage ends, so this tries again, less and less often while it lasts. */
@@ -85,20 +87,29 @@ int flexsc__defer(struct flexsc__loop *loop, struct flexsc_event *event,
     return add(&deferred->calls, event, call, FLEXSC__DEFERRED);
 }
 
-int flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event)
+struct flexsc__waiting *flexsc__place_of(const struct flexsc__loop *loop,
+                                         const struct flexsc_event *event)
 {
-    struct flexsc__backlog *from =
+    const struct flexsc__backlog *backlog =
         event->state_ == FLEXSC__DEFERRED ? &loop->deferred.calls : &loop->backlog;
 
-    /* It may be another thread's. */
-    if (!from->size || at(from, event->slot_)->event != event)
-        return -ENOENT;
+    return backlog->size ? flexsc__waiting_at(backlog, event->slot_) : NULL;
+}
 
-    *at(from, event->slot_) = (struct flexsc__waiting){.withdrawn = true};
-    event->state_ = FLEXSC__WITHDRAWN;
-    event->next_ = loop->backlog.withdrawn;
-    loop->backlog.withdrawn = event;
-    return 0;
+void flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event,
+                      struct flexsc__result result)
+{
+    bool was_holding = loop->holding;
+
+    *flexsc__place_of(loop, event) = (struct flexsc__waiting){.withdrawn = true};
+    loop->holding = true;
+    if (event->kind_ == FLEXSC__PLAIN)
+        flexsc__finish(event, result);
+    else if (event->kind_ == FLEXSC__PICKING)
+        flexsc__finish_picking(loop, event, result);
+    else
+        flexsc__end_chain(event, result);
+    loop->holding = was_holding;
 }
 
 void flexsc__backlog_post(struct flexsc__loop *loop)
@@ -106,7 +117,7 @@ void flexsc__backlog_post(struct flexsc__loop *loop)
     struct flexsc__backlog *backlog = &loop->backlog;
 
     for (; backlog->head != backlog->tail; backlog->head++) {
-        const struct flexsc__waiting *waiting = at(backlog, backlog->head);
+        const struct flexsc__waiting *waiting = flexsc__waiting_at(backlog, backlog->head);
         struct flexsc_event *event = waiting->event;
 
         if (waiting->withdrawn)
@@ -115,19 +126,9 @@ void flexsc__backlog_post(struct flexsc__loop *loop)
             break;
         if (!event || event->kind_ == FLEXSC__PLAIN)
             flexsc__note_posted(loop, event, flexsc__submit(&loop->core, &waiting->call));
-        else if (event->kind_ != FLEXSC__PICKING)
+        else if (event->kind_ == FLEXSC__CHAIN)
             flexsc__post_chain(loop, event);
         else if (flexsc__post_picking(loop, event, &waiting->call))
             break;
     }
-}
-
-void flexsc__backlog_free(struct flexsc__backlog *backlog)
-{
-    for (uint32_t i = backlog->head; i != backlog->tail; i++)
-        if (at(backlog, i)->event)
-            at(backlog, i)->event->state_ = FLEXSC__IDLE;
-    for (struct flexsc_event *event = backlog->withdrawn; event; event = event->next_)
-        event->state_ = FLEXSC__IDLE;
-    free(backlog->ring);
 }

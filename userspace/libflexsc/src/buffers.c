@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include "loop.h"
-#include "raw.h"
 
 /* It doubles whenever it runs out. A larger stock would only be colder. */
 enum {
@@ -35,7 +34,6 @@ void *flexsc_buffer(const struct flexsc_event *event)
 
 void flexsc__restock(struct flexsc__loop *loop)
 {
-    struct flexsc_control *control = loop->core.control;
     struct flexsc__stock *stock = &loop->stock;
     void *buffer;
 
@@ -43,10 +41,8 @@ void flexsc__restock(struct flexsc__loop *loop)
         return;
     for (; stock->count < stock->wanted && (buffer = stock->source.get(stock->source.data));
          stock->count++)
-        control->buffers[stock->tail++ % FLEXSC_NR_BUFFERS] = (uintptr_t)buffer;
+        flexsc__offer_buffer(&loop->core, buffer);
     stock->was_full = stock->count == stock->wanted;
-    /* Pairs with the acquire in the kernel's flexsc_pick_buffer(). */
-    __atomic_store_n(&control->buffers_tail, stock->tail, __ATOMIC_RELEASE);
 }
 
 static void put(struct flexsc__stock *stock, void *buffer)
@@ -66,17 +62,14 @@ static bool give_buffer(struct flexsc__stock *stock, struct flexsc_event *event)
 int flexsc__post_picking(struct flexsc__loop *loop, struct flexsc_event *event,
                          const struct flexsc__call *call)
 {
-    struct flexsc__core *core = &loop->core;
-
     if (!loop->stock.wanted && !give_buffer(&loop->stock, event))
         return flexsc__defer(loop, event, call);
 
-    uint32_t index = flexsc__fill(core, call->nr, call->args);
+    struct flexsc__call receive = *call;
+    unsigned flags = event->extra_ ? 0 : FLEXSC_ENTRY_PICK_BUFFER;
 
-    core->entries[index].args[1] = (uintptr_t)event->extra_;
-    core->entries[index].flags = event->extra_ ? 0 : FLEXSC_ENTRY_PICK_BUFFER;
-    flexsc__push(core, index);
-    flexsc__note_posted(loop, event, index);
+    receive.args[1] = (uintptr_t)event->extra_;
+    flexsc__note_posted(loop, event, flexsc__submit_with(&loop->core, &receive, flags));
     return 0;
 }
 
@@ -102,90 +95,67 @@ int flexsc_recv_any(struct flexsc_event *event, int fd, int flags)
                 &(struct flexsc__call){SYS_recvfrom, {fd, 0, loop->stock.source.size, flags}});
 }
 
-void flexsc__finish_picking(struct flexsc__loop *loop, struct flexsc_event *event, long result,
-                            unsigned outcome)
+void flexsc__finish_picking(struct flexsc__loop *loop, struct flexsc_event *event,
+                            struct flexsc__result result)
 {
-    if (result <= 0) {
+    if (result.value <= 0) {
         put(&loop->stock, event->extra_);
         event->extra_ = NULL;
     }
-    flexsc__finish(event, result, outcome);
+    flexsc__finish(event, result);
 }
 
 static void finish_unexecuted(struct flexsc__loop *loop, struct flexsc_event *event,
-                              struct flexsc_entry entry)
+                              struct flexsc__call call, struct flexsc__result result)
 {
     struct flexsc__stock *stock = &loop->stock;
-    bool ran_out = entry.result == -ENOBUFS;
+    bool ran_out = result.value == -ENOBUFS;
 
-    /* Not for each receive that one turn left without. */
+    /* The stock doubles once for a turn, however many receives were left without. */
     if (ran_out && stock->was_full && stock->wanted < FLEXSC_NR_BUFFERS)
         stock->wanted *= 2;
     stock->was_full &= !ran_out;
 
-    if (ran_out || entry.result == -ENOSYS) {
-        struct flexsc__call call = flexsc__call_of(&entry);
-
+    if (ran_out || result.value == -ENOSYS) {
         if (event->state_ == FLEXSC__CANCELLING || !give_buffer(stock, event))
-            entry.result = -EAGAIN;
+            result.value = -EAGAIN;
         else if (ran_out && post(loop, event, &call) == 0)
             return;
-        entry.args[1] = (uintptr_t)event->extra_;
+        call.args[1] = (uintptr_t)event->extra_;
     }
-    if (flexsc__resolve(loop, event, &entry) && flexsc__loop == loop)
-        flexsc__finish_picking(loop, event, entry.result, entry.outcome);
+    if (flexsc__resolve(loop, event, &call, &result) && flexsc__loop == loop)
+        flexsc__finish_picking(loop, event, result);
 }
 
-void flexsc__picking_done(struct flexsc__loop *loop, struct flexsc_event *event,
-                          struct flexsc_entry *entry)
+void flexsc__picking_done(struct flexsc__loop *loop, struct flexsc_event *event, uint32_t index)
 {
-    entry->flags = 0;
-    if (entry->outcome & FLEXSC_OUTCOME_BUFFER) {
-        event->extra_ = (void *)(uintptr_t)entry->args[1];
+    struct flexsc__result result = flexsc__result_at(&loop->core, index);
+
+    if (result.outcome & FLEXSC_OUTCOME_BUFFER) {
+        event->extra_ = (void *)(uintptr_t)flexsc__call_at(&loop->core, index).args[1];
         loop->stock.count--;
     }
-    if (entry->outcome & FLEXSC_OUTCOME_NOT_EXECUTED)
-        finish_unexecuted(loop, event, *entry);
+    if (result.outcome & FLEXSC_OUTCOME_NOT_EXECUTED)
+        finish_unexecuted(loop, event, flexsc__call_at(&loop->core, index), result);
     else
-        flexsc__finish_picking(loop, event, entry->result, entry->outcome);
+        flexsc__finish_picking(loop, event, result);
 }
 
-static void take_from(struct flexsc__stock *stock, struct flexsc_event *event)
+static void take_back(struct flexsc_event *event, void *stock)
 {
-    if (event && event->kind_ == FLEXSC__PICKING) {
+    if (event->kind_ == FLEXSC__PICKING) {
         put(stock, event->extra_);
         event->extra_ = NULL;
     }
 }
 
-static void take_from_all(struct flexsc__stock *stock, const struct flexsc__backlog *backlog)
-{
-    for (uint32_t i = backlog->head; i != backlog->tail; i++)
-        take_from(stock, backlog->ring[i & (backlog->size - 1)].event);
-    for (struct flexsc_event *event = backlog->withdrawn; event; event = event->next_)
-        take_from(stock, event);
-}
-
-/* At the loop's end. It unregisters first, so that no call is using any. */
+/* At the loop's end. It stops the core first, so that no call is using any buffer. */
 void flexsc__return_stock(struct flexsc__loop *loop)
 {
     struct flexsc__stock *stock = &loop->stock;
 
     if (!stock->source.size)
         return;
-    RAW(FLEXSC_NR_REGISTER, NULL, 0);
-    for (uint32_t i = 0; i < loop->core.nr_entries; i++) {
-        const struct flexsc_entry *entry = &loop->core.entries[i];
-
-        take_from(stock, loop->events[i]);
-        if (entry->status == FLEXSC_STATUS_DONE && (entry->outcome & FLEXSC_OUTCOME_BUFFER)) {
-            put(stock, (void *)(uintptr_t)entry->args[1]);
-            stock->count--;
-        }
-    }
-    take_from_all(stock, &loop->backlog);
-    take_from_all(stock, &loop->deferred.calls);
-    for (; stock->count; stock->count--)
-        put(stock,
-            (void *)(uintptr_t)loop->core.control->buffers[--stock->tail % FLEXSC_NR_BUFFERS]);
+    flexsc__core_stop(&loop->core, stock->count, stock->source.put, stock->source.data);
+    flexsc__each_event(loop, take_back, stock);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Posting and cancelling calls. */
+/* Posting calls. */
 #include <sys/syscall.h>
 
 #include "loop.h"
@@ -13,39 +13,22 @@ static inline int post(struct flexsc_event *event, const struct flexsc__call *ca
         return error;
     if (event)
         event->kind_ = FLEXSC__PLAIN;
-    if (!flexsc__has_room(loop)) {
-        /* A copy, so that the usual path can keep the call in registers. */
+    if (flexsc__has_room(loop)) {
+        flexsc__note_posted(loop, event, flexsc__submit(&loop->core, call));
+    } else {
+        /* This is a copy, so that the usual path can keep the call in registers. */
         struct flexsc__call waiting = *call;
 
-        return flexsc__backlog_add(loop, event, &waiting);
+        error = flexsc__backlog_add(loop, event, &waiting);
     }
-    flexsc__note_posted(loop, event, flexsc__submit(&loop->core, call));
-    return 0;
+    if (!event && !error)
+        loop->nr_unwatched++;
+    return error;
 }
 
 bool flexsc_pending(const struct flexsc_event *event)
 {
     return event && event->state_ != FLEXSC__IDLE;
-}
-
-int flexsc_cancel(struct flexsc_event *event)
-{
-    struct flexsc__loop *loop = flexsc__loop;
-
-    if (!loop)
-        return -ENXIO;
-    if (!flexsc_pending(event))
-        return -ENOENT;
-
-    if (event->state_ == FLEXSC__BACKLOGGED || event->state_ == FLEXSC__DEFERRED)
-        return flexsc__withdraw(loop, event);
-    if (event->state_ != FLEXSC__POSTED)
-        return 0;
-    if (event->slot_ >= loop->core.nr_entries || loop->events[event->slot_] != event)
-        return -ENOENT;
-    event->state_ = FLEXSC__CANCELLING;
-    flexsc__cancel(&loop->core, event->slot_);
-    return 0;
 }
 
 int flexsc_syscall(struct flexsc_event *event, long nr, long a0, long a1, long a2, long a3, long a4,

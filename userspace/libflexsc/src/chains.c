@@ -24,36 +24,9 @@ void flexsc__post_chain(struct flexsc__loop *loop, struct flexsc_event *event)
 {
     struct flexsc__core *core = &loop->core;
     struct flexsc_step *steps = event->extra_;
-    uint32_t count = core->features & FLEXSC_FEATURE_CHAINS ? event->kind_ : 1;
-    /* Up to the first step that forwards, any result that is taken is in the arguments already. */
-    unsigned kept = FLEXSC_STEP_DONT_WAIT | FLEXSC_STEP_FORWARD;
+    uint32_t count = core->features & FLEXSC_FEATURE_CHAINS ? event->steps_left_ : 1;
 
-    if (count > core->nr_free)
-        count = core->nr_free;
-
-    /* In locals, since any store to an entry might otherwise have changed them. */
-    struct flexsc_entry *entries = core->entries, *entry;
-    uint32_t *free = core->free + core->nr_free, *sq = core->sq;
-    uint32_t tail = core->sq_tail, mask = core->sq_mask;
-    struct flexsc_step *step = steps;
-
-    core->nr_free -= count;
-    core->sq_tail += count;
-    core->counts.posted += count;
-    do {
-        uint32_t index = *--free;
-        unsigned flags = step->flags;
-
-        entry = &entries[index];
-        sq[tail++ & mask] = step->entry_ = index;
-        flexsc__fill_entry(entry, step->nr, (const uint64_t *)step->args);
-        entry->flags = (flags & kept) | FLEXSC_ENTRY_LINK;
-        if (flags & FLEXSC_STEP_FORWARD)
-            kept |= TAKES;
-    } while (++step < steps + count);
-    entry->flags &= ~FLEXSC_ENTRY_LINK;
-    /* One store, or a remote core could see half a chain. */
-    __atomic_store_n(&core->control->sq_tail, core->sq_tail, __ATOMIC_RELEASE);
+    flexsc__submit_chain(core, steps, count < core->nr_free ? count : core->nr_free);
     flexsc__note_posted(loop, event, steps->entry_);
 }
 
@@ -90,7 +63,8 @@ int flexsc_chain(struct flexsc_event *event, struct flexsc_step *steps, unsigned
         return error;
     if (!event || !steps || !count || count > FLEXSC_MAX_STEPS || !is_valid(steps, count))
         return -EINVAL;
-    event->kind_ = count;
+    event->kind_ = FLEXSC__CHAIN;
+    event->steps_left_ = count;
     event->extra_ = steps;
     return post_rest(loop, event);
 }
@@ -154,10 +128,10 @@ static bool succeeded_in_full(const struct flexsc_step *step)
 /* Makes the next step the first that is left. */
 static void pass_on(struct flexsc_event *event)
 {
-    struct flexsc_step *from = event->extra_, *end = from + event->kind_;
+    struct flexsc_step *from = event->extra_, *end = from + event->steps_left_;
 
     event->extra_ = from + 1;
-    event->kind_--;
+    event->steps_left_--;
     if (!(from->flags & FLEXSC_STEP_FORWARD))
         return;
     for (struct flexsc_step *step = from + 1; step < end; step++) {
@@ -169,66 +143,65 @@ static void pass_on(struct flexsc_event *event)
 }
 
 /* At the first step that is left. */
-void flexsc__end_chain(struct flexsc_event *event, long result, unsigned outcome)
+void flexsc__end_chain(struct flexsc_event *event, struct flexsc__result result)
 {
     struct flexsc_step *steps = event->extra_;
 
-    steps->ret = result;
-    for (unsigned i = 1; i < event->kind_; i++)
+    steps->ret = result.value;
+    for (unsigned i = 1; i < event->steps_left_; i++)
         steps[i].ret = -ECANCELED;
-    flexsc__finish(event, result, outcome);
+    flexsc__finish(event, result);
 }
 
-/* The first step that is left is the last that the kernel came to, and `last` is its entry. */
+/* The first step that is left is the last that the kernel came to. */
 static void go_on_from(struct flexsc__loop *loop, struct flexsc_event *event,
-                       struct flexsc_entry last)
+                       struct flexsc__result result)
 {
     struct flexsc_step *step = event->extra_;
+    struct flexsc__call call = {.nr = step->nr};
 
-    memcpy(last.args, step->args, sizeof(last.args));
-    if (!flexsc__resolve(loop, event, &last) || flexsc__loop != loop)
+    memcpy(call.args, step->args, sizeof(call.args));
+    if (!flexsc__resolve(loop, event, &call, &result) || flexsc__loop != loop)
         return;
-    step->ret = last.result;
-    if (event->kind_ == 1 || !succeeded_in_full(step)) {
-        flexsc__end_chain(event, last.result, last.outcome);
+    step->ret = result.value;
+    if (event->steps_left_ == 1 || !succeeded_in_full(step)) {
+        flexsc__end_chain(event, result);
         return;
     }
 
     pass_on(event);
     if (event->state_ == FLEXSC__CANCELLING)
-        flexsc__end_chain(event, -EINTR, FLEXSC__NEVER_BEGUN);
+        flexsc__end_chain(event, (struct flexsc__result){-EINTR, FLEXSC__NEVER_BEGUN});
     else if (post_rest(loop, event))
-        flexsc__end_chain(event, -ENOMEM, FLEXSC_OUTCOME_NOT_EXECUTED);
+        flexsc__end_chain(event, (struct flexsc__result){-ENOMEM, FLEXSC_OUTCOME_NOT_EXECUTED});
 }
 
-static bool was_skipped(const struct flexsc_entry *entry)
+static bool was_skipped(struct flexsc__result result)
 {
-    return entry->outcome == FLEXSC_OUTCOME_NOT_EXECUTED && entry->result == -ECANCELED;
+    return result.outcome == FLEXSC_OUTCOME_NOT_EXECUTED && result.value == -ECANCELED;
 }
 
 /* The first entry has been reaped already. */
 void flexsc__chain_done(struct flexsc__loop *loop, struct flexsc_event *event)
 {
     struct flexsc__core *core = &loop->core;
-    struct flexsc_step *step = event->extra_, *reached = step, *end = step + event->kind_;
-    struct flexsc_entry *entries = core->entries, *entry = &entries[step->entry_];
+    struct flexsc_step *step = event->extra_, *reached = step, *end = step + event->steps_left_;
+    struct flexsc__result result = flexsc__result_at(core, step->entry_);
 
-    while (entry->flags & FLEXSC_ENTRY_LINK) {
-        entry->flags = 0;
-        step->ret = entry->result;
-        entry = &entries[(++step)->entry_];
+    while (flexsc__is_linked(core, step->entry_)) {
+        step++->ret = result.value;
+        result = flexsc__result_at(core, step->entry_);
         flexsc__release(core, step->entry_);
-        if (!was_skipped(entry))
+        if (!was_skipped(result))
             reached = step;
     }
-    entry->flags = 0;
 
-    if (step + 1 == end && !entry->outcome) {
-        step->ret = entry->result;
-        flexsc__finish(event, entry->result, 0);
+    if (step + 1 == end && !result.outcome) {
+        step->ret = result.value;
+        flexsc__finish(event, result);
         return;
     }
     while (event->extra_ != reached)
         pass_on(event);
-    go_on_from(loop, event, entries[reached->entry_]);
+    go_on_from(loop, event, flexsc__result_at(core, reached->entry_));
 }

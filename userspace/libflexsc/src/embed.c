@@ -3,7 +3,6 @@
 #include <limits.h>
 
 #include "loop.h"
-#include "raw.h"
 
 enum {
     NS_PER_MS = 1000000
@@ -16,7 +15,7 @@ int flexsc_fd(void)
     if (!loop)
         return -ENXIO;
     if (loop->fd < 0)
-        loop->fd = (int)RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_DESCRIPTOR);
+        loop->fd = flexsc__open_descriptor();
     return loop->fd;
 }
 
@@ -36,7 +35,7 @@ int flexsc_timeout_ms(void)
 {
     const struct flexsc__loop *loop = flexsc__loop;
 
-    if (loop && loop->backlog.withdrawn)
+    if (loop && loop->held.first)
         return 0;
     if (!loop || !loop->timers.count)
         return -1;

@@ -1,41 +1,20 @@
 // SPDX-License-Identifier: MIT
 /* The beginning and the end of a thread's loop. */
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "config.h"
 #include "loop.h"
 #include "stats.h"
 
+#define PATIENCE_NS 1000000000
+
 __thread struct flexsc__loop *flexsc__loop;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static int setup_error;
-
-/*
- * Once syscall threads share the descriptor table, each growth of it waits for an RCU grace
- * period. Grow it now, to about the size that the pages suggest.
- */
-static void grow_descriptor_table(uint32_t nr_entries)
-{
-    struct rlimit limit;
-    int fd = open("/", O_PATH | O_CLOEXEC);
-
-    if (fd < 0)
-        return;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        rlim_t size = 2 * (rlim_t)nr_entries;
-        int high = fcntl(fd, F_DUPFD_CLOEXEC, (size < limit.rlim_cur ? size : limit.rlim_cur) - 1);
-
-        if (high >= 0)
-            close(high);
-    }
-    close(fd);
-}
 
 static int open_core(struct flexsc__core *core, const struct flexsc_config *config)
 {
@@ -44,7 +23,7 @@ static int open_core(struct flexsc__core *core, const struct flexsc_config *conf
     if (error)
         return error;
     flexsc__stats_add(core);
-    grow_descriptor_table(core->nr_entries);
+    flexsc__grow_descriptor_table(core->nr_entries);
     return 0;
 }
 
@@ -54,21 +33,27 @@ static void close_core(struct flexsc__core *core)
     flexsc__core_close(core);
 }
 
-/* Frees all but the core. Events and timers become idle, without their handlers running. */
-static void free_loop(struct flexsc__loop *loop, uint32_t nr_entries, bool release_events)
+static void make_idle(struct flexsc_event *event, void *unused)
 {
-    if (release_events) {
-        for (uint32_t i = 0; i < nr_entries; i++)
-            if (loop->events[i])
-                loop->events[i]->state_ = FLEXSC__IDLE;
-        flexsc__backlog_free(&loop->backlog);
-        flexsc__backlog_free(&loop->deferred.calls);
-        flexsc__timers_free(&loop->timers);
-    } else {
-        free(loop->backlog.ring);
-        free(loop->deferred.calls.ring);
-        free((void *)loop->timers.heap);
-    }
+    (void)unused;
+    event->state_ = FLEXSC__IDLE;
+    event->link_ = NULL;
+}
+
+/* Events and timers become idle, without their handlers running. */
+static void release_events(struct flexsc__loop *loop)
+{
+    flexsc__each_event(loop, make_idle, NULL);
+    flexsc__forget_timers(&loop->timers);
+}
+
+/* Frees all but the core. */
+static void free_loop(struct flexsc__loop *loop)
+{
+    flexsc__free_timeouts(loop);
+    free(loop->backlog.ring);
+    free(loop->deferred.calls.ring);
+    free((void *)loop->timers.heap);
     if (loop->fd >= 0)
         close(loop->fd);
     free((void *)loop->events);
@@ -83,7 +68,7 @@ static void on_thread_exit(void *data)
     struct flexsc__loop *loop = data;
 
     close_core(&loop->core);
-    free_loop(loop, 0, false);
+    free_loop(loop);
 }
 
 static void on_fork_in_child(void)
@@ -91,10 +76,9 @@ static void on_fork_in_child(void)
     struct flexsc__loop *loop = flexsc__loop;
 
     if (loop) {
-        uint32_t nr_entries = loop->core.nr_entries;
-
+        release_events(loop);
         flexsc__core_forget(&loop->core);
-        free_loop(loop, nr_entries, true);
+        free_loop(loop);
     }
 }
 
@@ -147,6 +131,12 @@ int flexsc_init(void)
     return flexsc_init_with(NULL);
 }
 
+static void cancel(struct flexsc_event *event, void *unused)
+{
+    (void)unused;
+    flexsc_cancel(event);
+}
+
 int flexsc_fini(void)
 {
     struct flexsc__loop *loop = flexsc__loop;
@@ -156,10 +146,17 @@ int flexsc_fini(void)
     if (loop->dispatching)
         return -EDEADLK;
 
-    uint32_t nr_entries = loop->core.nr_entries;
+    /* The program cannot know when its calls without an event are done, so they get their time. */
+    if (loop->nr_unwatched) {
+        flexsc__each_event(loop, cancel, NULL);
+        if (!flexsc__drain(loop, PATIENCE_NS))
+            return -ENXIO;
+    }
+    int error = loop->nr_unwatched ? -ETIMEDOUT : 0;
 
     flexsc__return_stock(loop);
+    release_events(loop);
     close_core(&loop->core);
-    free_loop(loop, nr_entries, true);
-    return 0;
+    free_loop(loop);
+    return error;
 }

@@ -3,22 +3,25 @@
 #ifndef FLEXSC_LOOP_H
 #define FLEXSC_LOOP_H
 
+#include <sys/queue.h>
+
 #include "core.h"
 
-/* flexsc_event.state_ */
+/* flexsc_event.state_. While its call is under way, link_ is its timeout, or NULL. */
 enum {
     FLEXSC__IDLE,
     FLEXSC__POSTED,     /* slot_ is its entry */
     FLEXSC__CANCELLING, /* the same, and the kernel has been told */
     FLEXSC__BACKLOGGED, /* slot_ is its position in the backlog */
     FLEXSC__DEFERRED,   /* the same, among the deferred calls */
-    FLEXSC__WITHDRAWN,  /* cancelled in either; its handler has yet to run */
+    FLEXSC__HELD,       /* it has its result, and link_ is the next whose handler is due */
 };
 
-/* flexsc_event.kind_. From 1 to FLEXSC_MAX_STEPS, it is the steps that are left, from extra_ on. */
+/* flexsc_event.kind_ */
 enum {
     FLEXSC__PLAIN,
-    FLEXSC__PICKING = FLEXSC_MAX_STEPS + 1, /* extra_ is its buffer, or NULL */
+    FLEXSC__CHAIN,   /* extra_ is the first of its steps_left_ */
+    FLEXSC__PICKING, /* extra_ is its buffer, or NULL */
 };
 
 struct flexsc__waiting {
@@ -31,7 +34,11 @@ struct flexsc__waiting {
 struct flexsc__backlog {
     struct flexsc__waiting *ring;
     uint32_t size, head, tail;
-    struct flexsc_event *withdrawn;
+};
+
+/* Events whose calls ended at a time when no handler could run, oldest first. */
+struct flexsc__held {
+    struct flexsc_event *first, *last;
 };
 
 /* A binary heap by deadline. It starts at 1, so that position 0 can mean "stopped". */
@@ -50,7 +57,6 @@ struct flexsc__deferred {
 /* The buffers that the kernel can pick from. */
 struct flexsc__stock {
     struct flexsc_buffers source;
-    uint32_t tail;
     uint32_t count, wanted; /* offered, and not yet seen in a completion */
     bool was_full;
 };
@@ -62,8 +68,14 @@ struct flexsc__loop {
     struct flexsc__deferred deferred;
     struct flexsc__stock stock;
     struct flexsc__timers timers;
-    int fd; /* or -1 until it is asked for */
+    struct flexsc__held held;
+    LIST_HEAD(, flexsc__timeout) timeouts;
+    struct flexsc_timer stall; /* runs while the backlog can get no entry */
+    size_t nr_unwatched;       /* calls without an event that have yet to complete */
+    int error;                 /* for this turn to return */
+    int fd;                    /* or -1 until it is asked for */
     bool dispatching;
+    bool holding; /* no handler may run now */
     bool stopped;
 };
 
@@ -79,10 +91,21 @@ static inline void flexsc__note_posted(struct flexsc__loop *loop, struct flexsc_
     }
 }
 
+static inline struct flexsc__waiting *flexsc__waiting_at(const struct flexsc__backlog *backlog,
+                                                         uint32_t position)
+{
+    return &backlog->ring[position & (backlog->size - 1)];
+}
+
+static inline bool flexsc__is_empty(const struct flexsc__backlog *backlog)
+{
+    return backlog->head == backlog->tail;
+}
+
 /* A new call never overtakes the backlog. */
 static inline bool flexsc__has_room(const struct flexsc__loop *loop)
 {
-    return loop->core.nr_free && loop->backlog.head == loop->backlog.tail;
+    return loop->core.nr_free && flexsc__is_empty(&loop->backlog);
 }
 
 static inline int flexsc__check_idle(const struct flexsc__loop *loop,
@@ -93,16 +116,6 @@ static inline int flexsc__check_idle(const struct flexsc__loop *loop,
     return event && event->state_ != FLEXSC__IDLE ? -EBUSY : 0;
 }
 
-static inline void flexsc__finish(struct flexsc_event *event, long result, unsigned outcome)
-{
-    event->state_ = FLEXSC__IDLE;
-    event->ret = result;
-    event->cancelled = outcome & FLEXSC_OUTCOME_CANCELLED;
-    event->executed = !(outcome & FLEXSC_OUTCOME_NOT_EXECUTED);
-    if (event->handler)
-        event->handler(event);
-}
-
 #define FLEXSC__NEVER_BEGUN (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)
 
 /* backlog.c. A chain's call is not looked at. */
@@ -110,36 +123,74 @@ int flexsc__backlog_add(struct flexsc__loop *loop, struct flexsc_event *event,
                         const struct flexsc__call *call);
 int flexsc__defer(struct flexsc__loop *loop, struct flexsc_event *event,
                   const struct flexsc__call *call);
-int flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event);
+void flexsc__retry_deferred(struct flexsc__loop *loop);
+/* Where a backlogged or deferred event's call is. For another loop's event it may be NULL. */
+struct flexsc__waiting *flexsc__place_of(const struct flexsc__loop *loop,
+                                         const struct flexsc_event *event);
+/* Ends a call that is backlogged or deferred. Its handler runs in the next turn. */
+void flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event,
+                      struct flexsc__result result);
 void flexsc__backlog_post(struct flexsc__loop *loop);
-void flexsc__backlog_free(struct flexsc__backlog *backlog);
 
 /* buffers.c and chains.c. Posting needs a free entry. */
 int flexsc__post_picking(struct flexsc__loop *loop, struct flexsc_event *event,
                          const struct flexsc__call *call);
-void flexsc__picking_done(struct flexsc__loop *loop, struct flexsc_event *event,
-                          struct flexsc_entry *entry);
-void flexsc__finish_picking(struct flexsc__loop *loop, struct flexsc_event *event, long result,
-                            unsigned outcome);
+void flexsc__picking_done(struct flexsc__loop *loop, struct flexsc_event *event, uint32_t index);
+void flexsc__finish_picking(struct flexsc__loop *loop, struct flexsc_event *event,
+                            struct flexsc__result result);
 void flexsc__restock(struct flexsc__loop *loop);
 void flexsc__return_stock(struct flexsc__loop *loop);
 void flexsc__post_chain(struct flexsc__loop *loop, struct flexsc_event *event);
 void flexsc__chain_done(struct flexsc__loop *loop, struct flexsc_event *event);
-void flexsc__end_chain(struct flexsc_event *event, long result, unsigned outcome);
+void flexsc__end_chain(struct flexsc_event *event, struct flexsc__result result);
+
+/* cancel.c */
+void flexsc__end_timeout(struct flexsc_event *event);
+void flexsc__free_timeouts(struct flexsc__loop *loop);
+
+/* entries.c */
+void flexsc__grow_descriptor_table(uint32_t nr_entries);
+/* Moves the backlog into entries, and gets more of those if it has to. */
+void flexsc__fill_entries(struct flexsc__loop *loop);
 
 /* loop.c */
-struct flexsc__call flexsc__call_of(const struct flexsc_entry *entry);
-/* Returns false if the call has been deferred. Otherwise `entry` holds its last word. */
+void flexsc__hold(struct flexsc__loop *loop, struct flexsc_event *event);
+/* For a call that may not have run. Returns false if it has been deferred. */
 bool flexsc__resolve(struct flexsc__loop *loop, struct flexsc_event *event,
-                     struct flexsc_entry *entry);
+                     const struct flexsc__call *call, struct flexsc__result *result);
+/*
+ * Runs no handler. Waits for the backlog to be posted and for the calls without an event to
+ * complete, unless `patience_ns` go by without progress. Returns false if the loop is gone.
+ */
+bool flexsc__drain(struct flexsc__loop *loop, uint64_t patience_ns);
+/* Visits each event that is not idle. */
+void flexsc__each_event(struct flexsc__loop *loop,
+                        void (*visit)(struct flexsc_event *event, void *data), void *data);
+
+static inline void flexsc__finish(struct flexsc_event *event, struct flexsc__result result)
+{
+    event->state_ = FLEXSC__IDLE;
+    event->ret = result.value;
+    event->cancelled = result.outcome & FLEXSC_OUTCOME_CANCELLED;
+    event->executed = !(result.outcome & FLEXSC_OUTCOME_NOT_EXECUTED);
+    if (event->link_)
+        flexsc__end_timeout(event);
+    /* The child of a fork has no loop. */
+    if (flexsc__loop && flexsc__loop->holding)
+        flexsc__hold(flexsc__loop, event);
+    else if (event->handler)
+        event->handler(event);
+}
 
 /* timers.c */
 uint64_t flexsc__now(void);
+struct timespec flexsc__timespec(uint64_t ns);
 /* Returns NULL if no timer is running. */
 const struct timespec *flexsc__next_deadline(const struct flexsc__timers *timers,
                                              struct timespec *deadline);
 /* Stops and returns a timer that was due before `now`, or returns NULL. */
 struct flexsc_timer *flexsc__take_due(struct flexsc__timers *timers, uint64_t now);
-void flexsc__timers_free(struct flexsc__timers *timers);
+/* Marks them all as stopped, at the end of the loop. */
+void flexsc__forget_timers(const struct flexsc__timers *timers);
 
 #endif

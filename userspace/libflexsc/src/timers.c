@@ -17,6 +17,11 @@ uint64_t flexsc__now(void)
     return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
+struct timespec flexsc__timespec(uint64_t ns)
+{
+    return (struct timespec){(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
+}
+
 static void place(struct flexsc__timers *timers, struct flexsc_timer *timer, size_t position)
 {
     timers->heap[position] = timer;
@@ -105,8 +110,7 @@ const struct timespec *flexsc__next_deadline(const struct flexsc__timers *timers
 {
     if (!timers->count)
         return NULL;
-    deadline->tv_sec = (time_t)(timers->heap[1]->deadline_ / NS_PER_SECOND);
-    deadline->tv_nsec = (long)(timers->heap[1]->deadline_ % NS_PER_SECOND);
+    *deadline = flexsc__timespec(timers->heap[1]->deadline_);
     return deadline;
 }
 
@@ -121,9 +125,8 @@ struct flexsc_timer *flexsc__take_due(struct flexsc__timers *timers, uint64_t no
     return timer;
 }
 
-void flexsc__timers_free(struct flexsc__timers *timers)
+void flexsc__forget_timers(const struct flexsc__timers *timers)
 {
     for (size_t i = 1; i <= timers->count; i++)
         timers->heap[i]->position_ = 0;
-    free((void *)timers->heap);
 }

@@ -10,19 +10,6 @@
 
 #define SYSCTL "/proc/sys/kernel/flexsc_"
 
-/* Restores the value even if the test fails, since later tests share the guest. */
-static void with_sysctl(const char *path, const char *value, void (*body)(void))
-{
-    char old[32];
-
-    snprintf(old, sizeof(old), "%s", read_file(path));
-    write_file(path, value);
-    int status = reap_child(start_child(body));
-
-    write_file(path, old);
-    EQUAL(status, 0);
-}
-
 static void cannot_register(void)
 {
     EQUAL(flexsc__open(&core, NULL), -EPERM);

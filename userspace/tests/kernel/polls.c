@@ -38,14 +38,17 @@ TEST(epoll_wait_parks_and_keeps_to_its_own_epoll)
     CHECK(found[0].events == EPOLLIN && found[0].data.u64 == 42);
 }
 
-TEST(poll_of_one_socket_or_eventfd_parks)
+TEST(poll_of_one_socket_eventfd_or_epoll_parks)
 {
-    int counter_fd = (int)OK(eventfd(0, 0)), fds[2];
+    int counter_fd = (int)OK(eventfd(0, 0)), epoll = (int)OK(epoll_create1(0)), fds[2];
 
     start();
     tcp_pair(fds);
-    for (int way = 0; way < 2; way++) {
-        struct pollfd polled = {way ? counter_fd : fds[0], POLLIN, POLLPRI};
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fds[1], &(struct epoll_event){.events = EPOLLIN}));
+    const int polled_fds[] = {fds[0], counter_fd, epoll}, written[] = {fds[1], counter_fd, fds[0]};
+
+    for (size_t way = 0; way < LENGTH(written); way++) {
+        struct pollfd polled = {polled_fds[way], POLLIN, POLLPRI};
         long parked = counter("parked");
         struct call call;
 
@@ -55,7 +58,7 @@ TEST(poll_of_one_socket_or_eventfd_parks)
 
         post_blocked(&call, CALL(poll, &polled, 1, -1));
         check_parked_since(parked);
-        OK(write(way ? counter_fd : fds[1], &(uint64_t){1}, sizeof(uint64_t)));
+        OK(write(written[way], &(uint64_t){1}, sizeof(uint64_t)));
         EQUAL(await(&call), 1);
         EQUAL(polled.revents, POLLIN);
     }

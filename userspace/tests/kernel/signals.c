@@ -63,15 +63,14 @@ TEST(sigpipe_can_be_ignored_or_handled)
 
 TEST(a_kept_signal_is_reported_and_not_raised)
 {
-    struct call call;
-
     start();
-    /* The first entry to be used. */
-    core.entries[0].flags = FLEXSC_ENTRY_KEEP_SIGNAL;
     for (int socket = 0; socket < 2; socket++) {
-        post(&call, CALL(write, broken(socket), "x", 1));
-        EQUAL(await(&call), -EPIPE);
-        EQUAL(call.outcome, FLEXSC_OUTCOME_SIGPIPE);
+        struct link write = {.call = CALL(write, broken(socket), "x", 1),
+                             .flags = FLEXSC_ENTRY_KEEP_SIGNAL};
+
+        run_chain(&write, 1);
+        EQUAL(write.result, -EPIPE);
+        EQUAL(write.outcome, FLEXSC_OUTCOME_SIGPIPE);
     }
 }
 

@@ -19,6 +19,16 @@ void start(void)
     start_with(NULL);
 }
 
+void grow(uint32_t pages)
+{
+    uint32_t before = core.nr_entries;
+
+    EQUAL(flexsc__core_grow(&core, pages), 0);
+    calls = (struct call **)reallocarray((void *)calls, core.nr_entries, sizeof(void *));
+    CHECK(calls);
+    memset((void *)(calls + before), 0, (core.nr_entries - before) * sizeof(void *));
+}
+
 bool parking_is_on(void)
 {
     return environment_number("FLEXSC_PARK", 1);
@@ -78,9 +88,8 @@ void post_chain(struct call *first, struct link *links, size_t count)
 {
     COMPARE(core.nr_free, >=, count);
     for (struct link *link = links; link < links + count; link++) {
-        link->index = flexsc__fill(&core, link->call->nr, link->call->args);
-        core.entries[link->index].flags =
-            link->flags | (link + 1 < links + count ? FLEXSC_ENTRY_LINK : 0);
+        link->index = flexsc__fill(
+            &core, link->call, link->flags | (link + 1 < links + count ? FLEXSC_ENTRY_LINK : 0));
         core.sq[core.sq_tail++ & core.sq_mask] = link->index;
     }
     *first = (struct call){.index = links->index};
@@ -96,7 +105,6 @@ void await_chain(struct call *first, struct link *links, size_t count)
 
         link->result = entry->result;
         link->outcome = entry->outcome;
-        entry->flags = 0;
         if (link != links) {
             EQUAL(entry->status, FLEXSC_STATUS_DONE);
             flexsc__release(&core, link->index);

@@ -3,6 +3,7 @@
 #ifndef POSTED_H
 #define POSTED_H
 
+#define FLEXSC_INSIDE_CORE
 #include "config.h"
 #include "test.h"
 
@@ -19,6 +20,7 @@ extern __thread struct flexsc__core core __attribute__((tls_model("local-exec"))
 /* Registers the thread, as FLEXSC_CORES and FLEXSC_PARK say. */
 void start(void);
 void start_with(const struct flexsc_config *config);
+void grow(uint32_t pages);
 bool parking_is_on(void);
 
 #define SIX_(a, b, c, d, e, f, ...)                                      \

@@ -132,3 +132,15 @@ const char *cgroup_file(const char *name, const char *file)
     snprintf(path, sizeof(path), "/sys/fs/cgroup/%s/%s", name, file);
     return path;
 }
+
+void with_sysctl(const char *path, const char *value, void (*body)(void))
+{
+    char old[32];
+
+    snprintf(old, sizeof(old), "%s", read_file(path));
+    write_file(path, value);
+    int status = reap_child(start_child(body));
+
+    write_file(path, old);
+    EQUAL(status, 0);
+}

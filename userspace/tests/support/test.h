@@ -96,6 +96,8 @@ pid_t start_child(void (*body)(void));
 /* Returns its wait status. */
 int reap_child(pid_t child);
 void in_child(void (*body)(void));
+/* Restores the value even if the test fails, since later tests share the guest. */
+void with_sysctl(const char *path, const char *value, void (*body)(void));
 
 int tcp_listener(void);
 int tcp_connect(int listener);

@@ -110,7 +110,7 @@ static void check_process(void)
         stand_down(NULL, "it had threads before the library was loaded");
     if (__rseq_size)
         stand_down(NULL, "GLIBC_TUNABLES lacks glibc.pthread.rseq=0, which the launcher sets");
-    if (RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_NOTICE, 0, &notice))
+    if (flexsc__set_notice(&notice))
         stand_down(NULL, "this kernel's FlexSC is older than the library");
 }
 

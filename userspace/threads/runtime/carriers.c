@@ -114,7 +114,7 @@ static void carry(struct carrier *carrier)
         schedule(carrier);
     }
     RAW(SYS_timer_delete, tick);
-    if (carrier->core.control)
+    if (carrier->core.nr_entries)
         flexsc__core_close(&carrier->core);
     /* Only now does the kernel pass a signal that is pending on to another thread. */
     set_mask(UINT64_MAX);

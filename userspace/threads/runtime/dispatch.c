@@ -8,14 +8,7 @@
 #include "members.h"
 #include "report.h"
 #include "signals.h"
-
-/* Newer than the headers of Debian 12. */
-#ifndef __NR_cachestat
-#define __NR_cachestat 451 // NOLINT(bugprone-reserved-identifier)
-#endif
-#ifndef __NR_fchmodat2
-#define __NR_fchmodat2 452 // NOLINT(bugprone-reserved-identifier)
-#endif
+#include "signatures.h"
 
 /* Not worth leaving home for, since libc makes these while it creates and ends threads. */
 long route_memory(struct thread *thread, struct frame *frame)

@@ -20,17 +20,17 @@ void harvest(struct carrier *carrier)
         carrier->jammed = false;
     for (; ready; ready--) {
         uint32_t index = flexsc__reap(core);
-        const struct flexsc_entry *entry = &core->entries[index];
+        struct flexsc__result result = flexsc__result_at(core, index);
         struct thread *thread = carrier->posters[index];
 
         core->counts.trapped +=
-            (entry->outcome & (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)) ==
+            (result.outcome & (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)) ==
             FLEXSC_OUTCOME_NOT_EXECUTED;
         carrier->posters[index] = NULL;
         if (thread->timed && thread->timer.deadline)
             timer_remove(&thread->timer);
-        thread->result = entry->result;
-        thread->outcome = entry->outcome;
+        thread->result = result.value;
+        thread->outcome = result.outcome;
         enum state from = thread->state == CANCELLED ? CANCELLED : POSTED;
 
         /* A thread whose call runs ahead of the batch has not left the carrier. */

@@ -196,7 +196,7 @@ pid_t end_wait(struct thread *thread, struct carrier *here)
 void send_nudge(pid_t carrier)
 {
     if (carrier)
-        RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_WAKE, carrier, NULL);
+        flexsc__wake(carrier);
 }
 
 /* Gives half of a backlog to a carrier that sleeps. */

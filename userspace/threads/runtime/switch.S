@@ -4,11 +4,10 @@
 
 #include "function.inc"
 #include "offsets.h"
+#include "wake.inc"
 
-/* From headers that the assembler cannot read. */
+/* This is from a header that the assembler cannot read. */
 #define FUTEX_WAIT_PRIVATE 128
-#define FLEXSC_NR_WAIT 1001
-#define FLEXSC_WAIT_WAKE 1
 
 #define MXCSR 256
 #define X87_CONTROL 260
@@ -76,10 +75,7 @@ function sleep_at_home
 
     test %esi, %esi
     jz 1f
-    mov $FLEXSC_NR_WAIT, %eax
-    mov $FLEXSC_WAIT_WAKE, %edi
-    xor %edx, %edx
-    syscall
+    flexsc_wake
 
 1:  mov $SYS_futex, %eax
     lea THREAD_SUMMONED(%rbx), %rdi
