@@ -12,7 +12,7 @@ import pytest
 from flexlab import backends
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import build_guest, toolchain
+from flexlab.build import apt, build_guest, toolchain
 from flexlab.build.cachesim import MARKS
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
@@ -62,6 +62,25 @@ def eventually(condition, pause_s=0.2):
             return result
         time.sleep(pause_s)
     raise AssertionError("it never happened")
+
+
+def _with_debian_13s_glibc(machine):
+    libraries = apt.unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
+    machine.run("mkdir", "-p", "/tmp/13")
+    names = ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6")
+    for name in names:
+        machine.put(f"/tmp/13/{name}", (libraries / name).read_bytes(), mode=0o755)
+    # All by one process, since no program can start with half of each glibc.
+    binds = [f"/tmp/13/{name} /usr/lib/x86_64-linux-gnu/{name} none bind\n" for name in names]
+    machine.put("/tmp/13/fstab", "".join(binds).encode())
+    return ["unshare", "--mount", "sh", "-ec", 'mount -a -T /tmp/13/fstab; exec "$@"', "sh"]
+
+
+def with_glibc(machine, version):
+    """Returns the words to put before a command."""
+    words = _with_debian_13s_glibc(machine) if version == "2.41" else []
+    assert machine.run(*words, "getconf", "GNU_LIBC_VERSION").stdout == f"glibc {version}\n"
+    return words
 
 
 def check_for_leaks(machine):

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from guests import PRELOADED
+from guests import PRELOADED, with_glibc
 from test_guest_suites import ON_LOANS, find
 
 from flexlab import doctor
@@ -79,16 +79,7 @@ def test_a_host_without_apt_is_told_at_once(tmp_path, monkeypatch, capsys):
 def test_the_suites_on_the_glibc_of_debian_13(pool):
     """From 2.41 on, cancellation goes by the address at which a thread was interrupted."""
     (machine,) = pool.get(Spec(2))
-    libraries = apt.unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
-    machine.run("mkdir", "-p", "/tmp/13")
-    names = ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6")
-    for name in names:
-        machine.put(f"/tmp/13/{name}", (libraries / name).read_bytes(), mode=0o755)
-    # All by one process, since no program can start with half of each glibc.
-    binds = [f"/tmp/13/{name} /usr/lib/x86_64-linux-gnu/{name} none bind\n" for name in names]
-    machine.put("/tmp/13/fstab", "".join(binds).encode())
-    newer = ["unshare", "--mount", "sh", "-ec", 'mount -a -T /tmp/13/fstab; exec "$@"', "sh"]
-    assert machine.run(*newer, "getconf", "GNU_LIBC_VERSION").stdout == "glibc 2.41\n"
+    newer = with_glibc(machine, "2.41")
 
     launchers = {"threads": PRELOADED, "sockets": ["env", *ON_LOANS], "loop": []}
     tests = [name.split("/") for name in (*find("TEST"), *find("TEST", threads=True))]

@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from guests import PRELOADED
+from guests import PRELOADED, with_glibc
 
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache, toolchain
@@ -20,18 +20,17 @@ from flexlab.provenance import host_cores
 EXCUSED: dict[str, str] = {}
 POSIX_FLAGS = ["-O1", "-w", "-s", "-std=gnu99", "-D_GNU_SOURCE", "-fcommon", "-pthread"]
 # They mostly sleep, so several run at once. Some are timed by sleep(), so one that fails gets
-# another try, alone, on either side. One that fails natively is not run preloaded. The one with a
-# longer limit makes up to 10,000 threads, over and over.
+# another try, alone. One that passes is removed. The one with a longer limit makes up to 10,000
+# threads, over and over.
 RUN_EACH = """
 cd /tmp/posix || exit
 export LAUNCHER="$*"
 try='case $0 in pthread_cond_broadcast.1-2) limit=900 ;; *) limit=120 ;; esac
-timeout -s KILL $limit $LAUNCHER ./$0 >/dev/null 2>&1 </dev/null && echo $0; true'
-ls | xargs -n 1 -P 4 sh -c "$try" >../passed
-ls | grep -vxFf ../passed | xargs -r -n 1 sh -c "$try" >../passed-alone
-cat ../passed ../passed-alone | tee ../all
-ls | grep -vxFf ../all | xargs rm -f
+timeout -s KILL $limit $LAUNCHER ./$0 >/dev/null 2>&1 </dev/null && echo $0 && rm $0; true'
+ls | grep '[.][0-9]*-[0-9]*$' | xargs -r -n 1 -P 4 sh -c "$try"
+ls | grep '[.][0-9]*-[0-9]*$' | xargs -r -n 1 sh -c "$try"
 """
+GLIBCS = pytest.mark.parametrize("glibc", ["2.36", pytest.param("2.41", marks=pytest.mark.long)])
 
 
 def build_posix(patterns):
@@ -61,18 +60,17 @@ def is_a_test(path: Path):
 
 
 def judge(machine, run):
-    """`run` takes a launcher, and returns the names of the tests that passed."""
+    """`run` takes a launcher, runs the tests that have yet to pass, and returns those that do."""
     machine.put("/tmp/stats", b"", mode=0o666)
-    native, preloaded = run([]), run(PRELOADED)
+    preloaded, lost = run(PRELOADED), sorted(run([]))
     lines = [json.loads(line) for line in machine.read("/tmp/stats").splitlines()]
-    lost = sorted(native - preloaded)
-    print(f"{len(native)} pass natively, and {len(native) - len(lost)} of them preloaded: {lost}")
+    print(f"{len(preloaded)} pass preloaded, and {len(lost)} more only natively: {lost}")
     print(f"{sum(line['switches'] > 0 for line in lines)} of {len(lines)} processes used carriers")
     print(f"{sum(line['posted_calls'] for line in lines)} calls were posted")
 
     assert any(line["posted_calls"] for line in lines)
     assert [name for name in lost if name not in EXCUSED] == []
-    return len(native)
+    return len(preloaded)
 
 
 @pytest.mark.parametrize(
@@ -88,15 +86,18 @@ def judge(machine, run):
         ),
     ],
 )
-def test_open_posix(pool, patterns, at_least):
+@GLIBCS
+def test_open_posix(pool, glibc, patterns, at_least):
     (machine,) = pool.get(Spec(2))
+    system = with_glibc(machine, glibc)
     machine.put("/tmp/tests.tgz", build_posix(patterns))
     machine.run(
         "sh", "-c", "rm -rf /tmp/posix; mkdir /tmp/posix; tar -C /tmp/posix -xf /tmp/tests.tgz"
     )
 
     def run(launcher):
-        return set(machine.run("sh", "-c", RUN_EACH, "sh", *launcher, timeout=7200).stdout.split())
+        argv = [*system, "sh", "-c", RUN_EACH, "sh", *launcher]
+        return set(machine.run(*argv, timeout=7200).stdout.split())
 
     assert judge(machine, run) >= at_least
 
@@ -116,15 +117,22 @@ def test_open_posix(pool, patterns, at_least):
         ),
     ],
 )
-def test_cpython(pool, arguments, at_least):
+@GLIBCS
+def test_cpython(pool, glibc, arguments, at_least):
     (machine,) = pool.get(Spec(2))
+    system, left = with_glibc(machine, glibc), set()
 
     def run(launcher):
+        if not launcher and not left:
+            return set()
         machine.run("rm", "-f", "/tmp/results.xml")
-        suite = ["python3.11", "-m", "test", "--junit-xml", "/tmp/results.xml", *arguments]
-        machine.run(*launcher, *suite, timeout=7200, check=False)
+        machine.put("/tmp/left", "\n".join(left).encode())
+        chosen = arguments if launcher else [arguments[0], "--matchfile", "/tmp/left"]
+        suite = ["python3.11", "-m", "test", "--junit-xml", "/tmp/results.xml", *chosen]
+        machine.run(*system, *launcher, *suite, timeout=7200, check=False)
         cases = ElementTree.fromstring(machine.read("/tmp/results.xml")).iter("testcase")
-        bad = {"error", "failure", "skipped"}
-        return {case.get("name") for case in cases if not bad & {part.tag for part in case}}
+        tags = {case.get("name"): {part.tag for part in case} for case in cases}
+        left.update(name for name in tags if tags[name] & {"error", "failure", "skipped"})
+        return {name for name in tags if not tags[name] & {"error", "failure", "skipped"}}
 
     assert judge(machine, run) >= at_least
