@@ -13,6 +13,7 @@ from flexlab.backends.base import Spec
 from flexlab.workloads import counters, nginx
 from flexlab.workloads.base import InvalidRunError, Trial
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
+from flexlab.workloads.nginx_proxy import NginxAsTlsProxy
 
 LONG = pytest.mark.long
 CLIENTS = Path(__file__).parent / "programs/http_clients.py"
@@ -148,7 +149,6 @@ def test_bad_clients_end_as_on_the_baseline(pool, variant, cores):
 
 @pytest.mark.parametrize(("variant", "cores"), PORTS)
 def test_small_replies_to_a_full_socket_wait_and_time_out(pool, variant, cores):
-    """The port takes each to be written at once, and has to make that true afterwards."""
     results = []
     for side in ("epoll", variant):
         more = f"send_timeout {TIMEOUT_S}s; listen 81 sndbuf=8k;"
@@ -177,7 +177,7 @@ def test_vanishing_clients_leave_no_memory(pool):
     with Site(pool.get(Spec(), Spec()), "flexsc").running() as site:
         site.play("vanishing", 20)
         before = site.worker_status("RssAnon")
-        # 2,100 connections, each with over a kilobyte of the port's own.
+        # That is 2,100 connections, each with over a kilobyte of buffers.
         site.play("vanishing", 100)
         assert site.worker_status("RssAnon") - before < 500
 
@@ -218,23 +218,48 @@ def test_it_serves_beside_10000_idle_connections(pool):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "complaint"),
-    [
-        ("root", "location / { proxy_pass http://127.0.0.1:81; } root", '"proxy_pass" in /tmp/'),
-        ("root", "aio threads; root", '"aio" in /tmp/nginx.conf:'),
-        ("backlog", "http2 backlog", '"listen ... http2"'),
-        ("daemon", "thread_pool early threads=1; daemon", '"thread_pool"'),
-        ("worker_connections 16384", "worker_connections 70000", '"worker_connections" above'),
-        ("use flexsc;", "use flexsc; flexsc_cores 99;", '"flexsc_cores" directive must list'),
-    ],
+    ("directive", "complaint"),
+    [("flexsc_cores 99;", '"flexsc_cores" directive must list'), ("flexsc_batch 0;", "between 1")],
 )
-def test_what_it_cannot_serve_is_refused_by_name(pool, old, new, complaint):
+def test_a_bad_setting_is_refused_by_name(pool, directive, complaint):
     site = Site(pool.get(Spec(), Spec()), "flexsc")
-    text = site.configuration(site.trial).replace(old, new, 1)
+    text = site.configuration(site.trial).replace("use flexsc;", f"use flexsc; {directive}")
     site.server.put(nginx.CONFIGURATION, text.encode())
     result = site.server.run(*site.server_command(site.trial), check=False)
     assert result.status == 1
     assert complaint in result.stderr
+
+
+def test_it_proxies_tls_and_serves_files_beside_that(pool):
+    class Mixed(NginxAsTlsProxy):
+        def configuration(self, trial):
+            files = "server { listen 80; root /var/tmp; aio threads; sendfile off; }"
+            text = super().configuration(trial, beside=files).replace(" ssl;", " ssl http2;")
+            return text.replace("worker_connections 16384", "worker_connections 70000")
+
+        def check_server(self, trial):
+            url = f"http://{trial.server.address}/document"
+            before = counters.flexsc_stats(trial.server)
+            output = trial.client.run("ab", "-q", "-c", "20", "-n", "200", url).stdout
+            assert re.search(r"HTML transferred: +204800 bytes", output)
+            posted.append((counters.flexsc_stats(trial.server) - before)["executed"])
+
+    posted = []
+    assert measure(Mixed({}), pool.get(Spec(), Spec()), "flexsc", 1, concurrency=8)["ops"] > 20
+    assert posted[0] > 400
+
+
+def test_a_worker_that_cannot_register_serves_on_epoll(pool):
+    site = Site(pool.get(Spec(), Spec()), "flexsc")
+    site.server.run("sh", "-c", FILES)
+    site.prepare(site.trial)
+    site.server.run("sysctl", "kernel.flexsc_disabled=1")
+    try:
+        with site.serving(site.trial):
+            assert site.status()["requests"] == 1
+    finally:
+        site.server.run("sysctl", "kernel.flexsc_disabled=0")
+    assert "so this worker only uses epoll" in site.trial.log[-1]
 
 
 def test_it_does_not_start_without_flexsc(pool):
@@ -294,6 +319,17 @@ def test_the_port_traps_a_tenth_as_often(pool):
         for variant in ("epoll", "flexsc")
     )
     assert port <= 0.1 * baseline
+
+
+def test_the_published_design_posts_every_call_of_a_request(pool):
+    machines = pool.get(Spec(slowed=True), Spec())
+    before = counters.read(machines[0])
+    ops = measure(NginxUnderApacheBench({}), machines, "flexsc-paper", 2, concurrency=16)["ops"]
+    trapped = counters.trapped_by_name(counters.read(machines[0]) - before, ops)
+    of_a_request = {"accept4", "recvfrom", "writev", "sendfile", "setsockopt", "epoll_ctl"}
+    assert {
+        name: share for name, share in trapped.items() if name in of_a_request and share > 0.05
+    } == {}
 
 
 def test_one_worker_keeps_several_cores_busy(pool):

@@ -12,6 +12,7 @@ from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
 from flexlab.workloads.http import Http
 from flexlab.workloads.memcached import Memcached
+from flexlab.workloads.nginx_proxy import identity
 from flexlab.workloads.pipelined import PipelinedMemcached
 from flexlab.workloads.server import await_listening
 
@@ -161,14 +162,68 @@ def test_the_port_recovers_from_running_out_of_descriptors(pair):
         assert re.search(r"listen_disabled_num [1-9]", talk(pair, 11211, "stats\r\n"))
 
 
-@pytest.mark.parametrize(
-    ("options", "complaint"),
-    [(["-U", "11211"], "neither UDP nor TLS"), (["-c", "65500"], "at most 65471 connections")],
-)
-def test_the_port_names_what_it_cannot_do(pair, options, complaint):
-    result = pair[0].run("memcached-flexsc", "-u", "nobody", *options, check=False)
-    assert result.status != 0
-    assert complaint in result.stderr
+@pytest.mark.parametrize("options", ["-c 100000", "-c 32768 -t 8", "-c 20000 -t 16"])
+def test_the_port_takes_any_size_that_memcached_does(pair, options):
+    argv = ["prlimit", "--nofile=200000", "memcached-flexsc", "-u", "nobody", *options.split()]
+    with serving(pair[0], 11211, *argv):
+        assert talk(pair, 11211, "mn\r\n") == "MN\r\n"
+
+
+UDP_AND_TLS = """
+import socket, ssl, sys
+if sys.argv[2] == "udp":
+    client = socket.socket(type=socket.SOCK_DGRAM)
+    header = b"\\0\\1\\0\\0\\0\\1\\0\\0"
+else:
+    client, header = ssl._create_unverified_context().wrap_socket(socket.socket()), b""
+client.connect((sys.argv[1], 11211))
+client.sendall(header + b"get a\\r\\n")
+print(client.recv(999)[len(header):].split()[3].decode())
+"""
+
+
+@pytest.mark.parametrize("protocol", ["udp", "tls"])
+def test_udp_and_tls_work_beside_posted_calls(pair, protocol):
+    server, client = pair
+    server.put("/tmp/identity", identity())
+    options = {
+        "udp": "-U 11211 -l 0.0.0.0:11211,0.0.0.0:11212",
+        "tls": "-Z -o ssl_chain_cert=/tmp/identity,ssl_key=/tmp/identity "
+        "-l 0.0.0.0:11211 -l notls:0.0.0.0:11212",
+    }
+    with memcached(server, "flexsc", "-t", "1", *options[protocol].split()):
+        # The same thread has this connection waiting in a posted call meanwhile.
+        waiting = client.start(["nc", "-N", server.address, "11212"])
+        waiting.write(b"mn\r\n")
+        assert talk(pair, 11212, "set a 0 0 1\r\nx\r\n") == "STORED\r\n"
+        assert client.run("python3.11", "-c", UDP_AND_TLS, server.address, protocol).stdout == "x\n"
+        waiting.write(b"")
+        assert waiting.wait().stdout == "MN\r\n"
+
+
+STALLED = """
+import re, socket, sys, time
+def written():
+    own.sendall(b"stats\\r\\n")
+    return int(re.search(rb"bytes_written (\\d+)", own.recv(65536))[1])
+own = socket.create_connection((sys.argv[1], 11211))
+own.sendall(b"set a 0 0 900000\\r\\n" + bytes(900_000) + b"\\r\\n")
+own.recv(99)
+readers = [socket.create_connection((sys.argv[1], 11211)) for _ in range(3)]
+for reader in readers:
+    reader.sendall(b"get" + b" a" * 30 + b"\\r\\n")
+held = sum(len(reader.recv(30_000, socket.MSG_PEEK | socket.MSG_WAITALL)) for reader in readers)
+while written() < held:
+    time.sleep(0.1)
+print(written())
+"""
+
+
+def test_bytes_that_a_stalled_reader_has_are_counted(pair):
+    server, client = pair
+    with memcached(server, "flexsc"):
+        written = int(client.run("python3.11", "-c", STALLED, server.address).stdout)
+    assert 90_000 <= written < 3 * 30 * 900_000
 
 
 @pytest.mark.parametrize("variant", Http.variants)

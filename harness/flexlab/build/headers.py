@@ -7,7 +7,8 @@ from flexlab.build import apt, cache, cachesim, ports, toolchain, userspace
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
-DIRECTORIES = ("objs", "src/core", "src/event", "src/os/unix")
+HTTP = ("src/http", "src/http/modules", "src/http/v2")
+DIRECTORIES = ("objs", "src/core", "src/event", "src/os/unix", *HTTP)
 
 
 def main() -> None:

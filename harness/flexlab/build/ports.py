@@ -17,11 +17,17 @@ PORTS = USERSPACE / "ports"
 # As in Debian's own builds.
 HARDENING = {"DEB_BUILD_MAINT_OPTIONS": "hardening=+all"}
 MEMCACHED_OPTIONS = ["--enable-sasl", "--enable-tls", "--disable-docs", "--disable-coverage"]
-# Those of Debian's that touch the request path, or that the port has to refuse.
+# Those of Debian's that need no further library.
+NGINX_MODULES = [
+    *("http_addition", "http_auth_request", "http_dav", "http_flv", "http_gunzip"),
+    *("http_gzip_static", "http_mp4", "http_random_index", "http_realip", "http_secure_link"),
+    *("http_slice", "http_ssl", "http_stub_status", "http_sub", "http_v2", "mail_ssl"),
+    *("stream_realip", "stream_ssl", "stream_ssl_preread"),
+]
 NGINX_OPTIONS = [
     *("--prefix=/var/tmp", "--error-log-path=stderr", "--with-compat", "--with-pcre-jit"),
-    *("--with-threads", "--with-http_ssl_module", "--with-http_v2_module"),
-    *("--with-http_dav_module", "--with-http_stub_status_module"),
+    *("--with-threads", "--with-mail", "--with-stream"),
+    *(f"--with-{name}_module" for name in NGINX_MODULES),
 ]
 NGINX_NEEDS = ("libpcre2-dev", "libssl-dev", "zlib1g-dev")
 

@@ -19,6 +19,7 @@ from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.micro import FailedReceive, ModeSwitch, NullCall
 from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
+from flexlab.workloads.nginx_proxy import NginxAsTlsProxy
 from flexlab.workloads.pipelined import PipelinedMemcached
 from flexlab.workloads.pollution import Footprint
 from flexlab.workloads.portsize import PortSize
@@ -36,6 +37,7 @@ WORKLOADS: dict[str, type[Workload]] = {
     "bind": Bind,
     "nginx": NginxUnderApacheBench,
     "nginx-httperf": NginxUnderHttperf,
+    "nginx-tls-proxy": NginxAsTlsProxy,
     "lighttpd": Lighttpd,
     "port-size": PortSize,
     "several": Several,

@@ -26,6 +26,7 @@ class HttpSettings(Table):
 class ApacheBench(ServerWorkload):
     params = frozenset({"concurrency"})
     status_when_interrupted: ClassVar[int | None] = 1
+    scheme: ClassVar[str] = "http"
     settings: HttpSettings
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -44,7 +45,7 @@ class ApacheBench(ServerWorkload):
         return [
             *("ab", "-q", "-e", PERCENTILES, *(["-k"] if self.settings.keep_alive else [])),
             *("-c", str(trial.params["concurrency"]), *length),
-            f"http://{trial.server.address}:{self.port}/{DOCUMENT}",
+            f"{self.scheme}://{trial.server.address}:{self.port}/{DOCUMENT}",
         ]
 
     def load_command(self, trial: Trial, seconds: int) -> list[str]:

@@ -1,6 +1,7 @@
 """nginx on epoll and on libflexsc, under ApacheBench or httperf."""
 
 from types import MappingProxyType
+from typing import ClassVar
 
 from flexlab.workloads.apachebench import ROOT, ApacheBench
 from flexlab.workloads.base import Trial, runs_remotely
@@ -10,7 +11,8 @@ from flexlab.workloads.tuning import Tuned
 CONFIGURATION = "/tmp/nginx.conf"
 CONNECTIONS = 16384
 TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-SWITCHES = frozenset({"multi_accept", "reuseport"})
+OF_LISTENER = ("deferred", "reuseport")
+SWITCHES = frozenset({"multi_accept", *OF_LISTENER})
 
 
 def _workers(trial: Trial, switches: frozenset[str]) -> str:
@@ -38,11 +40,13 @@ class Nginx(Tuned):
     )
     needs_several_cores = frozenset({"one_worker", "remote"})
     port = 80
+    listen_options: ClassVar[tuple[str, ...]] = ()
 
-    def configuration(self, trial: Trial, more: str = "") -> str:
+    def configuration(self, trial: Trial, more: str = "", beside: str = "") -> str:
         """sendfile and tcp_nopush are on, as in Debian's. `more` goes in the server block."""
         switches = self.switches(trial)
-        listen = f"{self.port} backlog={CONNECTIONS}{' reuseport' * ('reuseport' in switches)}"
+        options = [*self.listen_options, *sorted(switches.intersection(OF_LISTENER))]
+        listen = " ".join([f"{self.port} backlog={CONNECTIONS}", *options])
         return f"""
             daemon off;
             user nobody nogroup;
@@ -55,6 +59,7 @@ class Nginx(Tuned):
                 tcp_nopush on;
                 keepalive_requests 1000000;
                 server {{ listen {listen}; root {ROOT}; {more} }}
+                {beside}
             }}"""
 
     def prepare(self, trial: Trial) -> None:

@@ -1,148 +1,87 @@
 // SPDX-License-Identifier: MIT
-/*
- * Accepting. Other processes need the listener non-blocking, so what waits for it is a chain of
- * poll and accept. Each success posts more accepts, so that a burst is taken in a few batches.
- */
+/* Accepting in a round. A connection that waited in the queue has sent its request by now. */
 #include "ngx_flexsc_internal.h"
 
-#include <poll.h>
-#include <sys/syscall.h>
+#include <netinet/tcp.h>
 
-#define MAX_IN_FLIGHT 256
+/* Under light load, measuring the queue at every turn would cost more than it finds. */
+#define TURNS_OF_REST 16
 
-typedef struct {
-    ngx_flexsc_call_t call;
-    ngx_listening_t *listening;
-    socklen_t length;
-    ngx_sockaddr_t address;
-} accepting_t;
-
-/* A listener's `data`, while it is active. */
-typedef struct {
-    accepting_t accepting;
-    struct pollfd polled;
-    struct flexsc_step steps[2];
-} standing_t;
-
-static ngx_flexsc_spares_t spares;
-static ngx_uint_t in_flight;
-static const accepting_t *completed;
-
-static void on_accepted(ngx_flexsc_call_t *call, long result);
-
-static void post_accept(ngx_listening_t *listening)
+/* Workers that share a socket each take their part of its queue. */
+static ngx_uint_t share_of_queue(const ngx_listening_t *listening)
 {
-    accepting_t *accepting = ngx_flexsc_take(&spares, sizeof(*accepting));
+    const ngx_core_conf_t *core = (void *)ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module);
+    struct tcp_info info;
+    socklen_t length = sizeof(info);
 
-    if (!accepting)
-        return;
-    accepting->call = (ngx_flexsc_call_t){.handler = on_accepted};
-    accepting->listening = listening;
-    accepting->length = sizeof(accepting->address);
-    in_flight++;
-    /* Without SOCK_NONBLOCK, so that reads park. */
-    ngx_flexsc_post(&accepting->call, SYS_accept4, listening->fd, (long)&accepting->address,
-                    (long)&accepting->length, 0, 0);
+    if (getsockopt(listening->fd, IPPROTO_TCP, TCP_INFO, &info, &length))
+        return 0;
+    /* For a listener, this field is the length of its queue. */
+    return info.tcpi_unacked / (listening->reuseport ? 1 : ngx_max(core->worker_processes, 1));
 }
 
-static bool is_accepting(const ngx_listening_t *listening)
+/* Returns how many connections this turn should take, which is at least one. */
+ngx_uint_t ngx_flexsc_worth_accepting(const ngx_listening_t *listening,
+                                      ngx_flexsc_listener_t *listener)
 {
-    return listening->fd != -1 && listening->connection->read->active;
-}
-
-static void deliver(const accepting_t *accepting)
-{
-    ngx_listening_t *listening = accepting->listening;
-
-    completed = accepting;
-    if (is_accepting(listening)) {
-        ngx_event_accept(listening->connection->read);
-    } else if (accepting->call.event.ret >= 0) {
-        /* The listener is gone, but no other worker can have this client now. */
-        ngx_connection_t listener = {.fd = -1, .listening = listening};
-        ngx_event_t event = {.data = &listener, .log = &listening->log};
-
-        ngx_event_accept(&event);
+    if (listener->credit == 1)
+        return 1;
+    if (listener->rest) {
+        listener->rest--;
+        return 1;
     }
-    completed = NULL;
+
+    ngx_uint_t queued = share_of_queue(listening);
+
+    if (queued > 1)
+        return ngx_min(queued, listener->credit);
+    listener->rest = TURNS_OF_REST;
+    return 1;
 }
 
-static void on_accepted(ngx_flexsc_call_t *call, long result)
+static void on_accepted(ngx_flexsc_slot_t *slot)
 {
-    accepting_t *accepting = (accepting_t *)call;
-    ngx_listening_t *listening = accepting->listening;
+    ngx_event_t *listener = slot->event.data;
+    unsigned deferred = listener->deferred_accept;
 
-    in_flight--;
-    if (result != -EAGAIN)
-        deliver(accepting);
-    ngx_flexsc_keep(&spares, accepting);
-
-    for (int i = 0; i < 2 && result >= 0 && in_flight < MAX_IN_FLIGHT; i++)
-        if (is_accepting(listening))
-            post_accept(listening);
-}
-
-static void post_standing(standing_t *standing)
-{
-    standing->accepting.length = sizeof(standing->accepting.address);
-    ngx_flexsc_post_chain(&standing->accepting.call, standing->steps, 2);
-}
-
-static void on_standing_done(ngx_flexsc_call_t *call, long result)
-{
-    standing_t *standing = (standing_t *)call;
-    ngx_listening_t *listening = standing->accepting.listening;
-
-    if (result != -EAGAIN && !call->event.cancelled)
-        deliver(&standing->accepting);
-    if (!is_accepting(listening) || listening->connection->data != standing) {
-        ngx_free(standing);
+    slot->result = slot->event.ret;
+    /* The listener is level-triggered, so a connection that is left is reported again. */
+    if (slot->result == -EAGAIN || !slot->event.executed || (slot->result < 0 && !listener->active))
         return;
-    }
-    post_standing(standing);
-    if (result >= 0 && in_flight < MAX_IN_FLIGHT)
-        post_accept(listening);
+    slot->has_result = true;
+    slot->fd = (ngx_socket_t)slot->result;
+    slot->missed = slot->result >= 0;
+    slot->stage = NGX_FLEXSC_MAY_READ;
+
+    /* As after a deferred accept, nginx then reads before it asks epoll. */
+    listener->deferred_accept = 1;
+    ngx_event_accept(listener);
+    listener->deferred_accept = deferred;
 }
 
-ngx_int_t ngx_flexsc_listen(ngx_connection_t *c)
+void ngx_flexsc_start_accept(ngx_flexsc_slot_t *slot)
 {
-    standing_t *standing = ngx_alloc(sizeof(*standing), c->log);
+    struct flexsc_step *step = ngx_flexsc_add_step(slot, SYS_accept4);
 
-    if (!standing)
-        return NGX_ERROR;
-    accepting_t *accepting = &standing->accepting;
-
-    *standing = (standing_t){
-        .accepting = {.call.handler = on_standing_done, .listening = c->listening},
-        .polled = {.fd = c->fd, .events = POLLIN},
-        .steps = {{.nr = SYS_poll, .args = {(long)&standing->polled, 1, -1}},
-                  {.nr = SYS_accept4,
-                   .args = {c->fd, (long)&accepting->address, (long)&accepting->length}}},
-    };
-    c->data = standing;
-    post_standing(standing);
-    return NGX_OK;
-}
-
-void ngx_flexsc_stop_listening(ngx_connection_t *c)
-{
-    standing_t *standing = c->data;
-
-    c->data = NULL;
-    flexsc_cancel(&standing->accepting.call.event);
+    slot->accept.length = sizeof(slot->accept.address);
+    step->args[1] = (long)&slot->accept.address;
+    step->args[2] = (long)&slot->accept.length;
+    step->args[3] = SOCK_NONBLOCK;
+    slot->then = on_accepted;
 }
 
 ngx_socket_t ngx_flexsc_accepted(ngx_sockaddr_t *address, socklen_t *length)
 {
-    const accepting_t *accepting = completed;
-    int result = accepting ? (int)accepting->call.event.ret : -EAGAIN;
+    ngx_flexsc_slot_t *slot = ngx_flexsc_current;
+    /* With multi_accept, nginx asks again. */
+    long result = slot->has_result ? slot->result : -EAGAIN;
 
-    completed = NULL;
+    slot->has_result = false;
     if (result < 0) {
-        ngx_set_socket_errno(-result);
+        ngx_set_socket_errno((int)-result);
         return -1;
     }
-    ngx_memcpy(address, &accepting->address, ngx_min(accepting->length, sizeof(*address)));
-    *length = accepting->length;
-    return result;
+    *length = slot->accept.length;
+    ngx_memcpy(address, &slot->accept.address, ngx_min(*length, sizeof(*address)));
+    return (ngx_socket_t)result;
 }

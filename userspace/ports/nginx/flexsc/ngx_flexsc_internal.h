@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * nginx's readiness model on top of completions. An event is "ready" when a result is waiting to
- * be picked up, and a read event is "active" while its call is in flight.
+ * nginx runs on epoll as ever. At the end of a turn of its loop, the connections that have a new
+ * request are served together in a round: accept, read, open, send and close are one batch each.
+ *
+ * Sockets never block, so every call of a round completes at once, or waits only for the disk. The
+ * loop goes on only when all have. So no timer, signal or event ever meets a call in flight, and
+ * nginx acts on nothing but a call's real result.
  */
 #ifndef NGX_FLEXSC_INTERNAL_H
 #define NGX_FLEXSC_INTERNAL_H
@@ -12,146 +16,113 @@
 #include <ngx_event.h>
 
 #include <flexsc.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
 
-typedef struct ngx_flexsc_call_s ngx_flexsc_call_t;
-typedef struct ngx_flexsc_batch_s ngx_flexsc_batch_t;
-typedef struct ngx_flexsc_socket_s ngx_flexsc_socket_t;
-
-/* The first member of whatever it belongs to. */
-struct ngx_flexsc_call_s {
-    struct flexsc_event event;
-    void (*handler)(ngx_flexsc_call_t *call, long result);
-    ngx_flexsc_call_t *next_failed;
-};
+#define NGX_FLEXSC_MAX_BATCH 256
+/* The longest chain joins epoll, sets two options, and sends a header and a file. */
+#define NGX_FLEXSC_STEPS 5
+#define NGX_FLEXSC_IOVECS 8
 
 typedef struct {
-    ngx_flexsc_call_t call;
-    u_char *start, *pos, *last; /* NULL unless data waits */
-    ngx_err_t error;
-    unsigned reading : 1;
-    unsigned ended : 1; /* by end of file, or by `error` */
-} ngx_flexsc_input_t;
+    ngx_array_t *cores; /* of unsigned */
+    ngx_flag_t parking;
+    ngx_int_t batch;
+} ngx_flexsc_conf_t;
 
+typedef struct {
+    /*
+     * It rises with each request that qualifies, and halves with each that a round read and could
+     * not serve. No more connections than this are accepted at once, and at 0 none is in a round.
+     */
+    ngx_uint_t credit;
+    ngx_uint_t to_accept; /* in this turn */
+    ngx_uint_t rest;      /* turns until its queue is worth measuring again */
+} ngx_flexsc_listener_t;
+
+/* Which hook may act for a slot. Any other makes the ordinary call. */
 typedef enum {
-    NGX_FLEXSC_NO_DATA,
-    NGX_FLEXSC_SENDING,
-    NGX_FLEXSC_SENT, /* nginx has yet to pick up the result */
-    NGX_FLEXSC_FULL, /* waiting for the client to read */
+    NGX_FLEXSC_NOTHING,
+    NGX_FLEXSC_MAY_READ,
+    NGX_FLEXSC_MAY_SERVE,
+    NGX_FLEXSC_MAY_OPEN,
+    NGX_FLEXSC_OPENED,
+    NGX_FLEXSC_MAY_SEND,
+    NGX_FLEXSC_HOLDING,
+    NGX_FLEXSC_FINISHING,
 } ngx_flexsc_stage_t;
 
-typedef struct {
-    ngx_flexsc_batch_t *first, *last; /* only the first is in flight */
-    ngx_flexsc_socket_t *next_unposted;
-    size_t owed; /* bytes that nginx takes to be written, and that the socket has yet to take */
-    ngx_msec_t timeout;
-    long result;
-    ngx_flexsc_stage_t stage;
-    ngx_fd_t file; /* the last that the port opened, for as long as it is nginx's */
-    unsigned watched : 1;
-    unsigned hurried : 1;
-    unsigned woken : 1; /* room appeared while a call was in flight */
-} ngx_flexsc_output_t;
+typedef void (*ngx_flexsc_stage_pt)(ngx_flexsc_slot_t *slot);
 
-/* A client's socket. It outlives its connection until the kernel has let go of it. */
-struct ngx_flexsc_socket_s {
-    ngx_flexsc_input_t in;
-    ngx_flexsc_output_t out;
-    ngx_connection_t *connection; /* NULL once nginx has closed it */
+/* One connection's part in a round. */
+struct ngx_flexsc_slot_s {
+    struct flexsc_event event;
+    ngx_flexsc_stage_pt then; /* runs when the steps have been made */
+    ngx_listening_t *listening;
+    ngx_connection_t *connection; /* NULL until its read is posted */
+    ngx_atomic_uint_t number;     /* the connection's */
     ngx_socket_t fd;
-    ngx_uint_t holds; /* calls that use the request's memory or files */
-    ngx_pool_t *request_pool, *connection_pool;
-    unsigned closing : 1; /* its close is queued */
+    ngx_flexsc_stage_t stage;
+    long result; /* of an accept, read or open, for nginx to take */
+    bool has_result;
+    bool missed;   /* it has a request that the posted path has not begun to serve */
+    uint8_t count; /* steps to post when nginx's code returns */
+    uint8_t made;  /* steps that have their results */
+    struct flexsc_step steps[NGX_FLEXSC_STEPS];
+    struct epoll_event interest;
+    union {
+        struct {
+            socklen_t length;
+            ngx_sockaddr_t address;
+        } accept;
+        struct {
+            ngx_fd_t *fd; /* in the request's pool, whose end closes it */
+            ngx_file_info_t info;
+        } open;
+        struct {
+            off_t offset;
+            struct msghdr message;
+            struct iovec iov[NGX_FLEXSC_IOVECS];
+        } send;
+    };
 };
 
-/* Freed objects of one size, the last of which is still in the cache. */
-typedef struct {
-    void *first;
-    ngx_int_t count;
-} ngx_flexsc_spares_t;
-
-#ifdef __SANITIZE_ADDRESS__
-#define NGX_FLEXSC_SPARES 0
-#else
-#define NGX_FLEXSC_SPARES 256
-#endif
-
-static inline void *ngx_flexsc_take(ngx_flexsc_spares_t *spares, size_t size)
+/* Adds a call on the slot's socket to its next chain. The caller fills in the other arguments. */
+static inline struct flexsc_step *ngx_flexsc_add_step(ngx_flexsc_slot_t *slot, uint32_t nr)
 {
-    void *object = spares->first;
+    struct flexsc_step *step = &slot->steps[slot->count++];
 
-    if (!object)
-        return ngx_alloc(size, ngx_cycle->log);
-    spares->first = *(void **)object;
-    spares->count--;
-    return object;
+    *step = (struct flexsc_step){.nr = nr, .args = {slot->fd}};
+    return step;
 }
 
-static inline void ngx_flexsc_keep(ngx_flexsc_spares_t *spares, void *object)
+/* The slot of this connection, if it is running now and is at that stage. */
+static inline ngx_flexsc_slot_t *ngx_flexsc_slot_at(ngx_socket_t fd, ngx_flexsc_stage_t stage)
 {
-    if (spares->count >= NGX_FLEXSC_SPARES) {
-        ngx_free(object);
-        return;
-    }
-    *(void **)object = spares->first;
-    spares->first = object;
-    spares->count++;
+    ngx_flexsc_slot_t *slot = ngx_flexsc_current;
+
+    return slot && slot->fd == fd && slot->stage == stage ? slot : NULL;
 }
 
-/* ngx_flexsc_module.c */
-extern ngx_module_t ngx_flexsc_module;
-char *ngx_flexsc_try(ngx_cycle_t *cycle);
+/* ngx_flexsc_round.c */
+ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *conf);
+void ngx_flexsc_run_rounds(void);
+void ngx_flexsc_note_qualified(const ngx_connection_t *c);
 
-/* ngx_flexsc_calls.c */
-void ngx_flexsc_post(ngx_flexsc_call_t *call, long nr, long a0, long a1, long a2, long a3, long a4);
-void ngx_flexsc_post_recv(ngx_flexsc_call_t *call, int fd);
-void ngx_flexsc_post_chain(ngx_flexsc_call_t *call, struct flexsc_step *steps, unsigned count);
-ngx_int_t ngx_flexsc_process_events(ngx_cycle_t *cycle, ngx_msec_t timer, ngx_uint_t flags);
-
-/* ngx_flexsc_watch.c */
-ngx_int_t ngx_flexsc_watch_init(ngx_cycle_t *cycle);
-ngx_int_t ngx_flexsc_watch(ngx_connection_t *c, uint32_t events);
-ngx_int_t ngx_flexsc_unwatch(ngx_connection_t *c);
+/* ngx_flexsc_limits.c. These say how many of the `wanted` a round may have. */
+ngx_uint_t ngx_flexsc_room_for_slots(ngx_uint_t wanted);
+ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted);
 
 /* ngx_flexsc_accept.c */
-ngx_int_t ngx_flexsc_listen(ngx_connection_t *c);
-void ngx_flexsc_stop_listening(ngx_connection_t *c);
-
-/* ngx_flexsc_socket.c */
-extern ngx_flexsc_socket_t **ngx_flexsc_sockets;
-extern size_t ngx_flexsc_nr_sockets;
-
-/* By descriptor, since that is all that some of nginx's callers have. */
-static inline ngx_flexsc_socket_t *ngx_flexsc_socket(ngx_socket_t fd)
-{
-    return (size_t)fd < ngx_flexsc_nr_sockets ? ngx_flexsc_sockets[fd] : NULL;
-}
-
-ngx_int_t ngx_flexsc_adopt(ngx_connection_t *c);
-void ngx_flexsc_reap(ngx_flexsc_socket_t *s);
+ngx_uint_t ngx_flexsc_worth_accepting(const ngx_listening_t *listening,
+                                      ngx_flexsc_listener_t *listener);
+void ngx_flexsc_start_accept(ngx_flexsc_slot_t *slot);
 
 /* ngx_flexsc_recv.c */
-extern const struct flexsc_buffers ngx_flexsc_buffers;
-void ngx_flexsc_input_free(ngx_flexsc_input_t *in);
-void ngx_flexsc_want_input(ngx_flexsc_socket_t *s);
-ssize_t ngx_flexsc_recv(ngx_connection_t *c, u_char *buffer, size_t size);
+void ngx_flexsc_add_to_epoll(ngx_flexsc_slot_t *slot);
 
-/* ngx_flexsc_queue.c */
-typedef enum {
-    NGX_FLEXSC_CONTROL, /* a failure is only logged */
-    NGX_FLEXSC_OWED,    /* data that must go out whole, or else the connection ends */
-    NGX_FLEXSC_AWAITED, /* data whose result nginx waits for */
-} ngx_flexsc_duty_t;
-
-/* Returns NULL if memory ran out. `room` gets `size` bytes that last as long as the call. */
-struct flexsc_step *ngx_flexsc_enqueue(ngx_flexsc_socket_t *s, uint32_t nr, ngx_flexsc_duty_t duty,
-                                       size_t size, void **room);
-bool ngx_flexsc_enqueue_close(ngx_flexsc_socket_t *s, int fd);
-void ngx_flexsc_post_queues(void);
-bool ngx_flexsc_has_unposted(void);
-
-/* ngx_flexsc_send.c */
-void ngx_flexsc_sent(ngx_flexsc_socket_t *s, long result);
-void ngx_flexsc_close_file(ngx_flexsc_socket_t *s, ngx_fd_t fd);
-void ngx_flexsc_writable(ngx_flexsc_socket_t *s);
+/* ngx_flexsc_finish.c */
+void ngx_flexsc_add_tcp_option(ngx_flexsc_slot_t *slot, int name, int on);
+int ngx_flexsc_close_file(ngx_fd_t fd);
 
 #endif

@@ -1,26 +1,18 @@
 // SPDX-License-Identifier: MIT
-/* The event module that `use flexsc;` selects. */
+/* The event module that `use flexsc;` selects. It is epoll's, with rounds after each turn. */
 #include "ngx_flexsc_internal.h"
 
-#include <sys/epoll.h>
-
+#define DEFAULT_BATCH 64
 #define ENTRIES_PER_PAGE 64
-#define MAX_PAGES 1024
-#define SPARE_PAGES 4
-/* Every connection may have a read waiting, and the spare pages then keep the rest moving. */
-#define MAX_CONNECTIONS ((MAX_PAGES - SPARE_PAGES) * ENTRIES_PER_PAGE)
 
-typedef struct {
-    ngx_array_t *cores; /* of unsigned */
-    ngx_flag_t parking;
-} conf_t;
+extern ngx_module_t ngx_epoll_module, ngx_flexsc_module;
 
 ngx_uint_t ngx_use_flexsc;
 
 static char *set_cores(ngx_conf_t *cf, ngx_command_t *command, void *data)
 {
     const ngx_str_t *words = cf->args->elts;
-    conf_t *conf = data;
+    ngx_flexsc_conf_t *conf = data;
 
     if (conf->cores)
         return "is duplicate";
@@ -43,148 +35,100 @@ static char *set_cores(ngx_conf_t *cf, ngx_command_t *command, void *data)
 
 static void *create_conf(ngx_cycle_t *cycle)
 {
-    conf_t *conf = ngx_pcalloc(cycle->pool, sizeof(*conf));
+    ngx_flexsc_conf_t *conf = ngx_palloc(cycle->pool, sizeof(*conf));
 
     if (conf)
-        conf->parking = NGX_CONF_UNSET;
+        *conf = (ngx_flexsc_conf_t){.parking = NGX_CONF_UNSET, .batch = NGX_CONF_UNSET};
     return conf;
 }
 
-static char *init_conf(ngx_cycle_t *cycle, void *data)
+static ngx_int_t start_loop(ngx_cycle_t *cycle, ngx_uint_t level)
 {
-    conf_t *conf = data;
-
-    ngx_conf_init_value(conf->parking, 1);
-    return NGX_CONF_OK;
-}
-
-static ngx_int_t start_loop(ngx_cycle_t *cycle)
-{
-    const conf_t *conf = ngx_event_get_conf(cycle->conf_ctx, ngx_flexsc_module);
-    /* Each connection may have a read waiting. The rest is for what a turn posts. */
-    ngx_uint_t pages = 2 * cycle->connection_n / ENTRIES_PER_PAGE + SPARE_PAGES;
+    const ngx_flexsc_conf_t *conf = ngx_event_get_conf(cycle->conf_ctx, ngx_flexsc_module);
     struct flexsc_config config = {
         .flags = conf->parking ? 0 : FLEXSC_CONFIG_NO_PARKING,
-        .pages = ngx_min(pages, MAX_PAGES),
+        /* Every step of a round has an entry, so posting cannot fail. */
+        .pages = conf->batch * NGX_FLEXSC_STEPS / ENTRIES_PER_PAGE + 1,
         .nr_cores = conf->cores ? conf->cores->nelts : 0,
         .cores = conf->cores ? conf->cores->elts : NULL,
     };
     int error = flexsc_init_with(&config);
 
     if (!error)
-        error = flexsc_set_buffers(&ngx_flexsc_buffers);
-    if (error) {
-        ngx_log_error(NGX_LOG_EMERG, cycle->log, -error,
-                      "\"use flexsc\" cannot register %ud syscall pages%s", config.pages,
-                      error == -ENOSYS ? ": this kernel has no FlexSC" : "");
-        return NGX_ERROR;
-    }
-    return NGX_OK;
+        return NGX_OK;
+    ngx_log_error(level, cycle->log, -error, "\"use flexsc\" cannot register %ud syscall pages%s%s",
+                  config.pages, error == -ENOSYS ? ": this kernel has no FlexSC" : "",
+                  level == NGX_LOG_EMERG ? "" : ", so this worker only uses epoll");
+    return NGX_ERROR;
 }
 
-/* In the master, so that a start or a reload fails before any worker does. */
-char *ngx_flexsc_try(ngx_cycle_t *cycle)
+/* The master tries it, so that a start or a reload fails as for any method that is not there. */
+static char *init_conf(ngx_cycle_t *cycle, void *data)
 {
-    if (cycle->connection_n > MAX_CONNECTIONS) {
-        ngx_log_error(NGX_LOG_EMERG, cycle->log, 0,
-                      "\"worker_connections\" above %d cannot be served with \"use flexsc\"",
-                      MAX_CONNECTIONS);
-        return NGX_CONF_ERROR;
-    }
-    if (ngx_use_flexsc || ngx_process == NGX_PROCESS_SIGNALLER)
+    const ngx_event_conf_t *events = ngx_event_get_conf(cycle->conf_ctx, ngx_event_core_module);
+    ngx_flexsc_conf_t *conf = data;
+
+    ngx_conf_init_value(conf->parking, 1);
+    ngx_conf_init_value(conf->batch, DEFAULT_BATCH);
+    if (events->use != ngx_flexsc_module.ctx_index || ngx_use_flexsc ||
+        ngx_process == NGX_PROCESS_SIGNALLER)
         return NGX_CONF_OK;
-    if (start_loop(cycle) != NGX_OK)
+    if (start_loop(cycle, NGX_LOG_EMERG) != NGX_OK)
         return NGX_CONF_ERROR;
     flexsc_fini();
     return NGX_CONF_OK;
 }
 
-static ngx_int_t add_event(ngx_event_t *ev, ngx_int_t event, ngx_uint_t flags)
+static const ngx_event_actions_t *epoll(void)
 {
-    ngx_connection_t *c = ev->data;
-    ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
+    return &((ngx_event_module_t *)ngx_epoll_module.ctx)->actions;
+}
 
-    if (s && !ev->write) {
-        ngx_flexsc_want_input(s);
-        return NGX_OK;
-    }
-    if (ev->active)
-        return NGX_OK;
-    if (!s && (ev->accept ? ngx_flexsc_listen(c) : ngx_flexsc_watch(c, EPOLLIN)) != NGX_OK)
+static ngx_int_t process_events(ngx_cycle_t *cycle, ngx_msec_t timer, ngx_uint_t flags)
+{
+    ngx_int_t status = epoll()->process_events(cycle, timer, flags);
+
+    ngx_flexsc_run_rounds();
+    return status;
+}
+
+static ngx_int_t init(ngx_cycle_t *cycle, ngx_msec_t timer)
+{
+    const ngx_flexsc_conf_t *conf = ngx_event_get_conf(cycle->conf_ctx, ngx_flexsc_module);
+
+    if (epoll()->init(cycle, timer) != NGX_OK)
         return NGX_ERROR;
-    ev->active = 1;
-    return NGX_OK;
-}
-
-/* A client's calls go on until its socket is closed. */
-static ngx_int_t delete_event(ngx_event_t *ev, ngx_int_t event, ngx_uint_t flags)
-{
-    ngx_connection_t *c = ev->data;
-
-    if (!ev->active || ngx_flexsc_socket(c->fd))
+    if (ngx_process == NGX_PROCESS_HELPER || start_loop(cycle, NGX_LOG_ALERT) != NGX_OK)
         return NGX_OK;
-    ev->active = 0;
-    if (!ev->accept)
-        return ngx_flexsc_unwatch(c);
-    ngx_flexsc_stop_listening(c);
-    return NGX_OK;
-}
-
-static ngx_int_t add_connection(ngx_connection_t *c)
-{
-    return c->read->channel ? add_event(c->read, NGX_READ_EVENT, 0) : ngx_flexsc_adopt(c);
-}
-
-static ngx_int_t init(ngx_cycle_t *cycle, ngx_msec_t timer);
-
-/* Waits until the kernel has let go of all memory, which nginx is about to free. */
-static void done(ngx_cycle_t *cycle)
-{
-    if (!ngx_use_flexsc)
-        return;
-    /* nginx takes what is queued to be written. */
-    ngx_flexsc_post_queues();
-    flexsc_flush();
-    flexsc_fini();
+    ngx_event_actions.process_events = process_events;
+    ngx_use_flexsc = 1;
+    return ngx_flexsc_rounds_init(cycle, conf);
 }
 
 static ngx_str_t name = ngx_string("flexsc");
 
 static ngx_event_module_t context = {
-    .name = &name,
-    .create_conf = create_conf,
-    .init_conf = init_conf,
-    .actions = {.add = add_event,
-                .del = delete_event,
-                .enable = add_event,
-                .disable = delete_event,
-                .add_conn = add_connection,
-                .process_events = ngx_flexsc_process_events,
-                .init = init,
-                .done = done},
-};
+    .name = &name, .create_conf = create_conf, .init_conf = init_conf, .actions.init = init};
 
-static ngx_int_t init(ngx_cycle_t *cycle, ngx_msec_t timer)
-{
-    if (start_loop(cycle) != NGX_OK || ngx_flexsc_watch_init(cycle) != NGX_OK)
-        return NGX_ERROR;
-    ngx_use_flexsc = 1;
-    ngx_io = ngx_os_io;
-    ngx_event_actions = context.actions;
-    ngx_event_flags = NGX_USE_CLEAR_EVENT;
-    return NGX_OK;
-}
+static ngx_conf_num_bounds_t batch_bounds = {ngx_conf_check_num_bounds, 1, NGX_FLEXSC_MAX_BATCH};
 
 static ngx_command_t commands[] = {
     {.name = ngx_string("flexsc_cores"), .type = NGX_EVENT_CONF | NGX_CONF_1MORE, .set = set_cores},
     {.name = ngx_string("flexsc_parking"),
      .type = NGX_EVENT_CONF | NGX_CONF_FLAG,
      .set = ngx_conf_set_flag_slot,
-     .offset = offsetof(conf_t, parking)},
+     .offset = offsetof(ngx_flexsc_conf_t, parking)},
+    {.name = ngx_string("flexsc_batch"),
+     .type = NGX_EVENT_CONF | NGX_CONF_TAKE1,
+     .set = ngx_conf_set_num_slot,
+     .offset = offsetof(ngx_flexsc_conf_t, batch),
+     .post = &batch_bounds},
     ngx_null_command,
 };
 
 ngx_module_t ngx_flexsc_module = {
-    NGX_MODULE_V1,        .ctx = &context, .commands = commands, .type = NGX_EVENT_MODULE,
-    .exit_process = done,
+    NGX_MODULE_V1,
+    .ctx = &context,
+    .commands = commands,
+    .type = NGX_EVENT_MODULE,
 };

@@ -1,101 +1,83 @@
 // SPDX-License-Identifier: MIT
-/*
- * Reading. The kernel writes only to the port's own buffers, because nginx frees its buffers while
- * a connection is idle, and keeps some on the stack. A socket has one only while data waits in it.
- */
+/* Reading the start of a request in a round, straight into nginx's own buffer. */
 #include "ngx_flexsc_internal.h"
 
-/* An odd number of cache lines, so that the buffers' starts do not compete for a set. */
-#define BUFFER_SIZE (16 * 1024 + 64)
-
-static ngx_flexsc_spares_t spares;
-
-static void *get_buffer(void *unused)
+/* The step that ngx_handle_read_event() would make. If it succeeds, the event is active. */
+void ngx_flexsc_add_to_epoll(ngx_flexsc_slot_t *slot)
 {
-    return ngx_flexsc_take(&spares, BUFFER_SIZE);
+    const ngx_connection_t *c = slot->connection;
+    struct flexsc_step *step = ngx_flexsc_add_step(slot, SYS_epoll_ctl);
+
+    slot->interest = (struct epoll_event){.events = EPOLLIN | EPOLLRDHUP | EPOLLET,
+                                          .data.u64 = (uintptr_t)c | c->read->instance};
+    step->args[0] = ngx_epoll_descriptor();
+    step->args[1] = EPOLL_CTL_ADD;
+    step->args[2] = slot->fd;
+    step->args[3] = (long)&slot->interest;
 }
 
-static void put_buffer(void *buffer, void *unused)
+static void run_handler(ngx_flexsc_slot_t *slot)
 {
-    ngx_flexsc_keep(&spares, buffer);
+    ngx_connection_t *c = slot->connection;
+
+    if (slot->result < 0)
+        ngx_reusable_connection(c, 1);
+    slot->missed = slot->result > 0;
+    slot->stage = !slot->has_result  ? NGX_FLEXSC_NOTHING
+                  : slot->result > 0 ? NGX_FLEXSC_MAY_SERVE
+                                     : NGX_FLEXSC_FINISHING;
+    /* This is what epoll says of a socket that it reports: the amount is unknown. */
+    c->read->available = -1;
+    c->read->handler(c->read);
 }
 
-const struct flexsc_buffers ngx_flexsc_buffers = {BUFFER_SIZE, get_buffer, put_buffer, NULL};
-
-void ngx_flexsc_input_free(ngx_flexsc_input_t *in)
+static void on_added(ngx_flexsc_slot_t *slot)
 {
-    if (in->start)
-        put_buffer(in->start, NULL);
-    in->start = in->pos = in->last = NULL;
+    slot->connection->read->active = slot->event.ret == 0;
+    run_handler(slot);
 }
 
-static void on_received(ngx_flexsc_call_t *call, long result)
+static void on_received(ngx_flexsc_slot_t *slot)
 {
-    ngx_flexsc_socket_t *s = (ngx_flexsc_socket_t *)call;
-
-    s->in.reading = 0;
-    if (result > 0) {
-        s->in.start = s->in.pos = flexsc_buffer(&call->event);
-        s->in.last = s->in.start + result;
+    slot->result = slot->event.ret;
+    slot->has_result = slot->event.executed;
+    if (slot->result == -EAGAIN && !slot->connection->read->active) {
+        ngx_flexsc_add_to_epoll(slot);
+        slot->then = on_added;
+    } else {
+        run_handler(slot);
     }
-    if (!s->connection) {
-        ngx_flexsc_reap(s);
-        return;
-    }
-
-    ngx_event_t *rev = s->connection->read;
-
-    if (result <= 0) {
-        s->in.ended = 1;
-        s->in.error = (ngx_err_t)-result;
-        /* A client that has only shut down its side still gets what can be sent at once. */
-        if (s->out.stage == NGX_FLEXSC_NO_DATA)
-            rev->pending_eof = 1;
-    }
-    rev->active = 0;
-    rev->ready = 1;
-    rev->handler(rev);
 }
 
-void ngx_flexsc_want_input(ngx_flexsc_socket_t *s)
+ngx_uint_t ngx_flexsc_posts_recv(ngx_connection_t *c, u_char *buffer, size_t size)
 {
-    ngx_flexsc_input_t *in = &s->in;
+    ngx_flexsc_slot_t *slot = ngx_flexsc_slot_at(c->fd, NGX_FLEXSC_MAY_READ);
 
-    if (in->reading || in->ended || in->start)
-        return;
-    in->call.handler = on_received;
-    in->reading = 1;
-    s->connection->read->active = 1;
-    ngx_flexsc_post_recv(&in->call, s->fd);
+    if (!slot || c->recv != ngx_recv)
+        return 0;
+
+    struct flexsc_step *step = ngx_flexsc_add_step(slot, SYS_recvfrom);
+
+    step->args[1] = (long)buffer;
+    step->args[2] = (long)size;
+    slot->connection = c;
+    slot->number = c->number;
+    slot->stage = NGX_FLEXSC_NOTHING;
+    slot->then = on_received;
+    /* Another request of the round could otherwise close it to make room, and free its buffer. */
+    ngx_reusable_connection(c, 0);
+    return 1;
 }
 
 ssize_t ngx_flexsc_recv(ngx_connection_t *c, u_char *buffer, size_t size)
 {
-    ngx_flexsc_socket_t *s = ngx_flexsc_socket(c->fd);
-    ngx_flexsc_input_t *in = &s->in;
-    size_t waiting = in->last - in->pos;
+    ngx_flexsc_slot_t *slot = ngx_flexsc_current;
 
-    if (waiting) {
-        size = ngx_min(size, waiting);
-        ngx_memcpy(buffer, in->pos, size);
-        in->pos += size;
-        c->read->ready = in->pos < in->last || in->last == in->start + BUFFER_SIZE;
-        if (in->pos == in->last)
-            ngx_flexsc_input_free(in);
-        return (ssize_t)size;
-    }
-
-    c->read->ready = 0;
-    if (!in->ended) {
-        ngx_flexsc_want_input(s);
-        return NGX_AGAIN;
-    }
-    if (!in->error) {
-        c->read->eof = 1;
-        return 0;
-    }
-    if (ngx_connection_error(c, in->error, "recv() failed") != NGX_ERROR)
-        return 0;
-    c->read->error = 1;
-    return NGX_ERROR;
+    if (!slot || slot->connection != c || !slot->has_result)
+        return recv(c->fd, buffer, size, 0);
+    slot->has_result = false;
+    if (slot->result >= 0)
+        return slot->result;
+    ngx_set_socket_errno((int)-slot->result);
+    return -1;
 }

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A round has many requests open at once, where epoll serves one after another. So it is only as
+ * large as leaves plenty of descriptors and connections. One request alone takes nothing extra.
+ */
+#include "ngx_flexsc_internal.h"
+
+#include <poll.h>
+
+/* A slot holds a socket and a file, and as many again stay free for whatever else nginx opens. */
+#define DESCRIPTORS_PER_SLOT 4
+
+static rlim_t descriptor_limit(void)
+{
+    static struct rlimit limit;
+    static time_t read_at;
+
+    /* Another process can change it. */
+    if (read_at != ngx_time() && getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        read_at = ngx_time();
+    return ngx_min(limit.rlim_cur, INT_MAX);
+}
+
+/* Linux gives out the lowest free number, so the free ones are to be found just below the limit. */
+static ngx_uint_t free_descriptors(ngx_uint_t enough)
+{
+    static struct pollfd highest[NGX_FLEXSC_MAX_BATCH * DESCRIPTORS_PER_SLOT];
+    rlim_t limit = descriptor_limit();
+    ngx_uint_t count = ngx_min(enough, limit), unused = 0;
+
+    for (ngx_uint_t i = 0; i < count; i++)
+        highest[i] = (struct pollfd){.fd = (int)(limit - 1 - i)};
+    if (poll(highest, count, 0) < 0)
+        return 0;
+    for (ngx_uint_t i = 0; i < count; i++)
+        unused += highest[i].revents == POLLNVAL;
+    return unused;
+}
+
+ngx_uint_t ngx_flexsc_room_for_slots(ngx_uint_t wanted)
+{
+    if (wanted == 1)
+        return 1;
+
+    ngx_uint_t room = free_descriptors(wanted * DESCRIPTORS_PER_SLOT) / DESCRIPTORS_PER_SLOT;
+
+    return room > 1 ? room : 0;
+}
+
+/* nginx closes idle connections when a sixteenth are left. Each new one may need an upstream. */
+ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted)
+{
+    ngx_uint_t unused = ngx_cycle->free_connection_n, reserve = ngx_cycle->connection_n / 8;
+    ngx_uint_t room = unused > reserve ? (unused - reserve) / 4 : 0;
+
+    return ngx_min(wanted, ngx_max(room, 1));
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+/* Choosing the events of a round, and running it to its end. */
+#include "ngx_flexsc_internal.h"
+
+ngx_flexsc_slot_t *ngx_flexsc_current;
+
+static ngx_flexsc_slot_t *slots;
+static ngx_uint_t nr_slots, in_flight;
+/* The published design posts a call even if it is the only one. */
+static bool posts_lone_accepts;
+
+static ngx_array_t listening;            /* as the worker began */
+static ngx_flexsc_listener_t *listeners; /* one for each of those */
+
+/* This is a queue of posted events, so nginx takes a connection out of it by closing it. */
+static ngx_queue_t waiting;
+static ngx_uint_t slots_wanted;
+
+ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *conf)
+{
+    nr_slots = conf->batch;
+    posts_lone_accepts = !conf->parking;
+    listening = cycle->listening;
+    slots = ngx_calloc(nr_slots * sizeof(*slots), cycle->log);
+    listeners = ngx_calloc((listening.nelts + 1) * sizeof(*listeners), cycle->log);
+    if (!slots || !listeners)
+        return NGX_ERROR;
+    for (ngx_uint_t i = 0; i < listening.nelts; i++)
+        listeners[i].credit = 1;
+    ngx_queue_init(&waiting);
+    return NGX_OK;
+}
+
+/* Any other, such as that of a connection to an upstream server, gives the spare one at the end. */
+static ngx_flexsc_listener_t *listener_of(const ngx_listening_t *ls)
+{
+    uintptr_t offset = (uintptr_t)ls - (uintptr_t)listening.elts;
+
+    return &listeners[ngx_min(offset / sizeof(*ls), listening.nelts)];
+}
+
+void ngx_flexsc_note_qualified(const ngx_connection_t *c)
+{
+    ngx_flexsc_listener_t *listener = listener_of(c->listening);
+
+    if (listener->credit < NGX_FLEXSC_MAX_BATCH && listener < listeners + listening.nelts)
+        listener->credit++;
+}
+
+ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
+{
+    ngx_event_t *rev = c->read;
+
+    /* A connection is reusable while it waits for a request. */
+    if (rev->posted || !(rev->accept || (c->reusable && c->recv == ngx_recv)))
+        return 0;
+
+    ngx_flexsc_listener_t *listener = listener_of(c->listening);
+
+    if (!listener->credit)
+        return 0;
+    if (rev->accept) {
+        if (rev->handler != ngx_event_accept || ngx_use_accept_mutex)
+            return 0;
+        listener->to_accept = ngx_flexsc_worth_accepting(c->listening, listener);
+        if (listener->to_accept == 1 && !posts_lone_accepts)
+            return 0;
+    }
+    slots_wanted += rev->accept ? listener->to_accept : 1;
+    ngx_post_event(rev, &waiting);
+    return 1;
+}
+
+static void end_slot(const ngx_flexsc_slot_t *slot)
+{
+    ngx_connection_t *c = slot->connection;
+
+    if (slot->missed)
+        listener_of(slot->listening)->credit /= 2;
+    /* On epoll it would have been watched from the start, for a client that goes away. */
+    if (c && c->fd == slot->fd && c->number == slot->number && !c->read->active)
+        ngx_add_event(c->read, NGX_READ_EVENT, NGX_CLEAR_EVENT);
+}
+
+/* Calls are in flight and hold the requests' memory, so there is no way back to epoll. */
+static void check(int status)
+{
+    if (status < 0) {
+        ngx_log_error(NGX_LOG_EMERG, ngx_cycle->log, -status, "libflexsc failed");
+        exit(1);
+    }
+}
+
+static void run_stage(ngx_flexsc_slot_t *slot, ngx_flexsc_stage_pt stage)
+{
+    slot->made = slot->count;
+    slot->count = 0;
+    ngx_flexsc_current = slot;
+    stage(slot);
+    ngx_flexsc_current = NULL;
+    if (slot->count) {
+        check(flexsc_chain(&slot->event, slot->steps, slot->count));
+        in_flight++;
+    } else {
+        end_slot(slot);
+    }
+}
+
+static void on_completion(struct flexsc_event *event)
+{
+    ngx_flexsc_slot_t *slot = (ngx_flexsc_slot_t *)event;
+
+    in_flight--;
+    run_stage(slot, slot->then);
+}
+
+static void start_read(ngx_flexsc_slot_t *slot)
+{
+    ngx_event_t *rev = slot->event.data;
+
+    slot->stage = NGX_FLEXSC_MAY_READ;
+    rev->handler(rev);
+}
+
+static void start_slot(ngx_flexsc_slot_t *slot, ngx_event_t *rev)
+{
+    const ngx_connection_t *c = rev->data;
+
+    ngx_memzero(slot, offsetof(ngx_flexsc_slot_t, steps));
+    slot->event = (struct flexsc_event){.handler = on_completion, .data = rev};
+    slot->listening = c->listening;
+    slot->fd = c->fd;
+    run_stage(slot, rev->accept ? ngx_flexsc_start_accept : start_read);
+}
+
+/* Returns how many of the `room` slots it took. The listener keeps its place if it needs more. */
+static ngx_uint_t start_accepts(ngx_event_t *rev, ngx_flexsc_slot_t *first, ngx_uint_t room)
+{
+    const ngx_connection_t *c = rev->data;
+    ngx_flexsc_listener_t *listener = listener_of(c->listening);
+    ngx_uint_t wanted = ngx_min(ngx_min(listener->to_accept, room), ngx_max(listener->credit, 1));
+    ngx_uint_t count = rev->active ? ngx_flexsc_room_for_connections(wanted) : 0;
+
+    for (ngx_uint_t i = 0; i < count; i++)
+        start_slot(&first[i], rev);
+    listener->to_accept -= count;
+    if (count < room || !listener->to_accept) {
+        ngx_delete_posted_event(rev);
+    }
+    return count;
+}
+
+static ngx_event_t *next_waiting(void)
+{
+    return ngx_queue_empty(&waiting) ? NULL
+                                     : ngx_queue_data(ngx_queue_head(&waiting), ngx_event_t, queue);
+}
+
+static void run_round(ngx_uint_t size)
+{
+    ngx_uint_t used = 0;
+
+    for (ngx_event_t *rev; used < size && (rev = next_waiting());) {
+        if (rev->accept) {
+            used += start_accepts(rev, slots + used, size - used);
+        } else {
+            ngx_delete_posted_event(rev);
+            start_slot(&slots[used++], rev);
+        }
+    }
+    slots_wanted -= ngx_min(used, slots_wanted - 1);
+    while (in_flight)
+        check(flexsc_run_once());
+}
+
+void ngx_flexsc_run_rounds(void)
+{
+    while (next_waiting()) {
+        ngx_uint_t size = ngx_flexsc_room_for_slots(ngx_min(slots_wanted, nr_slots));
+
+        if (size)
+            run_round(size);
+        else
+            ngx_event_process_posted((ngx_cycle_t *)ngx_cycle, &waiting);
+    }
+    slots_wanted = 0;
+}
