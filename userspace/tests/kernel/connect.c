@@ -37,6 +37,10 @@ TEST(a_connect_that_waits_ends_as_the_trapping_one)
 
     post_blocked(&call, CONNECT(fd = new_socket(0)));
     OK(shutdown(fd, SHUT_RDWR));
+    EQUAL(await(&call), -ECONNRESET);
+
+    post_blocked(&call, CONNECT(fd = new_socket(0)));
+    OK(connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)));
     EQUAL(await(&call), -EPIPE);
 
     post_blocked(&call, CONNECT(fd = new_socket(0)));

@@ -80,6 +80,7 @@ struct flexsc_call {
 
 	struct flexsc_worker	*blocked;	/* asleep in this call */
 	struct file		*source;	/* of a sendfile() that has @file */
+	int			disconnects;	/* its socket's, when a connect() began */
 	struct wait_queue_head	*head;
 	struct wait_queue_entry	wait;
 } ____cacheline_aligned;

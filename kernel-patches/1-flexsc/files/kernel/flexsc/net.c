@@ -427,6 +427,7 @@ bool flexsc_connect_eligible(struct flexsc_call *call, struct file *file)
 	const struct socket *sock = flexsc_socket_of(file);
 
 	call->may_block = flexsc_may_block(call, file);
+	call->disconnects = READ_ONCE(sock->sk->sk_disconnects);
 	return READ_ONCE(sock->state) == SS_UNCONNECTED &&
 	       READ_ONCE(sock->sk->sk_state) == TCP_CLOSE &&
 	       READ_ONCE(sock->sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT;
@@ -435,12 +436,15 @@ bool flexsc_connect_eligible(struct flexsc_call *call, struct file *file)
 /* A second connect() gives the result of the first, as it does when a signal restarts one. */
 static long flexsc_connect(struct flexsc_call *call)
 {
+	struct socket *sock = flexsc_socket_of(call->file);
 	struct sockaddr_storage address;
 	int error;
 
-	/* Another call has ended the attempt, and this one must not begin a new one. */
-	if (call->has_waited && READ_ONCE(flexsc_socket_of(call->file)->state) == SS_UNCONNECTED)
+	/* If another call has ended the attempt, this one must not begin a new one. */
+	if (call->has_waited && READ_ONCE(sock->sk->sk_disconnects) != call->disconnects)
 		return -EPIPE;
+	if (call->has_waited && READ_ONCE(sock->state) == SS_UNCONNECTED)
+		return sock_error(sock->sk) ?: -ECONNABORTED;
 	error = move_addr_to_kernel(flexsc_pointer(call, 1), call->args[2], &address) ?:
 		__sys_connect_file(call->file, &address, call->args[2], O_NONBLOCK);
 	return call->has_waited && error == -EISCONN ? 0 : error;
