@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The library's constructor. It is the first in the process to run. */
 #include <asm/hwcap2.h>
+#include <cpuid.h>
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 #include <link.h>
@@ -57,6 +58,13 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *data)
         if (search->inside[i] >= code.start && search->inside[i] < code.end)
             search->found[i] = code;
     return 0;
+}
+
+static bool has_protection_keys(void)
+{
+    unsigned unused, features;
+
+    return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) && (features & bit_OSPKE);
 }
 
 static enum tls_mode choose_tls_mode(void)
@@ -136,6 +144,7 @@ static void take_over(void)
     settings.required = flexsc_is_required();
     settings.command_pid = is_the_command() ? getpid() : 0;
     settings.has_fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
+    settings.has_keys = has_protection_keys();
     settings.tls_mode = choose_tls_mode();
     settings.tls_offset = (char *)&this_thread - (char *)__builtin_thread_pointer();
     settings.clock_gettime = vdso_symbol("__vdso_clock_gettime");

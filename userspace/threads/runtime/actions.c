@@ -85,8 +85,12 @@ uint64_t handled_signals(void)
     return LOAD(handled);
 }
 
-void reset_action(int sig)
+void reset_action(int sig, bool quietly)
 {
+    if (quietly) {
+        STORE(actions[sig].handler, NULL);
+        return;
+    }
     lock(&process.actions_lock);
     install(sig, &(struct action){0}, NULL);
     unlock(&process.actions_lock);

@@ -207,7 +207,7 @@ void attend(struct thread *thread)
         raise_sample(thread);
         __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
         if (signalled(thread))
-            set_mask(release_held(thread));
+            deliver_held(thread);
     }
 }
 

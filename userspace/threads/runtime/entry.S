@@ -123,7 +123,13 @@ function spawn
     syscall
     mov this_thread@gottpoff(%rip), %r11
     mov %fs:THREAD_CONTINUATION(%r11), %rcx
-    cmp $-EAGAIN, %rax
+    test %rax, %rax
+    jz 2f
+    cmpb $LENT_TO_SPAWN, %fs:THREAD_LENT(%r11)
+    jne 3f
+    movb $0, %fs:THREAD_LENT(%r11)
+2:  jmp *%rcx
+3:  cmp $-EAGAIN, %rax
     je 1f
     jmp *%rcx
 1:  movb $1, %fs:THREAD_REFUSED(%r11)
@@ -147,6 +153,46 @@ function clone_carrier
     mov $SYS_exit, %eax
     syscall
 end clone_carrier
+
+/* These are offsets in the kernel's struct ucontext. */
+#define CONTEXT_STACK_FLAGS 24
+#define CONTEXT_RSP 160
+#define CONTEXT_RIP 168
+#define CONTEXT_CS 184
+#define CONTEXT_SS 190
+#define CONTEXT_MASK 296
+#define CONTEXT_SIZE 304
+/* With flags that mean nothing, the kernel leaves the alternate stack as it is. */
+#define INVALID_STACK_FLAGS 3
+
+/* It returns to itself as from a signal, which also resets the floating-point unit. */
+function set_mask_by_return
+    .irp register, rbx, rbp, r12, r13, r14, r15
+    save \register
+    .endr
+    mov %rdi, %rsi
+    mov %rsp, %rdx
+    sub $CONTEXT_SIZE, %rsp
+    .cfi_adjust_cfa_offset CONTEXT_SIZE
+    mov %rsp, %rdi
+    mov $CONTEXT_SIZE, %ecx
+    xor %eax, %eax
+    rep stosb
+    lea 1f(%rip), %rax
+    mov %rax, CONTEXT_RIP(%rsp)
+    mov %rdx, CONTEXT_RSP(%rsp)
+    mov %cs, CONTEXT_CS(%rsp)
+    mov %ss, CONTEXT_SS(%rsp)
+    mov %rsi, CONTEXT_MASK(%rsp)
+    movl $INVALID_STACK_FLAGS, CONTEXT_STACK_FLAGS(%rsp)
+    mov $SYS_rt_sigreturn, %eax
+    syscall
+    .cfi_adjust_cfa_offset -CONTEXT_SIZE
+1:  .irp register, r15, r14, r13, r12, rbp, rbx
+    restore \register
+    .endr
+    ret
+end set_mask_by_return
 
 function return_from_signal
     .cfi_undefined rip

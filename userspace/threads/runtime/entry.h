@@ -18,6 +18,8 @@ extern const char window_start[], window_end[], window_closed[];
 long clone_thread(const struct flexsc__call *call);
 long clone_carrier(unsigned long flags, void *stack, int *tid, int *alive,
                    void (*run)(struct carrier *), struct carrier *carrier);
+/* A filter that lets a handler return allows this call, though it may not allow sigprocmask(). */
+void set_mask_by_return(uint64_t mask);
 void restorer(void);
 _Noreturn void return_from_signal(ucontext_t *context);
 

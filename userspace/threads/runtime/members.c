@@ -64,7 +64,7 @@ void adopt(struct thread *thread)
 /* A child of vfork runs on its parent's TLS, and must leave the runtime's state alone. */
 bool is_borrower(struct thread *thread)
 {
-    if (RAW(SYS_gettid) != thread->tid)
+    if (thread->lent == LENT_UNTIL_RETURN || RAW(SYS_gettid) != thread->tid)
         return true;
     if (thread->lent == LENT_UNTIL_EXEC)
         thread->lent = NOT_LENT;
@@ -212,7 +212,7 @@ static long watch_spawn(struct thread *thread, struct frame *frame)
 
     if (!again)
         thread->refusals = 0;
-    if (again ? made_room(thread) : phase() != NO_CARRIERS) {
+    if (thread->lent == LENT_UNTIL_RETURN || (again ? made_room(thread) : phase() != NO_CARRIERS)) {
         thread->continuation = frame->instruction + 2;
         frame->instruction = spawn;
     }
@@ -243,7 +243,11 @@ long route_clone(struct thread *thread, struct frame *frame)
     /* Its child has the filter too, and there are no wrapped handlers for it to disturb. */
     if (is_confined(thread) && !process.threaded)
         return NATIVE;
-    if ((flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM && thread->lent != LENT_FOR_GOOD) {
+    bool lends = (flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM && thread->lent != LENT_FOR_GOOD;
+
+    if (lends && (flags & CLONE_VFORK) && is_confined(thread)) {
+        thread->lent = LENT_UNTIL_RETURN;
+    } else if (lends) {
         thread->tid = (pid_t)RAW(SYS_gettid);
         thread->lent = flags & CLONE_VFORK ? LENT_UNTIL_EXEC : LENT_FOR_GOOD;
         if (thread->lent == LENT_FOR_GOOD)

@@ -7,6 +7,7 @@
 #define THREAD_SITE 8
 #define THREAD_ATTENTION 40
 #define THREAD_NATIVE_NR 50
+#define THREAD_LENT 58
 #define THREAD_GRACE 63
 #define THREAD_SUMMONED 100
 #define THREAD_HOME_SP 104
@@ -15,6 +16,7 @@
 #define THREAD_REFUSED 128
 
 #define ATTENTION_SIGNALLED 1
+#define LENT_TO_SPAWN 3
 #define NR_ROUTES 512
 
 #endif

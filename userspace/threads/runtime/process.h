@@ -74,7 +74,7 @@ struct settings {
     uint32_t min_batch;   /* with 0, whatever can be posted is */
     uint8_t wait_sweeps;  /* for which a futex's wait stays on the carriers */
     ptrdiff_t tls_offset; /* from the thread pointer to struct thread */
-    bool required, is_go, has_fsgsbase;
+    bool required, is_go, has_fsgsbase, has_keys;
     pid_t command_pid; /* if the launcher started this very process */
     int (*clock_gettime)(clockid_t, struct timespec *); /* the vDSO's */
     size_t signal_frame_size;

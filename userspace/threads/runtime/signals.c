@@ -145,12 +145,15 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     int sig = caught->info.si_signo;
 
     if ((uintptr_t)action->handler <= (uintptr_t)SIG_IGN) {
-        if (!action->handler || is_fault(&caught->info))
+        /* The instruction faults again, and the kernel lets no blocked fault reach a handler. */
+        if (is_confined(thread) && is_fault(&caught->info) && sig != SIGSYS && sig != SIGTRAP)
+            context->uc_sigmask.__val[0] |= SIGNAL_BIT(sig);
+        else if (!action->handler || is_fault(&caught->info))
             take_default_action(&caught->info);
         return;
     }
     if ((action->flags & SA_RESETHAND) && (SIGNAL_BIT(sig) & FAULTS))
-        reset_action(sig);
+        reset_action(sig, is_confined(thread));
 
     /* Only a fault gets here from inside the runtime, and its handler may never return. */
     bool busy = thread->busy, in_setxid_handler = thread->in_setxid_handler;
@@ -166,7 +169,11 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     /* A thread that was cancelled inside libc's setuid handler would leave the caller waiting. */
     if (sig == SIGSETXID)
         mask |= SIGNAL_BIT(SIGCANCEL);
-    set_mask(mask | action->mask | (action->flags & SA_NODEFER ? 0 : SIGNAL_BIT(sig)));
+    mask |= action->mask | (action->flags & SA_NODEFER ? 0 : SIGNAL_BIT(sig));
+    if (is_confined(thread))
+        set_mask_by_return(mask);
+    else
+        set_mask(mask);
 
     if (sig == SIGCANCEL)
         call_cancel_handler(caught, context, site);
@@ -184,6 +191,44 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     thread->in_setxid_handler = in_setxid_handler;
     if (busy)
         enter_runtime(thread);
+}
+
+/*
+ * A filter may kill for the calls that send a stand-in signal, so this makes do without a frame. It
+ * keeps what a switch keeps of the floating-point unit, and the rights to protection keys.
+ */
+static void deliver_held_in_place(struct thread *thread)
+{
+    struct caught caught = thread->held;
+    _Alignas(16) struct _libc_fpstate floating_point;
+    ucontext_t context;
+    uint32_t key_rights = 0;
+
+    for (size_t i = 0; i < sizeof(context); i++)
+        ((volatile char *)&context)[i] = 0;
+    context.uc_mcontext.gregs[REG_RIP] = (greg_t)deliver_held_in_place;
+    context.uc_mcontext.gregs[REG_RSP] = (greg_t)__builtin_frame_address(0);
+    context.uc_mcontext.fpregs = &floating_point;
+    context.uc_sigmask.__val[0] = caught.mask;
+    __asm__ volatile("fxsave64 %0" : "=m"(floating_point));
+    if (settings.has_keys)
+        __asm__ volatile("rdpkru" : "=a"(key_rights) : "c"(0) : "edx");
+
+    __atomic_and_fetch(&thread->attention, ~SIGNALLED, __ATOMIC_SEQ_CST);
+    deliver(thread, &caught, caught.mask, &context);
+    set_mask_by_return(context.uc_sigmask.__val[0]);
+
+    if (settings.has_keys)
+        __asm__ volatile("wrpkru" : : "a"(key_rights), "c"(0), "d"(0) : "memory");
+    __asm__ volatile("fxrstor64 %0" : : "m"(floating_point));
+}
+
+void deliver_held(struct thread *thread)
+{
+    if (is_confined(thread))
+        deliver_held_in_place(thread);
+    else
+        set_mask(release_held(thread));
 }
 
 static bool is_clock_call(long nr, clockid_t clock)

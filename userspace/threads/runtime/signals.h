@@ -24,6 +24,7 @@ void send_to_self(const siginfo_t *info);
 void on_signal(int sig, siginfo_t *info, void *context);
 /* Returns the mask under which the held signal will be delivered. */
 uint64_t release_held(struct thread *thread);
+void deliver_held(struct thread *thread);
 /* What a call that SA_RESTART covers yields when the held signal interrupts it. */
 long restart_or_fail(const struct thread *thread);
 void raise_at_home(struct thread *thread, int sig);
@@ -34,7 +35,8 @@ struct action action_for(int sig);
 bool is_ignored(int sig);
 /* The set of those for which the program has a handler. */
 uint64_t handled_signals(void);
-void reset_action(int sig);
+/* With `quietly` it makes no call, and on_signal() stands in for the default action. */
+void reset_action(int sig, bool quietly);
 
 #pragma GCC visibility pop
 

@@ -46,7 +46,9 @@ enum {
 enum {
     NOT_LENT,
     LENT_UNTIL_EXEC,
-    LENT_FOR_GOOD
+    LENT_FOR_GOOD,
+    /* This is LENT_UNTIL_EXEC for a thread with a filter. spawn() ends it, so nobody need ask. */
+    LENT_UNTIL_RETURN = LENT_TO_SPAWN,
 };
 
 /* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
@@ -117,6 +119,7 @@ _Static_assert(offsetof(struct thread, sp) == THREAD_SP &&
                    offsetof(struct thread, continuation) == THREAD_CONTINUATION &&
                    offsetof(struct thread, summoned) == THREAD_SUMMONED &&
                    offsetof(struct thread, native_nr) == THREAD_NATIVE_NR &&
+                   offsetof(struct thread, lent) == THREAD_LENT &&
                    offsetof(struct thread, grace) == THREAD_GRACE &&
                    offsetof(struct thread, refused) == THREAD_REFUSED,
                "offsets.h is out of date");
