@@ -7,6 +7,7 @@ from flexlab.build import cache
 from flexlab.build.commands import run
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
+from flexlab.workloads.defaults import Default
 from flexlab.workloads.nginx import NginxUnderApacheBench
 
 IDENTITY = "/tmp/nginx.pem"
@@ -35,6 +36,10 @@ class NginxAsTlsProxy(NginxUnderApacheBench):
     scheme = "https"
     port = 443
     listen_options = ("ssl",)
+
+    def default(self, variant: str, cores: int) -> Default:
+        """Both sides run on epoll here, so both have the settings that are best for that."""
+        return super().default("epoll", cores)
 
     def configuration(self, trial: Trial, more: str = "", beside: str = "") -> str:
         words, rest = divmod(self.settings.document_bytes, WORD_BYTES)
