@@ -7,6 +7,7 @@ import pytest
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
 
+CROWDED = Path(__file__).parent / "programs/crowded_nginx.py"
 TWINS = Path(__file__).parent / "programs/port_twins.py"
 
 
@@ -30,3 +31,16 @@ def test_replies_logs_and_counters_are_the_twins(pool, server, cores, first, see
     assert result.status == 0, result.stderr
     assert len(result.stdout.splitlines()) == seeds
     assert (counters.flexsc_stats(machine) - before)["executed"] > 30 * seeds
+
+
+@pytest.mark.sanitized
+def test_a_worker_that_is_nearly_full_drops_nobody_that_epoll_serves(machine):
+    machine.put("/tmp/crowded.py", CROWDED.read_bytes())
+    before = counters.flexsc_stats(machine)
+    for side in (["nginx", "epoll"], ["nginx-flexsc", "flexsc"]):
+        assert machine.run("python3.11", "/tmp/crowded.py", *side).stdout.split() == [
+            "60",
+            "60",
+            "80",
+        ]
+    assert (counters.flexsc_stats(machine) - before)["executed"] > 1000

@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from guests import eventually
 
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
@@ -167,6 +168,34 @@ def test_the_port_takes_any_size_that_memcached_does(pair, options):
     argv = ["prlimit", "--nofile=200000", "memcached-flexsc", "-u", "nobody", *options.split()]
     with serving(pair[0], 11211, *argv):
         assert talk(pair, 11211, "mn\r\n") == "MN\r\n"
+
+
+CROWD = """
+import socket, sys
+clients = [socket.create_connection((sys.argv[1], 11211)) for _ in range(150)]
+for client in clients:
+    client.sendall(b"set a 0 0 1 noreply\\r\\nx\\r\\n")
+for _ in range(50):
+    with socket.create_connection((sys.argv[1], 11211)) as client:
+        client.sendall(b"mn\\r\\n")
+        assert client.recv(4) == b"MN\\r\\n"
+sys.stdin.read()
+"""
+
+
+def test_idle_connections_give_way_when_entries_run_out(pair):
+    server, client = pair
+    server.run("sysctl", "kernel.flexsc_max_pages=2")
+    try:
+        with memcached(server, "flexsc", "-t", "1"):
+            crowd = client.start(["python3.11", "-c", CROWD, server.address])
+            eventually(lambda: "STAT cmd_set 150" in talk(pair, 11211, "stats\r\n"))
+            parked = int(server.read("/proc/flexsc/owners").split()[-3])
+            crowd.write(b"")
+            assert crowd.wait().status == 0
+    finally:
+        server.run("sysctl", "kernel.flexsc_max_pages=4096")
+    assert 0 < parked < 100
 
 
 UDP_AND_TLS = """

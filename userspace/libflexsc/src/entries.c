@@ -44,13 +44,14 @@ static bool grow_to(struct flexsc__loop *loop, uint32_t pages)
     return flexsc__core_grow(&loop->core, pages) == 0;
 }
 
-/* It doubles the pages, or takes what the limits leave. */
+/* It doubles the pages, or takes what the limits leave. The kernel adds no less than a quarter. */
 static bool grow(struct flexsc__loop *loop)
 {
     uint32_t pages = loop->core.nr_entries / FLEXSC_ENTRIES_PER_PAGE;
 
-    for (uint32_t more = pages; more; more /= 2)
-        if (pages + more <= FLEXSC_MAX_PAGES && grow_to(loop, pages + more))
+    for (uint32_t more = pages < FLEXSC_MAX_PAGES / 2 ? pages : FLEXSC_MAX_PAGES - pages;
+         4 * more >= pages; more /= 2)
+        if (grow_to(loop, pages + more))
             return true;
     return false;
 }

@@ -51,6 +51,7 @@ static void grow_within_ten_pages(void)
         FAILS_WITH(syscall(FLEXSC_NR_REGISTER, frozen, sizeof(*frozen)), EFAULT);
         EQUAL(run(CALL(getpid)), getpid());
         grow(7);
+        EQUAL(flexsc__core_grow(&core, 8), -EINVAL);
         grow(10);
         EQUAL(run(CALL(getpid)), getpid());
         flexsc__core_close(&core);

@@ -109,7 +109,9 @@ ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *co
 void ngx_flexsc_run_rounds(void);
 void ngx_flexsc_note_qualified(const ngx_connection_t *c);
 
-/* ngx_flexsc_limits.c. These say how many of the `wanted` a round may have. */
+/* ngx_flexsc_limits.c */
+bool ngx_flexsc_has_spare_connections(void);
+/* These say how many of the `wanted` a round may have. */
 ngx_uint_t ngx_flexsc_room_for_slots(ngx_uint_t wanted);
 ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted);
 

@@ -47,11 +47,21 @@ ngx_uint_t ngx_flexsc_room_for_slots(ngx_uint_t wanted)
     return room > 1 ? room : 0;
 }
 
-/* nginx closes idle connections when a sixteenth are left. Each new one may need an upstream. */
+/* nginx closes idle connections when a sixteenth are left, and those of a round look idle. */
+static ngx_int_t spare_connections(void)
+{
+    return (ngx_int_t)(ngx_cycle->free_connection_n - ngx_cycle->connection_n / 8);
+}
+
+bool ngx_flexsc_has_spare_connections(void)
+{
+    return spare_connections() > 0;
+}
+
+/* Each new one may need another, to an upstream server. */
 ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted)
 {
-    ngx_uint_t unused = ngx_cycle->free_connection_n, reserve = ngx_cycle->connection_n / 8;
-    ngx_uint_t room = unused > reserve ? (unused - reserve) / 4 : 0;
+    ngx_uint_t room = ngx_max(spare_connections() / 4, 1);
 
-    return ngx_min(wanted, ngx_max(room, 1));
+    return ngx_min(wanted, room);
 }

@@ -20,8 +20,8 @@ static void run_handler(ngx_flexsc_slot_t *slot)
 {
     ngx_connection_t *c = slot->connection;
 
-    if (slot->result < 0)
-        ngx_reusable_connection(c, 1);
+    /* The handler undoes this if a request begins. */
+    ngx_reusable_connection(c, 1);
     slot->missed = slot->result > 0;
     slot->stage = !slot->has_result  ? NGX_FLEXSC_NOTHING
                   : slot->result > 0 ? NGX_FLEXSC_MAY_SERVE

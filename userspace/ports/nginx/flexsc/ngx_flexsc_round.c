@@ -47,6 +47,18 @@ void ngx_flexsc_note_qualified(const ngx_connection_t *c)
         listener->credit++;
 }
 
+/* Returns how many connections a round should accept. With 0, nginx accepts by itself. */
+static ngx_uint_t accepts_to_post(const ngx_connection_t *c, ngx_flexsc_listener_t *listener)
+{
+    if (!listener->credit || c->read->handler != ngx_event_accept ||
+        !ngx_flexsc_has_spare_connections())
+        return 0;
+
+    ngx_uint_t count = ngx_flexsc_worth_accepting(c->listening, listener);
+
+    return count > 1 || posts_lone_accepts ? count : 0;
+}
+
 ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
 {
     ngx_event_t *rev = c->read;
@@ -57,16 +69,17 @@ ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
 
     ngx_flexsc_listener_t *listener = listener_of(c->listening);
 
-    if (!listener->credit)
-        return 0;
     if (rev->accept) {
-        if (rev->handler != ngx_event_accept || ngx_use_accept_mutex)
+        listener->to_accept = accepts_to_post(c, listener);
+        slots_wanted += listener->to_accept;
+        /* Any accept keeps its turn, since it may close waiting connections to make room. */
+        if (!listener->to_accept && ngx_queue_empty(&waiting))
             return 0;
-        listener->to_accept = ngx_flexsc_worth_accepting(c->listening, listener);
-        if (listener->to_accept == 1 && !posts_lone_accepts)
-            return 0;
+    } else if (listener->credit && ngx_flexsc_has_spare_connections()) {
+        slots_wanted++;
+    } else {
+        return 0;
     }
-    slots_wanted += rev->accept ? listener->to_accept : 1;
     ngx_post_event(rev, &waiting);
     return 1;
 }
@@ -156,11 +169,18 @@ static ngx_event_t *next_waiting(void)
                                      : ngx_queue_data(ngx_queue_head(&waiting), ngx_event_t, queue);
 }
 
+static bool is_for_a_round(const ngx_event_t *rev)
+{
+    const ngx_connection_t *c = rev->data;
+
+    return !rev->accept || listener_of(c->listening)->to_accept;
+}
+
 static void run_round(ngx_uint_t size)
 {
     ngx_uint_t used = 0;
 
-    for (ngx_event_t *rev; used < size && (rev = next_waiting());) {
+    for (ngx_event_t *rev; used < size && (rev = next_waiting()) && is_for_a_round(rev);) {
         if (rev->accept) {
             used += start_accepts(rev, slots + used, size - used);
         } else {
@@ -175,13 +195,19 @@ static void run_round(ngx_uint_t size)
 
 void ngx_flexsc_run_rounds(void)
 {
-    while (next_waiting()) {
-        ngx_uint_t size = ngx_flexsc_room_for_slots(ngx_min(slots_wanted, nr_slots));
+    bool has_room = true;
 
-        if (size)
+    for (ngx_event_t *rev; (rev = next_waiting());) {
+        ngx_uint_t size = 0;
+
+        if (has_room && is_for_a_round(rev))
+            has_room = (size = ngx_flexsc_room_for_slots(ngx_min(slots_wanted, nr_slots))) > 0;
+        if (size) {
             run_round(size);
-        else
-            ngx_event_process_posted((ngx_cycle_t *)ngx_cycle, &waiting);
+        } else {
+            ngx_delete_posted_event(rev);
+            rev->handler(rev);
+        }
     }
     slots_wanted = 0;
 }

@@ -227,3 +227,36 @@ void flexsc_use_memory(struct flexsc_ctx *ctx, struct flexsc_memory *memory,
 		ctx->control->features = FLEXSC_FEATURE_CHAINS | FLEXSC_FEATURE_BUFFERS;
 	}
 }
+
+/* The kernel's copies of the entries come a page at a time, since none may move. */
+int flexsc_alloc_calls(struct flexsc_ctx *ctx, u32 pages)
+{
+	if (!ctx->calls)
+		ctx->calls = kvcalloc(FLEXSC_MAX_PAGES, sizeof(*ctx->calls), FLEXSC_GFP);
+	if (!ctx->calls)
+		return -ENOMEM;
+
+	for (u32 page = 0; page < pages; page++) {
+		struct flexsc_call *calls;
+
+		if (ctx->calls[page])
+			continue;
+		calls = kvcalloc(FLEXSC_ENTRIES_PER_PAGE, sizeof(*calls), FLEXSC_GFP);
+		if (!calls)
+			return -ENOMEM;
+		for (u32 i = 0; i < FLEXSC_ENTRIES_PER_PAGE; i++) {
+			calls[i].ctx = ctx;
+			calls[i].index = page * FLEXSC_ENTRIES_PER_PAGE + i;
+		}
+		ctx->calls[page] = calls;
+	}
+	return 0;
+}
+
+void flexsc_free_calls(struct flexsc_ctx *ctx, u32 first_page)
+{
+	for (u32 page = first_page; ctx->calls && page < FLEXSC_MAX_PAGES; page++) {
+		kvfree(ctx->calls[page]);
+		ctx->calls[page] = NULL;
+	}
+}

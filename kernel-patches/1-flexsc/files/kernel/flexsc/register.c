@@ -30,8 +30,7 @@ void flexsc_put_ctx(struct flexsc_ctx *ctx)
 	if (ctx->memory)
 		flexsc_put_memory(ctx->memory);
 	put_task_struct(ctx->owner);
-	for (u32 page = 0; ctx->calls && page < FLEXSC_MAX_PAGES; page++)
-		kvfree(ctx->calls[page]);
+	flexsc_free_calls(ctx, 0);
 	kvfree(ctx->calls);
 	kfree(ctx);
 }
@@ -62,33 +61,6 @@ static struct flexsc_ctx *flexsc_new_ctx(const struct flexsc_params *params)
 	for (unsigned int i = 0; i < nr_cores; i++)
 		INIT_LIST_HEAD(&ctx->cores[i].idle);
 	return ctx;
-}
-
-/* A page at a time, since a call cannot move while it is on a list. */
-static int flexsc_alloc_calls(struct flexsc_ctx *ctx, u32 pages)
-{
-	const gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_NOWARN | __GFP_RETRY_MAYFAIL;
-
-	if (!ctx->calls)
-		ctx->calls = kvcalloc(FLEXSC_MAX_PAGES, sizeof(*ctx->calls), gfp);
-	if (!ctx->calls)
-		return -ENOMEM;
-
-	for (u32 page = 0; page < pages; page++) {
-		struct flexsc_call *calls;
-
-		if (ctx->calls[page])
-			continue;
-		calls = kvcalloc(FLEXSC_ENTRIES_PER_PAGE, sizeof(*calls), gfp);
-		if (!calls)
-			return -ENOMEM;
-		for (u32 i = 0; i < FLEXSC_ENTRIES_PER_PAGE; i++) {
-			calls[i].ctx = ctx;
-			calls[i].index = page * FLEXSC_ENTRIES_PER_PAGE + i;
-		}
-		ctx->calls[page] = calls;
-	}
-	return 0;
 }
 
 static int flexsc_copy_cores(struct flexsc_ctx *ctx,
@@ -146,7 +118,8 @@ static int flexsc_grow(struct flexsc_ctx *ctx, struct flexsc_params *params,
 
 	if (!ctx)
 		return -ENXIO;
-	if (params->pages * FLEXSC_ENTRIES_PER_PAGE <= ctx->nr_entries ||
+	/* The old rings stay until the end, so there must be few. */
+	if (params->pages * FLEXSC_ENTRIES_PER_PAGE < ctx->nr_entries + ctx->nr_entries / 4 ||
 	    params->nr_cores || params->spin_us)
 		return -EINVAL;
 	memory = flexsc_map_pages(ctx, params);
@@ -157,6 +130,7 @@ static int flexsc_grow(struct flexsc_ctx *ctx, struct flexsc_params *params,
 	if (!error && copy_to_user(user_params, params, sizeof(*params)))
 		error = -EFAULT;
 	if (error) {
+		flexsc_free_calls(ctx, ctx->nr_entries / FLEXSC_ENTRIES_PER_PAGE);
 		vm_munmap(params->map_addr, params->map_size);
 		flexsc_end_use(memory);
 		flexsc_put_memory(memory);
