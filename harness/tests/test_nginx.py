@@ -157,12 +157,13 @@ def test_small_replies_to_a_full_socket_wait_and_time_out(pool, variant, cores):
             results.append(site.play("late_readers", TIMEOUT_S))
             eventually(lambda: site.descriptors() <= descriptors)  # noqa: B023
             assert "client timed out" in site.log()
-    assert results == [{"late": [40, 40], "late for the last": [1, 1], "never": "cut"}] * 2
+    late = {"late": [40, 40], "late for the last": [1, 1], "late for two": [2, 2]}
+    assert results == [late | {"never": "cut"}] * 2
 
 
 def test_it_serves_with_no_syscall_thread(pool):
     server, _ = machines = pool.get(Spec(), Spec())
-    with Site(machines, "flexsc").running() as site:
+    with Site(machines, "flexsc", "sendfile_max_chunk 0;").running() as site:
         server.run("sysctl", "kernel.flexsc_max_threads=0")
         try:
             eventually(lambda: site.worker_status("Threads") == 1)

@@ -207,7 +207,7 @@ else:
     client, header = ssl._create_unverified_context().wrap_socket(socket.socket()), b""
 client.connect((sys.argv[1], 11211))
 client.sendall(header + b"get a\\r\\n")
-print(client.recv(999)[len(header):].split()[3].decode())
+print(client.recv(999)[len(header):].split()[4].decode())
 """
 
 

@@ -206,6 +206,7 @@ def late_readers():
     return {
         "late": fetch(40, timeout / 6),
         "late for the last": fetch(1, timeout / 6),
+        "late for two": fetch(2, timeout / 6),
         "never": fetch(40, 2 * timeout),
     }
 

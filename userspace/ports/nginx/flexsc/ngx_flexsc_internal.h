@@ -33,9 +33,10 @@ typedef struct {
 typedef struct {
     /*
      * It rises with each request that qualifies, and halves with each that a round read and could
-     * not serve. No more connections than this are accepted at once, and at 0 none is in a round.
+     * not serve. No more connections than this are accepted at once.
      */
     ngx_uint_t credit;
+    ngx_uint_t patience;  /* such misses in a row after which no round reads for it */
     ngx_uint_t to_accept; /* in this turn */
     ngx_uint_t rest;      /* turns until its queue is worth measuring again */
 } ngx_flexsc_listener_t;

@@ -2,6 +2,8 @@
 /* Choosing the events of a round, and running it to its end. */
 #include "ngx_flexsc_internal.h"
 
+#define PATIENCE 4
+
 ngx_flexsc_slot_t *ngx_flexsc_current;
 
 static ngx_flexsc_slot_t *slots;
@@ -26,7 +28,7 @@ ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *co
     if (!slots || !listeners)
         return NGX_ERROR;
     for (ngx_uint_t i = 0; i < listening.nelts; i++)
-        listeners[i].credit = 1;
+        listeners[i] = (ngx_flexsc_listener_t){.credit = 1, .patience = PATIENCE};
     ngx_queue_init(&waiting);
     return NGX_OK;
 }
@@ -43,8 +45,10 @@ void ngx_flexsc_note_qualified(const ngx_connection_t *c)
 {
     ngx_flexsc_listener_t *listener = listener_of(c->listening);
 
-    if (listener->credit < NGX_FLEXSC_MAX_BATCH && listener < listeners + listening.nelts)
-        listener->credit++;
+    if (listener == listeners + listening.nelts)
+        return;
+    listener->credit += listener->credit < NGX_FLEXSC_MAX_BATCH;
+    listener->patience = PATIENCE;
 }
 
 /* Returns how many connections a round should accept. With 0, nginx accepts by itself. */
@@ -75,7 +79,7 @@ ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
         /* Any accept keeps its turn, since it may close waiting connections to make room. */
         if (!listener->to_accept && ngx_queue_empty(&waiting))
             return 0;
-    } else if (listener->credit && ngx_flexsc_has_spare_connections()) {
+    } else if (listener->patience && ngx_flexsc_has_spare_connections()) {
         slots_wanted++;
     } else {
         return 0;
@@ -88,8 +92,12 @@ static void end_slot(const ngx_flexsc_slot_t *slot)
 {
     ngx_connection_t *c = slot->connection;
 
-    if (slot->missed)
-        listener_of(slot->listening)->credit /= 2;
+    if (slot->missed) {
+        ngx_flexsc_listener_t *listener = listener_of(slot->listening);
+
+        listener->credit /= 2;
+        listener->patience -= listener->patience > 0;
+    }
     /* On epoll it would have been watched from the start, for a client that goes away. */
     if (c && c->fd == slot->fd && c->number == slot->number && !c->read->active)
         ngx_add_event(c->read, NGX_READ_EVENT, NGX_CLEAR_EVENT);
