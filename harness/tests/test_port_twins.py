@@ -44,3 +44,52 @@ def test_a_worker_that_is_nearly_full_drops_nobody_that_epoll_serves(machine):
             "80",
         ]
     assert (counters.flexsc_stats(machine) - before)["executed"] > 1000
+
+
+# Just past a doubling of the entries, where each costs most.
+IDLE_CONNECTIONS = 2100
+IDLE = """
+import os, pathlib, socket, subprocess, sys, time
+count, request, *argv = sys.argv[1:]
+group = pathlib.Path("/sys/fs/cgroup", str(os.getpid()))
+(group.parent / "cgroup.subtree_control").write_text("+memory")
+group.mkdir()
+server = subprocess.Popen(argv, preexec_fn=lambda: (group / "cgroup.procs").write_text("0"))
+while socket.socket().connect_ex(("127.0.0.1", 8402)):
+    time.sleep(0.1)
+def served():
+    client = socket.create_connection(("127.0.0.1", 8402))
+    client.sendall(request.encode())
+    assert client.recv(4096)
+    return client
+clients = [served() for _ in range(10)]
+before = int((group / "memory.current").read_text())
+clients += [served() for _ in range(int(count))]
+print((int((group / "memory.current").read_text()) - before) // int(count))
+server.kill()
+server.wait()
+"""
+NGINX = """daemon off; master_process off; pid /tmp/idle.pid;
+events { use %s; worker_connections 4096; }
+http { access_log off; server { listen 8402; root /etc; } }"""
+
+
+@pytest.mark.parametrize("server", ["nginx", "memcached"])
+def test_an_idle_connection_costs_under_1_kb_more(machine, server):
+    """A cgroup counts the kernel's memory too."""
+
+    def bytes_for_each(program, method):
+        machine.put("/tmp/idle.conf", (NGINX % method).encode())
+        words = {
+            "nginx": ["HEAD /passwd HTTP/1.1\r\nHost: a\r\n\r\n", program, "-c", "/tmp/idle.conf"],
+            "memcached": ["mn\r\n", program, "-u", "root", "-t", "1", "-c", "4096", "-p", "8402"],
+        }
+        script = ["prlimit", "--nofile=8192", "python3.11", "-c", IDLE, str(IDLE_CONNECTIONS)]
+        return int(machine.run(*script, *words[server], timeout=300).stdout)
+
+    machine.run("sh", "-c", "mountpoint -q $0 || mount -t cgroup2 none $0", "/sys/fs/cgroup")
+    before = counters.flexsc_stats(machine)
+    plain, port = bytes_for_each(server, "epoll"), bytes_for_each(f"{server}-flexsc", "flexsc")
+    print(f"{plain} bytes on epoll, and {port} on the port")
+    assert (counters.flexsc_stats(machine) - before)["executed"] > IDLE_CONNECTIONS
+    assert 1000 < plain > port - 1024
