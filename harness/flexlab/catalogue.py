@@ -9,10 +9,8 @@ from rich.table import Table
 from flexlab import abilities, doubts, runner, ui, workloads
 from flexlab.backends import AUTO, BACKENDS, kind_of
 from flexlab.errors import FlexlabError, unknown
-from flexlab.experiment import SHIPPED, Experiment, load
-from flexlab.experiment import shipped as shipped
+from flexlab.experiment import Experiment, load, shipped
 
-DIRECTORY = SHIPPED
 ALL, PAPERS = "all", "papers"
 PREFIXES = ("osdi10-", "atc11-", "trios14-")
 

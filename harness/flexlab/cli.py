@@ -68,13 +68,13 @@ def _guest(
     get: Sequence[str],
 ) -> Iterator[QemuMachine]:
     backends.check_name(backend)
-    interactive.check_files(files)
+    transfer.check(files, "--put")
     chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages))
     # Not into a pipe or file, where it would pass for the command's own output.
     if backend == "auto" and sys.stderr.isatty():
         ui.say(f"Backend: {chosen.name}")
     with chosen.boot(spec) as machine:
-        interactive.put_files(machine, files)
+        transfer.put(machine, files)
         yield machine
         transfer.get_all(machine, get)
 

@@ -8,22 +8,12 @@ import threading
 import tty
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from flexlab import transfer
 from flexlab.backends.base import Job
 from flexlab.backends.qemu import QemuMachine
 from flexlab.errors import GuestError
 
 STDIN = 0
-
-
-def check_files(files: Sequence[Path]) -> None:
-    transfer.check(files, "--put")
-
-
-def put_files(machine: QemuMachine, files: Sequence[Path]) -> None:
-    transfer.put(machine, files)
 
 
 class _Output:

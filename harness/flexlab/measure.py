@@ -12,7 +12,7 @@ from flexlab.experiment import Experiment, Params
 from flexlab.hardware import Hardware
 from flexlab.methods.windowed import is_throttled
 from flexlab.records import Metrics, Sample
-from flexlab.workloads.base import InvalidRunError, Trial, Workload
+from flexlab.workloads.base import BaseWorkload, InvalidRunError, Trial
 
 MAX_CLIENT_CORES = 4
 CLIENT_SATURATED = 0.95
@@ -20,13 +20,12 @@ CLIENT_SATURATED = 0.95
 LINK_SATURATED = 0.9
 # How many times as fast a run is where time is modelled as where it is simulated.
 MODEL_SPEED = 20
-TIMES = metrics.TIMES
 
 
 @dataclass(frozen=True)
 class Run:
     experiment: Experiment
-    workload: Workload
+    workload: BaseWorkload
     variant: str
     params: Params
     repeat: int

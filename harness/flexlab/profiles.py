@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 
 # A kernel function goes by its name, and one of user space by `user_function`'s.
 Profile = dict[str, Counter[str]]
@@ -47,17 +46,13 @@ def frames(name: str) -> tuple[str, ...]:
     return "kernel", "vmlinux", name
 
 
-def overheads(profile: Mapping[str, Counter[str] | int]) -> Counter[str]:
-    """Of the kernel, by name alone: the locks and copies that these functions call are left out.
-
-    It takes a profile, or only the cycles of each function.
-    """
+def overheads(profile: Profile) -> Counter[str]:
+    """Of the kernel, by name alone: the locks and copies that these functions call are left out."""
     sums = Counter({f"profile_{group}_cycles": 0 for group in OVERHEADS})
     for name, counts in profile.items():
         group = next((g for g, pattern in OVERHEADS.items() if pattern.match(name)), None)
         if group and frames(name)[0] == "kernel":
-            cycles = counts if isinstance(counts, int) else counts["cycles"]
-            sums[f"profile_{group}_cycles"] += cycles
+            sums[f"profile_{group}_cycles"] += counts["cycles"]
     return sums
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import hardware, tallies
+from flexlab import hardware, methods, tallies
 from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import CacheSim
 from flexlab.workloads.base import Trial
+from flexlab.workloads.injection import Injection
 from flexlab.workloads.nginx import NginxUnderApacheBench
-from flexlab.workloads.pollution import Footprint, Injection
+from flexlab.workloads.pollution import Footprint
 
 NEHALEM = hardware.load()
 # Cachegrind indexes by virtual address, so a way must not be larger than a page.
@@ -103,7 +104,7 @@ def test_two_cores_take_a_line_from_each_other(guest, patterns):
 def test_a_server_is_measured_and_its_client_is_not(guest):
     with CacheSim(guest, NEHALEM).boot_pair(Spec(), Spec()) as (server, client):
         trial = Trial("flexsc", {"concurrency": 32}, 2, server, client)
-        NginxUnderApacheBench({}).measure(trial)
+        methods.measure(NginxUnderApacheBench({}), trial)
         assert client.take_tallies() == []
     assert trial.metrics["posted_calls"] > 5 * trial.metrics["ops"]
     assert 2000 < trial.metrics["user_instructions_per_op"] < 50_000

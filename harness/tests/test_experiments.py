@@ -8,6 +8,7 @@ from flexlab import catalogue
 from flexlab.abilities import Abilities
 from flexlab.backends import BACKENDS
 from flexlab.errors import FlexlabError
+from flexlab.experiment import shipped
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
 
@@ -18,7 +19,7 @@ def resolve(tmp_path, text):
     return catalogue.resolve([str(path)])[0]
 
 
-@pytest.mark.parametrize("name", catalogue.shipped())
+@pytest.mark.parametrize("name", shipped())
 def test_shipped_profiles_follow_the_rules(name):
     (experiment,) = catalogue.resolve([name])
     quick, full = (experiment.points(experiment.profile(name)) for name in ("quick", "full"))
@@ -46,14 +47,14 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
         curves += 2 * len(form.sweeps.cores)
     assert curves >= 22
     everything = set(catalogue.all_for("cyclesim", has_client=True))
-    assert catalogue.shipped().keys() - everything == {"osdi10-tab2"}
+    assert shipped().keys() - everything == {"osdi10-tab2"}
     papers = set(catalogue.all_for("cyclesim", has_client=True, published=True))
     assert {"osdi10-fig11", "atc11-fig8", "trios14-recv"} < papers < everything - {"peers-http"}
 
 
 def test_list_shows_every_experiment(flexlab):
     listing = flexlab("list").stdout
-    assert all(name in listing for name in catalogue.shipped())
+    assert all(name in listing for name in shipped())
     assert "tcg, kvm" in listing
 
 
@@ -157,5 +158,5 @@ def test_a_likely_slip_gets_one_warning_and_still_loads(tmp_path, capsys, text, 
 
 
 def test_no_shipped_experiment_gets_a_warning(capsys):
-    catalogue.resolve(list(catalogue.shipped()))
+    catalogue.resolve(list(shipped()))
     assert not capsys.readouterr().err

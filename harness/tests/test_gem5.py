@@ -8,7 +8,7 @@ import pytest
 
 from flexlab import hardware, profiles, tallies
 from flexlab.backends.base import Spec
-from flexlab.backends.gem5 import Gem5, functions, statistics
+from flexlab.backends.gem5 import Gem5, statistics
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.workloads.base import Trial
 from flexlab.workloads.calibration import Calibration
@@ -43,18 +43,6 @@ def test_only_a_skipped_instruction_that_matters_is_reported():
     assert "fwait" in log
     assert statistics.skipped_instructions(log) == []
     assert statistics.skipped_instructions(log.replace("fwait", "pshufb")) == ["pshufb"]
-
-
-def test_the_function_trace_accounts_for_a_span():
-    start, end = (int(CAPTURED["trace"][i].partition(":")[0]) for i in (0, -1))
-    cycles = functions.cycles_by_function(
-        CAPTURED["trace"], [(start + CYCLE_TICKS, end)], CYCLE_TICKS
-    )
-    assert cycles.total() == (end - start) // CYCLE_TICKS - 1
-    assert {"do_syscall_64", "__x64_sys_getppid", functions.USER} < set(cycles)
-    overheads = functions.overheads(cycles)
-    assert cycles["do_syscall_64"] < overheads["profile_entry_cycles"] < cycles.total()
-    assert overheads["profile_flexsc_cycles"] == overheads["profile_scheduler_cycles"] == 0
 
 
 @pytest.mark.parametrize(

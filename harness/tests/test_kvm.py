@@ -16,7 +16,7 @@ import pytest
 from flexlab import backends, catalogue, measure, provenance, runner
 from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
-from flexlab.build import apt, cachesim, commands, toolchain
+from flexlab.build import apt, cachesim, commands, mirrors, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
 from flexlab.workloads.server import await_listening
@@ -153,15 +153,15 @@ def test_a_wire_is_busy_for_its_bytes_and_their_framing():
 
 def debians_kernel(work):
     """Ours has no KVM. Returns the kernel, and an initramfs for it."""
-    link = apt.unpacked(apt.suite(), "linux-image-amd64") / "usr/share/doc/linux-image-amd64"
-    files = apt.unpacked(apt.suite(), package := link.readlink().name)
+    link = apt.unpacked(mirrors.RELEASE, "linux-image-amd64") / "usr/share/doc/linux-image-amd64"
+    files = apt.unpacked(mirrors.RELEASE, package := link.readlink().name)
     release = package.removeprefix("linux-image-")
     commands.run("depmod", "-b", files, release)
     needed = commands.run("modprobe", "-d", files, "-S", release, "--show-depends", "-a", *MODULES)
     (tree := work / "initramfs").mkdir()
     for number, module in enumerate(dict.fromkeys(re.findall(r"insmod (\S+)", needed))):
         commands.run("install", "-D", module, tree / f"modules/{number:02}.ko")
-    busybox = next(apt.unpacked(apt.suite(), "busybox-static").glob("**/bin/busybox"))
+    busybox = next(apt.unpacked(mirrors.RELEASE, "busybox-static").glob("**/bin/busybox"))
     commands.run("install", "-D", busybox, tree / "bin/busybox")
     (tree / "bin/sh").symlink_to("busybox")
     commands.run("install", Path(__file__).parent / "programs/nested_init.sh", tree / "init")

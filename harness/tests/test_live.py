@@ -14,7 +14,7 @@ from test_ssh import free_port
 
 from flexlab import catalogue
 from flexlab.backends.qemu import QEMU
-from flexlab.build import apt, live
+from flexlab.build import apt, live, mirrors
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
 
@@ -120,7 +120,7 @@ def test_live_image(key, tmp_path):
 
     with ExitStack() as stack:
         ends = [stack.enter_context(end) for end in socket.socketpair()]
-        uefi = apt.unpacked(apt.suite(), "ovmf") / "usr/share/ovmf/OVMF.fd"
+        uefi = apt.unpacked(mirrors.RELEASE, "ovmf") / "usr/share/ovmf/OVMF.fd"
         server.switch_on(stack, 1, image, ends[0])
         server.choose("1")
         client.switch_on(stack, 2, image, ends[1], "-bios", uefi)

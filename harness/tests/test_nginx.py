@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from guests import eventually
 
+from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters, nginx
 from flexlab.workloads.base import InvalidRunError, Trial
@@ -275,7 +276,7 @@ def test_it_does_not_start_without_flexsc(pool):
 
 def measure(workload, machines, variant, seconds, **params):
     trial = Trial(variant, params, seconds, *machines)
-    workload.measure(trial)
+    methods.measure(workload, trial)
     print(variant, trial.metrics)
     return trial.metrics
 
@@ -285,7 +286,7 @@ def test_httperf_agrees_with_the_stock_one(pool):
     workload, reports = NginxUnderHttperf({}), []
     for workload.program in ("httperf", "httperf-large"):
         trial = Trial("flexsc", {"rate": 200}, 2, *machines)
-        workload.measure(trial)
+        methods.measure(workload, trial)
         output = next(text for text in reversed(trial.log) if "Reply size" in text)
         counts = r"^(Total: .* replies \d+|Request size.*|Reply size.*|Reply status.*|Errors.*)"
         reports.append(re.findall(counts, output, re.MULTILINE))

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from flexlab import catalogue, workloads
+from flexlab import catalogue, methods, workloads
 from flexlab.backends.base import Spec
 from flexlab.build import bootstrap
 from flexlab.errors import FlexlabError
@@ -98,7 +98,7 @@ def test_only_names_in_braces_are_filled():
 def test_a_failure_comes_with_the_last_words(pool, settings, complaint):
     workload = AnyServer({"port": 11211, "command": "memcached -u nobody", "load": LOAD} | settings)
     with pytest.raises(InvalidRunError) as error:
-        workload.measure(Trial("flexsc", {"cores": 1}, 1, *pool.get(Spec(), Spec())))
+        methods.measure(workload, Trial("flexsc", {"cores": 1}, 1, *pool.get(Spec(), Spec())))
     assert complaint in str(error.value)
 
 

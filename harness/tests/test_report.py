@@ -10,11 +10,16 @@ import pytest
 from made_up import as_dicts, comparison, dear_traps, sample, simulated, store
 from scipy.stats import ttest_ind
 
-from flexlab import catalogue
+from flexlab import backends, catalogue
+from flexlab.abilities import RELEASED
+from flexlab.analysis import findings, stats
+from flexlab.analysis.gathering import gather
+from flexlab.analysis.goals import load as load_goals
 from flexlab.errors import FlexlabError
+from flexlab.experiment import shipped
 from flexlab.paths import PROJECT
 from flexlab.records import Records
-from flexlab.report import goals, overview, sections, stats, tables, write_report
+from flexlab.report import goals, tables, verdicts, write_report
 from flexlab.workloads.memcached import percentile
 
 
@@ -50,7 +55,7 @@ def test_a_report_has_every_part(flexlab, tmp_path):
 
 def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
     results = PROJECT / "results"
-    found, _ = sections.gather([results / "cyclesim"])
+    found, _ = gather([results / "cyclesim"])
     (bind,) = (section for section in found if section.name == "osdi10-bind")
     assert tables.commands(bind) == [
         "flexlab run osdi10-bind --backend cyclesim --profile reference"
@@ -60,7 +65,7 @@ def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
         samples = shutil.copytree(results / name, tmp_path / name) / "samples.jsonl"
         lines = samples.read_text().splitlines(keepends=True)
         samples.write_text("".join(line for line in lines if '"osdi10-tab1"' in line))
-    write_report([tmp_path], tmp_path)
+    write_report([tmp_path], tmp_path, backends.offered())
     report = (tmp_path / "report.md").read_text()
     rows = re.findall(
         r"^\| \[osdi10-tab1\]\(#(.*?)\) .*\| (gem5|cachesim) \|", report, re.MULTILINE
@@ -72,7 +77,7 @@ def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
 def test_text_from_records_stays_text(tmp_path):
     hostile = "=<script>|$\\x{$/../"
     samples = [sample(hostile, 1, experiment=hostile), sample("a", 1, valid=False, reason=hostile)]
-    write_report([store(tmp_path, samples)], tmp_path)
+    write_report([store(tmp_path, samples)], tmp_path, backends.offered())
     assert "<script>" not in (tmp_path / "report.html").read_text()
     assert "<script>" not in (tmp_path / "report.md").read_text()
     with (tmp_path / "samples.csv").open() as file:
@@ -91,14 +96,16 @@ def test_damaged_records_are_refused_and_left_alone(tmp_path, line, complaint):
     text = f"{json.dumps(sample('epoll', 1))}\n{line}\n"
     (tmp_path / "samples.jsonl").write_text(text)
     with pytest.raises(FlexlabError, match=complaint):
-        write_report([tmp_path], tmp_path)
+        write_report([tmp_path], tmp_path, backends.offered())
     assert (tmp_path / "samples.jsonl").read_text() == text
 
 
 def test_the_summary_lists_every_shipped_claim_and_links_other_ids(tmp_path):
-    write_report([store(tmp_path, comparison(1.3, experiment="atc11-fig7"))], tmp_path)
+    write_report(
+        [store(tmp_path, comparison(1.3, experiment="atc11-fig7"))], tmp_path, backends.offered()
+    )
     report = (tmp_path / "report.md").read_text()
-    for experiment in catalogue.resolve(list(catalogue.shipped())):
+    for experiment in catalogue.resolve(list(shipped())):
         assert all(f"| {claim.text} |" in report for claim in experiment.for_backend("gem5").claims)
     assert "\natc11-headline: see [atc11-fig7](#atc11-fig7-kvm).\n" in report
     headings = re.findall(r"^## (.*)", report, re.MULTILINE)
@@ -116,8 +123,8 @@ def test_the_summary_lists_every_shipped_claim_and_links_other_ids(tmp_path):
     ],
 )
 def test_the_summary_says_how_to_run_what_was_not(tmp_path, name, backend):
-    found, _ = sections.gather([store(tmp_path, comparison(9, backend="tcg"))])
-    rows = as_dicts(overview.summary(found))
+    found, _ = gather([store(tmp_path, comparison(9, backend="tcg"))])
+    rows = as_dicts(verdicts.claims(findings.collect(found, RELEASED)))
     assert {row["Why"] for row in rows if row["Id"] == name} == {
         f"No run of it is stored. Run: flexlab run {name} --backend {backend} --profile full"
     }
@@ -125,18 +132,18 @@ def test_the_summary_says_how_to_run_what_was_not(tmp_path, name, backend):
 
 
 def test_each_section_has_the_experiment_that_it_was_run_with(tmp_path):
-    (shipped,) = catalogue.resolve(["atc11-fig5"])
+    (ours,) = catalogue.resolve(["atc11-fig5"])
     for backend in ("kvm", "tcg"):
         directory = store(tmp_path / backend, comparison(1.3, backend=backend))
-        Records(directory).store_experiment(shipped.model_copy(update={"title": backend}))
-    found, _ = sections.gather([tmp_path])
+        Records(directory).store_experiment(ours.model_copy(update={"title": backend}))
+    found, _ = gather([tmp_path])
     assert [(s.backend, s.experiment.title) for s in found] == [("kvm", "kvm"), ("tcg", "tcg")]
 
 
 def test_hardware_and_gem5_stand_side_by_side(tmp_path):
     real = store(tmp_path / "real", [sample("epoll", 1000, backend="ssh")])
     model = store(tmp_path / "model", [sample("epoll", 800, backend="gem5")])
-    write_report([real, model], tmp_path)
+    write_report([real, model], tmp_path, backends.offered())
     assert "a second | gem5 | 1,000 | 800 | -20% |" in (tmp_path / "report.md").read_text()
     assert "<td>-20%</td>" in (tmp_path / "report.html").read_text()
 
@@ -151,9 +158,9 @@ def test_hardware_and_gem5_stand_side_by_side(tmp_path):
 )
 def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, speeds, outcome):
     samples = [dear_traps(), simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
-    found, _ = sections.gather([store(tmp_path, samples)])
+    found, _ = gather([store(tmp_path, samples)])
 
-    rows = {(row[0], row[3]): row for row in goals.table(found)}
+    rows = {(row[0], row[3]): row for row in goals.table(found, RELEASED)}
     backend, measured, *rest = rows["memcached, one core, 256 connections", "the papers"][4:8]
     assert [backend, measured[:4], *rest] == ["gem5", *speeds, outcome]
     assert rows["nginx, four cores", "us"][-1].endswith("atc11-fig7 --backend gem5 --profile goals")
@@ -175,8 +182,8 @@ def test_a_goal_at_low_load_is_judged_in_busy_cycles(tmp_path):
     for one in samples:
         one["params"] = one["params"] | {"concurrency": 1}
         one["metrics"] |= {"cycles_per_op": 100000}
-    found, _ = sections.gather([store(tmp_path, samples)])
-    (row,) = (row for row in as_dicts(goals.table(found)) if row["Backend"])
+    found, _ = gather([store(tmp_path, samples)])
+    (row,) = (row for row in as_dicts(goals.table(found, RELEASED)) if row["Backend"])
     assert row["Work"] == "memcached, one core, at the worst light load measured"
     assert (row["Measured [95%]"][:5], row["Outcome"]) == ("0.500", "missed")
 
@@ -185,20 +192,20 @@ def test_a_goal_has_the_99th_percentile_beside_it(tmp_path):
     samples = [simulated("epoll", 20000), simulated("flexsc", 10000)]
     for one, us in zip(samples, (24300, 31000), strict=True):
         one["metrics"] |= {"whole_load_p99_us": us}
-    found, _ = sections.gather([store(tmp_path, samples)])
-    notes = {row["Note"] for row in as_dicts(goals.table(found)) if row["Backend"]}
+    found, _ = gather([store(tmp_path, samples)])
+    notes = {row["Note"] for row in as_dicts(goals.table(found, RELEASED)) if row["Backend"]}
     assert notes == {"With the load's start, the 99th percentile goes from 24.3 to 31.0 ms."}
 
 
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):
     samples = [simulated("epoll", 13000, windows=None), simulated("flexsc", 10000, windows=None)]
-    found, _ = sections.gather([store(tmp_path, samples)])
-    outcomes = {row["Outcome"] for row in as_dicts(goals.table(found))}
+    found, _ = gather([store(tmp_path, samples)])
+    outcomes = {row["Outcome"] for row in as_dicts(goals.table(found, RELEASED))}
     assert outcomes == {"too close to call", "missed", "not run"}
 
 
 def test_each_goal_has_a_profile_that_measures_it():
-    for goal in goals.load():
+    for goal in load_goals():
         experiment = catalogue.resolve([goal.experiment])[0].for_backend("gem5")
         profile = experiment.profile(goal.profile)
         assert any(map(goal.where.contains, experiment.points(profile))), goal.work
@@ -214,5 +221,5 @@ def test_a_curve_is_behind_until_it_meets_the_baselines(tmp_path):
         | {"metrics": {f"user_ipc_at_{1000 * i - 500}": ipc for i, ipc in enumerate(curve)}}
         for variant, curve in curves.items()
     ]
-    (section,), _ = sections.gather([store(tmp_path, samples)])
+    (section,), _ = gather([store(tmp_path, samples)])
     assert section.values("pwrite", section.points[0], "cycles_behind") == [2500]

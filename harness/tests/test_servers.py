@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 from guests import eventually
 
+from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
@@ -54,7 +55,7 @@ def talk(pair, port, request):
 
 def measure(workload, variant, machines, concurrency, seconds=1, **params):
     trial = Trial(variant, {"concurrency": concurrency, **params}, seconds, *machines)
-    workload.measure(trial)
+    methods.measure(workload, trial)
     print(variant, trial.metrics)
     return trial.metrics
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import catalogue
+from flexlab import catalogue, methods
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
@@ -76,7 +76,7 @@ def test_lighttpd_makes_few_socket_traps(flexlab, guest, tmp_path):
 
 def test_one_request_on_each_connection_is_valid_and_says_what_loans_served(pool):
     trial = Trial("flexsc-sockets", {"concurrency": 32}, 1, *pool.get(Spec(slowed=True), Spec()))
-    Lighttpd({"document_bytes": 20, "requests_per_connection": 1}).measure(trial)
+    methods.measure(Lighttpd({"document_bytes": 20, "requests_per_connection": 1}), trial)
     assert trial.metrics["ops"] >= 32
     # A request that comes late is lent after all.
     assert trial.why_not or trial.metrics["ring_receives"] > 0

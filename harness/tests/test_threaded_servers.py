@@ -7,6 +7,7 @@ import time
 import pytest
 from guests import eventually
 
+from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.build import cache
 from flexlab.workloads import bind, counters
@@ -175,7 +176,7 @@ def test_at_256_clients_a_fifth_of_the_traps_remain(pool, workload, name, params
             concurrency=256,
             **params,
         )
-        workload.measure(trial)
+        methods.measure(workload, trial)
         print(name, variant, trial.metrics)
         traps[variant] = trial.metrics["traps_per_op"]
     assert traps["flexsc"] <= 0.2 * traps["sync"]

@@ -159,13 +159,3 @@ def test_a_figure_can_lie_along_names(run, tmp_path):
     invoke("report", "o")
     drawing = (tmp_path / "o/figures/e-toy.svg").read_text()
     assert drawing.index(">tight<") < drawing.index(">loose<")
-
-
-def test_a_backend_may_state_its_abilities_as_flags():
-    class Older(Backend):
-        name = "older"
-        real_time = True
-        uses_host = False
-
-    assert Older.abilities == Abilities("real", uses_host=False)
-    assert (Toy.real_time, Toy.counts_cycles, Toy.deterministic) == (True, True, False)

@@ -13,11 +13,12 @@ from made_up import (
 )
 
 from flexlab import experiment
+from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, ranges, verdicts
 from flexlab.analysis.gathering import gather
 from flexlab.experiment import Claim
 from flexlab.records import Records
-from flexlab.report import headlines, overview, tables
+from flexlab.report import headlines, tables
 from flexlab.report import verdicts as verdict_tables
 
 PAPER = "flexsc-paper"
@@ -35,7 +36,9 @@ def own(directory, claim, sweeps=None, **keys):
 
 
 def finding(directory):
-    (found,) = (f for f in findings.collect(gather([directory])[0]) if f.verdict.claim == "So.")
+    (found,) = (
+        f for f in findings.collect(gather([directory])[0], RELEASED) if f.verdict.claim == "So."
+    )
     return found
 
 
@@ -142,7 +145,7 @@ def test_an_idle_point_cannot_be_the_best_and_cannot_show_a_lead(tmp_path, claim
 
 def test_the_published_design_decides_and_ours_stands_beside_it(tmp_path):
     own(store(tmp_path, paper(0.8) + comparison(1.3)), GAIN)
-    rows = as_dicts(overview.summary(gather([tmp_path])[0]))
+    rows = as_dicts(verdict_tables.claims(findings.collect(gather([tmp_path])[0], RELEASED)))
     (row,) = (row for row in rows if row["Published"] == "So.")
     assert (row["Variant"], row["Verdict"]) == (PAPER, "disagrees")
     assert row["Our own design, flexsc"].startswith("1.30")
@@ -165,7 +168,7 @@ def test_what_a_model_was_given_is_no_agreement(tmp_path, backend, inputs, agree
     latencies = {"l1d_cycles": 4, "l2_cycles": 11, "l3_cycles": 38, "memory_cycles": 250}
     fields = {"backend": backend, "params": {"cores": 1, "mitigations": "off"}}
     samples = [dear_traps(metrics=latencies, repeat=n, **fields) for n in range(2)]
-    found = findings.collect(gather([store(tmp_path, samples)])[0])
+    found = findings.collect(gather([store(tmp_path, samples)])[0], RELEASED)
     assert findings.counts(found)[0]["agrees"] == agreements
     assert len(verdict_tables.inputs(found)[1:]) == inputs
     assert any("The L2 takes" in row[1] for row in verdict_tables.claims(found)) == (not inputs)

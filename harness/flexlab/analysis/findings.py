@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from flexlab.abilities import RELEASED
 from flexlab.analysis import labels, verdicts
 from flexlab.analysis.sections import Section
 from flexlab.analysis.verdicts import INPUT, NOT_RUN, Offered, Verdict
@@ -65,7 +64,7 @@ def _best(candidates: list[Judged]) -> Judged:
     return min(candidates, key=order)
 
 
-def collect(sections: Sequence[Section], offered: Offered = RELEASED) -> list[Finding]:
+def collect(sections: Sequence[Section], offered: Offered) -> list[Finding]:
     groups, files, findings = by_name(sections), shipped(), []
     for name, experiment in experiments(sections).items():
         judged: list[Judged] = [

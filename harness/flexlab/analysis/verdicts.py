@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from flexlab import metrics, variants
-from flexlab.abilities import RELEASED, Abilities
+from flexlab.abilities import Abilities
 from flexlab.analysis import corrections, coverage, fairness, labels, ranges, stats
 from flexlab.analysis.ranges import AGREES, INCONCLUSIVE
 from flexlab.analysis.sections import Section
@@ -191,9 +191,7 @@ def _judge(
     return replace(given, partial=outcome.word == INCONCLUSIVE and bool(missing))
 
 
-def judge(
-    section: Section, sections: Sequence[Section], offered: Offered = RELEASED
-) -> list[Verdict]:
+def judge(section: Section, sections: Sequence[Section], offered: Offered) -> list[Verdict]:
     """`sections` may hold a calibration of the simulator's traps."""
     verdicts = []
     for claim in section.experiment.claims:

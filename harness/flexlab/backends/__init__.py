@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING
 
 from flexlab import ui
 from flexlab.abilities import Abilities
-from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options
+from flexlab.backends.base import Backend, Options
 from flexlab.backends.cachesim import CacheSim
 from flexlab.backends.cyclesim import CycleSim
 from flexlab.backends.gem5 import Gem5
-from flexlab.backends.qemu import KVM_PROBE_LIMIT_S as KVM_PROBE_LIMIT_S
 from flexlab.backends.qemu import Kvm, Qemu, Tcg
 from flexlab.backends.qemu import kvm_problem as kvm_problem
 from flexlab.backends.ssh import Ssh
@@ -70,14 +69,3 @@ def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
     backend = create(name, Options(lambda: guest, hardware))
     assert isinstance(backend, Qemu)
     return backend
-
-
-def for_measuring(
-    name: str,
-    guest: Guest,
-    hardware: "Hardware",
-    limit_s: float = SIMULATED_LIMIT_S,
-    trace_functions: bool = False,
-) -> Backend:
-    """`create`, for a guest that is built."""
-    return create(name, Options(lambda: guest, hardware, limit_s, trace_functions))

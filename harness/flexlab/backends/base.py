@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from flexlab.abilities import Abilities, Time
+from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError
 from flexlab.tallies import Tallies, Timeline
 
@@ -111,14 +111,6 @@ class Machine(ABC):
     def take_timeline(self) -> Timeline:
         return []
 
-    def messages(self) -> int:
-        """How many writes to TCP and UDP sockets a machine that counts cycles has made."""
-        raise NotImplementedError
-
-    def await_messages(self, count: int, sender: Job) -> int:
-        """Returns `messages()` once that reaches `count`, or the sender ends."""
-        raise NotImplementedError
-
     def now(self) -> float:
         """In seconds, by the clock that this machine's time limits run on."""
         return time.monotonic()
@@ -183,31 +175,6 @@ class Backend(ABC):
     not_interactive: ClassVar[str] = "this backend only runs experiments"
     # The guest that it boots, if it is ours.
     guest: "Guest"
-
-    # These follow from `abilities`. A backend may also set them in its place.
-    real_time: ClassVar[bool] = False
-    gives_time: ClassVar[bool] = True
-    deterministic: ClassVar[bool] = False
-    counts_cycles: ClassVar[bool] = False
-    simulates: ClassVar[bool] = False
-    uses_host: ClassVar[bool] = True
-
-    def __init_subclass__(cls) -> None:
-        flags = ("gives_time", "deterministic", "counts_cycles", "simulates", "uses_host")
-        if "abilities" in vars(cls):
-            cls.real_time = cls.abilities.judges_time
-            for flag in flags:
-                setattr(cls, flag, getattr(cls.abilities, flag))
-        elif vars(cls).keys() & {"real_time", *flags} or not hasattr(cls, "abilities"):
-            exact: Time = "simulated" if cls.simulates else "real"
-            cls.abilities = Abilities(
-                exact if cls.real_time else "emulated" if cls.gives_time else "none",
-                counts_cycles=cls.counts_cycles,
-                simulates=cls.simulates,
-                runs_once=cls.deterministic,
-                deterministic=cls.deterministic,
-                uses_host=cls.uses_host,
-            )
 
     @classmethod
     def create(cls, options: Options) -> Self:

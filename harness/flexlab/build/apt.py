@@ -10,14 +10,9 @@ from pathlib import Path
 from flexlab import ui
 from flexlab.build import bootstrap, cache, mirrors, toolchain
 from flexlab.build.commands import run
-from flexlab.build.mirrors import download_options as download_options
 from flexlab.errors import FlexlabError
 
 NOTHING_INSTALLED = "-oDir::State::status=/dev/null"
-
-
-def suite() -> str:
-    return mirrors.RELEASE
 
 
 def sources(kind: str) -> list[str]:
@@ -27,7 +22,7 @@ def sources(kind: str) -> list[str]:
         chosen = bootstrap.listed(toolchain.root() / "etc/apt/sources.list")
         found = [" ".join(line.split()[-3:]) for line in chosen]
     if not found:
-        raise FlexlabError(f"apt has no mirror of {suite()} and its security updates")
+        raise FlexlabError(f"apt has no mirror of {mirrors.RELEASE} and its security updates")
     return [f"{kind} {mirror}" for mirror in found]
 
 
@@ -68,7 +63,9 @@ def unpacked(release: str, package: str) -> Path:
 
     def fetch(out: Path) -> None:
         scratch = cache.fresh_directory(cache.work_dir(f"apt-{release}-{package}"))
-        mirror = next(line.split()[1] for line in sources("deb") if line.split()[2] == suite())
+        mirror = next(
+            line.split()[1] for line in sources("deb") if line.split()[2] == mirrors.RELEASE
+        )
         options = _own_state(scratch, [f"deb {mirror} {release} main"], NOTHING_INSTALLED)
         run("apt-get", *options, "download", package, cwd=scratch)
         run("dpkg-deb", "-x", next(scratch.glob("*.deb")), out)
@@ -121,4 +118,4 @@ def source_tree(package: str, *, with_debians_patches: bool = True) -> Path:
             run("tar", "-xf", tarball, "-C", tree, "--strip-components=1", "--no-same-owner")
         shutil.rmtree(scratch)
 
-    return cache.artefact(f"{package}-source", cache.key(suite()), fetch) / "source"
+    return cache.artefact(f"{package}-source", cache.key(mirrors.RELEASE), fetch) / "source"

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import apt, bootstrap, cache, layer, toolchain
+from flexlab.build import bootstrap, cache, layer, mirrors, toolchain
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import GUEST_ROOTFS
@@ -40,7 +40,7 @@ def debian_base(more: tuple[str, ...] = ()) -> Path:
         (out / "packages.txt").write_text(versions)
         cache.fresh_directory(work)
 
-    return cache.artefact(name, cache.key(apt.suite(), IMAGE_SIZE, *packages), make)
+    return cache.artefact(name, cache.key(mirrors.RELEASE, IMAGE_SIZE, *packages), make)
 
 
 def _copy_commands(tree: Path, disk: Path) -> list[str]:

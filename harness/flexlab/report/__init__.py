@@ -12,7 +12,6 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from flexlab import profiles
-from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, labels
 from flexlab.analysis import model_error as errors
 from flexlab.analysis.gathering import gather
@@ -181,7 +180,7 @@ def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
     return [part for part in parts if part.rows]
 
 
-def write_report(directories: Sequence[Path], out: Path, offered: Offered = RELEASED) -> Path:
+def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Path:
     """Returns the path of report.html. It suggests the `offered` backends for what was not run."""
     sections, samples = gather(directories)
     sections.sort(key=lambda section: section.rank, reverse=True)

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from flexlab.analysis import corrections, labels
-from flexlab.analysis.corrections import CALIBRATION, METRICS, PUBLISHED_TRAP_CYCLES, speed_up
+from flexlab.analysis.corrections import CALIBRATION, PUBLISHED_TRAP_CYCLES
 from flexlab.analysis.sections import Section
 from flexlab.report.tables import Rows, without_empty_columns
-
-__all__ = ["CALIBRATION", "METRICS", "PUBLISHED_TRAP_CYCLES", "explain", "speed_up"]
 
 
 def _ratio(baseline: float, ours: float) -> str:

@@ -18,10 +18,6 @@ from flexlab.experiment import Params
 from flexlab.report import charts, styles
 from flexlab.report.quantities import Form, Quantity
 
-# Released under these names.
-HATCHES, PLAIN, PUBLISHED = styles.HATCHES, styles.PLAIN, styles.PUBLISHED
-STYLES, OTHER_STYLE, MAX_NARROW_BARS = styles.STYLES, styles.OTHER_STYLE, charts.MAX_NARROW_BARS
-
 FORMATS = ("svg", "pdf", "png")
 MAX_COLUMNS = 6
 LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200

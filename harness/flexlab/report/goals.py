@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flexlab.abilities import RELEASED
 from flexlab.analysis import goals, labels
 from flexlab.analysis.goals import Comparison, Goal, load
 from flexlab.analysis.sections import Section
 from flexlab.analysis.verdicts import Offered
 from flexlab.report.tables import Rows, without_empty_columns
 from flexlab.variants import OURS
-
-__all__ = ["OURS", "Comparison", "Goal", "load", "misses", "table"]
 
 OVERHEADS = {name.split("_")[1]: labels.name(name) for name in goals.OVERHEADS}
 COUNTED = {"instructions": "instructions", "l1i_misses": "L1i misses", "l2_misses": "L2 misses"}
@@ -75,7 +72,7 @@ def _cells(found: Comparison, sections: Sequence[Section]) -> list[str]:
     return [place, *figures, outcome, _notes(found)]
 
 
-def table(sections: Sequence[Section], offered: Offered = RELEASED) -> Rows:
+def table(sections: Sequence[Section], offered: Offered) -> Rows:
     """Empty unless a simulator has measured one of them."""
     found = [(goal, goals.decisive(goal, sections)) for goal in load()]
     if not any(comparison for _, comparison in found):

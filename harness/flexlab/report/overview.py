@@ -2,23 +2,10 @@
 
 from collections.abc import Sequence
 
-from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, labels
 from flexlab.analysis.sections import Section
-from flexlab.analysis.verdicts import Offered
 from flexlab.experiment import Params
-from flexlab.report import verdicts
 from flexlab.report.tables import Rows, without_empty_columns
-
-# Of the released backends, the most telling first.
-BACKENDS = sorted(RELEASED, key=lambda name: RELEASED[name].rank, reverse=True)
-HARDWARE = tuple(name for name in BACKENDS if RELEASED[name].time == "real")
-NO_CLAIM = "No single figure is published."
-
-
-def summary(sections: Sequence[Section], offered: Offered = RELEASED) -> Rows:
-    """Every claim in one table."""
-    return verdicts.claims(findings.collect(sections, offered))
 
 
 def _mean(group: list[Section], variant: str, point: Params, metric: str) -> float | None:

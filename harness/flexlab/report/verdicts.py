@@ -4,18 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from flexlab import metrics
-from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, model_error
 from flexlab.analysis.findings import Finding
-from flexlab.analysis.ranges import INCONCLUSIVE, compare
+from flexlab.analysis.ranges import INCONCLUSIVE
 from flexlab.analysis.sections import Section
 from flexlab.analysis.verdicts import INPUT, NOT_RUN, WORDS, Offered, Verdict, judge
 from flexlab.report.tables import Rows, without_empty_columns
 
-__all__ = ["Verdict", "by_paper", "claims", "compare", "counts", "inputs", "judge", "table"]
-
-SPEEDS = {name: metric.power for name, metric in metrics.METRICS.items() if metric.is_speed}
 # A source names its paper, up to the year, and then a place in it.
 PAPER = re.compile(r".*?\b(19|20)\d\d\b")
 UNPUBLISHED = "Other claims"
@@ -26,7 +21,7 @@ def _word(verdict: Verdict, section: Section | None) -> str:
     return verdict.verdict + (f" ({note})" if note else "")
 
 
-def table(section: Section, sections: Sequence[Section], offered: Offered = RELEASED) -> Rows:
+def table(section: Section, sections: Sequence[Section], offered: Offered) -> Rows:
     rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
     for v in judge(section, sections, offered):
         variant = f"{v.variant} (ours)" if v.ours else v.variant

@@ -8,7 +8,7 @@ from flexlab.tomlfile import explain
 from flexlab.workloads import foreign
 from flexlab.workloads.anyserver import AnyServer
 from flexlab.workloads.apache import Apache
-from flexlab.workloads.base import Workload
+from flexlab.workloads.base import BaseWorkload
 from flexlab.workloads.bind import Bind
 from flexlab.workloads.calibration import Calibration
 from flexlab.workloads.command import Command
@@ -25,7 +25,7 @@ from flexlab.workloads.pollution import Footprint
 from flexlab.workloads.portsize import PortSize
 from flexlab.workloads.several import Several
 
-WORKLOADS: dict[str, type[Workload]] = {
+WORKLOADS: dict[str, type[BaseWorkload]] = {
     "modeswitch": ModeSwitch,
     "null-call": NullCall,
     "failed-recv": FailedReceive,
@@ -51,7 +51,7 @@ WORKLOADS: dict[str, type[Workload]] = {
 }
 
 
-def create(experiment: Experiment, profile_name: str) -> Workload:
+def create(experiment: Experiment, profile_name: str) -> BaseWorkload:
     """The workload for one profile, once it has been checked that it fits the experiment."""
     name = experiment.workload
     if not (kind := WORKLOADS.get(name) or foreign.find(name, experiment.directory)):

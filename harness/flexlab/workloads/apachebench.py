@@ -25,7 +25,6 @@ class HttpSettings(Table):
 
 class ApacheBench(ServerWorkload):
     params = frozenset({"concurrency"})
-    status_when_interrupted: ClassVar[int | None] = 1
     scheme: ClassVar[str] = "http"
     settings: HttpSettings
 

@@ -106,7 +106,9 @@ class Trial:
         return tallies.total(cores)
 
 
-class Workload(ABC):
+class BaseWorkload(ABC):
+    """What the runner needs in order to plan. A Workload or a ServerWorkload can be measured."""
+
     variants: ClassVar[tuple[str, ...]]
     params: ClassVar[frozenset[str]] = frozenset()  # beyond cores and mitigations
     optional_params: ClassVar[frozenset[str]] = frozenset()
@@ -152,7 +154,7 @@ class Workload(ABC):
         """What it chooses for the parameters that are not swept. That must be the same too."""
         return ""
 
-    def at(self, point: Params) -> "Workload":
+    def at(self, point: Params) -> "BaseWorkload":
         """The workload that runs at this point, if this one stands for several."""
         return self
 
@@ -165,6 +167,10 @@ class Workload(ABC):
     @abstractmethod
     def estimate_s(self, seconds: float) -> float:
         """How long a run takes that measures for `seconds`."""
+
+
+class Workload(BaseWorkload):
+    """One that measures itself, on one machine."""
 
     @abstractmethod
     def measure(self, trial: Trial) -> None:

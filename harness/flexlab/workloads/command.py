@@ -5,7 +5,7 @@ from typing import Any
 from flexlab import transfer
 from flexlab.variants import SOCKETS
 from flexlab.workloads import counters
-from flexlab.workloads.base import THREADED_VARIANTS, WITH_STATS, Trial, launcher_for
+from flexlab.workloads.base import THREADED_VARIANTS, WITH_STATS, Trial, Workload, launcher_for
 from flexlab.workloads.own import CommandLine, Own, OwnSettings
 
 
@@ -17,7 +17,7 @@ class CommandSettings(OwnSettings):
     must_post: bool = True
 
 
-class Command(Own):
+class Command(Own, Workload):
     variants = (*THREADED_VARIANTS, SOCKETS)
     optional_params = frozenset({"pages"})
     settings: CommandSettings

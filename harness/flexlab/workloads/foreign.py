@@ -9,7 +9,8 @@ from pathlib import Path
 
 from flexlab.build import cache
 from flexlab.errors import FlexlabError
-from flexlab.workloads.base import Workload
+from flexlab.workloads.base import BaseWorkload, Workload
+from flexlab.workloads.server import ServerWorkload
 
 GROUP = "flexlab.workloads"
 
@@ -19,11 +20,12 @@ def installed() -> set[str]:
 
 
 def _is_workload(value: object) -> bool:
-    return inspect.isclass(value) and issubclass(value, Workload) and not inspect.isabstract(value)
+    kinds = Workload, ServerWorkload
+    return inspect.isclass(value) and issubclass(value, kinds) and not inspect.isabstract(value)
 
 
 @functools.cache
-def _from_file(path: Path) -> type[Workload]:
+def _from_file(path: Path) -> type[BaseWorkload]:
     # Named by its text, so that an edit makes new runs, and not repeats of the old ones.
     spec = importlib.util.spec_from_file_location(f"flexlab_workload_{cache.key(path)}", path)
     assert spec
@@ -36,16 +38,16 @@ def _from_file(path: Path) -> type[Workload]:
     kinds = [v for v in vars(module).values() if _is_workload(v) and v.__module__ == spec.name]
     if len(kinds) != 1:
         raise FlexlabError(f"{path} must define one complete Workload, and has {len(kinds)}")
-    kind: type[Workload] = kinds[0]
+    kind: type[BaseWorkload] = kinds[0]
     return kind
 
 
-def find(name: str, directory: Path) -> type[Workload] | None:
+def find(name: str, directory: Path) -> type[BaseWorkload] | None:
     if (path := directory / f"{name}.py").is_file():
         return _from_file(path)
     for entry in importlib.metadata.entry_points(group=GROUP, name=name):
         try:
-            kind: type[Workload] = entry.load()
+            kind: type[BaseWorkload] = entry.load()
         except Exception as error:
             raise FlexlabError(f"the workload {entry.value} cannot be loaded: {error!r}") from None
         if not _is_workload(kind):

@@ -29,8 +29,6 @@ class LighttpdSettings(HttpSettings):
 
 
 class Lighttpd(Tuned, ApacheBench):
-    # Its socket traps are the kernel's count over the whole load.
-    status_when_interrupted = None
     variants = ("epoll", "flexsc-sockets")
     server_name = "lighttpd"
     port = 80

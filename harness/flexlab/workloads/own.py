@@ -12,7 +12,7 @@ from flexlab import transfer
 from flexlab.build import cache
 from flexlab.errors import FlexlabError
 from flexlab.tomlfile import Table
-from flexlab.workloads.base import Workload
+from flexlab.workloads.base import BaseWorkload
 
 SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1"}
 # Other braces stay as they are, so JSON and a shell's ${NAME} need no escaping. {{name}} is {name}.
@@ -56,7 +56,7 @@ class OwnSettings(Table):
     timeout_s: Annotated[float, Field(gt=0)] = 600
 
 
-class Own(Workload):
+class Own(BaseWorkload):
     settings: OwnSettings
     files: tuple[Path, ...] = ()
 

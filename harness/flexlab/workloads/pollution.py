@@ -9,9 +9,6 @@ from pydantic import Field, StrictInt
 from flexlab import tallies
 from flexlab.tomlfile import Table
 from flexlab.workloads.base import Trial, Workload
-from flexlab.workloads.injection import Injection, InjectionSettings
-
-__all__ = ["Footprint", "FootprintSettings", "Injection", "InjectionSettings"]
 
 # As in footprint.c.
 CALL, PROBE, CONTROL = range(3)

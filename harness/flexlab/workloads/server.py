@@ -12,7 +12,7 @@ from typing import ClassVar
 from flexlab.backends.base import CommandError, Job, Machine
 from flexlab.experiment import Params
 from flexlab.workloads import counters
-from flexlab.workloads.base import InvalidRunError, Trial, Workload, last_words
+from flexlab.workloads.base import BaseWorkload, InvalidRunError, Trial, last_words
 
 START_LIMIT_S = 60
 TCP_LISTEN = "0A"
@@ -38,7 +38,7 @@ def await_listening(machine: Machine, job: Job, port: int) -> bool:
     return False
 
 
-class ServerWorkload(Workload):
+class ServerWorkload(BaseWorkload):
     needs_client = True
     simulated_s = 720
     port: int
@@ -164,9 +164,3 @@ class ServerWorkload(Workload):
                     f"the server did not start listening on port {self.port}. "
                     f"It {ended}: {last_words(result)}"
                 )
-
-    def measure(self, trial: Trial) -> None:
-        """For callers that hold only a workload. The runner calls the methods itself."""
-        from flexlab import methods
-
-        methods.measure_server(self, trial)

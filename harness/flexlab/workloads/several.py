@@ -8,14 +8,14 @@ from flexlab.experiment import Params
 from flexlab.tomlfile import Table
 from flexlab.workloads.apache import Apache
 from flexlab.workloads.apachebench import HttpSettings
-from flexlab.workloads.base import Trial, Workload
+from flexlab.workloads.base import BaseWorkload
 from flexlab.workloads.bind import Bind, BindSettings
 from flexlab.workloads.mariadb import MariaDb, MariaDbSettings
 from flexlab.workloads.memcached import Memcached, MemcachedSettings
 from flexlab.workloads.nginx import NginxUnderApacheBench
 from flexlab.workloads.tuning import TUNING_AND_THREADS
 
-SERVERS: dict[str, type[Workload]] = {
+SERVERS: dict[str, type[BaseWorkload]] = {
     "apache": Apache,
     "bind": Bind,
     "mariadb": MariaDb,
@@ -32,7 +32,7 @@ class SeveralSettings(Table):
     nginx: HttpSettings = HttpSettings()
 
 
-class Several(Workload):
+class Several(BaseWorkload):
     variants = ("sync", "epoll", "flexsc", "flexsc-paper")
     params = frozenset({"server", "concurrency"})
     optional_params = TUNING_AND_THREADS
@@ -67,8 +67,5 @@ class Several(Workload):
     def defaults_beside(self, swept: Set[str]) -> str:
         return "".join(server.defaults_beside(swept) for server in self._servers.values())
 
-    def at(self, point: Params) -> Workload:
+    def at(self, point: Params) -> BaseWorkload:
         return self._servers[str(point["server"])]
-
-    def measure(self, trial: Trial) -> None:
-        self.at(trial.params).measure(trial)

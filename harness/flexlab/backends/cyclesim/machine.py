@@ -102,13 +102,6 @@ class CycleMachine(Simulated, QemuMachine):
         vmlinux = self._guest.kernel_dir / "vmlinux"
         return symbols.profile(self.panel.take_sites(), self, vmlinux, self._guest.disk)
 
-    def messages(self) -> int:
-        return int(self.panel.writes)
-
-    def await_messages(self, count: int, sender: Job) -> int:
-        self._await(lambda: self.messages() >= count or sender.finished())
-        return self.messages()
-
     def traffic(self) -> Traffic:
         return Traffic(self.panel.peer_writes, self.panel.writes, self.panel.faults)
 

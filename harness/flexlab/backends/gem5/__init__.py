@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 from flexlab import abilities, ui
 from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options, Spec
 from flexlab.backends.gem5 import addresses, process, trace
-from flexlab.backends.gem5.machines import MARKS as MARKS
 from flexlab.backends.gem5.machines import Gem5Machine as Gem5Machine
 from flexlab.backends.gem5.machines import Gem5Server
 from flexlab.backends.gem5.sampling import Plan
@@ -22,7 +21,6 @@ from flexlab.paths import GEM5_CONFIGS
 if TYPE_CHECKING:
     from flexlab.hardware import Hardware
 
-LIMIT_S = SIMULATED_LIMIT_S
 MAX_CORES = 8  # what one logical APIC cluster holds
 MAX_MEMORY_MB = 3072
 CLIENT_MEMORY_SHARE = 2
@@ -47,7 +45,7 @@ class Gem5(Backend):
         self,
         guest: Guest,
         hardware: "Hardware",
-        limit_s: float = LIMIT_S,
+        limit_s: float = SIMULATED_LIMIT_S,
         trace_functions: bool = False,
     ) -> None:
         self._binary, self._version = process.find()
@@ -132,7 +130,9 @@ class Gem5(Backend):
 
         def make(out: Path) -> None:
             ui.say(f"Booting {spec.cores} cores on gem5, once for this guest")
-            with closing(Session(self._binary, settings, LIMIT_S, self._cancelled)) as session:
+            with closing(
+                Session(self._binary, settings, SIMULATED_LIMIT_S, self._cancelled)
+            ) as session:
                 session.open(None)
                 session.wait_for(lambda: all(jobs.alive for jobs in session.jobs.values()), None)
                 for machine in self._pair(session, spec):

@@ -53,10 +53,6 @@ class Gem5Machine(GuestMachine):
         self.session.skip(name, job.await_ready)
         return job
 
-    def await_messages(self, count: int, sender: Job) -> int:
-        self.session.wait_for(lambda: self.messages() >= count or sender.finished(), None, [count])
-        return self.messages()
-
     def messages(self) -> int:
         return int(self.session.state["messages"])
 
