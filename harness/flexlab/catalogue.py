@@ -9,7 +9,7 @@ from rich.table import Table
 from flexlab import abilities, doubts, runner, ui, workloads
 from flexlab.backends import AUTO, BACKENDS, kind_of
 from flexlab.errors import FlexlabError, unknown
-from flexlab.experiment import Experiment, load, shipped
+from flexlab.experiment import Experiment, id_from_name, load, shipped
 
 ALL, PAPERS = "all", "papers"
 PREFIXES = ("osdi10-", "atc11-", "trios14-")
@@ -38,11 +38,22 @@ def _forms(experiment: Experiment) -> list[Experiment]:
     return [experiment, *(form for form in forms if form is not experiment)]
 
 
+def _told_apart(experiment: Experiment, path: Path) -> Experiment:
+    """An edited copy must not be reported under a shipped experiment's titles and claims."""
+    original = shipped().get(experiment.id)
+    if not original or load(original).model_dump() == experiment.model_dump():
+        return experiment
+    name = id_from_name(path)
+    name += "-edited" if name in shipped() else ""
+    ui.say(f"{path} differs from the shipped {experiment.id}, so it is recorded as {name}")
+    return experiment.model_copy(update={"id": name})
+
+
 def resolve(names: Sequence[str]) -> list[Experiment]:
     """Checks every experiment before any of them runs."""
     found: dict[str, Experiment] = {}
     for path in map(_find, names):
-        experiment = load(path)
+        experiment = _told_apart(load(path), path)
         try:
             for form in (forms := _forms(experiment)):
                 for profile in form.profiles:

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 GUEST_LOST_STATUS = 125
 
 app = typer.Typer(
-    help="The FlexSC testbed.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -52,6 +51,23 @@ Address = Annotated[
     str | None, Option(help="Where the client finds the server. Default: where ssh found it.")
 ]
 SshConfig = Annotated[Path | None, Option(help="A configuration file in place of your usual one.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"flexlab {version('flexlab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The FlexSC testbed."""
 
 
 def _flavour(debug: bool) -> str:
@@ -378,7 +394,7 @@ def report(
         Path | None, Option(help="Where to write. Default: the first directory.")
     ] = None,
 ) -> None:
-    """Draw the figures, and write samples.csv, report.md and report.html."""
+    """Draw the figures, and write samples.csv, results.csv, report.md and report.html."""
     from flexlab.report import write_report
 
     print(write_report(directories, out or directories[0], backends.offered()))

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -24,7 +26,9 @@ from flexlab.tomlfile import Table, explain, read_toml
 
 FORMAT = 1
 MAX_RUNS = 10_000
+LONGEST_NAME = 80
 SHIPPED = Path(__file__).parent / "experiments"
+NAME = rf"^[a-z0-9][a-z0-9_.-]{{0,{LONGEST_NAME - 1}}}$"
 
 Params = dict[str, int | str]
 
@@ -37,7 +41,7 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-Name = Annotated[str, BeforeValidator(_lower), Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,79}$")]
+Name = Annotated[str, BeforeValidator(_lower), Field(pattern=NAME)]
 Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1)]
 Switch = Annotated[Literal["off", "on"], BeforeValidator(_lower)]
 Call = Annotated[
@@ -49,6 +53,7 @@ Chart = Literal["bars", "stack", "ratios", "losses"]
 # A figure can also lie along names, which have no order.
 OWN_NAME = r"[a-z][a-z0-9_]{0,39}"
 Sweep = Annotated[str, BeforeValidator(_lower), Field(pattern=f"^{OWN_NAME}$")]
+OwnValue = Annotated[StrictInt, Field(gt=-(2**64), lt=2**64)] | StrictStr
 Values = (BeforeValidator(_as_list), Field(min_length=1))
 
 
@@ -57,7 +62,7 @@ class Grid(Table):
 
     # Names of the user's own, for the workloads that take them.
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[Sweep, Annotated[list[StrictInt | StrictStr], *Values]]
+    __pydantic_extra__: dict[Sweep, Annotated[list[OwnValue], *Values]]
 
     cores: Annotated[list[Annotated[StrictInt, Field(ge=1, le=64)]], *Values] | None = None
     concurrency: Annotated[list[Annotated[StrictInt, Field(ge=1, le=16000)]], *Values] | None = None
@@ -190,7 +195,7 @@ class Experiment(Table):
     # For a backend, or for `cycles`, the keys that are different there.
     on: dict[Name, dict[str, Any]] = {}
 
-    _directory: Path = PrivateAttr(default_factory=Path)
+    _file: Path = PrivateAttr(default_factory=Path)
 
     @field_validator("profiles")
     @classmethod
@@ -239,9 +244,8 @@ class Experiment(Table):
         return [defaults | self.sweeps.values() | grid.values() for grid in profile.grids]
 
     @property
-    def directory(self) -> Path:
-        """That of its file."""
-        return self._directory
+    def file(self) -> Path:
+        return self._file
 
     def for_backend(self, backend: str, able: Abilities | None = None) -> "Experiment":
         """The table for its kind applies first. Only a released backend can go without `able`."""
@@ -272,7 +276,7 @@ class Experiment(Table):
             changed = Experiment.model_validate(data | changes)
         except ValidationError as error:
             raise FlexlabError(explain(error, f"on.{backend}")) from None
-        changed._directory = self._directory
+        changed._file = self._file
         return changed
 
     def published_value(self, variant: str, point: Params, metric: str) -> float | None:
@@ -301,17 +305,25 @@ class Experiment(Table):
         return [point for profile in self.profiles.values() for point in self.points(profile)]
 
 
+def id_from_name(path: Path) -> str:
+    """With accents dropped, and a hyphen for whatever else an id cannot hold."""
+    letters = unicodedata.normalize("NFKD", path.stem.lower()).encode("ascii", "ignore").decode()
+    if not (name := "-".join(re.findall(r"[a-z0-9_.-]+", letters)).lstrip("_.-")[:LONGEST_NAME]):
+        raise FlexlabError(f"{path}: the file's name gives no id. Rename it, or set `id`")
+    return name
+
+
 def parse(data: dict[str, Any], origin: Path) -> Experiment:
     version = data.get("format", FORMAT)
     if version != FORMAT:
         raise FlexlabError(f"{origin} has format {version!r}, but this flexlab reads {FORMAT}")
     if "id" not in map(str.lower, data):
-        data = data | {"id": origin.stem}
+        data = data | {"id": id_from_name(origin)}
     try:
         experiment = Experiment.model_validate(data)
     except ValidationError as error:
         raise FlexlabError(f"{origin}: {explain(error)}") from None
-    experiment._directory = origin.resolve().parent
+    experiment._file = origin.resolve()
     return experiment
 
 

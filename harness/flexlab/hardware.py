@@ -33,7 +33,7 @@ class Hardware(Table):
 
     format: StrictInt = FORMAT
     title: str
-    ghz: Annotated[float, Field(gt=0)]
+    ghz: Annotated[float, Field(ge=0.01, le=20)]
     line_bytes: Annotated[StrictInt, Field(ge=16, le=4096)]
     memory_cycles: Positive
     prefetch: bool = True

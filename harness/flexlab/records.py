@@ -84,6 +84,9 @@ class Provenance(BaseModel):
     """The part of a provenance file that a report reads."""
 
     started: str = ""
+    command: str = ""
+    # By id, for the experiments that are the user's own.
+    files: dict[str, str] = {}
     commit: str = ""
     dirty: bool = False
     kernel_version: str = ""

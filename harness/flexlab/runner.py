@@ -1,6 +1,7 @@
 """Turns experiments into runs, and runs into samples."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,7 +14,7 @@ from flexlab.backends.base import Backend
 from flexlab.backends.qemu import Tcg
 from flexlab.build import Guest
 from flexlab.errors import FlexlabError
-from flexlab.experiment import Experiment
+from flexlab.experiment import Experiment, shipped
 from flexlab.hardware import Hardware
 from flexlab.hardware import load as load_hardware
 from flexlab.measure import Run, spec_of
@@ -190,6 +191,8 @@ def run(plan: Plan, backend: Backend, guest: Guest | None) -> int:
             facts = provenance.collect(guest) | backend.facts
             facts["tools"] |= backend.tools
             facts["abilities"] = asdict(backend.abilities)
+            own = [each for each in plan.experiments if each.id not in shipped()]
+            facts["files"] = {each.id: os.path.relpath(each.file) for each in own}
             if backend.abilities.simulates:
                 facts["machine"] = plan.hardware.model_dump()
             name = records.store(f"provenance/{line:05}.json", json.dumps(facts, indent=1) + "\n")

@@ -72,6 +72,6 @@ def test_the_shipped_error_stands_beside_each_modelled_verdict(results, monkeypa
     (section,), _ = gather([results / "model"])
     for content, words in [("{}", "unmeasured"), (text, "20.0%")]:
         path.write_text(content)
-        given = [row["Verdict"] for row in as_dicts(verdicts.table(section, []))]
+        given = [row["Verdict"] for row in as_dicts(verdicts.table(section, [], {}))]
         assert {words in word for word in given if word != "not run"} == {True}
         assert words in headlines.table([section])[0]

@@ -13,7 +13,8 @@ RELEASED = Path(__file__).parent / "released"
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("records/*")), ids=lambda path: path.name)
 def test_its_records_open_whole(path):
-    (section,), samples = gather([path])
+    (section,), located = gather([path])
+    samples = [sample for sample, _ in located]
     assert section.samples == samples
     assert len(samples) == len((path / "samples.jsonl").read_text().splitlines())
     assert all(sample in section.valid(sample.variant, sample.params) for sample in samples)

@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 from made_up import as_dicts, comparison, dear_traps, sample, simulated, store
+from markdown_it import MarkdownIt
 from scipy.stats import ttest_ind
 
 from flexlab import backends, catalogue
@@ -19,7 +20,7 @@ from flexlab.errors import FlexlabError
 from flexlab.experiment import shipped
 from flexlab.paths import PROJECT
 from flexlab.records import Records
-from flexlab.report import goals, tables, verdicts, write_report
+from flexlab.report import escape_markdown, figures, goals, tables, verdicts, write_report
 from flexlab.workloads.memcached import percentile
 
 
@@ -82,6 +83,34 @@ def test_text_from_records_stays_text(tmp_path):
     assert "<script>" not in (tmp_path / "report.md").read_text()
     with (tmp_path / "samples.csv").open() as file:
         assert next(csv.DictReader(file))["variant"] == "'" + hostile
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["__init__ and _a_ on $5 or $10", "# 12", "- a", "1. a", "~~a~~", "[a](b)", "[a]: b", "---"],
+)
+def test_markdown_shows_text_as_it_was_written(text):
+    html = MarkdownIt().enable("strikethrough").render(escape_markdown(text))
+    assert html == f"<p>{text}</p>\n"
+    assert not re.search(r"(?<!\\)\$", escape_markdown(text))
+
+
+def test_a_sweep_may_have_the_name_of_a_column(tmp_path):
+    store(tmp_path, [sample("epoll", 1, params={"backend": "poll"})])
+    write_report([tmp_path], tmp_path, backends.offered())
+    with (tmp_path / "samples.csv").open() as file:
+        (row,) = csv.DictReader(file)
+    assert (row["backend"], row["sweeps.backend"]) == ("kvm", "poll")
+
+
+def test_many_points_go_along_their_longest_sweep(tmp_path):
+    def section(points):
+        samples = [sample("sync", 1, experiment="own", params=point) for point in points]
+        return gather([store(tmp_path, samples)])[0][0]
+
+    wide = section({"a": n % 2, "b": n} for n in range(200))
+    assert figures.fitted(wide).experiment.figure.x == "b"
+    assert not figures.fitted(section({"a": n, "b": n} for n in range(200)))
 
 
 @pytest.mark.parametrize(

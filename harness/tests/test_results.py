@@ -23,7 +23,7 @@ def test_stored_records_open_whole(directory):
     sections, samples = gather([directory])
     assert len(samples) == len((directory / "samples.jsonl").read_text().splitlines())
     assert all(section.points and section.provenance for section in sections)
-    assert all((directory / sample.raw).is_file() for sample in samples)
+    assert all((directory / sample.raw).is_file() for sample, _ in samples)
 
 
 def test_every_shipped_experiment_has_a_stored_run():

@@ -1,5 +1,6 @@
 """A new backend is a module and a line of the registry, and a new metric one declaration."""
 
+import csv
 from contextlib import nullcontext
 
 import pytest
@@ -31,6 +32,13 @@ class Toy(Backend):
         "modelled", counts_cycles=True, simulates=True, runs_once=True, caveat="It counts beads."
     )
     boot_pair = None
+    setup = ""
+
+    @classmethod
+    def create(cls, options):
+        toy = cls()
+        toy.setup = options.hardware.title
+        return toy
 
     def boot(self, spec):
         return nullcontext(Abacus(spec))
@@ -75,7 +83,9 @@ def run(tmp_path, monkeypatch):
 
     def run(text, *options):
         (tmp_path / "e.toml").write_text(EXPERIMENT + text)
-        result = invoke("run", "e.toml", "--backend", "toy", "--out", "o", *options)
+        words = ["run", "e.toml", "--backend", "toy", "--out", "o", *options]
+        monkeypatch.setattr("sys.argv", ["flexlab", *words])
+        result = invoke(*words)
         assert "Warning" not in result.output
         return gather([tmp_path / "o"])[0]
 
@@ -159,3 +169,23 @@ def test_a_figure_can_lie_along_names(run, tmp_path):
     invoke("report", "o")
     drawing = (tmp_path / "o/figures/e-toy.svg").read_text()
     assert drawing.index(">tight<") < drawing.index(">loose<")
+
+
+def test_two_machines_share_a_directory_and_are_told_apart(run, tmp_path):
+    for name, cycles in (("cheap trap", 150), ("dear", 2000)):
+        (tmp_path / f"{name}.toml").write_text(f'like = "nehalem"\ntrap_cycles = {cycles}')
+        sections = run("id = 'other'", "--machine", f"{name}.toml")
+    assert [section.machine["title"] for section in sections] == ["cheap trap", "dear"]
+    invoke("report", "o")
+    report = (tmp_path / "o/report.md").read_text()
+    assert "mitigations off (cheap trap) | sync | 2.00 |" in report
+    assert "    flexlab run e.toml --backend toy --machine 'cheap trap.toml'\n" in report
+
+    def rows(name, *columns):
+        with (tmp_path / "o" / name).open() as file:
+            return sorted({tuple(map(row.get, columns)) for row in csv.DictReader(file)})
+
+    assert rows("samples.csv", "machine") == [("cheap trap",), ("dear",)]
+    assert rows("results.csv", "machine", "cores", "against", "measure", "speed_up") == [
+        (machine, "1", "sync", "cycles_per_op", "2.0") for machine in ("cheap trap", "dear")
+    ]

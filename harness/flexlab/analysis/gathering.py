@@ -14,8 +14,11 @@ from flexlab.errors import FlexlabError
 from flexlab.experiment import Experiment, Figure, load, shipped
 from flexlab.records import SAMPLES, SETUPS, Records, Sample, Setup
 
-# An experiment, a backend and a label. Within a directory each has one current set-up.
-Series = tuple[str, str, str | None]
+# An experiment, a backend, a label and the title of a simulated machine. Within a directory each
+# has one current set-up.
+Series = tuple[str, str, str | None, str]
+# A sample, and the title of the machine that was simulated for it.
+Located = tuple[Sample, str]
 HOST = ("host", "host_cpu", "host_cores")
 
 
@@ -51,15 +54,20 @@ def host_of(able: Abilities, facts: dict[str, Any]) -> str:
     return "" if able.simulates else repr([facts.get(name) for name in HOST])
 
 
-def _series(sample: Sample) -> Series:
-    return sample.experiment, sample.backend, sample.label
+def _series(sample: Sample, machine: str) -> Series:
+    return sample.experiment, sample.backend, sample.label, machine
 
 
-def _current(samples: list[Sample], asked: list[Setup]) -> dict[Series, str]:
+def _machine(facts: dict[str, Any]) -> str:
+    return str(facts.get("machine", {}).get("title", ""))
+
+
+def _current(samples: list[Located], asked: list[Setup]) -> dict[Series, str]:
     """The last that was measured or asked for. Asking again for an earlier one adds no sample."""
-    measured = {(*_series(sample), sample.setup) for sample in samples}
-    events = [(s.after, s.key[:3], s.setup) for s in asked if s.key in measured]
-    events += [(line, _series(sample), sample.setup) for line, sample in enumerate(samples)]
+    measured = [(_series(sample, machine), sample.setup) for sample, machine in samples]
+    by_key = {(*series[:3], setup): series for series, setup in measured}
+    events = [(s.after, by_key[s.key], s.setup) for s in asked if s.key in by_key]
+    events += [(line, series, setup) for line, (series, setup) in enumerate(measured)]
     return {series: setup for _, series, setup in sorted(events, key=lambda event: event[0])}
 
 
@@ -91,24 +99,25 @@ def _is_new(sample: Sample, among: set[str], fields: set[str] | None = None) -> 
 class _Gatherer:
     def __init__(self) -> None:
         self.groups: dict[tuple[Series, str, str], _Group] = {}
-        self.samples: list[Sample] = []
+        self.samples: list[Located] = []
         self._seen: set[str] = set()
         self._used: set[str] = set()
 
     def read(self, records: Records) -> None:
         samples, asked = records.samples(), records.setups()
-        current, files = _current(samples, asked), records.experiments()
         as_asked = {setup.key: setup.experiment for setup in asked}
         facts = {name: records.provenance(name) for name in {s.provenance for s in samples}}
+        located = [(sample, _machine(facts[sample.provenance])) for sample in samples]
+        current, files = _current(located, asked), records.experiments()
         by_series: dict[Series, list[Sample]] = defaultdict(list)
-        for sample in samples:
+        for sample, machine in located:
             if _is_new(sample, self._seen):
-                self.samples.append(sample)
-            by_series[_series(sample)].append(sample)
+                self.samples.append((sample, machine))
+            by_series[_series(sample, machine)].append(sample)
 
         for series, found in by_series.items():
-            (name, backend, _), setup = series, current[series]
-            own = as_asked.get((*series, setup))
+            (name, backend, label, _), setup = series, current[series]
+            own = as_asked.get((name, backend, label, setup))
             origin = records.directory / (SETUPS if own else f"experiments/{name}.json")
             kept = [sample for sample in found if sample.setup == setup]
             stored = own or files.get(name) or _describe(name, kept or found)
@@ -127,7 +136,8 @@ class _Gatherer:
     ) -> _Group:
         able = abilities_of(sample.backend, [facts])
         host = host_of(able, facts)
-        group = self.groups.setdefault((_series(sample), sample.setup, host), _Group(form))
+        series = _series(sample, _machine(facts))
+        group = self.groups.setdefault((series, sample.setup, host), _Group(form))
         group.experiment = form
         run = {"experiment", "backend", "label", "setup", "variant", "params"}
         # To run a deterministic simulation again is to copy it.
@@ -139,7 +149,7 @@ class _Gatherer:
         return group
 
 
-def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
+def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Located]]:
     """Returns the sections, and every sample that is not a copy of another.
 
     Different set-ups are never pooled. Within a directory, the latest one replaces the others.
@@ -149,7 +159,7 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Sample]]:
         gatherer.read(Records(path))
     sections = [
         Section(name, backend, g.experiment, g.samples, g.provenance, g.superseded, label, g.raw)
-        for ((name, backend, label), _, _), g in gatherer.groups.items()
+        for ((name, backend, label, _), _, _), g in gatherer.groups.items()
         if g.samples
     ]
     if not sections:

@@ -91,14 +91,14 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section], variant: str) -> lis
 
 
 def _of_goals(sections: Sequence[Section]) -> Iterator[Headline]:
-    builds = sorted({section.label or "" for section in sections})
+    editions = sorted({section.edition for section in sections})
     for goal in (goal for goal in goals.load() if goal.headline and not goal.smallest):
-        for build in builds:
-            own = [s for s in sections if (s.name, s.label or "") == (goal.experiment, build)]
+        for edition in editions:
+            own = [s for s in sections if (s.name, s.edition) == (goal.experiment, edition)]
             first = OURS if goal.variant == PAPER else goal.variant
             ours, paper = (_of_goal(goal, own, variant) for variant in (first, PAPER))
             work = goal.work.removesuffix(goals.ON_A_THREAD)
-            work += f" (build {build})" if build else ""
+            work += f" ({edition})" if edition else ""
             if ours or paper:
                 yield Headline(
                     work, goal.against, goal.goal if goal.published else None, ours, paper
@@ -114,9 +114,9 @@ def _of_section(section: Section) -> Iterator[Headline]:
             continue
         found = [s for p in points if (s := speed_up(section, variant, section.baseline, p))]
         found.sort(key=lambda s: s.estimate.value)
-        build = f" (build {section.label})" if section.label else ""
+        edition = f" ({section.edition})" if section.edition else ""
         for each in found[:1] + found[1:][-1:]:
-            work = f"{section.name}, {variant}, at {labels.point(each.point)}{build}"
+            work = f"{section.name}, {variant}, at {labels.point(each.point)}{edition}"
             sides = ([], [each]) if variant == PAPER else ([each], [])
             yield Headline(work, section.baseline, None, *sides)
 

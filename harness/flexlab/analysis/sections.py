@@ -39,6 +39,9 @@ class Section:
         machines = [facts["machine"] for facts in self.provenance if "machine" in facts]
         self.machine: dict[str, Any] = machines[0] if machines else {}
         usual = not machines or self.machine["title"] == hardware.load().title
+        # What sets it apart from a run of the usual build on the papers' machine.
+        build = f"build {self.label}" if self.label else ""
+        self.edition = ", ".join(filter(None, [build, "" if usual else self.machine["title"]]))
         steady = any(sample.windows for sample in self.samples)
         self.started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
         # The highest speaks for its experiment. How its results fell plays no part.

@@ -18,6 +18,8 @@ HEADER = struct.Struct("<III")
 CHUNK = 1 << 16
 READY = b"ready\n"
 READY_LIMIT_S = 600.0
+# A longer time limit means "never", and could overflow the clock of a lock.
+LONGEST_WAIT_S = 1e9
 
 # A guest that has been silent for this long is asked whether it is alive.
 WENT_AWAY = "the guest went away"
@@ -143,6 +145,8 @@ class Agent(Jobs):
             raise self.error(f"the guest did not boot in {timeout:g} s")
 
     def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
+        if timeout is not None and timeout > LONGEST_WAIT_S:
+            timeout = None
         with self._changed:
             self._changed.wait_for(lambda: condition() or self.lost, timeout)
         if self.lost and not condition():

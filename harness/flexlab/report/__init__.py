@@ -1,6 +1,7 @@
 """Reports. They read records only, so anyone can redraw one without a guest."""
 
 import base64
+import multiprocessing
 import os
 import re
 from collections.abc import Sequence
@@ -26,12 +27,22 @@ from flexlab.report import (
     headlines,
     model_error,
     overview,
+    sheets,
     tables,
     verdicts,
 )
 from flexlab.report.tables import Rows
 
 INPUTS = "A model was given these figures, so they confirm nothing and count as no verdict."
+TOO_WIDE = (
+    f"A figure would need over {figures.MAX_PANELS} panels, so only the table has the points."
+)
+# What Markdown would take for markup. An underscore between two letters or digits is none.
+MARKUP = re.compile(
+    r"""[\\`*|<>&$~] | \](?=[(:]) | (?<![^\W_])_ | _(?![^\W_])
+    | ^\# | \#$ | ^[-+](?=[ -]) | (?:(?<=^\d)|(?<=^\d\d))[.)](?=[ ])""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -124,10 +135,12 @@ def _chapter(
     if _write_stacks(section, out / "stacks" / stem):
         stacks = f"The report writes each run's functions to stacks/{stem}, as folded stacks."
     correction, corrected = corrections.explain(section, sections)
-    svg = b""
-    if section.points:
-        figures.draw(section, out / "figures", stem)
+    svg, undrawn = b"", ""
+    if drawable := figures.fitted(section):
+        figures.draw(drawable, out / "figures", stem)
         svg = (out / "figures" / f"{stem}.svg").read_bytes()
+    elif section.points:
+        undrawn = TOO_WIDE
     all_tables = {
         "Verdicts": verdicts.table(section, sections, offered),
         "Measurements": tables.measurements(section),
@@ -140,12 +153,28 @@ def _chapter(
     return Chapter(
         stem,
         f"{title} ({_place(section, sections)})",
-        [*_paragraphs(section), *filter(None, [correction, stacks])],
+        [*_paragraphs(section), *filter(None, [undrawn, correction, stacks])],
         section.experiment.notes,
         base64.b64encode(svg).decode(),
         {name: rows for name, rows in all_tables.items() if rows},
         tables.commands(section),
     )
+
+
+def _chapters(
+    sections: Sequence[Section], stems: list[str], out: Path, offered: Offered
+) -> list[Chapter]:
+    """In several processes, since a figure takes about a second to draw."""
+    jobs = min(len(sections), os.cpu_count() or 1)
+    with ProcessPoolExecutor(jobs) as pool:
+        try:
+            alike = repeat(sections), stems, repeat(out), repeat(offered)
+            return list(pool.map(_chapter, sections, *alike))
+        except BaseException:
+            # Leaving the pool would wait for every figure, even after a signal.
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            raise
 
 
 def _stems(sections: Sequence[Section]) -> list[str]:
@@ -158,7 +187,7 @@ def _stems(sections: Sequence[Section]) -> list[str]:
 
 
 def escape_markdown(text: str) -> str:
-    return re.sub(r"([\\`*|<>&]|\](?=\())", r"\\\1", " ".join(text.split()))
+    return MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
@@ -186,12 +215,9 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
     sections.sort(key=lambda section: section.rank, reverse=True)
     sections.sort(key=lambda section: labels.natural_order(section.name))
     stems = _stems(sections)
-    # A figure takes about a second to draw.
-    with ProcessPoolExecutor(min(len(sections), os.cpu_count() or 1)) as pool:
-        chapters = list(
-            pool.map(_chapter, sections, repeat(sections), stems, repeat(out), repeat(offered))
-        )
-    write_atomically(out / "samples.csv", tables.as_csv(samples).encode())
+    chapters = _chapters(sections, stems, out, offered)
+    write_atomically(out / "samples.csv", sheets.samples(samples).encode())
+    write_atomically(out / "results.csv", sheets.results(sections).encode())
 
     templates = Environment(
         loader=PackageLoader(__name__),

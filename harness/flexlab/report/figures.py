@@ -1,6 +1,7 @@
 """One figure for each section: a row for each quantity, and a column for each kind of machine."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from flexlab.report.quantities import Form, Quantity
 
 FORMATS = ("svg", "pdf", "png")
 MAX_COLUMNS = 6
+# The time to lay a figure out grows faster than its panels do.
+MAX_PANELS = 48
 LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
 SPAN_OF_BARS = 10**6
 LABEL_WIDTH = 30
@@ -68,6 +71,18 @@ def _panels(section: Section) -> Panels:
     if max(map(len, panels.values())) >= WHOLE_CURVE:
         return {title: points for title, points in panels.items() if len(points) > 1}
     return panels
+
+
+def fitted(section: Section) -> Section | None:
+    """As it can be drawn, if at all. Too many points for bars go along their longest sweep."""
+    if not section.points:
+        return None
+    spec = section.experiment.figure
+    if len(_panels(section)) > MAX_PANELS and not (spec.x or spec.curve or spec.chart == "stack"):
+        x = max(section.points[0], key=lambda name: len({p.get(name) for p in section.points}))
+        along = section.experiment.model_copy(update={"figure": spec.model_copy(update={"x": x})})
+        section = replace(section, experiment=along)
+    return section if len(_panels(section)) <= MAX_PANELS else None
 
 
 def _rows(section: Section) -> list[Row]:

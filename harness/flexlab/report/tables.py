@@ -1,20 +1,17 @@
 """The report's tables, as rows of text with the headings first."""
 
-import csv
-import io
-import re
 import shlex
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator
+from itertools import pairwise
 from statistics import fmean
 
 from flexlab.analysis import fairness, labels
 from flexlab.analysis.sections import Section
 from flexlab.experiment import shipped
-from flexlab.records import Sample
 
 Rows = list[list[str]]
-REPEATED_OPTION = re.compile(r" (--(?:profile|machine|flavour|label))[ =]([\w./+-]+)")
+# The options of `flexlab run` that change what is measured. Each takes a value.
+REPEATED_OPTIONS = ("--profile", "--machine", "--flavour", "--label", "--limit")
 
 # Shown when the samples have them, since they say where the bottleneck was.
 CONTEXT = [
@@ -103,34 +100,26 @@ def provenance(section: Section) -> Rows:
     return without_empty_columns(rows)
 
 
+def _options(command: str) -> Iterator[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return
+    # The options of `flexlab try` went into its file.
+    for word, following in pairwise([*words, ""] if words[1:2] == ["run"] else []):
+        option, joined, value = word.partition("=")
+        if option in REPEATED_OPTIONS:
+            yield from (option, value if joined else following)
+        elif word == "--functions":
+            yield word
+
+
 def commands(section: Section) -> list[str]:
     """What measures it again. The stored commands name other experiments too, and paths."""
     found = []
     for facts in section.provenance:
-        kept = REPEATED_OPTION.findall(str(facts.get("command", "")))
-        name = section.name if section.name in shipped() else f"{section.name}.toml"
+        usual = section.name if section.name in shipped() else f"{section.name}.toml"
+        name = facts.get("files", {}).get(section.name, usual)
         words = ["flexlab", "run", name, "--backend", section.backend]
-        found.append(shlex.join([*words, *chain(*kept)]))
+        found.append(shlex.join([*words, *_options(facts.get("command", ""))]))
     return list(dict.fromkeys(found))
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that looks like a formula."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
-
-
-def as_csv(samples: Sequence[Sample]) -> str:
-    """Every sample, valid or not, with a column for each parameter and metric."""
-    fields = ["experiment", "backend", "variant", "repeat", "valid", "reason", "setup"]
-    params = sorted({name for sample in samples for name in sample.params})
-    metrics = sorted({name for sample in samples for name in sample.metrics})
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, [*fields, "flags", *params, *metrics, "label"]))
-    for sample in samples:
-        row = [*(getattr(sample, name) for name in fields), "; ".join(sample.flags)]
-        row += [*map(sample.params.get, params), *map(sample.metrics.get, metrics), sample.label]
-        writer.writerow(map(_cell, row))
-    return text.getvalue()

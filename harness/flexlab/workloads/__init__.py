@@ -54,7 +54,7 @@ WORKLOADS: dict[str, type[BaseWorkload]] = {
 def create(experiment: Experiment, profile_name: str) -> BaseWorkload:
     """The workload for one profile, once it has been checked that it fits the experiment."""
     name = experiment.workload
-    if not (kind := WORKLOADS.get(name) or foreign.find(name, experiment.directory)):
+    if not (kind := WORKLOADS.get(name) or foreign.find(name, experiment.file.parent)):
         raise FlexlabError(unknown("workload", name, {*WORKLOADS, *foreign.installed()}))
     strange = experiment.own_names - kind.params - kind.optional_params
     if strange and not kind.takes_own_names:
@@ -75,7 +75,7 @@ def create(experiment: Experiment, profile_name: str) -> BaseWorkload:
         workload = kind({key.lower(): value for key, value in settings})
     except ValidationError as error:
         raise FlexlabError(explain(error, "settings")) from None
-    workload.find_files(experiment.directory)
+    workload.find_files(experiment.file.parent)
     for point in experiment.points(profile):
         for variant in profile.variants or experiment.variants:
             workload.check_point(variant, point)
