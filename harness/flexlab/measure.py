@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from flexlab import methods, metrics, provenance
+from flexlab.abilities import Abilities
 from flexlab.backends.base import Backend, CommandError, Machine, Spec
 from flexlab.build import Guest, cache
 from flexlab.errors import ConnectionLostError, GuestError
@@ -35,6 +36,18 @@ class Run:
     @property
     def spec(self) -> Spec:
         return replace(spec_of(self.params), memory_mb=self.workload.memory_mb_at(self.params))
+
+    def specs_on(self, able: Abilities) -> tuple[Spec, ...]:
+        """The server's, and then the client's if there is one."""
+        if not self.workload.needs_client:
+            return (self.spec,)
+        server = replace(
+            self.spec, slowed=self.workload.outruns_client, throttled=is_throttled(self.params)
+        )
+        if able.time == "real":
+            server = replace(server, memory_mb=self.workload.memory_mb_at_speed(self.params))
+        spare = provenance.host_cores() - server.cores
+        return server, Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
 
     @property
     def estimate_s(self) -> float:
@@ -72,25 +85,18 @@ class Machines:
         self.backend = backend
         self.connection_lost = False  # in the last run
         self._stack = stack
-        self._purpose: tuple[str, Spec] | None = None
+        self._purpose: tuple[str, tuple[Spec, ...]] | None = None
         self._machines: tuple[Machine, ...] = ()
 
     def get(self, run: Run) -> tuple[Machine, ...]:
-        if self._purpose != (run.experiment.id, run.spec):
+        specs = run.specs_on(self.backend.abilities)
+        if self._purpose != (run.experiment.id, specs) or run.workload.needs_fresh_machines:
             self.discard()
             if run.workload.needs_client:
-                spare = provenance.host_cores() - run.spec.cores
-                client = Spec(cores=max(1, min(spare, MAX_CLIENT_CORES)))
-                server = replace(
-                    run.spec, slowed=run.workload.outruns_client, throttled=is_throttled(run.params)
-                )
-                if self.backend.abilities.time == "real":
-                    server = replace(server, memory_mb=run.workload.memory_mb_at_speed(run.params))
-                pair = self.backend.boot_pair(server, client)
-                self._machines = self._stack.enter_context(pair)
+                self._machines = self._stack.enter_context(self.backend.boot_pair(*specs))
             else:
-                self._machines = (self._stack.enter_context(self.backend.boot(run.spec)),)
-            self._purpose = (run.experiment.id, run.spec)
+                self._machines = (self._stack.enter_context(self.backend.boot(*specs)),)
+            self._purpose = (run.experiment.id, specs)
         return self._machines
 
     def discard(self) -> None:

@@ -1,14 +1,17 @@
 """Experiment files, good and bad. No guest is needed."""
 
 from collections import Counter
+from contextlib import ExitStack, nullcontext
+from importlib.metadata import version
 
 import pytest
 
-from flexlab import catalogue
+from flexlab import catalogue, hardware, runner
 from flexlab.abilities import Abilities
 from flexlab.backends import BACKENDS
 from flexlab.errors import FlexlabError
 from flexlab.experiment import shipped
+from flexlab.measure import Machines
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
 
@@ -160,3 +163,59 @@ def test_a_likely_slip_gets_one_warning_and_still_loads(tmp_path, capsys, text, 
 def test_no_shipped_experiment_gets_a_warning(capsys):
     catalogue.resolve(list(shipped()))
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"), [("My Test", "my-test"), ("débit", "debit"), ("test (1)", "test-1")]
+)
+def test_any_file_name_gives_an_id(tmp_path, name, wanted):
+    (path := tmp_path / f"{name}.toml").write_text(GOOD)
+    assert catalogue.resolve([str(path)])[0].id == wanted
+
+
+def test_a_file_name_without_a_usable_letter_is_blamed(tmp_path):
+    (path := tmp_path / "試験.toml").write_text(GOOD)
+    with pytest.raises(FlexlabError, match="the file's name gives no id"):
+        catalogue.resolve([str(path)])
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "wanted"),
+    [
+        ("mine", "", "osdi10-fig9"),
+        ("mine", "\n[on.tcg]\ntitle = 'x'", "mine"),
+        ("osdi10-fig9", "\n[on.tcg]\ntitle = 'x'", "osdi10-fig9-edited"),
+    ],
+)
+def test_only_a_true_copy_keeps_a_shipped_id(tmp_path, name, edit, wanted):
+    text = shipped()["osdi10-fig9"].read_text()
+    named = text if 'id = "osdi10-fig9"' in text else f'id = "osdi10-fig9"\n{text}'
+    (path := tmp_path / f"{name}.toml").write_text(named + edit)
+    assert catalogue.resolve([str(path)])[0].id == wanted
+
+
+def test_a_clock_in_mhz_is_refused(tmp_path):
+    (path := tmp_path / "m.toml").write_text('like = "nehalem"\nghz = 2300')
+    with pytest.raises(FlexlabError, match="ghz: Input should be less"):
+        hardware.load(str(path))
+
+
+@pytest.mark.parametrize("name", ["atc11-fig5", "atc11-tab1"])
+def test_guests_are_reused_only_for_the_same_whole_spec(name):
+    class Recording:
+        abilities = Abilities("real")
+
+        def boot_pair(self, server, client):
+            return nullcontext((server, client))
+
+    machines = Machines(Recording(), ExitStack())
+    form = catalogue.form_on(*catalogue.resolve([name]), "kvm")
+    given = [(run, machines.get(run)[0].memory_mb) for run in runner.runs_of(form, "quick")]
+    assert all(
+        mb == run.workload.at(run.params).memory_mb_at_speed(run.params) for run, mb in given
+    )
+    assert max(mb for _, mb in given) > 1024
+
+
+def test_the_version_is_printed(flexlab):
+    assert flexlab("--version").stdout == f"flexlab {version('flexlab')}\n"

@@ -8,7 +8,7 @@ import pytest
 from flexlab import catalogue, methods, workloads
 from flexlab.backends.base import Spec
 from flexlab.build import bootstrap
-from flexlab.errors import FlexlabError
+from flexlab.errors import FlexlabError, GuestError
 from flexlab.workloads import own
 from flexlab.workloads.anyserver import AnyServer
 from flexlab.workloads.base import InvalidRunError, Trial
@@ -70,6 +70,7 @@ def test_one_file_runs_a_server_with_sweeps_and_variants_of_its_own(flexlab, gue
         ("(\\d+)", "(\\d+", "the pattern is malformed"),
         ('["data"]', '["absent"]', "there is no file"),
         ("[1, 2]", "[1, 2.5]", "sweeps.gets"),
+        ("[1, 2]", f"[1, {10**40}]", "sweeps.gets"),
         ("port = 11211", "port =\xa011211", r"in 'port =\xa011211'"),
     ],
 )
@@ -78,6 +79,51 @@ def test_a_mistake_in_the_file_is_named(tmp_path, old, new, complaint):
     with pytest.raises(FlexlabError) as error:
         catalogue.resolve([write(tmp_path, FILE.replace(old, new))])
     assert complaint in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["a; b", "a;b", "a\nb", "a&&b", "a &", "a&b", "a|b", "a >log", "a 2>&1", "a $(b)", "a # b"],
+)
+def test_what_only_a_shell_could_run_is_refused(command):
+    with pytest.raises(ValueError, match="a shell"):
+        own.split(command)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("\n a \\\n  b\n", ["a", "b"]),
+        ("a -x\n  -y", ["a", "-x", "-y"]),
+        ("a http://h/?b=1&c=2#d", ["a", "http://h/?b=1&c=2#d"]),
+        ("""a ';' "|" \\& 'b\\\nc'""", ["a", ";", "|", "&", "b\\\nc"]),
+    ],
+)
+def test_one_command_is_split_as_a_shell_would(command, words):
+    assert own.split(command) == words
+
+
+# Each is a line of some generator's, and the count in it.
+REPORTS = [
+    "Non-2xx responses:      %d",
+    "Failed requests:        %d",
+    "  Queries lost:         %d (0.00%%)",
+    "requests: 9 total, 9 started, 9 done, 9 succeeded, %d failed, 0 errored, 0 timeout",
+    "status codes: 10 2xx, 10 3xx, 0 4xx, %d 5xx",
+    "Errors: total %d client-timo 0 socket-timo 0 connrefused 0 connreset 0",
+    "Reply status: 1xx=0 2xx=10 3xx=10 4xx=%d 5xx=0",
+    "number of failed transactions: %d (0.000%%)",
+    "  Non-2xx or 3xx responses: %d",
+    "  Socket errors: connect 0, read %d, write 0, timeout 0",
+]
+
+
+@pytest.mark.parametrize("line", REPORTS)
+def test_a_generators_failures_are_no_operations(line):
+    workload = AnyServer({"port": 1, "command": "a", "load": "b", "ops": r"^(\d+) done"})
+    assert workload.count_operations(f"20 done\n{line % 0}\n") == 20
+    with pytest.raises(InvalidRunError, match="some requests failed"):
+        workload.count_operations(f"20 done\n{line % 10}\n")
 
 
 def test_only_names_in_braces_are_filled():
@@ -93,13 +139,41 @@ def test_only_names_in_braces_are_filled():
         ({"load": "sh -c 'echo refused >&2; exit 3'"}, "exited with 3: refused"),
         ({"ops": r"(\d+) done"}, 'matches nothing in the load\'s output, which ends: {"ops"'),
         ({"check": "false"}, "`false` exited with 1"),
+        (
+            {"prepare": "sh -c 'memcached -d -u nobody; until nc -z localhost 11211; do :; done'"},
+            "another program already listens on port 11211",
+        ),
     ],
 )
 def test_a_failure_comes_with_the_last_words(pool, settings, complaint):
     workload = AnyServer({"port": 11211, "command": "memcached -u nobody", "load": LOAD} | settings)
     with pytest.raises(InvalidRunError) as error:
         methods.measure(workload, Trial("flexsc", {"cores": 1}, 1, *pool.get(Spec(), Spec())))
+    if "prepare" in settings:
+        pool.discard()
     assert complaint in str(error.value)
+
+
+def test_a_load_that_hangs_is_given_up_at_its_limit(pool):
+    settings = {"port": 11211, "command": "memcached -u nobody", "load": "sleep 100"}
+    trial = Trial("sync", {"cores": 1}, 1, *pool.get(Spec(), Spec()))
+    with pytest.raises(GuestError, match="did not finish in 3 s"):
+        methods.measure(AnyServer(settings | {"timeout_s": 2}), trial)
+    pool.discard()
+
+
+LEAVES_A_DAEMON = """
+workload = "command"
+variants = ["sync"]
+profiles.quick = { repeats = 2, seconds = 1 }
+settings.command = "sh -c '! pidof sleep && setsid -f sleep 1000'"
+settings.timeout_s = 1e12
+"""
+
+
+def test_no_process_of_one_run_is_there_in_the_next(flexlab, guest, tmp_path):
+    result = flexlab("run", write(tmp_path, LEAVES_A_DAEMON), "--backend", "tcg", "--out", "out")
+    assert "2 valid and 0 invalid" in result.stderr
 
 
 def test_try_answers_in_one_screen_and_writes_the_file(flexlab, guest, tmp_path):

@@ -61,7 +61,7 @@ def measure(workload: ServerWorkload, trial: Trial, server: Simulated) -> None:
         counts = counters.read(server) - before
         counted = server.traffic() - began
         with server.hurried():
-            output = trial.record(argv, load.wait(workload.overrun_s))
+            output = trial.record(argv, load.wait(workload.load_limit_s(trial)))
         whole = server.traffic() - began
         trial.add_profile()
         workload.check_server(trial)

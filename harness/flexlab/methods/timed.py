@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from flexlab.backends.base import DEFAULT_TIMEOUT_S, Machine
+from flexlab.backends.base import Machine
 from flexlab.records import Metrics
 from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial
@@ -89,7 +89,7 @@ def _await_quiet(machine: Machine) -> None:
 
 def _watch_load(workload: ServerWorkload, trial: Trial) -> tuple[str, list[_Reading]]:
     argv = workload.load_command(trial, max(round(trial.seconds), 1))
-    deadline = trial.server.now() + DEFAULT_TIMEOUT_S + trial.seconds + workload.overrun_s
+    deadline = trial.server.now() + workload.load_limit_s(trial)
     readings = [_Reading.take(trial)]
     job = trial.client.start(argv)
     while not job.finished(within=trial.seconds / READINGS) and trial.server.now() < deadline:

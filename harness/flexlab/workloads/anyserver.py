@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt, field_validator
 
 from flexlab import transfer
+from flexlab.backends.base import Machine
 from flexlab.errors import FlexlabError, unknown
 from flexlab.experiment import Name, Params
 from flexlab.variants import SOCKETS
-from flexlab.workloads import counters, own
+from flexlab.workloads import counters, failures, own
 from flexlab.workloads.base import THREADED_VARIANTS, InvalidRunError, Trial, launcher_for
 from flexlab.workloads.own import CommandLine, Own, OwnSettings, Words
 from flexlab.workloads.server import START_LIMIT_S, ServerWorkload
@@ -62,7 +63,6 @@ class AnyServer(Own, ServerWorkload):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = ServerSettings.model_validate(settings)
         self.port = self.settings.port
-        self.overrun_s = self.settings.timeout_s
 
     @property
     def memory_mb(self) -> int:
@@ -106,11 +106,17 @@ class AnyServer(Own, ServerWorkload):
         }
         return own.fill(words, {**trial.params, **fixed})
 
+    def _run(self, trial: Trial, machine: Machine, words: list[str]) -> None:
+        trial.run_within(machine, self._fill(words, trial), self.settings.timeout_s)
+
+    def load_limit_s(self, trial: Trial) -> float:
+        return trial.seconds + self.settings.timeout_s
+
     def prepare(self, trial: Trial) -> None:
         for machine in (trial.server, trial.client):
             transfer.put(machine, self.files)
         if self.settings.prepare:
-            trial.run(trial.server, self._fill(self.settings.prepare, trial), self.overrun_s)
+            self._run(trial, trial.server, self.settings.prepare)
 
     def server_command(self, trial: Trial) -> list[str]:
         words = self.settings.commands.get(trial.variant, self.settings.command)
@@ -133,10 +139,11 @@ class AnyServer(Own, ServerWorkload):
         if "ops" in trial.metrics:
             trial.metrics["ops"] += _segments_sent(trial)
         if self.settings.check:
-            trial.run(trial.client, self._fill(self.settings.check, trial), self.overrun_s)
+            self._run(trial, trial.client, self.settings.check)
 
     def count_operations(self, output: str) -> float | None:
         """A load that has several parts reports each."""
+        failures.check(output)
         if (pattern := self.settings.ops) is None:
             return None
         found = re.findall(pattern, output, re.MULTILINE)

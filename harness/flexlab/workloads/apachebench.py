@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, StrictInt
 
 from flexlab.tomlfile import Table
+from flexlab.workloads import failures
 from flexlab.workloads.base import InvalidRunError, Trial, number
 from flexlab.workloads.server import ServerWorkload
 
@@ -64,9 +65,6 @@ class ApacheBench(ServerWorkload):
             "latency_p50_us": 1000 * number(r"^50,([\d.]+)", percentiles),
             "latency_p99_us": 1000 * number(r"^99,([\d.]+)", percentiles),
         }
-        if failed := number(r"^Failed requests: +(\d+)", output):
-            raise InvalidRunError(f"{failed:.0f} requests failed")
-        if "Non-2xx responses" in output:
-            raise InvalidRunError("some replies were errors")
+        failures.check(output)
         if number(r"^Document Length: +(\d+)", output) != self.settings.document_bytes:
             raise InvalidRunError("the document came back with the wrong length")

@@ -77,9 +77,14 @@ class Trial:
             raise InvalidRunError(f"`{shlex.join(argv)}` exited with {result.status}: {words}")
         return result.stdout
 
+    def usual_limit_s(self, extra_s: float = 0) -> float:
+        return DEFAULT_TIMEOUT_S + 2 * self.seconds + extra_s
+
     def run(self, machine: Machine, argv: list[str], extra_s: float = 0) -> str:
-        timeout = DEFAULT_TIMEOUT_S + 2 * self.seconds + extra_s
-        return self.record(argv, machine.run(*argv, timeout=timeout, check=False))
+        return self.run_within(machine, argv, self.usual_limit_s(extra_s))
+
+    def run_within(self, machine: Machine, argv: list[str], limit_s: float) -> str:
+        return self.record(argv, machine.run(*argv, timeout=limit_s, check=False))
 
     def add_profile(self) -> None:
         """Ask while the measured programs still run, so that their functions can be named."""
@@ -118,6 +123,8 @@ class BaseWorkload(ABC):
     # Whether an emulated server has to be slowed for an emulated client to saturate it.
     outruns_client: ClassVar[bool] = True
     needs_cycles: ClassVar[bool] = False
+    # Whether a run may leave processes behind, so that no later run can use its machines.
+    needs_fresh_machines: ClassVar[bool] = False
     # About how long a quick run takes where cycles are simulated.
     simulated_s: ClassVar[float] = 45
 

@@ -37,7 +37,7 @@ class Command(Own, Workload):
         argv = [*making, *counters.COUNT_TRAPS, *marks, *(["env", *launcher] if launcher else [])]
 
         before, began = counters.read(trial.server), trial.server.now()
-        trial.run(trial.server, argv + self.settings.command, self.settings.timeout_s)
+        trial.run_within(trial.server, argv + self.settings.command, self.settings.timeout_s)
         elapsed = trial.server.now() - began
         trial.server.mark("off")
         counts = counters.read(trial.server) - before

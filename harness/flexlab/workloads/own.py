@@ -14,7 +14,9 @@ from flexlab.errors import FlexlabError
 from flexlab.tomlfile import Table
 from flexlab.workloads.base import BaseWorkload
 
-SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1"}
+QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""", re.DOTALL)
+# Two things are safe to pass on as they are: the & in a URL's query, and a line of more options.
+NEEDS_SHELL = re.compile(r"[;|<>`]|\$\(|(?<=\s)[&#]|&(?![\w.-]+=)|\n(?!\s*-)")
 # Other braces stay as they are, so JSON and a shell's ${NAME} need no escaping. {{name}} is {name}.
 BRACES = re.compile(r"\{(\{[A-Za-z]\w*\})\}|(?<!\$)\{([A-Za-z]\w*)\}")
 
@@ -25,9 +27,16 @@ def split(command: object) -> object:
         return [str(word) if type(word) is int else word for word in command]
     if not isinstance(command, str):
         return command
+    # As in a shell, a backslash at the end of a line joins the next one to it.
+    command = QUOTED.sub(lambda part: "" if part[0] == "\\\n" else part[0], command.strip())
     words = shlex.split(command)
-    if operators := SHELL_OPERATORS.intersection(words):
-        raise ValueError(f"'{min(operators)}' needs a shell. Ask for one: sh -c '...'")
+    if found := NEEDS_SHELL.search(QUOTED.sub("_", command)):
+        if found[0] == "\n":
+            raise ValueError(
+                "two lines need a shell. Ask for one: sh -c '...'. If they are one command, "
+                "end the first with a backslash"
+            )
+        raise ValueError(f"'{found[0]}' needs a shell. Ask for one: sh -c '...'. Or quote it")
     return words
 
 
@@ -57,6 +66,7 @@ class OwnSettings(Table):
 
 
 class Own(BaseWorkload):
+    needs_fresh_machines = True
     settings: OwnSettings
     files: tuple[Path, ...] = ()
 

@@ -15,6 +15,8 @@ from flexlab.workloads import counters
 from flexlab.workloads.base import BaseWorkload, InvalidRunError, Trial, last_words
 
 START_LIMIT_S = 60
+# The last server's workers may hold its port for a moment after it has been killed.
+RELEASE_LIMIT_S = 5
 TCP_LISTEN = "0A"
 # Holds a load generator back, once it has started up, until a line comes on its input.
 GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
@@ -27,6 +29,15 @@ def _listening_on(machine: Machine, port: int) -> list[str]:
     with suppress(CommandError):
         return found or re.findall(pattern, machine.read("/proc/net/tcp6"))
     return found
+
+
+def _await_free(machine: Machine, port: int) -> None:
+    """The load would go to whatever listens there, and may write to it."""
+    deadline = machine.now() + RELEASE_LIMIT_S
+    while _listening_on(machine, port):
+        if machine.now() > deadline:
+            raise InvalidRunError(f"another program already listens on port {port}")
+        machine.sleep(0.1)
 
 
 def await_listening(machine: Machine, job: Job, port: int) -> bool:
@@ -92,7 +103,10 @@ class ServerWorkload(BaseWorkload):
     def warm_up(self, trial: Trial) -> None:
         self.fill(trial)
         argv = self.load_command(trial, self._warm_up_s(trial.seconds))
-        trial.run(trial.client, argv, self.overrun_s)
+        trial.run_within(trial.client, argv, self.load_limit_s(trial))
+
+    def load_limit_s(self, trial: Trial) -> float:
+        return trial.usual_limit_s(self.overrun_s)
 
     def check_server(self, trial: Trial) -> None:
         """Checks, after the load, what the load generator does not."""
@@ -139,6 +153,7 @@ class ServerWorkload(BaseWorkload):
     def serving(self, trial: Trial) -> Iterator[Job]:
         """The caller may stop the server. An exit with an error makes the run invalid."""
         argv = [*counters.COUNT_TRAPS, *self.server_command(trial)]
+        _await_free(trial.server, self.port)
         job = trial.server.start(argv)
         listened = False
         try:

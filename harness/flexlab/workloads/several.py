@@ -46,6 +46,9 @@ class Several(BaseWorkload):
     def memory_mb_at(self, point: Params) -> int:
         return self.at(point).memory_mb
 
+    def memory_mb_at_speed(self, point: Params) -> int:
+        return self.at(point).memory_mb_at_speed(point)
+
     def simulated_s_at(self, point: Params) -> float:
         return self.at(point).simulated_s
 
