@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import subprocess
 
 import pytest
@@ -163,7 +164,9 @@ def test_an_installed_library_builds_programs(machine, tmp_path):
     symbols = shell("nm -D --defined-only -j lib/libflexsc.so", prefix).split()
     exported = [name.split("@@FLEXSC_")[0] for name in symbols if not name.startswith("FLEXSC_")]
     assert "flexsc_init@@FLEXSC_0.1" in symbols
-    assert sorted(exported) == sorted(page.stem for page in prefix.glob("share/man/man3/*"))
+    structures = re.findall(r"(?m)^struct (\w+) \{", (prefix / "include/flexsc.h").read_text())
+    pages = [page.stem for page in prefix.glob("share/man/man3/*")]
+    assert sorted(exported + structures) == sorted(pages)
     for name in ("shared", "static"):
         machine.put(name, (tmp_path / name).read_bytes(), 0o755)
         assert machine.run("env", f"FLEXSC_STATS={name}.json", f"./{name}").stdout == "0 1"

@@ -235,7 +235,10 @@ STALLED = """
 import re, socket, sys, time
 def written():
     own.sendall(b"stats\\r\\n")
-    return int(re.search(rb"bytes_written (\\d+)", own.recv(65536))[1])
+    reply = b""
+    while not reply.endswith(b"END\\r\\n"):
+        reply += own.recv(65536)
+    return int(re.search(rb"bytes_written (\\d+)", reply)[1])
 own = socket.create_connection((sys.argv[1], 11211))
 own.sendall(b"set a 0 0 900000\\r\\n" + bytes(900_000) + b"\\r\\n")
 own.recv(99)

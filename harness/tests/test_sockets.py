@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from guests import eventually
 
 from flexlab import catalogue, methods
 from flexlab.backends.base import Spec
@@ -207,8 +208,13 @@ def test_a_graceful_restart_under_load_loses_no_client(pool, name):
         job.signal(RESTARTS[name])
         restarts += 1
     workload.read_load(trial, trial.record(argv, load.wait(300)))
-    job.signal(signal.SIGTERM)
-    job.wait()
+
+    def stopped():
+        # lighttpd forgets a request to stop that comes while it restarts.
+        job.signal(signal.SIGTERM)
+        return job.finished(within=1)
+
+    eventually(stopped, 0)
     assert restarts
     assert trial.metrics["ops"] == 3000
     assert (counters.flexsc_stats(server) - before)["sockets_exposed"] > 0

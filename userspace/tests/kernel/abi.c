@@ -21,7 +21,7 @@ TEST_ONCE(bad_registrations_are_refused)
     const struct flexsc_params invalid[] = {
         {.pages = 0},
         {.pages = FLEXSC_MAX_PAGES + 1},
-        {.pages = 1, .flags = 8},
+        {.pages = 1, .flags = FLEXSC_REGISTER_GROW << 1},
         {.pages = 1, .reserved = 1},
         {.pages = 1, .spin_us = FLEXSC_MAX_SPIN_US + 1},
         {.pages = 1, .nr_cores = 1U << 30},

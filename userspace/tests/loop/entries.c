@@ -76,6 +76,11 @@ static void cancel_in_the_backlog(void)
     EQUAL(flexsc_main_loop(), 0);
     for (int i = 0; i < READERS; i++)
         CHECK(readers[i].cancelled);
+
+    /* On other cores, all may have been cancelled before any began. The loop still works. */
+    EQUAL(flexsc_write(&readers[0], fds[1], "x", 1), 0);
+    EQUAL(flexsc_main_loop(), 0);
+    EQUAL(readers[0].ret, 1);
 }
 
 TEST(calls_that_have_no_entry_yet_can_be_cancelled)

@@ -26,8 +26,9 @@ static void *block_in_read(void *unused)
 
 static void *keep_calling(void *unused)
 {
+    /* A call that a signal interrupts is made at home, so not every one is posted. */
     while (!finished)
-        roam();
+        await_carriers();
     return unused;
 }
 

@@ -46,6 +46,17 @@ void roam(void)
     COMPARE(counter("executed"), >, before);
 }
 
+void await_carriers(void)
+{
+    for (;;) {
+        long before = counter("executed");
+
+        COMPARE(getppid(), >, 0);
+        if (counter("executed") > before)
+            return;
+    }
+}
+
 void check_stays_home(void)
 {
     long before = counter("posted");

@@ -18,6 +18,8 @@ void run_threads(void *(*body)(void *), long count);
 
 /* Makes a call, and checks that it was posted. The thread is on a carrier afterwards. */
 void roam(void);
+/* Calls are made at home while the last carriers end. This returns once there are new ones. */
+void await_carriers(void);
 /* Checks that the thread's calls are not posted. No other thread may be making any. */
 void check_stays_home(void);
 long calls_that_waited(void);

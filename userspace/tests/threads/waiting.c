@@ -196,5 +196,6 @@ TEST(a_wait_keeps_its_file_and_its_bytes_when_the_carriers_close)
         EQUAL(write(lowat_pair[1], "cd", 2), 2);
         join_thread(reader);
         join_thread(receiver);
+        await_carriers();
     }
 }
