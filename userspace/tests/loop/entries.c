@@ -51,10 +51,10 @@ static void fail_the_backlog(void)
     /* This one has no handler to tell. It is kept, and runs once there is room. */
     EQUAL(flexsc_write(NULL, fds[1], "x", 1), 0);
     EQUAL(flexsc_main_loop(), -ENOBUFS);
-    for (int i = 1; i < 128; i++)
-        EQUAL(flexsc_cancel(&readers[i]), 0);
+    EQUAL(flexsc_cancel_fd(fds[0]), 128);
     EQUAL(flexsc_main_loop(), 0);
-    CHECK(memchr(bytes, 'x', sizeof(bytes)));
+    /* A reader may get the byte before its cancellation reaches it. */
+    CHECK(memchr(bytes, 'x', sizeof(bytes)) || recv(fds[0], bytes, 1, 0) == 1);
 }
 
 TEST(at_the_limit_of_pages_calls_fail)
