@@ -57,18 +57,27 @@ TEST(a_loan_that_is_not_used_ends_too)
     EQUAL(traps_of(SYS_recvfrom) - before, 1);
 }
 
-TEST_STEADY(a_reply_outlives_an_error_that_the_connection_survives)
+/* The debug kernel takes about a tick for this, so the timer may send the reply first. */
+static void meet_an_error_with_a_reply_in_hand(int family)
 {
-    for (int family = 0; family < 2; family++) {
+    for (int tries = 0; tries < 20; tries++) {
         int fds[2];
 
-        connected_pair(family ? AF_INET6 : AF_INET, SOCK_STREAM, fds);
+        connected_pair(family, SOCK_STREAM, fds);
         pair = (struct pair){fds[0], fds[1]};
         ask_for_icmp_errors(pair.ours);
         use_half(pair);
         report_unreachable(pair.peer);
-        EQUAL(unread_bytes(pair.peer), 0);
+        if (!unread_bytes(pair.peer))
+            return;
+    }
+    FAIL("the reply never stayed on loan until the error came");
+}
 
+TEST_STEADY(a_reply_outlives_an_error_that_the_connection_survives)
+{
+    for (int family = 0; family < 2; family++) {
+        meet_an_error_with_a_reply_in_hand(family ? AF_INET6 : AF_INET);
         FAILS_WITH(write(pair.ours, "lost", 4), EHOSTUNREACH);
         send_text(pair.ours, "child");
         expect_text(pair.peer, "parentchild");
