@@ -57,7 +57,7 @@ TEST(a_loan_that_is_not_used_ends_too)
     EQUAL(traps_of(SYS_recvfrom) - before, 1);
 }
 
-/* The debug kernel takes about a tick for this, so the timer may send the reply first. */
+/* If this takes over a tick, as it can on the debug kernel, the timer sends the reply first. */
 static void meet_an_error_with_a_reply_in_hand(int family)
 {
     for (int tries = 0; tries < 20; tries++) {
