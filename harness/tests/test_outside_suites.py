@@ -17,7 +17,8 @@ from flexlab.errors import FlexlabError
 from flexlab.provenance import host_cores
 
 # The tests that may pass only natively, each with its reason.
-EXCUSED: dict[str, str] = {}
+RACY = "It needs one sched_yield() to let two other threads finish. It can fail on NPTL too."
+EXCUSED = {"pthread_cond_init.1-2": RACY, "pthread_cond_init.2-2": RACY}
 POSIX_FLAGS = ["-O1", "-w", "-s", "-std=gnu99", "-D_GNU_SOURCE", "-fcommon", "-pthread"]
 # They mostly sleep, so several run at once. Some are timed by sleep(), so one that fails gets
 # another try, alone. One that passes is removed. The one with a longer limit makes up to 10,000
