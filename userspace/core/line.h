@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum {
-    LINE_SIZE = 512
+    LINE_SIZE = 768
 };
 
 struct line {

@@ -12,6 +12,15 @@
 #define OWN_INSTRUCTIONS "it is written in Go, which has its own syscall instructions"
 #define TOO_LIGHT "the load was too light to batch"
 
+/* Why a process posted little or nothing. Programs read the code, and people the text. */
+struct reason {
+    const char *code, *text;
+};
+
+#define NO_REASON ((struct reason){"", ""})
+#define LIGHT_LOAD ((struct reason){"light_load", TOO_LIGHT})
+#define UNSUPPORTED(text) ((struct reason){"unsupported", text})
+
 /* Why a registration failed. */
 static inline const char *why_not(int error)
 {

@@ -110,8 +110,13 @@ static inline void run_plainly(const char *name, const char *subject, const char
     int fd = find_stats_path(path) && *path ? flexsc__open_stats(path) : -1;
 
     if (fd >= 0) {
-        flexsc__append_stats(fd, &(struct flexsc__draft){0}, &(struct flexsc__counts){0},
-                             (struct flexsc__field[]){{.name = "reason", .text = cause}, {0}});
+        const struct flexsc__field more[] = {
+            {.name = "reason_code", .text = UNSUPPORTED(cause).code},
+            {.name = "reason", .text = cause},
+            {0},
+        };
+
+        flexsc__append_stats(fd, &(struct flexsc__draft){0}, &(struct flexsc__counts){0}, more);
         close(fd);
     }
 }

@@ -6,6 +6,7 @@
 #include "core.h"
 #include "libc.h"
 #include "loans.h"
+#include "process.h"
 
 #define ONE_PART(buffer, length) (&(struct iovec){(void *)(buffer), length})
 
@@ -17,11 +18,18 @@ static long report(long result)
     return -1;
 }
 
+static long count_stream_read(long result, bool names_sender)
+{
+    if (settings.keeps_count && result >= 0 && !names_sender)
+        atomic_fetch_add_explicit(&totals.plain_stream_reads, 1, memory_order_relaxed);
+    return result;
+}
+
 static long after_trap(int fd, long result)
 {
     if (result < 0 && errno == EAGAIN)
         note_failed_read(fd);
-    return result;
+    return count_stream_read(result, false);
 }
 
 /* Takes the call's name, the result of trying to serve it from a loan, and its arguments. */
@@ -56,7 +64,8 @@ EXPORT ssize_t readv(int fd, const struct iovec *parts, int count)
 {
     long result = RECEIVE(readv, fd, parts, count, 0, (uintptr_t)parts, count);
 
-    return result != UNSERVED ? report(result) : LIBC(readv)(fd, parts, count);
+    return result != UNSERVED ? report(result)
+                              : count_stream_read(LIBC(readv)(fd, parts, count), false);
 }
 
 EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
@@ -75,8 +84,10 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
                       ? UNSERVED
                       : READ(recvfrom, fd, buffer, length, flags);
 
-    if (result == UNSERVED)
-        return LIBC(recvfrom)(fd, buffer, length, flags, address, address_length);
+    if (result == UNSERVED) {
+        result = LIBC(recvfrom)(fd, buffer, length, flags, address, address_length);
+        return count_stream_read(result, result >= 0 && named && *address_length);
+    }
     /* TCP names no sender. */
     if (result >= 0 && named)
         *address_length = 0;
@@ -96,8 +107,10 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
                      (uintptr_t)message, flags)
             : UNSERVED;
 
-    if (result == UNSERVED)
-        return LIBC(recvmsg)(fd, message, flags);
+    if (result == UNSERVED) {
+        result = LIBC(recvmsg)(fd, message, flags);
+        return count_stream_read(result, result >= 0 && message->msg_name && message->msg_namelen);
+    }
     if (result >= 0)
         message->msg_flags = flags & MSG_CMSG_CLOEXEC;
     return report(result);

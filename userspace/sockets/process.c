@@ -52,29 +52,34 @@ void cannot_start(const char *cause)
         RAW(SYS_exit_group, CANNOT_RUN);
 }
 
-static const char *reason(void)
+static struct reason reason(void)
 {
+    /* More load would not help a server whose events are datagrams, timers or the like. */
+    bool reads_streams = (totals.served + totals.plain_stream_reads) * 4 > totals.events;
+
     if (why_refused)
-        return why_refused;
-    if (totals.events_in_small_batches * 4 > totals.events)
-        return TOO_LIGHT;
+        return UNSUPPORTED(why_refused);
+    if (reads_streams && totals.events_in_small_batches * 4 > totals.events)
+        return LIGHT_LOAD;
     if (totals.served)
-        return "";
+        return NO_REASON;
     if (why_idle)
-        return why_idle;
+        return UNSUPPORTED(why_idle);
     if (is_go)
-        return OWN_INSTRUCTIONS;
-    return totals.events ? "its calls on what epoll reported were not small TCP reads and writes"
-                         : "it got no events from epoll through libc";
+        return UNSUPPORTED(OWN_INSTRUCTIONS);
+    if (!totals.events)
+        return UNSUPPORTED("it got no events from epoll through libc");
+    return UNSUPPORTED("its calls on what epoll reported were not small TCP reads and writes");
 }
 
-static void write_line(flexsc__writer *write, const char *why)
+static void write_line(flexsc__writer *write, struct reason why)
 {
     struct flexsc__counts counts = {.posted = totals.served, .waits = totals.waits};
     const struct flexsc__field more[] = {
         {.name = "exposed", .value = totals.exposed},
         {.name = "fallbacks", .value = totals.fallbacks},
-        {.name = "reason", .text = why},
+        {.name = "reason_code", .text = why.code},
+        {.name = "reason", .text = why.text},
         {0},
     };
     int fd = *stats_path ? flexsc__open_stats(stats_path) : -1;
@@ -97,7 +102,7 @@ static bool may_report(void)
     return !has_unread_filter();
 }
 
-static void write_draft(const char *why)
+static void write_draft(struct reason why)
 {
     if (!*stats_path || !may_report() || atomic_flag_test_and_set(&writing))
         return;
@@ -113,7 +118,8 @@ void draft_stats(void)
 /* This draft stays if the filter keeps the process from writing another. */
 void before_filter(void)
 {
-    write_draft("it installed a seccomp filter, and these counts are from before that");
+    write_draft(
+        UNSUPPORTED("it installed a seccomp filter, and these counts are from before that"));
 }
 
 /* A child of vfork shares these counts, and must leave them alone. */
@@ -126,7 +132,7 @@ __attribute__((destructor)) static void finish(void)
     count_round();
     write_line(flexsc__append_stats, reason());
     if (required && must_account && !totals.served)
-        flexsc__say(NAME, POSTED_NOTHING, reason());
+        flexsc__say(NAME, POSTED_NOTHING, reason().text);
 }
 
 EXPORT void _exit(int status) // NOLINT(bugprone-reserved-identifier): libc's name

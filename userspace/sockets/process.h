@@ -16,6 +16,8 @@ struct settings {
 struct totals {
     atomic_uint_fast64_t served, waits, exposed, fallbacks;
     atomic_uint_fast64_t events, events_in_small_batches;
+    /* Reads that trapped and named no sender, as those from TCP do not. */
+    atomic_uint_fast64_t plain_stream_reads;
 };
 
 extern struct settings settings;

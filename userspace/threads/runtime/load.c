@@ -51,6 +51,8 @@ void go_on_resting(struct thread *thread)
     STORE(process.rest, 0);
 }
 
+const char too_light[] = TOO_LIGHT;
+
 static void rest(long calls, const char *reason)
 {
     __atomic_add_fetch(&load.rests, 1, __ATOMIC_RELAXED);
@@ -68,7 +70,7 @@ void rest_while_idle(void)
         return;
     }
     STORE(load.crowd, SMALLEST_CROWD);
-    rest(SHORTEST_REST, TOO_LIGHT);
+    rest(SHORTEST_REST, too_light);
 }
 
 void give_way_for_long(const char *reason)
@@ -108,7 +110,7 @@ static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
         if (load.crowd < 2 * load.taking_part)
             STORE(load.crowd, 2 * load.taking_part);
         load.taking_part = 0;
-        rest(load.last_rest, TOO_LIGHT);
+        rest(load.last_rest, too_light);
     }
 }
 

@@ -49,6 +49,8 @@ void note_arrival(struct thread *thread);
 void weigh_load(struct carrier *carrier);
 /* These dismiss the carriers. The first two start no rest if every call is to be posted. */
 void rest_while_idle(void);
+extern const char too_light[];
+
 void give_way(const char *reason);
 void give_way_for_long(const char *reason);
 

@@ -4,6 +4,7 @@
 
 #include "carrier.h"
 #include "clock.h"
+#include "load.h"
 #include "members.h"
 #include "report.h"
 
@@ -61,21 +62,25 @@ void keep_stats_file(void)
     unlock(&process.lock);
 }
 
-static const char *reason(const struct flexsc__counts *counts)
+static struct reason reason(const struct flexsc__counts *counts)
 {
     if (LOAD(notice.any_thread))
-        return "a thread has a seccomp filter";
+        return UNSUPPORTED("a thread has a seccomp filter");
     if (why_all_stay)
-        return why_all_stay;
+        return UNSUPPORTED(why_all_stay);
     if (process.why_staying && (counts->posted || !process.why_resting))
-        return process.why_staying;
+        return UNSUPPORTED(process.why_staying);
+    if (process.why_resting == too_light)
+        return LIGHT_LOAD;
     if (process.why_resting)
-        return process.why_resting;
+        return (struct reason){"gave_way", process.why_resting};
     if (counts->posted)
-        return "";
+        return NO_REASON;
     if (settings.is_go)
-        return OWN_INSTRUCTIONS;
-    return process.threaded ? "its threads made too few calls through libc" : "it has one thread";
+        return UNSUPPORTED(OWN_INSTRUCTIONS);
+    if (process.threaded)
+        return (struct reason){"few_calls", "its threads made too few calls through libc"};
+    return (struct reason){"one_thread", "it has one thread"};
 }
 
 /* `why` stands for the usual reason, unless it is NULL. */
@@ -85,6 +90,7 @@ static int write_line(flexsc__writer *write, const char *why)
     struct tally tally = process.tally;
 
     add_up_carriers(&counts, &tally);
+    struct reason given = why ? UNSUPPORTED(why) : reason(&counts);
     const struct flexsc__field more[] = {
         {.name = "switches", .value = tally.switches},
         {.name = "steals", .value = tally.steals},
@@ -93,7 +99,8 @@ static int write_line(flexsc__writer *write, const char *why)
         {.name = "tls_traps", .value = tally.tls_traps},
         {.name = "threads_staying",
          .value = why_all_stay ? process.nr_threads : process.nr_staying},
-        {.name = "reason", .text = why ?: reason(&counts)},
+        {.name = "reason_code", .text = given.code},
+        {.name = "reason", .text = given.text},
         {0},
     };
     bool is_open = is_kept();
@@ -172,7 +179,7 @@ void report_stats(void)
         if (*settings.stats_path && write_line(flexsc__append_stats, NULL))
             complain("cannot write the FLEXSC_STATS file", settings.stats_path);
         if (must_account && !counts.posted)
-            complain(POSTED_NOTHING, reason(&counts));
+            complain(POSTED_NOTHING, reason(&counts).text);
     }
     unlock(&process.lock);
 }
