@@ -11,7 +11,7 @@ from flexlab.tomlfile import Table, explain, read_toml
 FORMAT = 1
 DIRECTORY = Path(__file__).parent / "machines"
 DEFAULT = "nehalem"
-# In the order of harness/cachesim/model.h.
+# In the order of harness/simulators/model.h.
 ARRAYS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb", "large_itlb", "large_dtlb")
 
 Positive = Annotated[StrictInt, Field(ge=1, le=1 << 20)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 MODES = ("user", "kernel")
 LEVELS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb")
-# Of one core in one mode, in the order of `struct tally` in harness/cachesim/model.h.
+# Of one core in one mode, in the order of `struct tally` in harness/simulators/model.h.
 FIELDS = (
     *("instructions", "interrupts", "invalidations"),
     *(f"{level}_{what}" for level in LEVELS for what in ("misses", "evicts_user", "evicts_kernel")),

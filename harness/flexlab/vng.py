@@ -12,7 +12,15 @@ from typing import IO
 
 from flexlab import backends, ui
 from flexlab.backends.qemu import Tcg
-from flexlab.build import build_guest, cache, cachesim, kernel, kernel_source, toolchain, userspace
+from flexlab.build import (
+    build_guest,
+    cache,
+    kernel,
+    kernel_source,
+    simulators,
+    toolchain,
+    userspace,
+)
 from flexlab.errors import FlexlabError
 from flexlab.paths import write_atomically
 
@@ -60,7 +68,7 @@ def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> in
         debugging = [f"--qemu-opts=-gdb {shlex.quote(f'unix:{gdb},server=on,wait=off')}"]
 
     libraries = cache.fresh_directory(cache.work_dir("vng-libraries"))
-    toolchain.copy_libraries(libraries, *cachesim.ZYDIS, "liburing.so.2", "libuv.so.1")
+    toolchain.copy_libraries(libraries, *simulators.ZYDIS, "liburing.so.2", "libuv.so.1")
     path = f"{ours}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
     inside = ["env", f"PATH={path}", f"LD_LIBRARY_PATH={ours}/lib:{libraries}"]
     argv = [

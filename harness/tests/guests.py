@@ -13,7 +13,7 @@ from flexlab import backends
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
 from flexlab.build import apt, build_guest, toolchain
-from flexlab.build.cachesim import MARKS
+from flexlab.build.simulators import MARKS
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
 ADAPTIVE = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]

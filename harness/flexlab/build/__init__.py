@@ -6,13 +6,13 @@ from pathlib import Path
 
 from flexlab.build import (
     buildroot,
-    cachesim,
     choices,
     kernel,
     kernel_source,
     layer,
     ports,
     rootfs,
+    simulators,
     userspace,
 )
 from flexlab.errors import FlexlabError
@@ -68,4 +68,4 @@ def build_guest(
             choices.choose("kernel", source)
         disk = client_disk = _debian_disk(sanitized, more)
     listing = listing or rootfs.debian_base() / "packages.txt"
-    return Guest(flavour, kernel_dir, disk, client_disk, listing, cachesim.build())
+    return Guest(flavour, kernel_dir, disk, client_disk, listing, simulators.build())

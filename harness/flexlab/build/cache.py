@@ -1,7 +1,9 @@
 """The build cache: finished artefacts, named by a hash of everything that went into them."""
 
 import fcntl
+import functools
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -97,12 +99,30 @@ def artefact(name: str, content_key: str, build: Callable[[Path], None]) -> Path
                 path.touch()
                 _prune(versions)
     path.touch()
+    _hold(path)
     return path
+
+
+@functools.cache
+def _hold(path: Path) -> None:
+    """Keeps other builds from pruning an artefact until this process ends."""
+    fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def _is_held(path: Path) -> bool:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
 
 
 def _prune(versions: Path) -> None:
     by_use = sorted(versions.glob("[!.]*"), key=lambda path: path.stat().st_mtime, reverse=True)
-    for old in by_use[VERSIONS_KEPT:]:
+    for old in (path for path in by_use[VERSIONS_KEPT:] if not _is_held(path)):
         # Renamed first, so that half of it never passes for the whole.
         shutil.rmtree(old.rename(fresh_directory(versions / ".old")))
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from flexlab.build import apt, cache, cachesim, ports, toolchain, userspace
+from flexlab.build import apt, cache, ports, simulators, toolchain, userspace
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
@@ -23,7 +23,7 @@ def main() -> None:
     tree = cache.artefact("nginx-headers", key, configure)
     print(f"--sysroot={toolchain.root()}")
     print(*(f"-isystem {tree / directory}" for directory in DIRECTORIES))
-    print(f"-idirafter {cachesim.qemu_headers()}")
+    print(f"-idirafter {simulators.qemu_headers()}")
 
 
 if __name__ == "__main__":

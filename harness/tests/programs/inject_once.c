@@ -9,8 +9,8 @@
  */
 #include <string.h>
 
-#include "../../cachesim/api.h"
-#include "../../cachesim/cyclesim/qemu.h"
+#include "../../simulators/api.h"
+#include "../../simulators/cyclesim/qemu.h"
 
 enum {
     POLL_APIC = 0x10

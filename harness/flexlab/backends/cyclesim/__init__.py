@@ -22,7 +22,7 @@ from flexlab.errors import FlexlabError
 if TYPE_CHECKING:
     from flexlab.hardware import Hardware
 
-# In the order of `enum watched` in harness/cachesim/cyclesim/plugin.c.
+# In the order of `enum watched` in harness/simulators/cyclesim/plugin.c.
 WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
 # Instructions a cycle for each of the server's cores, as on gem5, so that the client keeps ahead.
 CLIENT_IPC = 4

@@ -1,4 +1,4 @@
-"""The memory that is shared with the plugin, as in harness/cachesim/cyclesim/machine.h."""
+"""The memory that is shared with the plugin, as in harness/simulators/cyclesim/machine.h."""
 
 import ctypes
 import mmap

@@ -7,8 +7,8 @@ import pytest
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
 
-CROWDED = Path(__file__).parent / "programs/crowded_nginx.py"
-TWINS = Path(__file__).parent / "programs/port_twins.py"
+CROWDED = Path(__file__).parents[1] / "programs/crowded_nginx.py"
+TWINS = Path(__file__).parents[1] / "programs/port_twins.py"
 
 
 @pytest.mark.parametrize(

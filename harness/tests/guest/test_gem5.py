@@ -15,7 +15,7 @@ from flexlab.workloads.calibration import Calibration
 from flexlab.workloads.micro import NullCall
 
 # From gem5 24.0.0.1, with a loop of getppid in its region.
-CAPTURED = json.loads((Path(__file__).parent / "captured/gem5.json").read_text())
+CAPTURED = json.loads((Path(__file__).parents[1] / "captured/gem5.json").read_text())
 CYCLE_TICKS = 435
 
 

@@ -19,7 +19,7 @@ from flexlab.paths import PROJECT
 
 ENTER = [
     *("unshare", "--mount", "--pid", "--fork", "--kill-child"),
-    *("sh", Path(__file__).parent / "programs/enter_root.sh"),
+    *("sh", Path(__file__).parents[1] / "programs/enter_root.sh"),
 ]
 CHECKOUT = "home/user/flexsc"
 

@@ -18,7 +18,7 @@ from flexlab.workloads.server import await_listening
 ON_LOANS = [*("env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1"), "FLEXSC_STATS=/tmp/sockets.json"]
 ON_LOANS += ["flexsc-sockets"]
 SETTINGS = [f"trios14-http-{name}" for name in ("1x20b", "10x20b", "10x11kb", "1x512kb")]
-CLIENT = Path(__file__).parent / "programs/verify_document.py"
+CLIENT = Path(__file__).parents[1] / "programs/verify_document.py"
 
 
 class EagerLighttpd(Lighttpd):

@@ -10,7 +10,7 @@ import pytest
 from flexlab import hardware
 from flexlab.backends import cyclesim
 from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE
-from flexlab.build import cachesim
+from flexlab.build import simulators
 
 NEHALEM = hardware.load()
 NO_PREFETCH = hardware.load("nehalem-no-prefetch")
@@ -35,7 +35,7 @@ class Op(ctypes.Structure):
 
 @functools.cache
 def library():
-    model = ctypes.CDLL(str(cachesim.build() / "libmodel.so"))
+    model = ctypes.CDLL(str(simulators.build() / "libmodel.so"))
     model.model_create.restype = model.core_create.restype = c_void_p
     return model
 

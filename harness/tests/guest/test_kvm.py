@@ -16,7 +16,7 @@ import pytest
 from flexlab import backends, catalogue, measure, provenance, runner
 from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
-from flexlab.build import apt, cachesim, commands, mirrors, toolchain
+from flexlab.build import apt, commands, mirrors, simulators, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
 from flexlab.workloads.server import await_listening
@@ -164,15 +164,15 @@ def debians_kernel(work):
     busybox = next(apt.unpacked(mirrors.RELEASE, "busybox-static").glob("**/bin/busybox"))
     commands.run("install", "-D", busybox, tree / "bin/busybox")
     (tree / "bin/sh").symlink_to("busybox")
-    commands.run("install", Path(__file__).parent / "programs/nested_init.sh", tree / "init")
+    commands.run("install", Path(__file__).parents[1] / "programs/nested_init.sh", tree / "init")
     toolchain.as_root("find . | cpio --quiet -o -H newc >../initrd", cwd=tree)
     return files / f"boot/vmlinuz-{release}", work / "initrd"
 
 
 def emulators_mend(work):
-    source, plugin = Path(__file__).parent / "programs/inject_once.c", work / "inject_once.so"
-    headers = "-idirafter", cachesim.qemu_headers()
-    toolchain.run("gcc", *cachesim.FLAGS, *headers, source, "-o", plugin)
+    source, plugin = Path(__file__).parents[1] / "programs/inject_once.c", work / "inject_once.so"
+    headers = "-idirafter", simulators.qemu_headers()
+    toolchain.run("gcc", *simulators.FLAGS, *headers, source, "-o", plugin)
     return plugin
 
 

@@ -83,7 +83,7 @@ def test_with_the_defaults(machine, name):
 )
 def test_random_steps_give_the_same_results_as_on_nptl(pool, tmp_path, cores, first, seeds):
     (machine,) = pool.get(Spec(cores))
-    source, program = Path(__file__).parent / "programs/thread_mix.c", tmp_path / "mix"
+    source, program = Path(__file__).parents[1] / "programs/thread_mix.c", tmp_path / "mix"
     toolchain.run("gcc", "-O2", "-D_GNU_SOURCE", "-pthread", source, "-o", program)
     machine.put("/tmp/mix", program.read_bytes(), mode=0o755)
 
@@ -106,7 +106,7 @@ def test_random_steps_give_the_same_results_as_on_nptl(pool, tmp_path, cores, fi
     ("launcher", "note"), [("flexsc-threads", ""), ("flexsc-sockets", " (from a loan)")]
 )
 def test_the_trace_shows_what_a_launcher_serves(machine, tmp_path, launcher, note):
-    source, program = Path(__file__).parent / "programs/echo_thread.c", tmp_path / "echo"
+    source, program = Path(__file__).parents[1] / "programs/echo_thread.c", tmp_path / "echo"
     toolchain.run("gcc", "-pthread", source, "-o", program)
     machine.put("/tmp/echo", program.read_bytes(), mode=0o755)
     machine.put("/tmp/trace", b"")
@@ -117,7 +117,7 @@ def test_the_trace_shows_what_a_launcher_serves(machine, tmp_path, launcher, not
 
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
 def test_a_program_built_with_asan_runs(machine, tmp_path, launcher):
-    source, program = Path(__file__).parent / "programs/echo_thread.c", tmp_path / "echo"
+    source, program = Path(__file__).parents[1] / "programs/echo_thread.c", tmp_path / "echo"
     toolchain.run("gcc", "-fsanitize=address", "-pthread", source, "-o", program)
     machine.put("/tmp/echo", program.read_bytes(), mode=0o755)
     machine.put("/tmp/stats", b"", mode=0o666)

@@ -8,7 +8,7 @@ from test_sockets import ON_LOANS, take_stats
 
 from flexlab.build import toolchain
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 GETPID, MADVISE, SENDMSG = 39, 28, 46
 # echo_thread.c makes 100 exchanges, and then reads the end of the stream.
 EXCHANGES = 100

@@ -17,7 +17,7 @@ from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
 from flexlab.workloads.nginx_proxy import NginxAsTlsProxy
 
 LONG = pytest.mark.long
-CLIENTS = Path(__file__).parent / "programs/http_clients.py"
+CLIENTS = Path(__file__).parents[1] / "programs/http_clients.py"
 TIMEOUT_S = 3
 SITE = """
     error_log /tmp/nginx.log info;

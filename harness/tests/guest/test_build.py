@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -193,3 +194,12 @@ def test_a_source_that_one_part_of_the_mirror_lacks_comes_from_the_next(tmp_path
     monkeypatch.setattr(apt, "sources", lambda _: [f"deb-src http://m {p} main" for _, p in offers])
     apt._download("p", tmp_path)
     assert asked == [("p=1.1", "security"), ("p=1.1", "main")]
+
+
+def test_an_artefact_in_use_is_not_pruned(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLEXLAB_CACHE", str(tmp_path))
+    held = cache.artefact("thing", "held", lambda out: None)
+    script = "import sys; from flexlab.build import cache; cache.artefact('thing', sys.argv[1], id)"
+    for number in range(cache.VERSIONS_KEPT + 1):
+        subprocess.run([sys.executable, "-c", script, str(number)], check=True)
+    assert sorted(path.name for path in held.parent.glob("[!.]*")) == ["1", "2", "3", "4", "held"]

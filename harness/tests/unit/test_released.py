@@ -8,7 +8,7 @@ from flexlab import backends, catalogue, hardware, variants
 from flexlab.analysis.gathering import gather
 from flexlab.report import write_report
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("records/*")), ids=lambda path: path.name)

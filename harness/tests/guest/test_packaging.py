@@ -20,7 +20,7 @@ from flexlab.paths import GUEST_ROOTFS, PROJECT
 
 MINE = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\nsweeps = { batch = [1, 64] }\n'
 MINE += "profiles.quick = { repeats = 1, seconds = 0.02 }\n"
-ONE_NODE_SLURM = Path(__file__).parent / "programs/one_node_slurm.sh"
+ONE_NODE_SLURM = Path(__file__).parents[1] / "programs/one_node_slurm.sh"
 
 
 def run(*argv, **options):

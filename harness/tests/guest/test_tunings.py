@@ -26,7 +26,7 @@ from flexlab.workloads.mariadb import MariaDb
 from flexlab.workloads.memcached import Memcached
 from flexlab.workloads.nginx import NginxUnderApacheBench
 
-CLIENTS = Path(__file__).parent / "programs/awkward_clients.py"
+CLIENTS = Path(__file__).parents[1] / "programs/awkward_clients.py"
 TRACING = "/sys/kernel/tracing"
 DOCUMENT = "".join(f"{i:07}\n" for i in range(500))
 RECEIVE = 27

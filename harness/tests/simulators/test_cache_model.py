@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 import pytest
 
 from flexlab import hardware, tallies
-from flexlab.build import cachesim
+from flexlab.build import simulators
 from flexlab.errors import FlexlabError
 
 USER, KERNEL = range(2)
@@ -37,7 +37,7 @@ class Model:
     """The real one."""
 
     def __init__(self, machine, cores=1):
-        self.library = ctypes.CDLL(str(cachesim.build() / "libmodel.so"))
+        self.library = ctypes.CDLL(str(simulators.build() / "libmodel.so"))
         self.library.model_create.restype = ctypes.c_void_p
         numbers = [cores, *machine.geometry()]
         self.model = ctypes.c_void_p(

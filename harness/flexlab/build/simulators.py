@@ -7,7 +7,7 @@ from flexlab.build import apt, cache, toolchain
 from flexlab.build.commands import package_versions
 from flexlab.paths import PROJECT, USERSPACE
 
-SOURCE = PROJECT / "harness/cachesim"
+SOURCE = PROJECT / "harness/simulators"
 MARKS = USERSPACE / "pollution/flexmark.h"
 ZYDIS = ("libZydis.so.4.0", "libZycore.so.1.4")
 FLAGS = [
