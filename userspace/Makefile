@@ -33,8 +33,8 @@ THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
 SOCKET_OBJECTS := $(filter-out %/launcher.o,$(call objects,sockets/*.c))
 SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
 HTTP := $(O)/examples/httpd/http.o
-PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-epoll httpd-uring flexbench threadbench \
-	filtered flexmark footprint latency pipeload flexlab-agent)
+PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-threads httpd-epoll httpd-uring flexbench \
+	threadbench filtered flexmark footprint latency pipeload flexlab-agent)
 EXAMPLES := $(patsubst examples/%.c,$(O)/bin/example-%,$(wildcard examples/*.c))
 PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
@@ -91,6 +91,8 @@ $(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(BARE_CORE)
 	$(LINK) $^
 
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
+	$(LINK) $^
+$(O)/bin/httpd-threads: $(O)/examples/httpd/httpd-threads.o $(HTTP)
 	$(LINK) $^
 $(O)/bin/example-%: $(O)/examples/%.o $(O)/$(SONAME)
 	$(LINK) $^ $(if $(filter uv,$*),-luv)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A small static-file server, less its system calls. It says which call a connection needs next,
- * so the libflexsc, epoll and io_uring servers all do exactly the same work.
+ * so the libflexsc, threaded, epoll and io_uring servers all do exactly the same work.
  */
 #ifndef HTTP_H
 #define HTTP_H
