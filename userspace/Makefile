@@ -23,7 +23,7 @@ endif
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) $(LDFLAGS) -pthread -o $@
 
 objects = $(patsubst %,$(O)/%.o,$(basename $(wildcard $(1))))
-CORE := $(call objects,core/*.c)
+CORE := $(call objects,core/*.[cS] core/user/*.c)
 LIBRARY := $(call objects,libflexsc/src/*.c) $(CORE)
 # FlexSC-Threads and the launchers have a build of the core that uses no libc, but for config.o.
 BARE_CORE := $(CORE:$(O)/core/%=$(O)/threads/bare/%)
@@ -57,8 +57,13 @@ $(O)/%.o: %.S Makefile
 	$(COMPILE)
 $(O)/threads/bare/%.o: core/%.c Makefile
 	$(COMPILE)
+$(O)/threads/bare/%.o: core/%.S Makefile
+	$(COMPILE)
 
 $(LIBRARY): FLAGS += -fPIC -fvisibility=hidden
+# Helper threads run these, on stacks that ASan does not know.
+$(addprefix $(O)/core/,tasks.o transfers.o user/bell.o user/guard.o user/helpers.o user/kinds.o): \
+	SANITIZERS := $(if $(SANITIZE),-fsanitize=undefined -fno-sanitize-recover=all)
 
 $(O)/libflexsc.a: $(LIBRARY)
 	rm -f $@ && $(AR) rcs $@ $^
@@ -152,4 +157,4 @@ install-guest: install $(PROGRAMS) $(EXAMPLES) $(SUITES) $(PRELOADS)
 print-flags:
 	@echo $(FLAGS)
 
--include $(wildcard $(O)/*/*.d $(O)/*/*/*.d)
+-include $(wildcard $(O)/*/*.d $(O)/*/*/*.d $(O)/*/*/*/*.d)

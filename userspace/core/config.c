@@ -3,19 +3,40 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "clock.h"
+#include "counters.h"
 
 enum {
     DEFAULT_PAGES = 8, /* as in the OSDI paper */
     DEFAULT_SPIN_US = 50,
 };
 
+static struct {
+    const char *name, *value;
+} remembered[] = {
+    {.name = "FLEXSC_ENGINE"}, {.name = "FLEXSC_MIN_BATCH"}, {.name = "FLEXSC_COUNTERS"}};
+
+void flexsc__remember_variables(void)
+{
+    for (size_t i = 0; i < sizeof(remembered) / sizeof(*remembered); i++) {
+        const char *value = secure_getenv(remembered[i].name);
+
+        remembered[i].value = value ? strdup(value) : NULL;
+    }
+}
+
 static const char *get_variable(const char *name)
 {
     const char *value = secure_getenv(name);
 
+    for (size_t i = 0; !value && i < sizeof(remembered) / sizeof(*remembered); i++)
+        if (strcmp(name, remembered[i].name) == 0)
+            value = remembered[i].value;
     return value && *value ? value : NULL;
 }
 
@@ -80,6 +101,42 @@ int flexsc__read_trace(void)
     return 0;
 }
 
+int flexsc__read_engine(enum flexsc__engine *engine)
+{
+    const char *name = get_variable("FLEXSC_ENGINE");
+
+    if (!name)
+        return 0;
+    for (*engine = FLEXSC__KERNEL_ENGINE; *engine <= FLEXSC__USER_ENGINE; ++*engine)
+        if (strcmp(name, flexsc__engine_name(*engine)) == 0)
+            return 0;
+    return bad_variable("FLEXSC_ENGINE", "kernel or user");
+}
+
+int flexsc__read_min_batch(uint32_t *batch)
+{
+    return flexsc__read_number("FLEXSC_MIN_BATCH", 0, FLEXSC_ENTRIES_PER_PAGE, batch);
+}
+
+static int map_counters(void)
+{
+    const char *path = get_variable("FLEXSC_COUNTERS");
+    void *map = MAP_FAILED;
+
+    if (!path || flexsc__counters)
+        return 0;
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+
+    if (fd >= 0 && ftruncate(fd, sizeof(*flexsc__counters)) == 0)
+        map = mmap(NULL, sizeof(*flexsc__counters), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (fd >= 0)
+        close(fd);
+    if (map == MAP_FAILED)
+        return bad_variable("FLEXSC_COUNTERS", "a file that can be written");
+    flexsc__counters = map;
+    return 0;
+}
+
 /* Ranges may run downwards, since the order is one of preference. */
 static bool parse_cores(const char *text, uint32_t *cores, uint32_t *count)
 {
@@ -115,7 +172,7 @@ static int read_environment(struct flexsc_params *params, uint32_t *cores)
         return bad_variable("FLEXSC_CORES", "a list of CPUs such as 3,1-2");
     if (flexsc__read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
         flexsc__read_number("FLEXSC_SPIN_US", 0, FLEXSC_MAX_SPIN_US, &params->spin_us) ||
-        flexsc__read_number("FLEXSC_PARK", 0, 1, &park) || flexsc__read_trace())
+        flexsc__read_number("FLEXSC_PARK", 0, 1, &park) || flexsc__read_trace() || map_counters())
         return -EINVAL;
     if (!park)
         params->flags |= FLEXSC_REGISTER_NO_PARKING;
@@ -132,6 +189,8 @@ int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_C
     };
     int error = read_environment(params, cores);
 
+    if (!flexsc__read_clock)
+        flexsc__read_clock = clock_gettime;
     if (error || !config)
         return error;
 
@@ -156,11 +215,19 @@ int flexsc__configure(struct flexsc_params *params, uint32_t cores[FLEXSC__MAX_C
     return 0;
 }
 
-int flexsc__open(struct flexsc__core *core, const struct flexsc_config *config)
+int flexsc__open_choosing(struct flexsc__core *core, const struct flexsc_config *config,
+                          struct flexsc__choice *choice)
 {
+    enum flexsc__engine named = FLEXSC__NO_ENGINE;
     uint32_t cores[FLEXSC__MAX_CORES];
     struct flexsc_params params;
-    int error = flexsc__configure(&params, cores, config);
+    int error = flexsc__configure(&params, cores, config) ?: flexsc__read_engine(&named);
 
-    return error ? error : flexsc__core_open(core, &params);
+    *choice = (struct flexsc__choice){.reason = "a setting is bad"};
+    return error ?: flexsc__open_on_best(core, &params, named, choice);
+}
+
+int flexsc__open(struct flexsc__core *core, const struct flexsc_config *config)
+{
+    return flexsc__open_choosing(core, config, &(struct flexsc__choice){0});
 }

@@ -3,7 +3,10 @@
 #define FLEXSC_INSIDE_CORE
 #include "core.h"
 
-#include "raw.h"
+#include "clock.h"
+#include "user/user.h"
+
+int (*flexsc__read_clock)(clockid_t clock, struct timespec *time);
 
 /* The new entries go to the bottom of the stack, which is `free` from now on. */
 static void use_mapping(struct flexsc__core *core, const struct flexsc_params *params,
@@ -38,7 +41,9 @@ static int map_pages(struct flexsc__core *core, struct flexsc_params *params)
 
     size_t size = sizeof(uint32_t) * params->pages * FLEXSC_ENTRIES_PER_PAGE;
     uint32_t *free = flexsc__allocate(size);
-    int error = free ? (int)RAW(FLEXSC_NR_REGISTER, params, sizeof(*params)) : -ENOMEM;
+    int error = !free        ? -ENOMEM
+                : core->user ? flexsc__user_map(core, params)
+                             : (int)RAW(FLEXSC_NR_REGISTER, params, sizeof(*params));
 
     if (!error)
         use_mapping(core, params, free);
@@ -47,18 +52,38 @@ static int map_pages(struct flexsc__core *core, struct flexsc_params *params)
     return error;
 }
 
+static int map_first_pages(struct flexsc__core *core, struct flexsc_params params)
+{
+    int error = map_pages(core, &params);
+
+    if (!error && !(params.flags & FLEXSC_REGISTER_NO_PARKING))
+        core->features = core->control->features;
+    core->bell.owner = (pid_t)RAW(SYS_gettid);
+    core->descriptor = -1;
+    return error;
+}
+
 int flexsc__core_open(struct flexsc__core *core, const struct flexsc_params *request)
 {
-    struct flexsc_params params = *request;
-    struct flexsc__core opened = {.remote = params.nr_cores > 0};
-    int error = map_pages(&opened, &params);
+    struct flexsc__core opened = {.remote = request->nr_cores > 0};
+    int error = map_first_pages(&opened, *request);
+
+    if (!error)
+        *core = opened;
+    return error;
+}
+
+int flexsc__core_open_user(struct flexsc__core *core, const struct flexsc_params *request)
+{
+    if (!request->pages || request->pages > FLEXSC_MAX_PAGES)
+        return -EINVAL;
+    *core = (struct flexsc__core){.bell = {.is_users = true, .epoll = -1, .event = -1}};
+    int error = flexsc__user_create(core, request->flags, request->pages)
+                    ?: map_first_pages(core, *request);
 
     if (error)
-        return error;
-    if (!(params.flags & FLEXSC_REGISTER_NO_PARKING))
-        opened.features = opened.control->features;
-    *core = opened;
-    return 0;
+        flexsc__core_forget(core);
+    return error;
 }
 
 int flexsc__core_grow(struct flexsc__core *core, uint32_t pages)
@@ -66,10 +91,18 @@ int flexsc__core_grow(struct flexsc__core *core, uint32_t pages)
     return map_pages(core, &(struct flexsc_params){.flags = FLEXSC_REGISTER_GROW, .pages = pages});
 }
 
+static void end_calls(struct flexsc__core *core)
+{
+    if (core->user)
+        flexsc__user_stop(core);
+    else
+        RAW(FLEXSC_NR_REGISTER, NULL, 0);
+}
+
 void flexsc__core_stop(struct flexsc__core *core, uint32_t nr_offered,
                        void (*put)(void *buffer, void *data), void *data)
 {
-    RAW(FLEXSC_NR_REGISTER, NULL, 0);
+    end_calls(core);
     for (uint32_t i = 0; i < core->nr_entries; i++) {
         const struct flexsc_entry *entry = &core->entries[i];
 
@@ -84,11 +117,12 @@ void flexsc__core_stop(struct flexsc__core *core, uint32_t nr_offered,
 
 void flexsc__core_close(struct flexsc__core *core)
 {
-    RAW(FLEXSC_NR_REGISTER, NULL, 0);
+    end_calls(core);
     for (uint32_t i = 0; flexsc__tracing && i < core->nr_entries; i++)
         if (core->entries[i].status != FLEXSC_STATUS_FREE)
             flexsc__trace_entry(&core->entries[i]);
-    RAW(SYS_munmap, core->control, core->map_size);
+    if (!core->user)
+        RAW(SYS_munmap, core->control, core->map_size);
     flexsc__core_forget(core);
 }
 
@@ -96,12 +130,19 @@ void flexsc__core_forget(struct flexsc__core *core)
 {
     if (core->free)
         RAW(SYS_munmap, core->free, core->nr_entries * sizeof(uint32_t));
-    *core = (struct flexsc__core){.counts = core->counts};
+    if (core->user) {
+        flexsc__user_destroy(core);
+        RAW(SYS_munmap, core->control, core->map_size);
+    }
+    if (core->nr_entries && core->descriptor >= 0)
+        RAW(SYS_close, core->descriptor);
+    *core = (struct flexsc__core){.counts = core->counts, .bell = core->bell};
 }
 
 int flexsc__wait(struct flexsc__core *core, uint32_t count, const struct timespec *deadline)
 {
-    long result = RAW(FLEXSC_NR_WAIT, 0, count, deadline);
+    long result = core->user ? flexsc__user_wait(core, count, deadline)
+                             : RAW(FLEXSC_NR_WAIT, 0, count, deadline);
 
     core->counts.waits++;
     return result < 0 ? (int)result : 0;
@@ -119,14 +160,27 @@ long flexsc__trap(struct flexsc__core *core, const struct flexsc__call *call)
     return result;
 }
 
-void flexsc__wake(pid_t owner)
+bool flexsc__prepare_wake(struct flexsc__core *core, struct flexsc__call *call)
 {
-    RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_WAKE, owner, NULL);
+    if (core->bell.is_users)
+        return flexsc__user_prepare_wake(&core->bell, call);
+    *call = (struct flexsc__call){FLEXSC_NR_WAIT, {FLEXSC_WAIT_WAKE, core->bell.owner}};
+    return true;
 }
 
-int flexsc__open_descriptor(void)
+int flexsc__descriptor(struct flexsc__core *core)
 {
-    return (int)RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_DESCRIPTOR);
+    if (core->user)
+        return flexsc__user_descriptor(core);
+    if (core->descriptor < 0)
+        core->descriptor = (int)RAW(FLEXSC_NR_WAIT, FLEXSC_WAIT_DESCRIPTOR);
+    return core->descriptor;
+}
+
+void flexsc__catch_up(struct flexsc__core *core)
+{
+    if (core->user)
+        flexsc__user_catch_up(core);
 }
 
 long flexsc__compare_with(pid_t thread)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The core: one thread's syscall pages and rings. All else in user space stands on it, and names a
- * call in flight by the index of its entry.
+ * call in flight by the index of its entry. Behind the rings is the kernel, or the user engine.
  */
 #ifndef FLEXSC_CORE_H
 #define FLEXSC_CORE_H
@@ -14,7 +14,8 @@
 
 #include "trace.h"
 
-/* The compiler keeps all but the core, and the tests of the kernel, away from the shared memory. */
+/* The compiler keeps all but the core, and the tests of its engines, away from the shared memory.
+ */
 #ifdef FLEXSC_INSIDE_CORE
 #define FLEXSC__PRIVATE
 #else
@@ -29,6 +30,16 @@ struct flexsc__counts {
     uint64_t waits;
 };
 
+/* How other tasks reach a core's owner. They may use it even after the core has been closed. */
+struct flexsc__bell {
+    pid_t owner;
+    bool is_users;
+    int state, epoll, event; /* for the user engine */
+};
+
+/* With the user engine, for a carrier: the result counts bytes, and the rest is yet to be moved. */
+#define FLEXSC__OUTCOME_UNFINISHED (1U << 7)
+
 struct flexsc__core {
     FLEXSC__PRIVATE struct flexsc_control *control;
     FLEXSC__PRIVATE struct flexsc_entry *entries;
@@ -41,6 +52,9 @@ struct flexsc__core {
     bool remote;
     uint32_t features; /* those that this registration may use */
     struct flexsc__counts counts;
+    struct flexsc__user *user; /* NULL on the kernel's engine */
+    struct flexsc__bell bell;
+    int descriptor;            /* the kernel's, or -1 */
     struct flexsc__core *next; /* in stats.c's list */
 };
 
@@ -56,6 +70,8 @@ struct flexsc__result {
 
 /* Registers the calling thread. flexsc__configure() makes the request. */
 int flexsc__core_open(struct flexsc__core *core, const struct flexsc_params *request);
+/* The same on the user engine. The core must then stay where it is. */
+int flexsc__core_open_user(struct flexsc__core *core, const struct flexsc_params *request);
 /* Adds free entries, up to `pages` in all. The calls in flight go on, and keep their indices. */
 int flexsc__core_grow(struct flexsc__core *core, uint32_t pages);
 /* Cancels what is in flight, and passes `put` each offered buffer that no reaped call has. */
@@ -71,9 +87,14 @@ int flexsc__wait(struct flexsc__core *core, uint32_t count, const struct timespe
 /* Makes a call that was sent back, by trapping. */
 long flexsc__trap(struct flexsc__core *core, const struct flexsc__call *call);
 
-/* These are the other requests of flexsc_wait(2). wake.inc has the first for assembly code. */
-void flexsc__wake(pid_t owner);
-int flexsc__open_descriptor(void);
+/* Any task may end the owner's current wait, or else its next. If this is true, `call` does it. */
+bool flexsc__prepare_wake(struct flexsc__core *core, struct flexsc__call *call);
+/* It is readable while a wait would find something, and is closed with the core. */
+int flexsc__descriptor(struct flexsc__core *core);
+/* For a thread that has found that descriptor readable, before it reaps. */
+void flexsc__catch_up(struct flexsc__core *core);
+
+/* These are requests that only the kernel's engine has. */
 long flexsc__compare_with(pid_t thread);
 int flexsc__set_notice(struct flexsc_notice *notice);
 

@@ -32,4 +32,12 @@ static inline void add_number(struct line *line, uint64_t value, unsigned base)
     add_text(line, first);
 }
 
+/* Returns NULL if the text does not begin so. */
+static inline const char *after_prefix(const char *text, const char *prefix)
+{
+    while (*prefix && *text == *prefix)
+        text++, prefix++;
+    return *prefix ? NULL : text;
+}
+
 #endif

@@ -31,6 +31,12 @@ static inline long flexsc__raw6(long nr, long a0, long a1, long a2, long a3, lon
 #define RAW_PADDED(nr, a0, a1, a2, a3, a4, a5, ...) \
     flexsc__raw6(nr, (long)(a0), (long)(a1), (long)(a2), (long)(a3), (long)(a4), (long)(a5))
 
+/* Such code cannot survive a fault, so it leaves the plainly bad pointers to the kernel. */
+static inline bool plausible(unsigned long address)
+{
+    return address >= 4096 && address < (1UL << 56);
+}
+
 /* Zeroed pages, or NULL. */
 static inline void *flexsc__allocate(size_t size)
 {

@@ -7,12 +7,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "descriptors.h"
 #include "line.h"
 #include "raw.h"
-
-#ifndef RWF_NOAPPEND
-#define RWF_NOAPPEND 0x20
-#endif
 
 enum {
     DRAFT_SIZE = LINE_SIZE,
@@ -56,33 +53,86 @@ void flexsc__say(const char *who, const char *problem, const char *cause)
     RAW(SYS_writev, STDERR_FILENO, line, sizeof(line) / sizeof(*line));
 }
 
-/* Reading is only for finding a draft again. */
-int flexsc__open_stats(const char *path)
+/* Reading is only for finding a draft again. With O_APPEND, most kernels could not rewrite one. */
+static int open_stats(const char *path)
 {
-    const int flags = O_CREAT | O_APPEND | O_CLOEXEC;
+    const int flags = O_CREAT | O_CLOEXEC;
     long fd = RAW(SYS_openat, AT_FDCWD, path, O_RDWR | flags, 0666);
 
-    return (int)(fd == -EACCES ? RAW(SYS_openat, AT_FDCWD, path, O_WRONLY | flags, 0666) : fd);
+    return (int)(fd == -EACCES || fd == -EPERM
+                     ? RAW(SYS_openat, AT_FDCWD, path, O_WRONLY | O_APPEND | flags, 0666)
+                     : fd);
 }
 
-static void compose(struct line *line, const struct flexsc__counts *counts,
-                    const struct flexsc__field *more)
+/* The program may have closed the descriptor, and used its number again. */
+static bool is_still_kept(const struct flexsc__stats_file *file)
+{
+    struct stat now;
+
+    return file->is_kept && !RAW(SYS_fstat, file->fd, &now) && now.st_dev == file->device &&
+           now.st_ino == file->inode;
+}
+
+void flexsc__keep_stats(struct flexsc__stats_file *file)
+{
+    struct stat kept;
+
+    if (!*file->path || is_still_kept(file))
+        return;
+    file->fd = flexsc__move_aside(open_stats(file->path));
+    file->is_kept = !RAW(SYS_fstat, file->fd, &kept);
+    file->device = kept.st_dev;
+    file->inode = kept.st_ino;
+}
+
+int flexsc__write_stats(const struct flexsc__stats_file *file, flexsc__writer *write,
+                        struct flexsc__draft *draft, const struct flexsc__report *report)
+{
+    bool is_open = is_still_kept(file);
+    int fd = is_open ? file->fd : open_stats(file->path);
+
+    if (fd < 0)
+        return fd;
+    int error = write(fd, draft, report);
+
+    if (!is_open)
+        RAW(SYS_close, fd);
+    return error;
+}
+
+static void add_string(struct line *line, const char *name, const char *text)
+{
+    add_name(line, name);
+    add_text(line, "\"");
+    add_text(line, text ?: "");
+    add_text(line, "\"");
+}
+
+static void compose(struct line *line, const struct flexsc__report *report)
 {
     line->length = 0;
     add_field(line, "pid", RAW(SYS_getpid));
-    add_field(line, "posted_calls", counts->posted);
-    add_field(line, "reissued_calls", counts->trapped);
-    add_field(line, "waits", counts->waits);
-    for (; more && more->name; more++) {
-        if (!more->text) {
-            add_field(line, more->name, more->value);
-            continue;
-        }
-        add_name(line, more->name);
-        add_text(line, "\"");
-        add_text(line, more->text);
-        add_text(line, "\"");
-    }
+    add_field(line, "posted_calls", report->counts.posted);
+    add_field(line, "reissued_calls", report->counts.trapped);
+    add_field(line, "waits", report->counts.waits);
+    for (const struct flexsc__field *more = report->more; more && more->name; more++)
+        add_field(line, more->name, more->value);
+    add_string(line, "engine", flexsc__engine_name(report->choice.engine));
+    add_string(line, "engine_reason", report->choice.reason);
+    add_string(line, "reason_code", report->reason.code);
+    add_string(line, "reason", report->reason.text);
+}
+
+/* One appending write, so that lines from several processes never mix. */
+static int append(int fd, struct line *line)
+{
+    struct iovec text = {line->text, line->length};
+    long written = RAW(SYS_pwritev2, fd, &text, 1, -1, 0, RWF_APPEND);
+
+    /* Some devices take no flags. */
+    if (written == -EOPNOTSUPP)
+        written = RAW(SYS_write, fd, line->text, line->length);
+    return written < 0 ? (int)written : 0;
 }
 
 static void pad(struct line *line, size_t length)
@@ -137,18 +187,17 @@ static bool is_still_there(int fd, struct flexsc__draft *draft)
 static int overwrite(int fd, const struct flexsc__draft *draft, struct line *line)
 {
     struct iovec text = {line->text, DRAFT_SIZE};
-    long written = RAW(SYS_pwritev2, fd, &text, 1, draft->end - DRAFT_SIZE, 0, RWF_NOAPPEND);
+    long written = RAW(SYS_pwritev2, fd, &text, 1, draft->end - DRAFT_SIZE, 0, 0);
 
     return written < 0 ? (int)written : 0;
 }
 
-int flexsc__draft_stats(int fd, struct flexsc__draft *draft, const struct flexsc__counts *counts,
-                        const struct flexsc__field *more)
+int flexsc__draft_stats(int fd, struct flexsc__draft *draft, const struct flexsc__report *report)
 {
     struct stat file;
     struct line line;
 
-    compose(&line, counts, more);
+    compose(&line, report);
     add_text(&line, ", \"exited\": false}");
     pad(&line, DRAFT_SIZE - 1);
     add_text(&line, "\n");
@@ -158,18 +207,17 @@ int flexsc__draft_stats(int fd, struct flexsc__draft *draft, const struct flexsc
     if (RAW(SYS_fstat, fd, &file) || !S_ISREG(file.st_mode) ||
         (RAW(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) != O_RDWR)
         return 0;
-    long written = RAW(SYS_write, fd, line.text, DRAFT_SIZE);
+    int error = append(fd, &line);
 
     find_recent_draft(fd, draft);
-    return written < 0 ? (int)written : 0;
+    return error;
 }
 
-int flexsc__withdraw_stats(int fd, struct flexsc__draft *draft, const struct flexsc__counts *counts,
-                           const struct flexsc__field *more)
+int flexsc__withdraw_stats(int fd, struct flexsc__draft *draft, const struct flexsc__report *report)
 {
     struct line line;
 
-    (void)counts, (void)more;
+    (void)report;
     line.length = 0;
     pad(&line, DRAFT_SIZE);
     int error = is_still_there(fd, draft) ? overwrite(fd, draft, &line) : 0;
@@ -178,16 +226,12 @@ int flexsc__withdraw_stats(int fd, struct flexsc__draft *draft, const struct fle
     return error;
 }
 
-int flexsc__append_stats(int fd, struct flexsc__draft *draft, const struct flexsc__counts *counts,
-                         const struct flexsc__field *more)
+int flexsc__append_stats(int fd, struct flexsc__draft *draft, const struct flexsc__report *report)
 {
     struct line line;
 
-    flexsc__withdraw_stats(fd, draft, counts, more);
-    compose(&line, counts, more);
+    flexsc__withdraw_stats(fd, draft, report);
+    compose(&line, report);
     add_text(&line, "}\n");
-    /* One appending write, so that lines from several processes never mix. */
-    long written = RAW(SYS_write, fd, line.text, line.length);
-
-    return written < 0 ? (int)written : 0;
+    return append(fd, &line);
 }

@@ -53,7 +53,7 @@ int main(int argc, char **argv)
     listener = socket(AF_INET, SOCK_STREAM, 0);
     if (bind(listener, (struct sockaddr *)&address, sizeof(address)) || listen(listener, 128))
         err(1, "port %s", argv[1]);
-    if (flexsc_init()) /* ENOSYS on a kernel without FlexSC */
+    if (flexsc_init())
         err(1, "flexsc_init");
     flexsc_accept(&accepting, listener, NULL, NULL);
     return flexsc_main_loop() != 0;

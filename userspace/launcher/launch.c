@@ -158,9 +158,10 @@ int launch(const char *name, const char *summary, const char *(*prepare)(void), 
     for (int i = 0; i < MAX_INTERPRETERS && !unfit; i++)
         unfit = check_program(&file);
     char library[PATH_MAX];
-    const char *cause = unfit ?: find_library(name, library) ?: prepare();
 
     mark_as_the_command();
+    const char *cause = unfit ?: find_library(name, library) ?: unless_named(name, prepare());
+
     if (cause) {
         run_plainly(name, unfit ? file : NULL, cause);
     } else {

@@ -7,11 +7,11 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "config.h"
 #include "failure.h"
+#include "sandbox.h"
 #include "statsline.h"
 
 static inline bool flexsc_is_required(void)
@@ -39,56 +39,52 @@ static inline bool is_written_in_go(const char *path)
     return length > 0 && memmem(head, length, note, sizeof(note));
 }
 
-/* Leaves `batch` alone if the variable is not set. */
-static inline int read_min_batch(uint32_t *batch)
-{
-    return flexsc__read_number("FLEXSC_MIN_BATCH", 0, FLEXSC_ENTRIES_PER_PAGE, batch);
-}
-
 /* Returns false if it is too long. */
-static inline bool find_stats_path(char absolute[PATH_MAX])
+static inline bool find_stats_path(struct flexsc__stats_file *file)
 {
-    return flexsc__read_path("FLEXSC_STATS", absolute) == 0;
+    return flexsc__read_path("FLEXSC_STATS", file->path) == 0;
 }
 
-/* /proc comes first, because a filter may kill for the prctl() that tells the same. */
-static inline bool has_seccomp_filter(void)
+/* The launcher's command speaks for the many processes that it may start. */
+static inline bool speaks_for_itself(void)
 {
-    const char label[] = "\nSeccomp:\t";
-    char status[4096];
-    int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
-    ssize_t length = read(fd, status, sizeof(status));
-    const char *line = length > 1 ? memmem(status, length - 1, label, sizeof(label) - 1) : NULL;
-
-    close(fd);
-    return line ? line[sizeof(label) - 1] != '0' : prctl(PR_GET_SECCOMP) > 0;
+    return !getenv(COMMAND_PID) || is_the_command();
 }
 
-/* Returns why the kernel refuses it, or NULL. It exits if the fault is in the user's settings. */
-static inline const char *why_not_registered(const char *name, const struct flexsc_params *params)
+/* It exits if the name is bad. */
+static inline enum flexsc__engine named_engine(void)
 {
+    enum flexsc__engine engine = FLEXSC__NO_ENGINE;
+
+    if (flexsc__read_engine(&engine))
+        _exit(CANNOT_RUN);
+    return engine;
+}
+
+/* For an engine that cannot run. It returns `cause`, or exits if the user has named the engine. */
+static inline const char *unless_named(const char *name, const char *cause)
+{
+    if (!cause || !named_engine() || !speaks_for_itself())
+        return cause;
+    flexsc__say(name, "cannot start the engine that FLEXSC_ENGINE names", cause);
+    _exit(CANNOT_RUN);
+}
+
+/* Finds the engine that would run such a core. It exits if the fault is in the user's settings. */
+static inline struct flexsc__choice
+try_engines(const char *name, const struct flexsc_params *params, enum flexsc__engine named)
+{
+    struct flexsc__choice choice;
     struct flexsc__core core;
-    int error = flexsc__core_open(&core, params);
+    int error = flexsc__open_on_best(&core, params, named, &choice);
 
     if (error == -EINVAL) {
-        flexsc__say(name, "cannot start FlexSC", why_not(error));
+        flexsc__say(name, "cannot start FlexSC", choice.reason);
         _exit(CANNOT_RUN);
     }
     if (!error)
         flexsc__core_close(&core);
-    return error ? why_not(error) : NULL;
-}
-
-/* The same for FlexSC-Threads. It leaves the registration that the environment asks for in
- * `params`. */
-static inline const char *why_no_carriers(struct flexsc_params *params,
-                                          uint32_t cores[FLEXSC__MAX_CORES])
-{
-    if (flexsc__configure(params, cores, NULL))
-        _exit(CANNOT_RUN);
-    if (has_seccomp_filter())
-        return "it has a seccomp filter, which may kill for the calls that FlexSC-Threads makes";
-    return why_not_registered("flexsc-threads", params);
+    return choice;
 }
 
 /*
@@ -97,28 +93,19 @@ static inline const char *why_no_carriers(struct flexsc_params *params,
  */
 static inline void run_plainly(const char *name, const char *subject, const char *cause)
 {
-    char path[PATH_MAX] = "";
+    struct flexsc__stats_file file = {0};
 
-    /* The command has spoken for the many processes that it may start. */
-    if (flexsc_is_required() || !getenv(COMMAND_PID) || is_the_command())
+    if (flexsc_is_required() || speaks_for_itself())
         dprintf(STDERR_FILENO, "%s: %s: %s%s%s\n", name,
                 flexsc_is_required() ? "cannot start FlexSC" : "running without FlexSC",
                 subject ?: "", subject ? ": " : "", cause);
     if (flexsc_is_required())
         _exit(CANNOT_RUN);
 
-    int fd = find_stats_path(path) && *path ? flexsc__open_stats(path) : -1;
+    const struct flexsc__report report = {.choice.reason = cause, .reason = UNSUPPORTED(cause)};
 
-    if (fd >= 0) {
-        const struct flexsc__field more[] = {
-            {.name = "reason_code", .text = UNSUPPORTED(cause).code},
-            {.name = "reason", .text = cause},
-            {0},
-        };
-
-        flexsc__append_stats(fd, &(struct flexsc__draft){0}, &(struct flexsc__counts){0}, more);
-        close(fd);
-    }
+    if (find_stats_path(&file) && *file.path)
+        flexsc__write_stats(&file, flexsc__append_stats, &(struct flexsc__draft){0}, &report);
 }
 
 #endif

@@ -4,6 +4,7 @@
 #include <linux/flexsc.h>
 #include <pthread.h>
 
+#include "engines.h"
 #include "failure.h"
 #include "filters.h"
 #include "libc.h"
@@ -93,7 +94,7 @@ void begin_borrowing(int epoll_call, int epoll, long timeout)
     else if (error == -EACCES || (error == -ENOSYS && has_unread_filter()))
         blame(FILTERED);
     else if (!has_started)
-        cannot_start(error == -EBUSY ? "the thread uses FlexSC already" : why_not(error));
+        cannot_start(error == -EBUSY ? "the thread uses FlexSC already" : flexsc__why_not(error));
     __atomic_store_n(&thread.registering, false, __ATOMIC_SEQ_CST);
 }
 

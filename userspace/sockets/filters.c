@@ -23,7 +23,7 @@ static bool inherited;
 
 void watch_for_filters(void)
 {
-    inherited = has_seccomp_filter();
+    inherited = flexsc__has_filter();
     if (!inherited)
         flexsc__set_notice(&notice);
 }

@@ -4,14 +4,16 @@
 
 static const char *prepare(void)
 {
-    if (!has_seccomp_filter())
-        return why_not_registered("flexsc-sockets", &(struct flexsc_params){.pages = 1});
+    if (named_engine() == FLEXSC__USER_ENGINE)
+        return "exposed sockets need the kernel engine";
+    if (!flexsc__has_filter())
+        return try_engines("flexsc-sockets", &(struct flexsc_params){.pages = 1},
+                           FLEXSC__KERNEL_ENGINE)
+            .reason;
 
     /* A filter may kill for FlexSC's own calls. Where /proc/sys is hidden, the library finds out.
      */
-    if (access("/proc/sys/kernel", F_OK) == 0 && access("/proc/sys/kernel/flexsc_disabled", F_OK))
-        return why_not(-ENOSYS);
-    return NULL;
+    return flexsc__kernel_is_absent() ? flexsc__why_not(-ENOSYS) : NULL;
 }
 
 int main(int argc, char **argv)

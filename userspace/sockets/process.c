@@ -24,12 +24,12 @@ int at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
 struct settings settings;
 struct totals totals;
 
-static char stats_path[PATH_MAX];
+static struct flexsc__stats_file stats_file;
 static struct flexsc__draft draft;
 static atomic_flag writing;
 static pid_t counted_pid;
 static bool required, must_account, is_go;
-static const char *_Atomic why_refused, *_Atomic why_idle;
+static const char *_Atomic why_refused, *_Atomic why_idle, *_Atomic why_not_started;
 static atomic_flag has_complained;
 
 void blame(const char *cause)
@@ -45,6 +45,7 @@ void blame_if_idle(const char *cause)
 void cannot_start(const char *cause)
 {
     blame(cause);
+    why_not_started = cause;
     if (atomic_flag_test_and_set(&has_complained))
         return;
     flexsc__say(NAME, required ? "cannot start FlexSC" : "using plain sockets", cause);
@@ -74,20 +75,21 @@ static struct reason reason(void)
 
 static void write_line(flexsc__writer *write, struct reason why)
 {
-    struct flexsc__counts counts = {.posted = totals.served, .waits = totals.waits};
+    const char *obstacle = totals.served ? NULL : why_not_started;
     const struct flexsc__field more[] = {
-        {.name = "exposed", .value = totals.exposed},
-        {.name = "fallbacks", .value = totals.fallbacks},
-        {.name = "reason_code", .text = why.code},
-        {.name = "reason", .text = why.text},
+        {"exposed", totals.exposed},
+        {"fallbacks", totals.fallbacks},
         {0},
     };
-    int fd = *stats_path ? flexsc__open_stats(stats_path) : -1;
+    const struct flexsc__report report = {
+        .counts = {.posted = totals.served, .waits = totals.waits},
+        .choice = {obstacle ? FLEXSC__NO_ENGINE : FLEXSC__KERNEL_ENGINE, obstacle},
+        .reason = why,
+        .more = more,
+    };
 
-    if (fd >= 0) {
-        write(fd, &draft, &counts, more);
-        RAW(SYS_close, fd);
-    }
+    if (*stats_file.path)
+        flexsc__write_stats(&stats_file, write, &draft, &report);
 }
 
 static bool may_report(void)
@@ -104,7 +106,7 @@ static bool may_report(void)
 
 static void write_draft(struct reason why)
 {
-    if (!*stats_path || !may_report() || atomic_flag_test_and_set(&writing))
+    if (!*stats_file.path || !may_report() || atomic_flag_test_and_set(&writing))
         return;
     write_line(flexsc__draft_stats, why);
     atomic_flag_clear(&writing);
@@ -166,15 +168,15 @@ static void read_settings(void)
     settings.min_batch = DEFAULT_MIN_BATCH;
     if (flexsc__read_number("FLEXSC_SOCKETS", 1, FLEXSC_NR_LOANS, &sockets) ||
         flexsc__read_number("FLEXSC_RING_KB", 1, FLEXSC_MAX_LOAN >> 10, &settings.ring_kb) ||
-        read_min_batch(&settings.min_batch) || flexsc__read_trace())
+        flexsc__read_min_batch(&settings.min_batch) || flexsc__read_trace())
         _exit(CANNOT_RUN);
-    if (!find_stats_path(stats_path)) {
+    if (!find_stats_path(&stats_file)) {
         flexsc__say(NAME, "FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
         _exit(CANNOT_RUN);
     }
     required = flexsc_is_required();
     must_account |= is_the_command();
-    settings.keeps_count = required || *stats_path;
+    settings.keeps_count = required || *stats_file.path;
     settings.max_loans = sockets;
 }
 

@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: MIT
+#include "engine.h"
 #include "launch.h"
-#include "probe.h"
 
 static const char *prepare(void)
 {
     uint32_t cores[FLEXSC__MAX_CORES];
     struct flexsc_params params;
-    const char *cause = why_no_carriers(&params, cores);
+    struct flexsc__choice choice = choose_engine(&params, cores);
 
     /* Restartable sequences belong to a kernel task. This way libc tells the program that it has
      * none. */
-    if (!cause)
+    if (choice.engine)
         add_to_variable("GLIBC_TUNABLES", "glibc.pthread.rseq=0");
-    return cause;
+    return choice.engine ? NULL : choice.reason;
 }
 
 int main(int argc, char **argv)

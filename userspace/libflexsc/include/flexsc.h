@@ -20,9 +20,9 @@
 extern "C" {
 #endif
 
-#define FLEXSC_VERSION "0.3.0"
+#define FLEXSC_VERSION "0.4.0"
 #define FLEXSC_VERSION_MAJOR 0
-#define FLEXSC_VERSION_MINOR 3
+#define FLEXSC_VERSION_MINOR 4
 #define FLEXSC_VERSION_PATCH 0
 /* For #if. */
 #define FLEXSC_VERSION_AT_LEAST(major, minor) \
@@ -97,7 +97,7 @@ struct flexsc_config {
     uint64_t reserved[4];  /* must be zero */
 };
 
-/* The initialisers also set errno. It is ENOSYS on a kernel without FlexSC. */
+/* The initialisers also set errno. */
 int flexsc_init(void);
 int flexsc_init_with(const struct flexsc_config *config);
 int flexsc_fini(void);
@@ -112,6 +112,9 @@ int flexsc_fd(void);
 int flexsc_submit(void);
 int flexsc_reap(void);
 int flexsc_timeout_ms(void);
+
+/* For a server that has an ordinary path too. See flexsc_worth_posting(3). */
+bool flexsc_worth_posting(unsigned requests);
 
 int flexsc_cancel(struct flexsc_event *event);
 /* A timeout for the event's pending call, which then ends with -ETIMEDOUT. */

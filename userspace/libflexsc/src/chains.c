@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "loop.h"
+#include "transfers.h"
 
 /* NOLINTBEGIN(misc-redundant-expression): two headers define these apart */
 _Static_assert(FLEXSC_STEP_FORWARD == FLEXSC_ENTRY_FORWARD &&
@@ -17,7 +18,6 @@ _Static_assert(FLEXSC_STEP_FORWARD == FLEXSC_ENTRY_FORWARD &&
 
 enum {
     TAKES = 7U << FLEXSC_ENTRY_TAKE_SHIFT,
-    MAX_ERRNO = 4095,
 };
 
 void flexsc__post_chain(struct flexsc__loop *loop, struct flexsc_event *event)
@@ -69,62 +69,6 @@ int flexsc_chain(struct flexsc_event *event, struct flexsc_step *steps, unsigned
     return post_rest(loop, event);
 }
 
-/* The call has succeeded, so its vector can be read. */
-static size_t vector_bytes(const struct iovec *iov, size_t count)
-{
-    size_t total = 0;
-
-    for (size_t i = 0; i < count; i++)
-        total += iov[i].iov_len;
-    return total;
-}
-
-/* As in the kernel's chain.c. */
-static size_t bytes_asked(const struct flexsc_step *step)
-{
-    const struct msghdr *message = (const struct msghdr *)step->args[1];
-
-    switch (step->nr) {
-    case SYS_read:
-    case SYS_write:
-    case SYS_pread64:
-    case SYS_pwrite64:
-    case SYS_recvfrom:
-    case SYS_sendto:
-    case SYS_tee:
-        return step->args[2];
-    case SYS_sendfile:
-        return step->args[3];
-    case SYS_splice:
-    case SYS_copy_file_range:
-        return step->args[4];
-    case SYS_readv:
-    case SYS_writev:
-    case SYS_preadv:
-    case SYS_pwritev:
-    case SYS_preadv2:
-    case SYS_pwritev2:
-    case SYS_vmsplice:
-        return vector_bytes((const struct iovec *)step->args[1], step->args[2]);
-    case SYS_recvmsg:
-    case SYS_sendmsg:
-        return vector_bytes(message->msg_iov, message->msg_iovlen);
-    case SYS_recvmmsg:
-    case SYS_sendmmsg:
-        return (unsigned)step->args[2];
-    default:
-        return 0;
-    }
-}
-
-static bool succeeded_in_full(const struct flexsc_step *step)
-{
-    if (step->ret < 0 && step->ret >= -MAX_ERRNO)
-        return false;
-    return ((step->flags & FLEXSC_STEP_FORWARD) && step->ret) ||
-           (size_t)step->ret >= bytes_asked(step);
-}
-
 /* Makes the next step the first that is left. */
 static void pass_on(struct flexsc_event *event)
 {
@@ -164,7 +108,8 @@ static void go_on_from(struct flexsc__loop *loop, struct flexsc_event *event,
     if (!flexsc__resolve(loop, event, &call, &result) || flexsc__loop != loop)
         return;
     step->ret = result.value;
-    if (event->steps_left_ == 1 || !succeeded_in_full(step)) {
+    if (event->steps_left_ == 1 ||
+        !flexsc__succeeded_in_full(call.nr, call.args, step->flags, step->ret)) {
         flexsc__end_chain(event, result);
         return;
     }

@@ -4,19 +4,9 @@
 
 #include "loop.h"
 
-enum {
-    NS_PER_MS = 1000000
-};
-
 int flexsc_fd(void)
 {
-    struct flexsc__loop *loop = flexsc__loop;
-
-    if (!loop)
-        return -ENXIO;
-    if (loop->fd < 0)
-        loop->fd = flexsc__open_descriptor();
-    return loop->fd;
+    return flexsc__loop ? flexsc__descriptor(&flexsc__loop->core) : -ENXIO;
 }
 
 /* Unlike a flush, this costs nothing in a turn that is none of ours. */

@@ -2,7 +2,6 @@
 /* The beginning and the end of a thread's loop. */
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "config.h"
 #include "loop.h"
@@ -18,13 +17,13 @@ static int setup_error;
 
 static int open_core(struct flexsc__core *core, const struct flexsc_config *config)
 {
-    int error = flexsc__open(core, config);
+    struct flexsc__choice choice;
+    int error = flexsc__open_choosing(core, config, &choice);
 
-    if (error)
-        return error;
-    flexsc__stats_add(core);
-    flexsc__grow_descriptor_table(core->nr_entries);
-    return 0;
+    flexsc__stats_add(error ? NULL : core, choice);
+    if (!error)
+        flexsc__grow_descriptor_table(core->nr_entries);
+    return error;
 }
 
 static void close_core(struct flexsc__core *core)
@@ -54,8 +53,6 @@ static void free_loop(struct flexsc__loop *loop)
     free(loop->backlog.ring);
     free(loop->deferred.calls.ring);
     free((void *)loop->timers.heap);
-    if (loop->fd >= 0)
-        close(loop->fd);
     free((void *)loop->events);
     free(loop);
     flexsc__loop = NULL;
@@ -101,7 +98,6 @@ static int create_loop(const struct flexsc_config *config)
 
     if (!loop)
         return -ENOMEM;
-    loop->fd = -1;
     int error = open_core(&loop->core, config);
 
     if (error) {
@@ -109,9 +105,11 @@ static int create_loop(const struct flexsc_config *config)
         return error;
     }
     loop->events = (struct flexsc_event **)calloc(loop->core.nr_entries, sizeof(void *));
-    if (!loop->events || pthread_setspecific(exit_key, loop)) {
+    error =
+        loop->events && !pthread_setspecific(exit_key, loop) ? flexsc__set_up_load(loop) : -ENOMEM;
+    if (error) {
         on_thread_exit(loop);
-        return -ENOMEM;
+        return error;
     }
     flexsc__loop = loop;
     return 0;

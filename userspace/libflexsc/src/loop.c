@@ -2,6 +2,8 @@
 /* The phases of the loop. Handlers post the next batch, and one trap then runs all of it. */
 #include "loop.h"
 
+#include "stats.h"
+
 enum {
     /* For how long a loop that is told to stop waits for a call without an event. */
     PATIENCE_NS = 100 * 1000 * 1000,
@@ -150,6 +152,8 @@ static inline __attribute__((always_inline)) int run_handlers(struct flexsc__loo
     if (!run_completions(loop) || !run_held(loop) || !run_timers(loop))
         return -ENXIO;
     loop->dispatching = false;
+    if (flexsc__keeps_stats)
+        flexsc__stats_refresh();
 
     int error = loop->error;
 
@@ -161,7 +165,10 @@ int flexsc_reap(void)
 {
     if (!flexsc__loop)
         return -ENXIO;
-    return flexsc__loop->dispatching ? -EDEADLK : run_handlers(flexsc__loop);
+    if (flexsc__loop->dispatching)
+        return -EDEADLK;
+    flexsc__catch_up(&flexsc__loop->core);
+    return run_handlers(flexsc__loop);
 }
 
 int flexsc_run_once(void)
@@ -187,7 +194,7 @@ bool flexsc__drain(struct flexsc__loop *loop, uint64_t patience_ns)
     while ((loop->nr_unwatched || !flexsc__is_empty(&loop->backlog)) && now < deadline) {
         size_t unwatched = loop->nr_unwatched;
         uint32_t backlogged = loop->backlog.tail - loop->backlog.head;
-        struct timespec soon = flexsc__timespec(now + RETRY_NS);
+        struct timespec soon = to_timespec(now + RETRY_NS);
 
         flexsc__retry_deferred(loop);
         flexsc__fill_entries(loop);

@@ -5,6 +5,7 @@
 
 #include <sys/queue.h>
 
+#include "clock.h"
 #include "core.h"
 
 /* flexsc_event.state_. While its call is under way, link_ is its timeout, or NULL. */
@@ -61,6 +62,12 @@ struct flexsc__stock {
     bool was_full;
 };
 
+/* What flexsc_worth_posting() has been told. */
+struct flexsc__load {
+    uint32_t min_batch, average;
+    bool posts;
+};
+
 struct flexsc__loop {
     struct flexsc__core core;
     struct flexsc_event **events; /* by entry */
@@ -69,11 +76,11 @@ struct flexsc__loop {
     struct flexsc__stock stock;
     struct flexsc__timers timers;
     struct flexsc__held held;
+    struct flexsc__load load;
     LIST_HEAD(, flexsc__timeout) timeouts;
     struct flexsc_timer stall; /* runs while the backlog can get no entry */
     size_t nr_unwatched;       /* calls without an event that have yet to complete */
     int error;                 /* for this turn to return */
-    int fd;                    /* or -1 until it is asked for */
     bool dispatching;
     bool holding; /* no handler may run now */
     bool stopped;
@@ -153,6 +160,9 @@ void flexsc__grow_descriptor_table(uint32_t nr_entries);
 /* Moves the backlog into entries, and gets more of those if it has to. */
 void flexsc__fill_entries(struct flexsc__loop *loop);
 
+/* load.c */
+int flexsc__set_up_load(struct flexsc__loop *loop);
+
 /* loop.c */
 void flexsc__hold(struct flexsc__loop *loop, struct flexsc_event *event);
 /* For a call that may not have run. Returns false if it has been deferred. */
@@ -184,7 +194,6 @@ static inline void flexsc__finish(struct flexsc_event *event, struct flexsc__res
 
 /* timers.c */
 uint64_t flexsc__now(void);
-struct timespec flexsc__timespec(uint64_t ns);
 /* Returns NULL if no timer is running. */
 const struct timespec *flexsc__next_deadline(const struct flexsc__timers *timers,
                                              struct timespec *deadline);

@@ -5,21 +5,12 @@
 #include "loop.h"
 
 enum {
-    NS_PER_SECOND = 1000000000,
     FIRST_SIZE = 16,
 };
 
 uint64_t flexsc__now(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
-}
-
-struct timespec flexsc__timespec(uint64_t ns)
-{
-    return (struct timespec){(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
+    return clock_now(CLOCK_MONOTONIC);
 }
 
 static void place(struct flexsc__timers *timers, struct flexsc_timer *timer, size_t position)
@@ -110,7 +101,7 @@ const struct timespec *flexsc__next_deadline(const struct flexsc__timers *timers
 {
     if (!timers->count)
         return NULL;
-    *deadline = flexsc__timespec(timers->heap[1]->deadline_);
+    *deadline = to_timespec(timers->heap[1]->deadline_);
     return deadline;
 }
 

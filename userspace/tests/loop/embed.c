@@ -83,6 +83,9 @@ TEST(a_timer_bounds_the_other_loops_sleep)
 
     EQUAL(flexsc_fini(), 0);
     FAILS_WITH(fcntl(fd, F_GETFD), EBADF);
+    /* The user engine's is an epoll, which never hangs up. */
+    if (on_user_engine())
+        return;
     EQUAL(poll(&ended, 1, 0), 1);
     EQUAL(ended.revents, POLLHUP);
 }

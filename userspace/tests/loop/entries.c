@@ -57,7 +57,8 @@ static void fail_the_backlog(void)
     CHECK(memchr(bytes, 'x', sizeof(bytes)) || recv(fds[0], bytes, 1, 0) == 1);
 }
 
-TEST(at_the_limit_of_pages_calls_fail)
+/* Only our kernel has a limit that a test can lower. */
+TEST_KERNEL(at_the_limit_of_pages_calls_fail)
 {
     with_sysctl(MAX_PAGES, "2", fail_the_backlog);
 }
@@ -83,7 +84,7 @@ static void cancel_in_the_backlog(void)
     EQUAL(readers[0].ret, 1);
 }
 
-TEST(calls_that_have_no_entry_yet_can_be_cancelled)
+TEST_KERNEL(calls_that_have_no_entry_yet_can_be_cancelled)
 {
     with_sysctl(MAX_PAGES, "1", cancel_in_the_backlog);
 }
@@ -134,7 +135,8 @@ static void stop_with_a_backlog(void)
 TEST(a_loop_that_is_stopped_makes_its_calls_without_events)
 {
     in_child(stop_with_a_backlog);
-    with_sysctl(MAX_PAGES, "1", stop_with_a_backlog);
+    if (!on_user_engine())
+        with_sysctl(MAX_PAGES, "1", stop_with_a_backlog);
 }
 
 TEST(so_does_one_that_is_ended)

@@ -160,10 +160,16 @@ TEST(each_process_appends_its_own_stats)
     in_child(make_three_calls);
     in_child(make_three_calls);
 
-    const char *second = strchr(read_file("/tmp/stats"), '\n');
+    /* The first line is this process's, and is provisional. */
+    const char *line = read_file("/tmp/stats");
 
-    CHECK(second && strstr(second, "\"posted_calls\": 3,"));
-    EQUAL(read_number("/tmp/stats", "\"posted_calls\": "), 3);
+    CHECK(strstr(line, "\"exited\": false") < strchr(line, '\n'));
+    CHECK(strstr(line, on_user_engine() ? "\"engine\": \"user\"" : "\"engine\": \"kernel\""));
+    EQUAL(read_number("/tmp/stats", "\"posted_calls\": "), 1);
+    for (int i = 0; i < 2; i++) {
+        CHECK((line = strchr(line, '\n')) && (line = strstr(line, "\"posted_calls\": ")));
+        CHECK(strstr(line, "\"posted_calls\": 3,") == line && !strstr(line, "exited"));
+    }
 }
 
 TEST_ONCE(bad_settings_are_refused)

@@ -116,7 +116,8 @@ static void allow_threads(struct flexsc_timer *timer)
     OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){100, 100}));
 }
 
-TEST(calls_wait_out_a_lack_of_threads)
+/* On the user engine, calls on a pipe need no thread. */
+TEST_KERNEL(calls_wait_out_a_lack_of_threads)
 {
     struct flexsc_timer relief = {.handler = allow_threads, .data = &events[2]};
     char bytes[3] = "";

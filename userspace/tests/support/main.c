@@ -41,7 +41,7 @@ long check_call(long result, const char *file, int line, const char *text)
 
 static long uses(void)
 {
-    return counter("executed") + counter("sockets_exposed");
+    return counter("executed") + (on_user_engine() ? 0 : counter("sockets_exposed"));
 }
 
 int main(int argc, char **argv)
@@ -54,7 +54,7 @@ int main(int argc, char **argv)
         /* In a child, since many tests give up the right to read the counter. */
         in_child(tests[i].run);
         if (uses() == before)
-            FAIL("the kernel executed no posted call, and lent no socket");
+            FAIL("the engine executed no posted call, and lent no socket");
         return 0;
     }
 

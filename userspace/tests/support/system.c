@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Files, processes and sockets for the tests, all made by ordinary calls. */
+#include <dirent.h>
 #include <netinet/in.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "counters.h"
 #include "test.h"
 
 void write_file(const char *path, const char *text)
@@ -46,10 +49,37 @@ long environment_number(const char *name, long otherwise)
     return value && *value ? strtol(value, NULL, 10) : otherwise;
 }
 
+bool on_user_engine(void)
+{
+    const char *engine = getenv("FLEXSC_ENGINE");
+
+    return engine && strcmp(engine, "user") == 0;
+}
+
+static long users_counter(const char *name)
+{
+    static const volatile struct flexsc__counters *counters;
+
+    if (!counters) {
+        int fd = (int)OK(open(getenv("FLEXSC_COUNTERS") ?: "", O_RDWR | O_CREAT, 0666));
+
+        OK(ftruncate(fd, sizeof(*counters)));
+        counters = (void *)OK(mmap(NULL, sizeof(*counters), PROT_READ, MAP_SHARED, fd, 0));
+        OK(close(fd));
+    }
+#define RETURN_IF_NAMED(each)     \
+    if (strcmp(name, #each) == 0) \
+        return (long)counters->each;
+    FLEXSC__COUNTERS(RETURN_IF_NAMED)
+    FAIL("the user engine does not count %s", name);
+}
+
 long counter(const char *name)
 {
     char label[64];
 
+    if (on_user_engine())
+        return users_counter(name);
     /* The first match is the right one: "executed" comes before "not_executed". */
     snprintf(label, sizeof(label), "%s ", name);
     return read_number("/proc/flexsc/stats", label);
@@ -91,6 +121,21 @@ void in_child(void (*body)(void))
         FAIL("a child died of signal %d", WTERMSIG(status));
     if (status)
         _exit(WEXITSTATUS(status));
+}
+
+int highest_descriptor(void)
+{
+    DIR *directory = opendir("/proc/self/fd");
+    long highest = 0;
+
+    CHECK(directory);
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        long fd = strtol(entry->d_name, NULL, 10);
+
+        highest = fd > highest && fd != dirfd(directory) ? fd : highest;
+    }
+    closedir(directory);
+    return (int)highest;
 }
 
 int tcp_listener(void)

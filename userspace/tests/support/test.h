@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The guest test suites. `test-SUITE NAME` runs one test, which fails unless it used FlexSC.
+ * The test suites. `test-SUITE NAME` runs one test, which fails unless it used FlexSC.
  *
  * The harness finds the tests by these macros, and repeats each TEST with
  * several values of FLEXSC_CORES and FLEXSC_PARK.
@@ -30,6 +30,9 @@ void add_test(const char *name, void (*run)(void));
     }                                                         \
     static void name(void)
 
+/* These are about what only one engine has. */
+#define TEST_KERNEL TEST
+#define TEST_USER TEST
 /* Chooses its own cores and flags, so it runs once, on four cores. */
 #define TEST_ONCE TEST
 /* Needs the debug kernel's fault injection. */
@@ -87,7 +90,8 @@ const char *read_file(const char *path);
 /* The number after `label` in the file. */
 long read_number(const char *path, const char *label);
 long environment_number(const char *name, long otherwise);
-/* From /proc/flexsc/stats. */
+bool on_user_engine(void);
+/* From /proc/flexsc/stats, or on the user engine from $FLEXSC_COUNTERS. */
 long counter(const char *name);
 long live_syscall_threads(void);
 
@@ -98,6 +102,8 @@ int reap_child(pid_t child);
 void in_child(void (*body)(void));
 /* Restores the value even if the test fails, since later tests share the guest. */
 void with_sysctl(const char *path, const char *value, void (*body)(void));
+
+int highest_descriptor(void);
 
 int tcp_listener(void);
 int tcp_connect(int listener);

@@ -33,7 +33,12 @@ static void work_a_little(void)
 static void *work_until_sampled(void *arm)
 {
     is_worker = true;
+    /* With the user engine, such a timer keeps every thread at home. */
+    if (on_user_engine())
+        roam();
     ((void (*)(void))arm)();
+    if (on_user_engine())
+        check_stays_home();
     while (samples[0] + samples[1] < SAMPLES)
         work_a_little();
     return NULL;

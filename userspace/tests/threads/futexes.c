@@ -58,11 +58,11 @@ static void *time_out(void *number)
 
 TEST(timed_waits_never_return_early)
 {
-    count_traps();
-    long before = traps(SYS_clock_nanosleep);
+    long before = count_traps() ? traps(SYS_clock_nanosleep) : -1;
 
     run_threads(time_out, 50);
-    EQUAL(traps(SYS_clock_nanosleep), before);
+    if (before >= 0)
+        EQUAL(traps(SYS_clock_nanosleep), before);
 }
 
 static int word, other_word;
@@ -277,8 +277,8 @@ static void count_sample(int sig)
     woken++;
 }
 
-/* Each sample evicts a thread, wherever it is. */
-TEST(a_token_goes_round_under_a_profiler)
+/* Each sample evicts a thread, wherever it is. With the user engine, all would stay home. */
+TEST_KERNEL(a_token_goes_round_under_a_profiler)
 {
     use_one_core();
     for (size_t i = 0; i < LENGTH(ring); i++)

@@ -81,11 +81,12 @@ static void *ask_for_ids(void *unused)
 TEST_ADAPTIVE(a_brief_call_traps_on_the_carrier)
 {
     use_one_core();
-    count_traps();
-    long trapped = traps(SYS_getppid), posted = counter("posted");
+    long trapped = count_traps() ? traps(SYS_getppid) : -1, posted = counter("posted");
 
     pthread_barrier_init(&barrier, NULL, CROWD);
     run_threads(ask_for_ids, CROWD);
-    EQUAL(traps(SYS_getppid) - trapped, CROWD * 500);
+    if (trapped >= 0)
+        EQUAL(traps(SYS_getppid) - trapped, CROWD * 500);
+    COMPARE(counter("posted") - posted, <, CROWD * 600);
     COMPARE(counter("posted") - posted, >, 500);
 }

@@ -334,18 +334,19 @@ TEST(exec_kill_stop_and_continue_work_with_calls_blocked)
     EQUAL(reap_child(child), 0);
 }
 
-#define FILTERED "it has a seccomp filter, which may kill for the calls that FlexSC-Threads makes"
+#define FILTERED "a seccomp filter kills for a call that the user engine needs"
 
 static void run_without_flexsc(void)
 {
     OK(dup2((int)OK(open("/tmp/output", O_WRONLY | O_CREAT | O_TRUNC, 0644)), STDERR_FILENO));
-    filter_call(1000, ENOSYS);
     unsetenv("LD_PRELOAD");
-    execlp("flexsc-threads", "flexsc-threads", "sh", "-c",
+    unsetenv("FLEXSC_ENGINE");
+    /* That is epoll_wait(). */
+    execlp("filtered", "filtered", "-232", "flexsc-threads", "sh", "-c",
            "threadbench yield 10 >/dev/null && exit 7", NULL);
 }
 
-TEST(under_a_filter_a_program_runs_natively_unless_it_is_required)
+TEST(under_a_filter_that_leaves_no_engine_a_program_runs_natively_unless_it_is_required)
 {
     unsetenv("FLEXSC_REQUIRE");
     EQUAL(reap_child(start_child(run_without_flexsc)), 7 << 8);

@@ -31,13 +31,13 @@ TEST(calls_inside_libc_are_posted_in_batches)
     long posted = counter("posted"), waits = counter("waits");
 
     use_one_core();
-    count_traps();
-    long trapped = traps(SYS_openat);
+    long trapped = count_traps() ? traps(SYS_openat) : -1;
 
     pthread_barrier_init(&barrier, NULL, 64);
     run_threads(call_inside_libc, 64);
     COMPARE(counter("posted") - posted, >=, 64 * 50 * 4);
-    COMPARE(traps(SYS_openat) - trapped, <, 5);
+    if (trapped >= 0)
+        COMPARE(traps(SYS_openat) - trapped, <, 5);
     if (!getenv("FLEXSC_CORES"))
         COMPARE(counter("waits") - waits, <, 64 * 50 * 4 / 8);
 }

@@ -101,9 +101,12 @@ long statistic(const char *name)
     return read_number(statistics_file(), label);
 }
 
-void count_traps(void)
+bool count_traps(void)
 {
+    if (on_user_engine())
+        return false;
     write_file("/proc/testbed/traps", "1");
+    return true;
 }
 
 long traps(long nr)

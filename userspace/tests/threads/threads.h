@@ -31,7 +31,8 @@ void with_statistics(void (*body)(void));
 long statistic(const char *name);
 /* The traps of one call, or with -1 of all, since any process first called count_traps(). */
 long traps(long nr);
-void count_traps(void);
+/* Returns false on the user engine, which traps for every call and needs no kernel that counts. */
+bool count_traps(void);
 
 /* Counts the tasks of this process whose status in /proc has both texts. */
 long tasks_with(const char *text, const char *other_text);

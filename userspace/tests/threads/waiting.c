@@ -87,10 +87,38 @@ static void fault_in_a_thread(void)
     run_threads(touch_cold_pages, 1);
 }
 
-TEST(a_fault_that_reads_the_disk_waits_at_home)
+TEST_KERNEL(a_fault_that_reads_the_disk_waits_at_home)
 {
     with_statistics(fault_in_a_thread);
     COMPARE(statistic("evictions"), >=, COLD_PAGES);
+}
+
+static pthread_barrier_t all_mapped;
+
+static void *touch_cold_pages_slowly(void *unused)
+{
+    const volatile char *map = map_cold_file(MADV_RANDOM);
+
+    pthread_barrier_wait(&all_mapped);
+    for (long i = 0; i < COLD_PAGES; i++) {
+        OK(usleep(3000));
+        EQUAL(map[i * PAGE], i);
+    }
+    return unused;
+}
+
+static void fault_in_a_crowd(void)
+{
+    use_one_core();
+    pthread_barrier_init(&all_mapped, NULL, 4);
+    run_threads(touch_cold_pages_slowly, 4);
+}
+
+/* No kernel reports the faults, so the carriers count them afterwards. */
+TEST_USER(carriers_that_wait_for_the_disk_send_their_threads_home)
+{
+    with_statistics(fault_in_a_crowd);
+    COMPARE(statistic("trips_home"), >=, 4 * 4);
 }
 
 static void *send_cold_pages(void *unused)

@@ -2,7 +2,7 @@
 /* The vDSO reads a thread's CPU clock by a trap of its own, so this one function is wrapped. */
 #include <dlfcn.h>
 
-#include "../runtime/clock.h"
+#include "../runtime/deadlines.h"
 
 typedef int reader(clockid_t, struct timespec *);
 

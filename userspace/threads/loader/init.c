@@ -10,8 +10,10 @@
 #include <sys/rseq.h>
 #include <sys/single_threaded.h>
 
+#include "../engine.h"
+#include "../runtime/likeness.h"
+#include "../runtime/load.h"
 #include "loader.h"
-#include "probe.h"
 
 /* A child that has another C library inherits LD_PRELOAD too, and has to be able to load this. */
 #pragma weak __libc_single_threaded
@@ -92,7 +94,7 @@ static uint32_t choose_min_batch(void)
         settings.params.nr_cores || (settings.params.flags & FLEXSC_REGISTER_NO_PARKING);
     uint32_t batch = as_published ? 0 : DEFAULT_MIN_BATCH;
 
-    if (read_min_batch(&batch))
+    if (flexsc__read_min_batch(&batch))
         _exit(CANNOT_RUN);
     return batch;
 }
@@ -110,15 +112,23 @@ static void check_process(void)
     if (!&__rseq_size)
         stand_down(NULL, "its C library is not glibc");
 
-    const char *cause = why_no_carriers(&settings.params, settings.cores);
+    settings.choice = choose_engine(&settings.params, settings.cores);
+    const char *cause = is_on_user_engine()      ? prepare_to_compare()
+                        : settings.choice.engine ? NULL
+                                                 : settings.choice.reason;
 
     if (cause)
-        stand_down(NULL, cause);
+        stand_down(NULL, unless_named("flexsc-threads", cause));
+    /* The user engine has neither the published design nor cores of its own. */
+    if (is_on_user_engine()) {
+        settings.params.flags &= ~FLEXSC_REGISTER_NO_PARKING;
+        settings.params.nr_cores = 0;
+    }
     if (!__libc_single_threaded)
         stand_down(NULL, "it had threads before the library was loaded");
     if (__rseq_size)
         stand_down(NULL, "GLIBC_TUNABLES lacks glibc.pthread.rseq=0, which the launcher sets");
-    if (flexsc__set_notice(&notice))
+    if (!is_on_user_engine() && flexsc__set_notice(&notice))
         stand_down(NULL, "this kernel's FlexSC is older than the library");
 }
 
@@ -137,7 +147,7 @@ static void take_over(void)
     size_t frame_size = getauxval(AT_MINSIGSTKSZ);
 
     settings.signal_frame_size = frame_size > 4096 ? frame_size : 4096;
-    settings.params.flags |= FLEXSC_REGISTER_CARRIER;
+    settings.grace = is_on_user_engine() ? USERS_GRACE : GRACE;
     settings.min_batch = choose_min_batch();
     settings.wait_sweeps =
         settings.params.flags & FLEXSC_REGISTER_NO_PARKING ? WAIT_SWEEPS_AS_PUBLISHED : WAIT_SWEEPS;
@@ -147,12 +157,12 @@ static void take_over(void)
     settings.has_keys = has_protection_keys();
     settings.tls_mode = choose_tls_mode();
     settings.tls_offset = (char *)&this_thread - (char *)__builtin_thread_pointer();
-    settings.clock_gettime = vdso_symbol("__vdso_clock_gettime");
+    flexsc__read_clock = vdso_symbol("__vdso_clock_gettime");
     settings.text = (const char *)search.found[SELF].start;
     settings.text_end = (const char *)search.found[SELF].end;
-    if (!find_stats_path(settings.stats_path))
+    if (!find_stats_path(&stats_file))
         give_up("FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
-    settings.is_go = *settings.stats_path && is_written_in_go("/proc/self/exe");
+    settings.is_go = *stats_file.path && is_written_in_go("/proc/self/exe");
     if (madvise(&process, sizeof(process), MADV_WIPEONFORK))
         stand_down(NULL, "a sandbox denies it madvise(MADV_WIPEONFORK)");
 

@@ -8,8 +8,6 @@
 #include "routes.h"
 #include "signals.h"
 
-#define SA_RESTORER 0x04000000
-
 /* The runtime needs a handler for these, whatever the program wants. */
 #define ALWAYS_CAUGHT (SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGCANCEL) | SIGNAL_BIT(SIGSETXID))
 
@@ -29,7 +27,7 @@ static long kernel_action(int sig, const struct action *action, struct action *o
 
 static void install(int sig, const struct action *action, struct action *old)
 {
-    struct action ours = {on_signal, action->flags | SA_SIGINFO | SA_RESTORER, restorer,
+    struct action ours = {on_signal, action->flags | SA_SIGINFO | SA_RESTORER, flexsc__restorer,
                           UINT64_MAX};
     bool ignores = (uintptr_t)action->handler == (uintptr_t)SIG_IGN;
 
@@ -57,7 +55,7 @@ void wrap_handlers(void)
     if (wrapped)
         return;
 
-    uint64_t mask = set_mask(UINT64_MAX);
+    uint64_t mask = flexsc__set_mask(UINT64_MAX);
 
     for (int sig = 1; sig < NSIG; sig++) {
         struct action action;
@@ -67,7 +65,7 @@ void wrap_handlers(void)
             install(sig, &action, NULL);
     }
     wrapped = true;
-    set_mask(mask);
+    flexsc__set_mask(mask);
 }
 
 struct action action_for(int sig)

@@ -45,13 +45,24 @@ struct carrier {
     struct thread *leaving;
     uintptr_t fs_base; /* as last set by a trap */
     struct watch watch;
-    uint64_t switches_weighed, waits_weighed;
+    uint64_t switches_weighed, waits_weighed, trips_weighed;
     siginfo_t sample; /* a signal for CPU time that found no thread running */
 
     /* Between the carrier and the thread that starts it. */
-    pid_t tid;
-    int alive;
+    struct flexsc__task task;
     int answer;
+
+    /* With the user engine: what the carrier is like. */
+    struct portrait portrait;
+    uint64_t scheduling;
+    uint32_t scheduling_epoch;
+    long disk_faults;
+
+    /* And between it and the watchdog. */
+    int watch_lock; /* it keeps the core open while the watchdog looks */
+    int handlings;
+    bool is_watched, was_prodded, must_evict;
+    uint64_t progress_seen;
 };
 
 /* carriers.c */
@@ -92,6 +103,10 @@ struct carrier *carrier_of(const ucontext_t *context);
 uint64_t carrier_mask(void);
 void kick(const struct carrier *carrier);
 void pause_briefly(void);
+/* Whether it is a carrier or their watchdog. */
+bool is_own_task(pid_t tid);
+/* For the child of a fork. */
+void forget_carriers(void);
 unsigned count_cpus(void);
 /* It needs process.lock, and the phase NO_CARRIERS. */
 int start_carriers(void);
@@ -123,9 +138,13 @@ void cancel_call(struct carrier *carrier, struct thread *thread);
 void heed_alert(struct carrier *carrier);
 /* For a carrier that is closing. The ring has to be flushed before each use. */
 void withdraw_calls(struct carrier *carrier);
+/* With the user engine, a call that has been parked for long goes on at home. */
+void end_old_calls(struct carrier *carrier);
 
 /* scheduler.c */
 void schedule(struct carrier *carrier);
+/* For the watchdog, once it has seized the carrier. Every thread goes home but the stuck one. */
+void evacuate(struct carrier *carrier);
 
 /* watch.c */
 #define SWEEP_NS 25000000
@@ -137,6 +156,12 @@ void keep_watch(struct carrier *carrier, uint64_t now);
 /* Compares the thread with the carrier, unless that has been done in this epoch. */
 bool may_carry(struct carrier *carrier, struct thread *thread);
 void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns);
+
+/* watchdog.c. It returns once it is the last of the runtime's tasks. */
+void run_watchdog(void);
+/* These go round each signal's handler on a carrier. */
+void begin_handling(struct carrier *carrier);
+void end_handling(struct carrier *carrier);
 
 #pragma GCC visibility pop
 

@@ -9,12 +9,13 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include "clock.h"
+#include "deadlines.h"
 #include "entry.h"
 #include "load.h"
 #include "queue.h"
 #include "report.h"
 #include "signals.h"
+#include "user/user.h"
 
 enum {
     /* In a slab: the carrier, the stack for its signals, and the scheduler's stack. */
@@ -44,7 +45,7 @@ uint64_t carrier_mask(void)
 /* If the program has filled the queue of signals, the carrier's next tick does the same work. */
 void kick(const struct carrier *carrier)
 {
-    RAW(SYS_tgkill, process.pid, carrier->tid, SIGKICK);
+    RAW(SYS_tgkill, process.pid, carrier->task.tid, SIGKICK);
 }
 
 void pause_briefly(void)
@@ -87,7 +88,7 @@ static long set_up(struct carrier *carrier)
     long error = RAW(SYS_sigaltstack, &stack, NULL)
                      ?: RAW(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
                             settings.text, settings.text_end - settings.text, NULL)
-                            ?: flexsc__core_open(&carrier->core, &settings.params);
+                            ?: flexsc__open_on(&carrier->core, &settings.params, settings.choice.engine);
 
     carrier->core.counts = counts;
     return error;
@@ -95,12 +96,24 @@ static long set_up(struct carrier *carrier)
 
 static void leave_phase(void)
 {
-    if (!__atomic_sub_fetch(&process.nr_alive, 1, __ATOMIC_SEQ_CST))
+    unsigned left = __atomic_sub_fetch(&process.nr_alive, 1, __ATOMIC_SEQ_CST);
+
+    if (!left)
         STORE(notice.carriers, NO_CARRIERS);
+    else if (left == 1 && is_on_user_engine())
+        kernel_wake((int *)&process.nr_alive);
 }
 
-static void carry(struct carrier *carrier)
+static void set_watched(struct carrier *carrier, bool is_watched)
 {
+    lock(&carrier->watch_lock);
+    carrier->is_watched = is_watched;
+    unlock(&carrier->watch_lock);
+}
+
+static void carry(void *data)
+{
+    struct carrier *carrier = data;
     size_t posters_size = settings.params.pages * FLEXSC_ENTRIES_PER_PAGE * sizeof(void *);
     int tick = -1;
 
@@ -110,56 +123,84 @@ static void carry(struct carrier *carrier)
     STORE(carrier->answer, (int)error);
     kernel_wake(&carrier->answer);
     if (!error) {
-        set_mask(carrier_mask());
+        flexsc__set_mask(carrier_mask());
+        set_watched(carrier, true);
         schedule(carrier);
+        set_watched(carrier, false);
     }
     RAW(SYS_timer_delete, tick);
     if (carrier->core.nr_entries)
         flexsc__core_close(&carrier->core);
     /* Only now does the kernel pass a signal that is pending on to another thread. */
-    set_mask(UINT64_MAX);
+    flexsc__set_mask(UINT64_MAX);
     if (carrier->posters)
         RAW(SYS_munmap, carrier->posters, posters_size);
     leave_phase();
 }
 
-/* The slab's last carrier is on its stack until the kernel says, by a shared wake-up, that it has
- * gone. */
-static void await_exit(struct carrier *carrier)
+static void watch_over(void *unused)
 {
-    while (LOAD(carrier->alive))
-        RAW(SYS_futex, &carrier->alive, FUTEX_WAIT, 1, NULL);
+    (void)unused;
+    run_watchdog();
+    leave_phase();
+}
+
+static int start_task(struct carrier *slab, void (*run)(void *))
+{
+    flexsc__await_task(&slab->task);
+    __atomic_add_fetch(&process.nr_alive, 1, __ATOMIC_SEQ_CST);
+    int error = flexsc__start_task(&slab->task, (char *)slab + SLAB_SIZE, run, slab);
+
+    if (error)
+        leave_phase();
+    return error;
 }
 
 static int start(struct carrier *carrier)
 {
-    const unsigned long flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
-                                CLONE_SYSVSEM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
-
-    await_exit(carrier);
     carrier->ready.last = &carrier->ready.first;
     carrier->inbox.last = &carrier->inbox.first;
     carrier->enough = 1;
     carrier->jammed = false;
     carrier->fs_base = 0;
     carrier->watch = (struct watch){0};
+    carrier->portrait = (struct portrait){0};
+    carrier->disk_faults = 0;
     carrier->answer = UNANSWERED;
-    carrier->alive = 1;
-    __atomic_add_fetch(&process.nr_alive, 1, __ATOMIC_SEQ_CST);
 
-    uint64_t mask = set_mask(UINT64_MAX);
-    long tid = clone_carrier(flags, (char *)carrier + SLAB_SIZE, &carrier->tid, &carrier->alive,
-                             carry, carrier);
+    int error = start_task(carrier, carry);
 
-    set_mask(mask);
-    if (tid < 0) {
-        carrier->alive = 0;
-        leave_phase();
-        return (int)tid;
-    }
-    while (LOAD(carrier->answer) == UNANSWERED)
+    while (!error && LOAD(carrier->answer) == UNANSWERED)
         kernel_wait(&carrier->answer, UNANSWERED);
-    return carrier->answer;
+    return error ?: carrier->answer;
+}
+
+/* The child of a fork needs its parent's slabs, to find the descriptors of their engines. */
+static struct slabs {
+    char *start;
+    size_t count;
+} parents;
+
+void forget_carriers(void)
+{
+    for (size_t i = 0; i < parents.count; i++) {
+        const struct flexsc__core *core =
+            &((struct carrier *)(parents.start + i * SLAB_SIZE))->core;
+
+        if (core->user)
+            flexsc__user_close_inherited(&core->bell);
+    }
+    if (parents.count)
+        RAW(SYS_munmap, parents.start, parents.count * SLAB_SIZE);
+    parents.count = 0;
+}
+
+bool is_own_task(pid_t tid)
+{
+    for (unsigned i = 0; i < LOAD(process.nr_slabs); i++)
+        if (LOAD(carrier_at(i)->task.alive) && carrier_at(i)->task.tid == tid)
+            return true;
+    return false;
 }
 
 /* Slabs are never unmapped, so that a pointer to a carrier that has ended is harmless. */
@@ -171,7 +212,10 @@ static bool have_slabs(unsigned count)
 
     if (!slabs)
         return false;
-    RAW(SYS_madvise, slabs, (size_t)count * SLAB_SIZE, MADV_DONTFORK);
+    if (is_on_user_engine())
+        parents = (struct slabs){slabs, count};
+    else
+        RAW(SYS_madvise, slabs, (size_t)count * SLAB_SIZE, MADV_DONTFORK);
     add_up_carriers(&process.counts, &process.tally);
     process.slabs = slabs;
     STORE(process.nr_slabs, count);
@@ -181,13 +225,16 @@ static bool have_slabs(unsigned count)
 static int start_all(void)
 {
     unsigned count = count_cpus();
-    int error = have_slabs(count) ? 0 : -ENOMEM;
+    int error = have_slabs(count + is_on_user_engine()) ? 0 : -ENOMEM;
 
     if (!error)
         STORE(process.nr_carriers, count);
     begin_watch();
     for (unsigned i = 0; i < count && !error; i++)
         error = start(carrier_at(i));
+    /* The last slab is the watchdog's. */
+    if (!error && is_on_user_engine())
+        error = start_task(carrier_at(process.nr_slabs - 1), watch_over);
     return error;
 }
 
@@ -211,7 +258,7 @@ void dismiss_carriers(void)
     for (unsigned i = 0; i < process.nr_carriers; i++) {
         struct carrier *carrier = carrier_at(i);
 
-        send_nudge(carrier->tid);
+        send_nudge(carrier);
         if (LOAD(carrier->current))
             kick(carrier);
     }

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
-#include "clock.h"
+#include "deadlines.h"
 #include "home.h"
 #include "members.h"
 #include "signals.h"
@@ -57,18 +57,28 @@ long route_rusage(struct thread *thread, struct frame *frame)
     return result;
 }
 
-/* Carriers unblock it at their next tick. The kernel then prefers the one that is running. */
+/*
+ * Carriers unblock it at their next tick, and the kernel then prefers the one that is running. Any
+ * kernel but ours gives it to another thread if it comes together with the tick, as it mostly does.
+ */
 static void expect(int sig)
 {
+    if (is_on_user_engine())
+        keep_all_home("it has a timer on its CPU time");
     __atomic_or_fetch(&process.cpu_signals, SIGNAL_BIT(sig), __ATOMIC_RELAXED);
 }
 
 long route_itimer(struct thread *thread, struct frame *frame)
 {
     int which = (int)frame->call.args[0];
+    const struct itimerval *timer = (const void *)frame->call.args[1];
 
-    if (which == ITIMER_PROF || which == ITIMER_VIRTUAL)
+    if ((which == ITIMER_PROF || which == ITIMER_VIRTUAL) && plausible(frame->call.args[1]) &&
+        timerisset(&timer->it_value)) {
+        if (is_on_user_engine())
+            go_home(thread);
         expect(which == ITIMER_PROF ? SIGPROF : SIGVTALRM);
+    }
     return route_post(thread, frame);
 }
 

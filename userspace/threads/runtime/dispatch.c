@@ -102,6 +102,10 @@ static route *const routes[NR_ROUTES] = {
     [SYS_openat] = route_post_path,
     [SYS_readlink] = route_post_path,
     [SYS_readlinkat] = route_post_path,
+    [SYS_close] = route_close,
+    [SYS_close_range] = route_close,
+    [SYS_dup2] = route_close,
+    [SYS_dup3] = route_close,
     [SYS_ioctl] = route_ioctl,
     [SYS_listen] = route_listen,
     [SYS_fcntl] = route_fcntl,
@@ -147,6 +151,8 @@ static route *const routes[NR_ROUTES] = {
     [SYS_gettid] = route_id,
 
     [SYS_rt_sigaction] = route_sigaction,
+    [SYS_tkill] = route_signal_task,
+    [SYS_tgkill] = route_signal_task,
     [SYS_clone] = route_clone,
     [SYS_clone3] = route_clone,
     [SYS_vfork] = route_clone,
@@ -193,7 +199,8 @@ void find_plain_calls(void)
         route *follow = routes[nr];
 
         if (follow == route_post || follow == route_post_path || follow == route_brief ||
-            follow == route_timed_poll || follow == route_fcntl || follow == route_ioctl)
+            follow == route_timed_poll || follow == route_fcntl || follow == route_ioctl ||
+            (follow == route_close && !is_on_user_engine()))
             traps_at_home[nr / 32] |= 1U << nr % 32;
     }
 }
@@ -203,7 +210,7 @@ void attend(struct thread *thread)
     while (LOAD(thread->attention)) {
         enter_runtime(thread);
         go_home(thread);
-        __atomic_and_fetch(&thread->attention, ~RECALLED, __ATOMIC_SEQ_CST);
+        __atomic_and_fetch(&thread->attention, ~(RECALLED | DISPLACED), __ATOMIC_SEQ_CST);
         raise_sample(thread);
         __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
         if (signalled(thread))

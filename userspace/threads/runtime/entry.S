@@ -75,23 +75,13 @@ intercept_noted:
     jmp *%rcx
 end intercept
 
-.macro load_call
-    mov (%rdi), %eax
-    mov 16(%rdi), %rsi
-    mov 24(%rdi), %rdx
-    mov 32(%rdi), %r10
-    mov 40(%rdi), %r8
-    mov 48(%rdi), %r9
-    mov 8(%rdi), %rdi
-.endm
-
 /*
  * A signal that comes between the test and the call would not interrupt the call. So its handler
  * moves a thread that is anywhere in the window to `window_closed`.
  */
 function make_unless_signalled
     mov %rsi, %rcx
-    load_call
+    load_call %rdi
     .globl window_start, window_end, window_closed
     .hidden window_start, window_end, window_closed
 window_start:
@@ -107,7 +97,7 @@ end make_unless_signalled
 
 /* The child is on a new stack, so it goes straight back to libc, with the registers of the call. */
 function clone_thread
-    load_call
+    load_call %rdi
     syscall
     test %rax, %rax
     jz 1f
@@ -138,21 +128,6 @@ function spawn
     sub $2, %rcx
     jmp intercept
 end spawn
-
-function clone_carrier
-    mov %rcx, %r10
-    mov $SYS_clone, %eax
-    syscall
-    test %rax, %rax
-    jz 1f
-    ret
-1:  .cfi_undefined rip
-    mov %r9, %rdi
-    call *%r8
-    xor %edi, %edi
-    mov $SYS_exit, %eax
-    syscall
-end clone_carrier
 
 /* These are offsets in the kernel's struct ucontext. */
 #define CONTEXT_STACK_FLAGS 24
@@ -197,16 +172,5 @@ end set_mask_by_return
 function return_from_signal
     .cfi_undefined rip
     mov %rdi, %rsp
-    jmp restorer
+    jmp flexsc__restorer
 end return_from_signal
-
-/*
- * Carriers may trap only from this library, so libc's will not do. Unwinders know a signal frame
- * by exactly these bytes, when no unwind entry covers them or the byte before.
- */
-    nop
-    .globl restorer
-    .hidden restorer
-restorer:
-    movq $SYS_rt_sigreturn, %rax
-    syscall

@@ -16,11 +16,8 @@ extern char spawn[];
 long make_unless_signalled(const struct flexsc__call *call, const struct thread *thread);
 extern const char window_start[], window_end[], window_closed[];
 long clone_thread(const struct flexsc__call *call);
-long clone_carrier(unsigned long flags, void *stack, int *tid, int *alive,
-                   void (*run)(struct carrier *), struct carrier *carrier);
 /* A filter that lets a handler return allows this call, though it may not allow sigprocmask(). */
 void set_mask_by_return(uint64_t mask);
-void restorer(void);
 _Noreturn void return_from_signal(ucontext_t *context);
 
 /* dispatch.c: a bit for each call whose route does nothing for a thread that stays at home. */
@@ -30,7 +27,8 @@ void find_plain_calls(void);
 /* switch.S */
 void switch_context(void **save, void *to);
 void resume_context(void);
-void sleep_at_home(struct thread *thread, pid_t wake);
+/* It makes the call `wake`, unless that is NULL, once the thread's context has been saved. */
+void sleep_at_home(struct thread *thread, const struct flexsc__call *wake);
 
 /* The loader fills these in. The library is close enough to libc for a 32-bit jump. */
 enum {

@@ -4,7 +4,7 @@
  * not yet begun, and it begins there after a few sweeps. So a wake-up that the runtime does not see
  * is late, but never lost. One that it sees goes to the carriers' waiters and to the kernel's.
  */
-#include "clock.h"
+#include "deadlines.h"
 #include "home.h"
 #include "members.h"
 #include "queue.h"
@@ -121,7 +121,7 @@ static long route_wait(struct thread *thread, const uint64_t *args, bool with_bi
 static int wake_on_carriers(struct carrier *here, const int *futex, int count, uint32_t bitset)
 {
     struct bucket *bucket = bucket_for(futex);
-    pid_t last_nudge = 0;
+    struct carrier *last_nudge = NULL;
     int woken = 0;
 
     lock(&bucket->lock);
@@ -130,7 +130,7 @@ static int wake_on_carriers(struct carrier *here, const int *futex, int count, u
         if (thread->futex != futex || !(thread->bitset & bitset))
             continue;
         remove_waiter(bucket, thread);
-        pid_t nudge = end_wait(thread, here);
+        struct carrier *nudge = end_wait(thread, here);
 
         /* From here on, the thread may exit. */
         STORE(thread->in_bucket, false);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Moving a thread between its own kernel task, its home, and the carriers. */
 #include "home.h"
-#include "clock.h"
+#include "deadlines.h"
 #include "entry.h"
+#include "likeness.h"
 #include "members.h"
 #include "queue.h"
 #include "report.h"
@@ -58,12 +59,12 @@ static bool open_carriers(struct thread *thread)
 
     if (error && !LOAD(notice.all_threads)) {
         if (settings.required && !process.has_had_carriers)
-            give_up("cannot start FlexSC", why_not(error));
+            give_up("cannot start FlexSC", flexsc__why_not(error));
         if (error == -EAGAIN || error == -ENOMEM) {
             give_way_for_long("tasks or memory were short");
         } else {
-            complain("running without FlexSC", why_not(error));
-            STORE(why_all_stay, why_not(error));
+            complain("running without FlexSC", flexsc__why_not(error));
+            STORE(why_all_stay, flexsc__why_not(error));
         }
     }
     process.has_had_carriers |= phase() == OPEN;
@@ -109,7 +110,7 @@ void arrive_home(struct thread *thread)
 {
     STORE(thread->carrier, NULL);
     change_state(&thread->state, RETURNING, AT_HOME);
-    grant_grace(thread, GRACE);
+    grant_grace(thread, settings.grace);
     if (unlikely(thread->gs_base))
         __asm__ volatile("wrgsbase %0" : : "r"(EXCHANGE(thread->gs_base, 0)));
 }
@@ -135,12 +136,30 @@ static bool may_leave(struct thread *thread)
            (thread->home_sp || make_home(thread));
 }
 
+/* The count keeps a filter for all threads from meeting the calls that this takes. */
+static bool passes_examination(struct thread *thread)
+{
+    __atomic_add_fetch(&process.nr_examining, 1, __ATOMIC_SEQ_CST);
+    long differences = is_confined(thread) ? FLEXSC_DIFFERS_IN_RIGHTS : examine_self(thread);
+
+    __atomic_sub_fetch(&process.nr_examining, 1, __ATOMIC_SEQ_CST);
+    if (differences)
+        stay_for_a_while(thread, differences);
+    return !differences;
+}
+
 static bool go_to_a_carrier(struct thread *thread, bool insist)
 {
+    struct flexsc__call wake;
+
     if (!may_leave(thread))
         return false;
+    if (is_on_user_engine() && ((!insist && phase() == CLOSING) || !passes_examination(thread))) {
+        grant_grace(thread, settings.grace);
+        return false;
+    }
     if (!join_carriers(thread, insist)) {
-        grant_grace(thread, GRACE);
+        grant_grace(thread, settings.grace);
         return false;
     }
     note_arrival(thread);
@@ -150,7 +169,10 @@ static bool go_to_a_carrier(struct thread *thread, bool insist)
     thread->checked = 0;
     thread->sp = NULL;
     change_state(&thread->state, AT_HOME, READY);
-    sleep_at_home(thread, enqueue(carrier_at(thread->last_carrier % process.nr_carriers), thread));
+    struct carrier *sleeper =
+        enqueue(carrier_at(thread->last_carrier % process.nr_carriers), thread);
+
+    sleep_at_home(thread, sleeper && flexsc__prepare_wake(&sleeper->core, &wake) ? &wake : NULL);
     return true;
 }
 
@@ -216,7 +238,7 @@ void call_attention(struct thread *thread, int reason)
     if (!carrier)
         return;
     STORE(carrier->alerted, true);
-    send_nudge(carrier->tid);
+    send_nudge(carrier);
     /* If it starts to run only now, it looks as it leaves the runtime, or else the tick does. */
     if (LOAD(carrier->current) == thread)
         kick(carrier);
@@ -264,10 +286,12 @@ void evict(struct carrier *carrier, ucontext_t *context)
 void resume_evicted(struct thread *thread)
 {
     ucontext_t *context = thread->evicted;
-    uint64_t mask = set_mask(UINT64_MAX);
+    uint64_t mask = flexsc__set_mask(UINT64_MAX);
 
     thread->evicted = NULL;
     arrive_home(thread);
+    if (EXCHANGE(thread->is_confining, false))
+        await_no_tasks();
     raise_sample(thread);
     if (signalled(thread) && !thread->busy)
         mask = release_held(thread);

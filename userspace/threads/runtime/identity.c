@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Calls that change what a kernel task is. No list of them keeps a thread safe: each runs at home,
- * and a carrier has the kernel compare a thread with itself before it runs it. The routes here are
+ * and a thread is compared with a carrier before it runs there. The routes here are
  * for what that comparison cannot see, and for changes that must not wait for the next one.
  */
 #include <linux/ioprio.h>
@@ -16,7 +16,8 @@
 
 enum {
     /* Tasks are still counted for a moment after they have exited. */
-    TRIES_WHILE_TASKS_GO = 50
+    TRIES_WHILE_TASKS_GO = 50,
+    PAUSES_FOR_A_FILTER = 2000,
 };
 
 bool has_real_time_threads;
@@ -49,6 +50,10 @@ long route_own_change(struct thread *thread, struct frame *frame)
 {
     go_home(thread);
     keep_stats_file();
+    /* Without kcmp(), directories of its own would pass for shared ones until either changed. */
+    if (is_on_user_engine() && LOAD(process.nr_threads) > 1 && frame->call.nr == SYS_unshare &&
+        frame->call.args[0])
+        return make_then_stay(thread, frame, 0, OWN_RIGHTS);
     if (LOAD(process.nr_threads) > 1 || phase() == NO_CARRIERS || is_confined(thread))
         return NATIVE;
 
@@ -88,18 +93,78 @@ long route_credentials(struct thread *thread, struct frame *frame)
     return result;
 }
 
-/* The kernel announces the filter. This only leaves a line of statistics while that is still safe.
- */
+static bool installs_filter(long nr, uint64_t first)
+{
+    return nr == SYS_prctl ? (int)first == PR_SET_SECCOMP
+                           : nr == SYS_seccomp && (unsigned)first <= SECCOMP_SET_MODE_FILTER;
+}
+
+static bool is_for_all(long nr, uint64_t second)
+{
+    return nr == SYS_seccomp && (second & SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+void announce_filter(const struct thread *thread, bool for_all)
+{
+    STORE(notice.threads[thread->tid % FLEXSC_NOTICE_THREADS], true);
+    STORE(notice.any_thread, true);
+    if (for_all)
+        EXCHANGE(notice.all_threads, true);
+}
+
+void await_no_tasks(void)
+{
+    for (int i = 0;
+         i < PAUSES_FOR_A_FILTER && (phase() != NO_CARRIERS || LOAD(process.nr_examining)); i++) {
+        dismiss_carriers();
+        pause_briefly();
+    }
+}
+
+void note_raw_call(struct thread *thread, long nr, uint64_t first, uint64_t second)
+{
+    if (!is_on_user_engine() || !installs_filter(nr, first))
+        return;
+    thread->is_confining = is_for_all(nr, second);
+    announce_filter(thread, thread->is_confining);
+}
+
+/* Libraries ask what seccomp can do with calls that fail, so a failure takes the notice back. */
+static long announce_and_make(struct thread *thread, const struct flexsc__call *call)
+{
+    uint8_t *own = &notice.threads[thread->tid % FLEXSC_NOTICE_THREADS];
+    bool for_all = is_for_all(call->nr, call->args[1]);
+
+    lock(&process.filter_lock);
+    const uint8_t before[] = {*own, notice.any_thread, notice.all_threads};
+
+    announce_filter(thread, for_all);
+    if (for_all && !before[2])
+        await_no_tasks();
+    long result = make(call);
+
+    if (result < 0) {
+        STORE(notice.all_threads, before[2]);
+        STORE(*own, before[0]);
+        STORE(notice.any_thread, before[1]);
+    }
+    unlock(&process.filter_lock);
+    return result;
+}
+
+/* It leaves a line of statistics while that is still safe. */
 long route_filter(struct thread *thread, struct frame *frame)
 {
     const uint64_t *args = frame->call.args;
-    bool by_prctl = frame->call.nr == SYS_prctl;
 
-    if (by_prctl ? (int)args[0] == PR_SET_SECCOMP : (unsigned)args[0] <= SECCOMP_SET_MODE_FILTER) {
-        go_home(thread);
-        draft_before_filter();
-    }
-    return NATIVE;
+    if (is_on_user_engine() && frame->call.nr == SYS_prctl &&
+        (int)args[0] == PR_SET_SYSCALL_USER_DISPATCH)
+        return make_then_stay(thread, frame, 0, "a thread uses syscall user dispatch");
+    if (!installs_filter(frame->call.nr, args[0]))
+        return NATIVE;
+    go_home(thread);
+    draft_before_filter();
+    return is_on_user_engine() ? announce_and_make(thread, &frame->call) : NATIVE;
 }
 
 bool is_real_time(pid_t tid)

@@ -6,13 +6,13 @@
  */
 #include "load.h"
 
-#include "failure.h"
-
 enum {
     /* A carrier adds its switches to the process's this often. */
     SHARE = 128,
     WINDOW = 512,
     LIGHT_WINDOWS = 2,
+    /* With the user engine, a thread that goes home and comes back costs as much as this. */
+    WAITS_FOR_A_TRIP = 64,
     /* Threads that are still arriving make batches small for a while. */
     MAX_EXCUSED_WINDOWS = 16,
     /* A rest ends early once this many threads have been busy in it. A try that fails raises it. */
@@ -123,6 +123,9 @@ void weigh_load(struct carrier *carrier)
         return;
     carrier->switches_weighed += switches;
     carrier->waits_weighed += waits;
+    if (is_on_user_engine())
+        waits += WAITS_FOR_A_TRIP * (carrier->tally.trips_home - carrier->trips_weighed);
+    carrier->trips_weighed = carrier->tally.trips_home;
     if (resting())
         return;
 

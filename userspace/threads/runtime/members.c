@@ -5,6 +5,7 @@
 
 #include "entry.h"
 #include "home.h"
+#include "likeness.h"
 #include "members.h"
 #include "report.h"
 #include "signals.h"
@@ -16,10 +17,12 @@ enum {
     MAX_REFUSALS = 100,
     /* A thread that differs from the carriers asks again after this many calls. */
     PATIENCE = 1024,
+    USERS_PATIENCE = 16 * PATIENCE,
 };
 
 struct process process;
 struct settings settings;
+struct flexsc__stats_file stats_file;
 struct flexsc_notice notice;
 const char *why_all_stay;
 __thread struct thread this_thread __attribute__((tls_model("initial-exec")));
@@ -40,6 +43,8 @@ static void strike_off(struct thread *thread)
     *(thread->younger ? &thread->younger->older : &process.youngest) = thread->older;
     if (thread->older)
         thread->older->younger = thread->younger;
+    if (process.next_to_check == thread)
+        process.next_to_check = thread->older;
     thread->known = false;
     STORE(process.nr_threads, process.nr_threads - 1);
     if (process.some_tid == thread->tid)
@@ -57,6 +62,7 @@ void adopt(struct thread *thread)
     thread->ns_on_carriers = 0;
     thread->patience = 0;
     forget_selectors();
+    forget_carriers();
     enrol(thread);
     draft_stats();
 }
@@ -99,11 +105,15 @@ void note_difference(struct thread *thread, long differences)
         dismiss_carriers();
         return;
     }
+    stay_for_a_while(thread, differences);
+}
+
+void stay_for_a_while(struct thread *thread, long differences)
+{
     if (differences & FLEXSC_DIFFERS_REAL_TIME)
         STORE(has_real_time_threads, true);
-    thread->patience = PATIENCE;
-    count_as_staying(thread, differences & FLEXSC_DIFFERS_IN_RIGHTS
-                                 ? "a thread has its own credentials, descriptors or namespaces"
+    thread->patience = is_on_user_engine() ? USERS_PATIENCE : PATIENCE;
+    count_as_staying(thread, differences & FLEXSC_DIFFERS_IN_RIGHTS ? OWN_RIGHTS
                              : differences & FLEXSC_DIFFERS_IN_REGISTERS
                                  ? "a thread uses rseq or its task's own registers"
                                  : "a thread has its own affinity, priority, policy or cgroup");
@@ -148,13 +158,18 @@ void keep_all_home(const char *reason)
     unlock(&process.lock);
 }
 
+static bool has_tasks_of_its_own(void)
+{
+    return phase() != NO_CARRIERS || (is_on_user_engine() && process.threaded);
+}
+
 /*
  * After EAGAIN: ends the carriers and their syscall threads, which the limit on tasks counts too.
  * Returns whether to try again. They are counted for a moment after they have gone.
  */
 static bool made_room(struct thread *thread)
 {
-    if (is_confined(thread) || (!thread->refusals && phase() == NO_CARRIERS))
+    if (is_confined(thread) || (!thread->refusals && !has_tasks_of_its_own()))
         return false;
     if (thread->refusals++) {
         pause_briefly();
@@ -173,13 +188,15 @@ static long create(struct thread *parent, struct frame *frame, uintptr_t tls)
 
     if (first) {
         wrap_handlers();
+        if (is_on_user_engine() && !is_confined(parent))
+            note_first_rights();
         process.threaded = true;
     }
     lock(&process.lock);
     child->member = LOAD(parent->member);
     child->is_filtered = is_confined(parent);
     child->continuation = frame->instruction + 2;
-    grant_grace(child, GRACE);
+    grant_grace(child, settings.grace);
     enrol(child);
 
     long tid = clone_thread(&frame->call);
@@ -212,7 +229,7 @@ static long watch_spawn(struct thread *thread, struct frame *frame)
 
     if (!again)
         thread->refusals = 0;
-    if (thread->lent == LENT_UNTIL_RETURN || (again ? made_room(thread) : phase() != NO_CARRIERS)) {
+    if (thread->lent == LENT_UNTIL_RETURN || (again ? made_room(thread) : has_tasks_of_its_own())) {
         thread->continuation = frame->instruction + 2;
         frame->instruction = spawn;
     }

@@ -7,6 +7,8 @@
 
 #pragma GCC visibility push(hidden)
 
+#define OWN_RIGHTS "a thread has its own credentials, descriptors or namespaces"
+
 void adopt(struct thread *thread);
 bool is_borrower(struct thread *thread);
 /* It needs process.lock. */
@@ -23,9 +25,17 @@ void keep_all_home(const char *reason);
 /* For a carrier that has found the thread to differ from it, by these FLEXSC_DIFFERS_* bits. */
 void note_difference(struct thread *thread, long differences);
 
+/* The same for a thread that has found so itself, and that no other carriers would suit. */
+void stay_for_a_while(struct thread *thread, long differences);
+
 /* identity.c */
 extern bool has_real_time_threads;
 bool is_real_time(pid_t tid);
+/* With the user engine, these two do what our kernel does before it installs a filter. */
+void announce_filter(const struct thread *thread, bool for_all);
+void await_no_tasks(void);
+/* For a carrier that has caught a call from outside libc, before the thread makes it at home. */
+void note_raw_call(struct thread *thread, long nr, uint64_t first, uint64_t second);
 /* Makes the call. If that succeeds, the thread with this ID, or with 0 the caller, stays at home.
  */
 long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason);

@@ -1,14 +1,21 @@
 // SPDX-License-Identifier: MIT
 /* Posting a thread's call, and running other threads until it completes. */
-#include "clock.h"
+#include "deadlines.h"
+#include "descriptors.h"
+#include "entry.h"
 #include "home.h"
+#include "line.h"
 #include "queue.h"
 #include "routes.h"
 #include "signals.h"
+#include "transfers.h"
+#include "user/user.h"
 
 enum {
     /* Requests that start together, and so go through the same code together. */
-    WAVE = 16
+    WAVE = 16,
+    /* With the user engine, a call stays parked for about a second. */
+    OLD_SWEEPS = 40,
 };
 
 void harvest(struct carrier *carrier)
@@ -52,8 +59,20 @@ void cancel_call(struct carrier *carrier, struct thread *thread)
 void heed_alert(struct carrier *carrier)
 {
     for (uint32_t index = 0; index < carrier->core.nr_entries; index++)
-        if (carrier->posters[index] && signalled(carrier->posters[index]))
+        if (carrier->posters[index] &&
+            (LOAD(carrier->posters[index]->attention) & (SIGNALLED | DISPLACED)))
             cancel_call(carrier, carrier->posters[index]);
+}
+
+/* It would never end if its descriptor has been closed by a call that the runtime did not see. */
+void end_old_calls(struct carrier *carrier)
+{
+    for (uint32_t index = 0; index < carrier->core.nr_entries; index++) {
+        struct thread *thread = carrier->posters[index];
+
+        if (thread && LOAD(process.sweeps) - thread->posted_in > OLD_SWEEPS)
+            cancel_call(carrier, thread);
+    }
 }
 
 /*
@@ -126,12 +145,13 @@ static inline bool runs_ahead(struct thread *thread, uint32_t nr)
            ++thread->handed_out % WAVE;
 }
 
-/* The thread is on a carrier. At the deadline, the call is cancelled. */
-static inline __attribute__((always_inline)) long
-post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
+/* The thread is on a carrier. At the deadline, the call is cancelled. Returns false if no entry is
+ * to be had. */
+static inline __attribute__((always_inline)) bool
+post_and_wait(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
 {
     if (!await_entry(thread))
-        return NATIVE;
+        return false;
 
     struct carrier *carrier = thread->carrier;
 
@@ -151,6 +171,79 @@ post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
         switch_away(carrier, thread);
     else
         note_backlog(carrier);
+    return true;
+}
+
+static long make_at_home(const struct flexsc__call *call, void *thread)
+{
+    return make_unless_signalled(call, thread);
+}
+
+/* The thread stays inside the runtime, so a signal is held until the call has given up. */
+static long go_on_at_home(struct thread *thread, const struct flexsc__call *call, int copy)
+{
+    size_t done = thread->outcome & FLEXSC__OUTCOME_UNFINISHED ? thread->result : 0;
+    struct flexsc__call rest = *call;
+
+    go_home(thread);
+    if (copy >= 0)
+        rest.args[0] = copy;
+    long result = flexsc__finish_call(&rest, done, make_at_home, thread);
+
+    if (copy >= 0)
+        RAW(SYS_close, copy);
+    return result == -EINTR && signalled(thread) && call->nr != SYS_epoll_wait &&
+                   call->nr != SYS_epoll_pwait
+               ? restart_or_fail(thread)
+               : result;
+}
+
+/* The engine's descriptors count against the program's limit. */
+static long make_room_and_repeat(struct thread *thread)
+{
+    go_home(thread);
+    give_way_for_long("descriptors were short");
+    end_carriers();
+    return NATIVE;
+}
+
+static __attribute__((noinline)) long
+post_to_user_engine(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
+{
+    const unsigned is_not_over =
+        FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED | FLEXSC__OUTCOME_UNFINISHED;
+    int fd = flexsc__user_parks_on(call), copy = -1;
+
+    thread->posted_in = LOAD(process.sweeps);
+    if (fd >= 0) {
+        STORE(thread->waits_on, fd + 1);
+        __atomic_add_fetch(waiters_on(fd), 1, __ATOMIC_RELEASE);
+    }
+    bool was_posted = post_and_wait(thread, call, deadline);
+
+    if (unlikely(LOAD(thread->attention) & DISPLACED) && was_posted &&
+        (thread->outcome & is_not_over) && fd >= 0 && call->nr != SYS_poll && deadline == NEVER)
+        copy = flexsc__copy_aside(fd);
+    if (fd >= 0) {
+        STORE(thread->waits_on, 0);
+        __atomic_sub_fetch(waiters_on(fd), 1, __ATOMIC_RELEASE);
+    }
+    if (unlikely(!was_posted))
+        return NATIVE;
+    if (likely(!thread->outcome))
+        return likely(thread->result != -EMFILE) ? thread->result : make_room_and_repeat(thread);
+    if (copy >= 0 || (thread->outcome & FLEXSC__OUTCOME_UNFINISHED))
+        return go_on_at_home(thread, call, copy);
+    return unusual_result(thread);
+}
+
+static inline __attribute__((always_inline)) long
+post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
+{
+    if (thread->carrier->core.user)
+        return post_to_user_engine(thread, call, deadline);
+    if (!post_and_wait(thread, call, deadline))
+        return NATIVE;
     return likely(!thread->outcome) ? thread->result : unusual_result(thread);
 }
 
@@ -161,6 +254,8 @@ static __attribute__((noinline)) long post_untimed(struct thread *thread, struct
 
 long route_post(struct thread *thread, struct frame *frame)
 {
+    if (is_on_user_engine() && !flexsc__user_lists(frame->call.nr))
+        return NATIVE;
     return get_ready_to_post(thread) ? post_untimed(thread, frame) : NATIVE;
 }
 
@@ -200,17 +295,10 @@ long route_timed_poll(struct thread *thread, struct frame *frame)
     return *timeout ? finish_at_home(thread, &call) : make(&call);
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    while (*prefix && *text == *prefix)
-        text++, prefix++;
-    return !*prefix;
-}
-
 static bool names_thread_self(const char *path)
 {
     for (const char *name = path; *name; name++)
-        if (*name == '-' && name - path >= 6 && starts_with(name - 6, "thread-self"))
+        if (*name == '-' && name - path >= 6 && after_prefix(name - 6, "thread-self"))
             return true;
     return false;
 }

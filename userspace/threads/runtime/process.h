@@ -16,7 +16,8 @@ struct tally {
 };
 
 enum {
-    NR_BUCKETS = 1024
+    NR_BUCKETS = 1024,
+    NR_WAITER_COUNTS = 1 << 15,
 };
 
 struct bucket {
@@ -43,12 +44,13 @@ struct process {
     _Alignas(64) unsigned nr_away; /* threads. The carriers last for as long as there are any. */
     unsigned nr_alive;             /* carriers */
     unsigned nr_holds;             /* while there are any, no carriers start */
+    unsigned nr_examining;         /* threads that are having their portraits made */
     bool changing_credentials;
     unsigned nr_staying;
     const char *why_staying, *why_resting;
 
     _Alignas(64) int lock;
-    struct thread *youngest;
+    struct thread *youngest, *next_to_check;
     pid_t some_tid;
     unsigned nr_threads;
     struct flexsc__counts counts; /* of slabs that are no longer used */
@@ -58,8 +60,11 @@ struct process {
 
     int actions_lock;
     int tls_lock;
+    int probe_lock;
+    int filter_lock;
     uint64_t cpu_signals; /* of the timers on the process's CPU time */
     struct bucket buckets[NR_BUCKETS];
+    uint16_t waiter_counts[NR_WAITER_COUNTS]; /* of calls that may be parked, by descriptor */
 };
 
 enum tls_mode {
@@ -71,23 +76,35 @@ enum tls_mode {
 /* What the loader finds out. It does not change afterwards. */
 struct settings {
     enum tls_mode tls_mode;
+    struct flexsc__choice choice;
+    uint8_t grace;        /* calls that a thread makes at home before it leaves */
     uint32_t min_batch;   /* with 0, whatever can be posted is */
     uint8_t wait_sweeps;  /* for which a futex's wait stays on the carriers */
     ptrdiff_t tls_offset; /* from the thread pointer to struct thread */
     bool required, is_go, has_fsgsbase, has_keys;
     pid_t command_pid; /* if the launcher started this very process */
-    int (*clock_gettime)(clockid_t, struct timespec *); /* the vDSO's */
     size_t signal_frame_size;
     const char *text, *text_end; /* of this library */
     struct flexsc_params params;
     uint32_t cores[FLEXSC__MAX_CORES];
-    char stats_path[PATH_MAX];
 };
 
 extern struct process process;
 extern struct settings settings;
-/* The kernel announces seccomp filters here. A child of fork keeps them, so it keeps this. */
+extern struct flexsc__stats_file stats_file;
+/* Our kernel, or else identity.c, announces seccomp filters here. A child of fork keeps them, so it
+ * keeps this. */
 extern struct flexsc_notice notice;
+
+static inline bool is_on_user_engine(void)
+{
+    return settings.choice.engine == FLEXSC__USER_ENGINE;
+}
+
+static inline uint16_t *waiters_on(unsigned fd)
+{
+    return &process.waiter_counts[fd % NR_WAITER_COUNTS];
+}
 
 /* notice.carriers */
 enum phase {

@@ -6,7 +6,7 @@
  */
 #include "queue.h"
 
-#include "clock.h"
+#include "deadlines.h"
 #include "entry.h"
 #include "home.h"
 #include "routes.h"
@@ -148,15 +148,15 @@ static struct carrier *find_sleeper(void)
     return NULL;
 }
 
-pid_t enqueue(struct carrier *carrier, struct thread *thread)
+struct carrier *enqueue(struct carrier *carrier, struct thread *thread)
 {
     lock(&carrier->lock);
     thread->carrier = carrier;
     append(&carrier->inbox, thread);
-    pid_t wake = LOAD(carrier->asleep) && EXCHANGE(carrier->asleep, false) ? carrier->tid : 0;
+    bool wakes = LOAD(carrier->asleep) && EXCHANGE(carrier->asleep, false);
 
     unlock(&carrier->lock);
-    return wake;
+    return wakes ? carrier : NULL;
 }
 
 /* Where it last ran, or beside its waker if that carrier sleeps, unless there is a backlog. */
@@ -173,10 +173,10 @@ static struct carrier *carrier_for(const struct thread *thread, struct carrier *
     return find_sleeper() ?: own;
 }
 
-pid_t end_wait(struct thread *thread, struct carrier *here)
+struct carrier *end_wait(struct thread *thread, struct carrier *here)
 {
     if (!change_state(&thread->state, WAITING, READY))
-        return 0;
+        return NULL;
     if (thread->timed) {
         lock(&thread->carrier->lock);
         if (thread->timer.deadline)
@@ -189,21 +189,25 @@ pid_t end_wait(struct thread *thread, struct carrier *here)
         return enqueue(carrier, thread);
     thread->carrier = here;
     make_ready(here, thread);
-    return 0;
+    return NULL;
 }
 
 /* The sleeper may be gone by now. At worst, that wakes another for nothing. */
-void send_nudge(pid_t carrier)
+void send_nudge(struct carrier *carrier)
 {
-    if (carrier)
-        flexsc__wake(carrier);
+    struct flexsc__call wake;
+
+    /* The user engine's bell is a descriptor, which this task may not have. */
+    if (carrier && flexsc__prepare_wake(&carrier->core, &wake) && make(&wake) < 0 &&
+        is_on_user_engine())
+        kick(carrier);
 }
 
 /* Gives half of a backlog to a carrier that sleeps. */
 void share_backlog(struct carrier *carrier)
 {
     struct carrier *other = carrier->count > carrier->enough ? find_sleeper() : NULL;
-    pid_t wake = 0;
+    struct carrier *wake = NULL;
 
     for (unsigned left = other ? carrier->count / 2 : 0; left; left--) {
         wake = enqueue(other, take(carrier)) ?: wake;

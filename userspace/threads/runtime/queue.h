@@ -29,11 +29,11 @@ void switch_away(struct carrier *carrier, struct thread *thread);
  */
 void begin_wait(struct carrier *carrier, struct thread *thread, uint64_t deadline);
 void await_wake(struct carrier *carrier, struct thread *thread);
-/* `here` is the caller's carrier, or NULL. Returns the ID of a carrier to nudge, or 0. */
-pid_t end_wait(struct thread *thread, struct carrier *here);
-void send_nudge(pid_t carrier);
-/* Returns the ID of a carrier to nudge, or 0. */
-pid_t enqueue(struct carrier *carrier, struct thread *thread);
+/* `here` is the caller's carrier, or NULL. Returns a carrier to nudge, or NULL. */
+struct carrier *end_wait(struct thread *thread, struct carrier *here);
+void send_nudge(struct carrier *carrier);
+/* Returns a carrier to nudge, or NULL. */
+struct carrier *enqueue(struct carrier *carrier, struct thread *thread);
 void requeue(struct carrier *carrier, struct thread *thread);
 
 /* For the scheduler. */

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Messages, and the line for $FLEXSC_STATS. */
-#include <sys/stat.h>
-
+#include "report.h"
 #include "carrier.h"
-#include "clock.h"
+#include "deadlines.h"
 #include "load.h"
 #include "members.h"
-#include "report.h"
 
 void complain(const char *problem, const char *cause)
 {
@@ -36,19 +34,7 @@ void add_up_carriers(struct flexsc__counts *counts, struct tally *sum)
 
 static bool may_write(void)
 {
-    return *settings.stats_path && !is_confined(&this_thread);
-}
-
-static int kept_fd = -1;
-static struct stat kept;
-
-/* The program may have closed the descriptor, and used its number again. */
-static bool is_kept(void)
-{
-    struct stat now;
-
-    return kept_fd >= 0 && !RAW(SYS_fstat, kept_fd, &now) && now.st_dev == kept.st_dev &&
-           now.st_ino == kept.st_ino;
+    return *stats_file.path && !is_confined(&this_thread);
 }
 
 /* A server that gives up root may be unable to open the file afterwards. */
@@ -57,8 +43,7 @@ void keep_stats_file(void)
     if (!may_write())
         return;
     lock(&process.lock);
-    if (!is_kept() && (kept_fd = flexsc__open_stats(settings.stats_path)) >= 0)
-        RAW(SYS_fstat, kept_fd, &kept);
+    flexsc__keep_stats(&stats_file);
     unlock(&process.lock);
 }
 
@@ -90,29 +75,19 @@ static int write_line(flexsc__writer *write, const char *why)
     struct tally tally = process.tally;
 
     add_up_carriers(&counts, &tally);
-    struct reason given = why ? UNSUPPORTED(why) : reason(&counts);
     const struct flexsc__field more[] = {
-        {.name = "switches", .value = tally.switches},
-        {.name = "steals", .value = tally.steals},
-        {.name = "evictions", .value = tally.evictions},
-        {.name = "trips_home", .value = tally.trips_home},
-        {.name = "tls_traps", .value = tally.tls_traps},
-        {.name = "threads_staying",
-         .value = why_all_stay ? process.nr_threads : process.nr_staying},
-        {.name = "reason_code", .text = given.code},
-        {.name = "reason", .text = given.text},
+        {"switches", tally.switches},
+        {"steals", tally.steals},
+        {"evictions", tally.evictions},
+        {"trips_home", tally.trips_home},
+        {"tls_traps", tally.tls_traps},
+        {"threads_staying", why_all_stay ? process.nr_threads : process.nr_staying},
         {0},
     };
-    bool is_open = is_kept();
-    int fd = is_open ? kept_fd : flexsc__open_stats(settings.stats_path);
+    const struct flexsc__report report = {counts, settings.choice,
+                                          why ? UNSUPPORTED(why) : reason(&counts), more};
 
-    if (fd < 0)
-        return fd;
-    int error = write(fd, &process.draft, &counts, more);
-
-    if (!is_open)
-        RAW(SYS_close, fd);
-    return error;
+    return flexsc__write_stats(&stats_file, write, &process.draft, &report);
 }
 
 void draft_stats(void)
@@ -125,8 +100,8 @@ void draft_stats_if_due(uint64_t now)
 {
     if (likely(now < LOAD(process.next_draft)) || !CHANGE(process.lock, UNLOCKED, LOCKED))
         return;
-    STORE(process.next_draft, now + NS_PER_S);
-    if (*settings.stats_path && !process.reported)
+    STORE(process.next_draft, now + FLEXSC__DRAFT_NS);
+    if (*stats_file.path && !process.reported)
         write_line(flexsc__draft_stats, NULL);
     unlock(&process.lock);
 }
@@ -167,7 +142,7 @@ void report_stats(void)
 {
     bool must_account = settings.required && (has_listened || settings.command_pid == process.pid);
 
-    if ((!*settings.stats_path && !must_account) || is_confined(&this_thread) ||
+    if ((!*stats_file.path && !must_account) || is_confined(&this_thread) ||
         RAW(SYS_getpid) != process.pid)
         return;
 
@@ -176,8 +151,8 @@ void report_stats(void)
         struct flexsc__counts counts = process.counts;
 
         add_up_carriers(&counts, &(struct tally){0});
-        if (*settings.stats_path && write_line(flexsc__append_stats, NULL))
-            complain("cannot write the FLEXSC_STATS file", settings.stats_path);
+        if (*stats_file.path && write_line(flexsc__append_stats, NULL))
+            complain("cannot write the FLEXSC_STATS file", stats_file.path);
         if (must_account && !counts.posted)
             complain(POSTED_NOTHING, reason(&counts).text);
     }

@@ -29,6 +29,7 @@ route route_sigaction;                                                     /* ac
 route route_sleep;                                                         /* clock.c */
 route route_rusage, route_itimer, route_timer, route_perf_event;           /* cputime.c */
 route route_memory;                                                        /* dispatch.c */
+route route_close;                                                         /* files.c */
 route route_futex;                                                         /* futex.c */
 route route_credentials, route_own_change, route_filter, route_scheduling; /* identity.c */
 route route_all_stay, route_priority_inheritance;                          /* identity.c */
@@ -36,6 +37,7 @@ route route_clone, route_exit;                                             /* me
 route route_post, route_post_path, route_brief, route_timed_poll;          /* post.c */
 route route_yield;                                                         /* queue.c */
 route route_listen;                                                        /* report.c */
+route route_signal_task;                                                   /* signals.c */
 route route_mmap, route_munmap;                                            /* tls.c */
 
 void dispatch(struct frame *frame);
@@ -46,12 +48,6 @@ static inline long make(const struct flexsc__call *call)
     const uint64_t *args = call->args;
 
     return RAW(call->nr, args[0], args[1], args[2], args[3], args[4], args[5]);
-}
-
-/* The runtime cannot survive a fault, so it leaves the plainly bad pointers to the kernel. */
-static inline bool plausible(uint64_t address)
-{
-    return address >= 4096 && address < (1UL << 56);
 }
 
 #pragma GCC visibility pop

@@ -3,10 +3,11 @@
  * What a carrier does between rounds. In a round, threads switch straight to one another until
  * each has posted a call or gone to sleep. One trap then runs the whole batch.
  */
-#include "clock.h"
+#include "deadlines.h"
 #include "home.h"
 #include "queue.h"
 #include "report.h"
+#include "user/user.h"
 
 enum {
     /* Switches that a round allows for threads that are woken during it. */
@@ -136,6 +137,15 @@ static void wind_down(struct carrier *carrier)
         else
             idle(carrier, now + (are_lingering() ? SWEEP_NS : MAX_DELAY_NS));
     }
+}
+
+void evacuate(struct carrier *carrier)
+{
+    carrier->epoch = NO_EPOCH;
+    flexsc__user_abandon(&carrier->core);
+    end_old_waits(carrier, true);
+    gather_ready(carrier, 0, NEVER - 1);
+    check_ready_threads(carrier);
 }
 
 void schedule(struct carrier *carrier)

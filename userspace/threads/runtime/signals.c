@@ -9,20 +9,13 @@
 #include "signals.h"
 #include "entry.h"
 #include "home.h"
+#include "members.h"
 #include "routes.h"
+#include "user/user.h"
 
 #define SYS_USER_DISPATCH 2
 
 _Alignas(4096) struct stub stubs[MAX_STUBS];
-
-/* Returns the old mask. */
-uint64_t set_mask(uint64_t mask)
-{
-    uint64_t old;
-
-    RAW(SYS_rt_sigprocmask, SIG_SETMASK, &mask, &old, sizeof(mask));
-    return old;
-}
 
 static bool is_fault(const siginfo_t *info)
 {
@@ -173,7 +166,7 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     if (is_confined(thread))
         set_mask_by_return(mask);
     else
-        set_mask(mask);
+        flexsc__set_mask(mask);
 
     if (sig == SIGCANCEL)
         call_cancel_handler(caught, context, site);
@@ -228,7 +221,22 @@ void deliver_held(struct thread *thread)
     if (is_confined(thread))
         deliver_held_in_place(thread);
     else
-        set_mask(release_held(thread));
+        flexsc__set_mask(release_held(thread));
+}
+
+/*
+ * A program may signal every task that it finds in /proc, and wait for as many handlers to run. Our
+ * kernel passes on what is sent to a task of the runtime's. On any other, this does.
+ */
+long route_signal_task(struct thread *thread, struct frame *frame)
+{
+    const uint64_t *args = frame->call.args + (frame->call.nr != SYS_tkill);
+
+    if (!is_on_user_engine() || is_confined(thread) || !is_own_task((pid_t)args[0]) ||
+        (frame->call.nr != SYS_tkill && (pid_t)frame->call.args[0] != process.pid))
+        return NATIVE;
+    go_home(thread);
+    return RAW(SYS_kill, process.pid, args[1]);
 }
 
 static bool is_clock_call(long nr, clockid_t clock)
@@ -243,13 +251,18 @@ static void on_carrier_signal(struct carrier *carrier, const siginfo_t *info, uc
     greg_t *registers = context->uc_mcontext.gregs;
     bool stray_call = info->si_signo == SIGSYS && info->si_code == SYS_USER_DISPATCH;
 
+    if (flexsc__user_heeds(info, context))
+        return;
     if (info->si_signo == SIGKICK) {
         uint64_t cpu_ns = charge_tick(carrier);
+        bool was_stuck = EXCHANGE(carrier->must_evict, false);
 
+        if (was_stuck)
+            flexsc__break_call(context);
         context->uc_sigmask.__val[0] = carrier_mask();
         if (phase() == CLOSING)
             carrier->epoch = NO_EPOCH;
-        if (thread && !thread->busy && (LOAD(thread->attention) || phase() == CLOSING))
+        if (thread && !thread->busy && (was_stuck || LOAD(thread->attention) || phase() == CLOSING))
             evict(carrier, context);
         else if (info->si_code == SI_TIMER)
             on_tick(carrier, context, cpu_ns);
@@ -272,6 +285,8 @@ static void on_carrier_signal(struct carrier *carrier, const siginfo_t *info, uc
     } else if (!thread) {
         take_default_action(info);
     } else {
+        if (stray_call)
+            note_raw_call(thread, info->si_syscall, registers[REG_RDI], registers[REG_RSI]);
         /* The instruction runs again at home. These two kinds leave the pointer after it. */
         if (info->si_signo == SIGSYS)
             registers[REG_RIP] -= 2;
@@ -288,7 +303,9 @@ void on_signal(int sig, siginfo_t *info, void *data)
     struct carrier *carrier = carrier_of(context);
 
     if (carrier) {
+        begin_handling(carrier);
         on_carrier_signal(carrier, info, context);
+        end_handling(carrier);
         return;
     }
 

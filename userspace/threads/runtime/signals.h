@@ -9,17 +9,14 @@
 
 /* glibc keeps these two signals from the program, so the runtime can share them. */
 #define SIGCANCEL 32
-#define SIGSETXID 33
+#define SIGSETXID FLEXSC__SIGNAL
 #define SIGKICK SIGSETXID /* on a carrier */
-
-#define SIGNAL_BIT(sig) (1UL << ((sig)-1))
 
 #define FAULTS                                                                            \
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGILL) | \
      SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS))
 
 /* signals.c */
-uint64_t set_mask(uint64_t mask);
 void send_to_self(const siginfo_t *info);
 void on_signal(int sig, siginfo_t *info, void *context);
 /* Returns the mask under which the held signal will be delivered. */

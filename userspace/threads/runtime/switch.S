@@ -4,7 +4,6 @@
 
 #include "function.inc"
 #include "offsets.h"
-#include "wake.inc"
 
 /* This is from a header that the assembler cannot read. */
 #define FUTEX_WAIT_PRIVATE 128
@@ -68,14 +67,18 @@ end switch_context
 function sleep_at_home
     save_context
     mov %rdi, %rbx
-    mov %rsp, %rax
+    mov %rsi, %rbp
+    test %rbp, %rbp
+    jz 3f
+    load_call %rbp
+3:  mov %rsp, %rcx
     .cfi_undefined rip
     mov THREAD_HOME_SP(%rbx), %rsp
-    mov %rax, THREAD_SP(%rbx)
+    mov %rcx, THREAD_SP(%rbx)
 
-    test %esi, %esi
+    test %rbp, %rbp
     jz 1f
-    flexsc_wake
+    syscall
 
 1:  mov $SYS_futex, %eax
     lea THREAD_SUMMONED(%rbx), %rdi

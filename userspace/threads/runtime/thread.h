@@ -16,17 +16,10 @@
 #include "lock.h"
 #include "offsets.h"
 #include "state.h"
+#include "tasks.h"
 #include "timers.h"
 
 #pragma GCC visibility push(hidden)
-
-/* The kernel's struct sigaction. */
-struct action {
-    void (*handler)(int, siginfo_t *, void *);
-    unsigned long flags;
-    void (*restorer)(void);
-    uint64_t mask;
-};
 
 /* A signal that the kernel has dequeued. */
 struct caught {
@@ -40,6 +33,7 @@ enum {
     SIGNALLED = ATTENTION_SIGNALLED,
     RECALLED = 2,
     SAMPLED = 4,
+    DISPLACED = 8, /* the descriptor on which it waits is about to be closed */
 };
 
 /* thread.lent: a child that was cloned without TLS of its own sees this thread's. */
@@ -49,6 +43,11 @@ enum {
     LENT_FOR_GOOD,
     /* This is LENT_UNTIL_EXEC for a thread with a filter. spawn() ends it, so nobody need ask. */
     LENT_UNTIL_RETURN = LENT_TO_SPAWN,
+};
+
+/* Hashes of what a task may do, and of where it is accounted. */
+struct portrait {
+    uint64_t rights, cgroups;
 };
 
 /* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
@@ -91,18 +90,22 @@ struct thread {
 
     bool refused; /* that call found no room for a task */
     uint8_t refusals;
-    bool has_renewed; /* the carriers, and has not been found to be like them since */
-    bool has_stayed;  /* the statistics have counted it */
-    bool is_filtered; /* by a filter that it inherited */
-    bool held_is_due; /* the next signal stands for `held` */
+    bool has_renewed;  /* the carriers, and has not been found to be like them since */
+    bool has_stayed;   /* the statistics have counted it */
+    bool is_filtered;  /* by a filter that it inherited */
+    bool held_is_due;  /* the next signal stands for `held` */
+    bool is_confining; /* it was evicted on its way to installing a filter for all threads */
     char *native_instruction;
     struct timer timer;
+    unsigned waits_on;  /* 1 + the descriptor on which its call may be parked, or 0 */
+    unsigned posted_in; /* that sweep */
 
     pid_t tid;
     unsigned last_carrier;
     unsigned last_try, last_rest; /* in which it has been counted */
     bool known;                   /* in process.threads */
     bool in_setxid_handler;
+    struct portrait portrait; /* from when it last left home */
     uint64_t ns_on_carriers;
     uintptr_t gs_base; /* that it set on a carrier, on its way home */
     struct thread *older, *younger;

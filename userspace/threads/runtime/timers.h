@@ -3,11 +3,9 @@
 #ifndef THREADS_TIMERS_H
 #define THREADS_TIMERS_H
 
-#include <stdint.h>
+#include "clock.h"
 
 #pragma GCC visibility push(hidden)
-
-#define NEVER UINT64_MAX
 
 struct timer {
     uint64_t deadline; /* 0 while it is in no heap */

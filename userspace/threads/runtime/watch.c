@@ -3,8 +3,11 @@
  * What the carriers check from time to time: that each thread is still like them, that no wait has
  * gone on for too long, that they get to run, and that they are still of use.
  */
-#include "clock.h"
+#include <sys/resource.h>
+
+#include "deadlines.h"
 #include "home.h"
+#include "likeness.h"
 #include "members.h"
 #include "queue.h"
 
@@ -20,6 +23,7 @@ enum {
     STALL_RATIO = 6,
     /* A crowd of threads on its way to the carriers causes a stall or two. */
     STALLS_IN_A_ROW = 4,
+    MAX_DISK_FAULTS = 4,
 };
 
 void begin_watch(void)
@@ -55,6 +59,17 @@ static void sweep(void)
         dismiss_carriers();
 }
 
+/* With the user engine, a page that comes from the disk holds up the whole carrier. */
+static void begin_users_epoch(struct carrier *carrier)
+{
+    struct rusage usage;
+
+    if (!RAW(SYS_getrusage, RUSAGE_THREAD, &usage) &&
+        usage.ru_majflt - EXCHANGE(carrier->disk_faults, usage.ru_majflt) > MAX_DISK_FAULTS)
+        give_way("its threads wait for pages from the disk");
+    end_old_calls(carrier);
+}
+
 void keep_watch(struct carrier *carrier, uint64_t now)
 {
     uint64_t due = LOAD(process.next_sweep);
@@ -63,6 +78,8 @@ void keep_watch(struct carrier *carrier, uint64_t now)
         sweep();
         end_old_waits(carrier, false);
     }
+    if (unlikely(carrier->epoch != LOAD(process.epoch)) && carrier->core.user && phase() == OPEN)
+        begin_users_epoch(carrier);
     carrier->epoch = phase() == CLOSING ? NO_EPOCH : LOAD(process.epoch);
 }
 
@@ -76,7 +93,8 @@ bool may_carry(struct carrier *carrier, struct thread *thread)
     if (thread->checked == epoch)
         return true;
 
-    long differences = flexsc__compare_with(thread->tid);
+    long differences = carrier->core.user ? compare_with_carrier(carrier, thread)
+                                          : flexsc__compare_with(thread->tid);
 
     if (differences) {
         note_difference(thread, differences);

@@ -60,6 +60,8 @@ ngx_uint_t ngx_flexsc_posts_recv(ngx_connection_t *c, u_char *buffer, size_t siz
 
     step->args[1] = (long)buffer;
     step->args[2] = (long)size;
+    /* The socket never blocks, and saying so saves the user engine from asking. */
+    step->args[3] = MSG_DONTWAIT;
     slot->connection = c;
     slot->number = c->number;
     slot->stage = NGX_FLEXSC_NOTHING;

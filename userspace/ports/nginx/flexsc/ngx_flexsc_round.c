@@ -17,6 +17,9 @@ static ngx_flexsc_listener_t *listeners; /* one for each of those */
 /* This is a queue of posted events, so nginx takes a connection out of it by closing it. */
 static ngx_queue_t waiting;
 static ngx_uint_t slots_wanted;
+/* What the library says of the last turns' load, and this turn's requests that no round takes. */
+static bool rounds_pay;
+static ngx_uint_t passed_over;
 
 ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *conf)
 {
@@ -30,6 +33,7 @@ ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *co
     for (ngx_uint_t i = 0; i < listening.nelts; i++)
         listeners[i] = (ngx_flexsc_listener_t){.credit = 1, .patience = PATIENCE};
     ngx_queue_init(&waiting);
+    rounds_pay = flexsc_worth_posting(0);
     return NGX_OK;
 }
 
@@ -75,10 +79,18 @@ ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
 
     if (rev->accept) {
         listener->to_accept = accepts_to_post(c, listener);
+        if (!rounds_pay) {
+            passed_over += ngx_max(listener->to_accept, 1);
+            return listener->to_accept = 0;
+        }
+        passed_over += !listener->to_accept;
         slots_wanted += listener->to_accept;
         /* Any accept keeps its turn, since it may close waiting connections to make room. */
         if (!listener->to_accept && ngx_queue_empty(&waiting))
             return 0;
+    } else if (!rounds_pay) {
+        passed_over++;
+        return 0;
     } else if (listener->patience && ngx_flexsc_has_spare_connections()) {
         slots_wanted++;
     } else {
@@ -205,6 +217,8 @@ void ngx_flexsc_run_rounds(void)
 {
     bool has_room = true;
 
+    rounds_pay = flexsc_worth_posting(slots_wanted + passed_over);
+    passed_over = 0;
     for (ngx_event_t *rev; (rev = next_waiting());) {
         ngx_uint_t size = 0;
 

@@ -29,3 +29,14 @@
     .cfi_adjust_cfa_offset -8
     .cfi_restore \register
 .endm
+
+/* Loads the registers for a trap from a struct flexsc__call. */
+.macro load_call from
+    mov (\from), %eax
+    mov 16(\from), %rsi
+    mov 24(\from), %rdx
+    mov 32(\from), %r10
+    mov 40(\from), %r8
+    mov 48(\from), %r9
+    mov 8(\from), %rdi
+.endm

@@ -1,33 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Deadlines, and the calls that only sleep. */
-#include "clock.h"
+#include "deadlines.h"
 #include "home.h"
 #include "queue.h"
 #include "routes.h"
-
-/* Beyond this, nanoseconds would overflow. */
-#define MAX_SECONDS (INT64_MAX / NS_PER_S / 2)
-
-uint64_t to_ns(const struct timespec *time)
-{
-    return (time->tv_sec < MAX_SECONDS ? time->tv_sec : MAX_SECONDS) * NS_PER_S + time->tv_nsec;
-}
-
-struct timespec to_timespec(uint64_t ns)
-{
-    return (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
-}
-
-uint64_t clock_now(clockid_t clock)
-{
-    struct timespec now;
-
-    if (likely(settings.clock_gettime))
-        settings.clock_gettime(clock, &now);
-    else
-        RAW(SYS_clock_gettime, clock, &now);
-    return to_ns(&now);
-}
 
 /* Returns false for a time that the kernel would refuse. */
 bool read_deadline(struct deadline *deadline, uint64_t address, clockid_t clock, bool absolute)

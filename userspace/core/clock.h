@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* Reading clocks without libc. */
+#ifndef FLEXSC_CLOCK_H
+#define FLEXSC_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#include "raw.h"
+
+#define NS_PER_S 1000000000L
+#define NS_PER_MS 1000000L
+#define NEVER UINT64_MAX
+
+/* A way that does not trap, if whoever set up the core has found one. */
+extern int (*flexsc__read_clock)(clockid_t clock, struct timespec *time)
+    __attribute__((visibility("hidden")));
+
+static inline uint64_t to_ns(const struct timespec *time)
+{
+    /* Beyond this, nanoseconds would overflow. */
+    const time_t most = INT64_MAX / NS_PER_S / 2;
+
+    return (time->tv_sec < most ? time->tv_sec : most) * NS_PER_S + time->tv_nsec;
+}
+
+static inline struct timespec to_timespec(uint64_t ns)
+{
+    return (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+}
+
+static inline uint64_t clock_now(clockid_t clock)
+{
+    struct timespec now;
+
+    if (__builtin_expect(!!flexsc__read_clock, 1))
+        flexsc__read_clock(clock, &now);
+    else
+        RAW(SYS_clock_gettime, clock, &now);
+    return to_ns(&now);
+}
+
+/* The ID of the thread whose CPU clock this is, with 0 for the caller, or -1 for another clock. */
+static inline pid_t thread_of_clock(clockid_t clock)
+{
+    if (clock == CLOCK_THREAD_CPUTIME_ID)
+        return 0;
+    return clock < 0 && (clock & 4) ? ~(clock >> 3) : -1;
+}
+
+#endif

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Sleeping, and the bell that ends a sleep. The owner sleeps in epoll while calls are parked, and
+ * otherwise on a futex, so an engine that parks nothing has no descriptors.
+ *
+ * The program may close or replace the two that it has, so they are never read or written, and are
+ * checked before use. The bell is an eventfd that is always writable, and is rung by asking epoll
+ * to look at it again. That fails and does no harm if either number has come to mean another file.
+ */
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/eventfd.h>
+
+#include "descriptors.h"
+#include "engine.h"
+#include "tasks.h"
+
+/* bell.state */
+enum {
+    AWAKE,
+    RUNG,
+    ON_FUTEX,
+    IN_EPOLL
+};
+
+#define BELL_DATA UINT64_MAX
+/* A futex's wait without a timeout would be restarted after a signal. */
+#define LONGEST_SLEEP_NS (3600 * NS_PER_S)
+
+static const struct epoll_event ringing = {EPOLLOUT | EPOLLET, {.u64 = BELL_DATA}};
+
+bool flexsc__user_prepare_wake(struct flexsc__bell *bell, struct flexsc__call *call)
+{
+    int state = __atomic_exchange_n(&bell->state, RUNG, __ATOMIC_SEQ_CST);
+
+    call->nr = state == ON_FUTEX ? SYS_futex : SYS_epoll_ctl;
+    call->args[0] = state == ON_FUTEX ? (uintptr_t)&bell->state : (uint64_t)bell->epoll;
+    call->args[1] = state == ON_FUTEX ? FUTEX_WAKE_PRIVATE : EPOLL_CTL_MOD;
+    call->args[2] = state == ON_FUTEX ? 1 : bell->event;
+    call->args[3] = (uintptr_t)&ringing;
+    return state == ON_FUTEX || state == IN_EPOLL;
+}
+
+/* The file names the thread that it would signal, and the signal. It never sends one. */
+static int mark(const struct flexsc__bell *bell, long fd)
+{
+    int aside = flexsc__move_aside((int)fd);
+
+    if (aside < 0)
+        return -1;
+    RAW(SYS_fcntl, aside, F_SETSIG, FLEXSC__SIGNAL);
+    RAW(SYS_fcntl, aside, F_SETOWN_EX, (&(struct f_owner_ex){F_OWNER_TID, bell->owner}));
+    return aside;
+}
+
+static bool is_ours(const struct flexsc__bell *bell, int fd)
+{
+    struct f_owner_ex owner;
+
+    return fd >= 0 && !RAW(SYS_fcntl, fd, F_GETOWN_EX, &owner) && owner.pid == bell->owner;
+}
+
+/* In a child, the owner may have exited. No other engine there can have taken the number yet. */
+void flexsc__user_close_inherited(const struct flexsc__bell *bell)
+{
+    for (int i = 0, fd = bell->epoll; i < 2; i++, fd = bell->event)
+        if (fd >= 0 && RAW(SYS_fcntl, fd, F_GETSIG) == FLEXSC__SIGNAL)
+            RAW(SYS_close, fd);
+}
+
+void flexsc__close_bell(struct flexsc__bell *bell)
+{
+    if (bell->owner != RAW(SYS_gettid)) {
+        flexsc__user_close_inherited(bell);
+        return;
+    }
+    for (int i = 0, fd = bell->epoll; i < 2; i++, fd = bell->event)
+        if (is_ours(bell, fd))
+            RAW(SYS_close, fd);
+}
+
+static bool hang_bell(struct flexsc__bell *bell)
+{
+    const struct epoll_event silent = {EPOLLET, {.u64 = BELL_DATA}};
+
+    if (!is_ours(bell, bell->event))
+        bell->event = mark(bell, RAW(SYS_eventfd2, 0, EFD_CLOEXEC));
+    return !RAW(SYS_epoll_ctl, bell->epoll, EPOLL_CTL_ADD, bell->event, &silent);
+}
+
+bool flexsc__have_epoll(struct flexsc__user *user)
+{
+    struct flexsc__bell *bell = &user->core->bell;
+
+    if (user->is_checked || is_ours(bell, bell->epoll))
+        return user->is_checked = true;
+    if (bell->epoll >= 0)
+        flexsc__wake_all(user);
+    bell->epoll = mark(bell, RAW(SYS_epoll_create1, EPOLL_CLOEXEC));
+    if (bell->epoll >= 0 && !hang_bell(bell)) {
+        RAW(SYS_close, bell->epoll);
+        bell->epoll = -1;
+    }
+    return user->is_checked = bell->epoll >= 0;
+}
+
+static void check_bell(struct flexsc__bell *bell)
+{
+    if (!is_ours(bell, bell->event))
+        hang_bell(bell);
+}
+
+static long wait_in_epoll(struct flexsc__user *user, struct epoll_event *events, uint64_t ns)
+{
+    int epoll = user->core->bell.epoll;
+
+    if (ns && ns != NEVER && !user->lacks_pwait2) {
+        struct timespec timeout = to_timespec(ns);
+        long count = RAW_IF_ALLOWED(SYS_epoll_pwait2, epoll, events, BATCH, &timeout, NULL);
+
+        user->lacks_pwait2 = count == -ENOSYS || count == -EPERM;
+        if (!user->lacks_pwait2)
+            return count;
+    }
+    uint64_t ms = (ns < LONGEST_SLEEP_NS ? ns + NS_PER_MS - 1 : LONGEST_SLEEP_NS) / NS_PER_MS;
+
+    return RAW(SYS_epoll_wait, epoll, events, BATCH, ns == NEVER ? -1 : (long)ms);
+}
+
+static long poll_epoll(struct flexsc__user *user, uint64_t timeout_ns)
+{
+    struct epoll_event events[BATCH];
+    long count = wait_in_epoll(user, events, timeout_ns);
+
+    user->is_checked = !timeout_ns;
+    for (long i = 0; i < count; i++)
+        if (events[i].data.u64 != BELL_DATA)
+            flexsc__note_event(user, (int)events[i].data.u64, events[i].events);
+    return count;
+}
+
+static bool fall_asleep(struct flexsc__bell *bell, int how)
+{
+    int state = __atomic_load_n(&bell->state, __ATOMIC_RELAXED);
+
+    return state != RUNG && __sync_bool_compare_and_swap(&bell->state, state, how);
+}
+
+int flexsc__gather(struct flexsc__user *user, uint64_t timeout_ns)
+{
+    struct flexsc__bell *bell = &user->core->bell;
+    bool in_epoll = (user->nr_parked || user->is_watched) && flexsc__have_epoll(user);
+    long status = 0;
+
+    /* Losing the epoll has queued the calls that were parked. */
+    if (user->kinds_queued)
+        timeout_ns = 0;
+    if (in_epoll && timeout_ns && (user->is_carrier || user->nr_helped))
+        check_bell(bell);
+    if (timeout_ns && !fall_asleep(bell, in_epoll ? IN_EPOLL : ON_FUTEX))
+        timeout_ns = 0;
+
+    if (in_epoll) {
+        status = poll_epoll(user, timeout_ns);
+    } else if (timeout_ns) {
+        struct timespec timeout =
+            to_timespec(timeout_ns < LONGEST_SLEEP_NS ? timeout_ns : LONGEST_SLEEP_NS);
+
+        status = RAW(SYS_futex, &bell->state, FUTEX_WAIT_PRIVATE, ON_FUTEX, &timeout);
+    }
+    if (__atomic_load_n(&bell->state, __ATOMIC_RELAXED) != AWAKE &&
+        __atomic_exchange_n(&bell->state, AWAKE, __ATOMIC_SEQ_CST) == RUNG)
+        return 1;
+    return status == -EINTR ? -EINTR : 0;
+}
+
+void flexsc__leave_bell_armed(struct flexsc__user *user, bool ring)
+{
+    struct flexsc__bell *bell = &user->core->bell;
+
+    if (ring || user->nr_helped)
+        check_bell(bell);
+    if (!fall_asleep(bell, IN_EPOLL) || ring)
+        RAW(SYS_epoll_ctl, bell->epoll, EPOLL_CTL_MOD, bell->event, &ringing);
+}

@@ -1,0 +1,347 @@
+// SPDX-License-Identifier: MIT
+/* Calls that may be on any kind of file, and so may have to wait for a disk. */
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/major.h>
+#include <linux/openat2.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include "engine.h"
+#include "tasks.h"
+
+enum {
+    OPEN_FLAGS = O_CLOEXEC | O_NONBLOCK | O_DIRECTORY | O_NOFOLLOW | O_NOATIME | O_NOCTTY,
+    /* glibc makes this 0, since it is implied. */
+    LARGE_FILE = 0100000,
+    MAX_PARTS = 1024,
+};
+
+/* The bytes that a read or write asks for, or 0 if it is not an ordinary one. */
+static size_t plain_size(const struct flexsc_entry *entry)
+{
+    if (flexsc__is_at_offset(entry->nr) && (long)entry->args[3] < 0)
+        return 0;
+    if (flexsc__has_vector(entry->nr) && (!plausible(entry->args[1]) || entry->args[2] > MAX_PARTS))
+        return 0;
+    size_t size = flexsc__bytes_asked(entry->nr, args_of(entry));
+
+    return size <= INT_MAX ? size : 0;
+}
+
+/* The type of a regular file's file system, or 0. */
+static long file_system_of(struct flexsc__user *user, int fd, const struct stat *status)
+{
+    struct statfs system;
+
+    if (!S_ISREG(status->st_mode))
+        return 0;
+    if (!user->last_type || status->st_dev != user->last_device) {
+        user->last_type = RAW_IF_ALLOWED(SYS_fstatfs, fd, &system) ? 0 : system.f_type;
+        user->last_device = status->st_dev;
+    }
+    return user->last_type;
+}
+
+/* Only a file in memory has seals. */
+static bool is_in_memory(int fd)
+{
+    return RAW(SYS_fcntl, fd, F_GET_SEALS) >= 0;
+}
+
+/* Pipes and eventfds say when they are ready. The latter have no type. */
+static bool is_pollable(const struct stat *status)
+{
+    return S_ISFIFO(status->st_mode) || !(status->st_mode & S_IFMT);
+}
+
+/* A helper blocks the signals by which a terminal stops a job in the background. */
+static long leave_to_others(const struct flexsc__user *user, int fd, const struct stat *status)
+{
+    pid_t group = 0;
+
+    if (user->is_carrier || !S_ISCHR(status->st_mode) || RAW(SYS_ioctl, fd, TIOCGPGRP, &group))
+        return ELSEWHERE;
+    return group == RAW(SYS_getpgid, 0) ? ELSEWHERE : SEND_BACK;
+}
+
+static long move_at_once(uint32_t nr, const struct flexsc_entry *entry, size_t done)
+{
+    struct flexsc__piece piece;
+    const uint64_t *args = piece.call.args;
+
+    flexsc__next_piece(&piece, entry->nr, args_of(entry), done);
+    return RAW_IF_ALLOWED(nr, args[0], args[1], args[2], args[3], 0, RWF_NOWAIT);
+}
+
+static bool lacks_nowait(long result)
+{
+    return result == -EOPNOTSUPP || result == -ENOSYS;
+}
+
+static long wait_on_pollable(struct job *job, int fd, unsigned events)
+{
+    long verdict = flexsc__result_unless_blocking(job, fd);
+
+    return verdict == PARK ? park_on(job, fd, events, events == EPOLLIN) : verdict;
+}
+
+/* A short read of a regular file has come to its end, or to a page that is not cached. */
+static long read_the_rest(struct job *job, const struct flexsc_entry *entry, size_t size,
+                          long result)
+{
+    for (; result > 0; result = move_at_once(SYS_preadv2, entry, job->done))
+        if ((job->done += result) == size)
+            return (long)size;
+    return result == -EAGAIN ? ELSEWHERE : (long)job->done;
+}
+
+static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry,
+                      size_t size)
+{
+    int fd = (int)entry->args[0];
+    struct watch *watch = watch_of(user, fd);
+    struct stat status;
+
+    if (size > LONGEST_TRANSFER || user->is_wary)
+        return ELSEWHERE;
+    if (watch->lacks_nowait && is_in_memory(fd))
+        return make_entry(entry);
+    long result = move_at_once(SYS_preadv2, entry, 0);
+
+    watch->lacks_nowait = lacks_nowait(result);
+    if (result == (long)size || (result <= 0 && result != -EAGAIN && !lacks_nowait(result)))
+        return result;
+    if (RAW(SYS_fstat, fd, &status))
+        return result > 0 ? result : ELSEWHERE;
+    watch->is_no_socket = !S_ISSOCK(status.st_mode);
+    if (result > 0)
+        return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)
+                   ? read_the_rest(job, entry, size, result)
+                   : result;
+    if (S_ISSOCK(status.st_mode) && !flexsc__is_at_offset(entry->nr))
+        return flexsc__try_receive(user, job, entry);
+    if (result == -EAGAIN)
+        return is_pollable(&status) ? wait_on_pollable(job, fd, EPOLLIN) : ELSEWHERE;
+
+    /* These cannot say what is cached. If they turn out to sleep, the engine grows wary. */
+    long type = file_system_of(user, fd, &status);
+
+    return type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC
+               ? make_entry(entry)
+               : leave_to_others(user, fd, &status);
+}
+
+long flexsc__try_read(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    int fd = (int)entry->args[0];
+    size_t size = plain_size(entry);
+
+    if (!size)
+        return ELSEWHERE;
+    if (!flexsc__is_at_offset(entry->nr) && !watch_of(user, fd)->is_no_socket) {
+        long result = flexsc__try_receive(user, job, entry);
+
+        if (result != -ENOTSOCK)
+            return result;
+        watch_of(user, fd)->is_no_socket = true;
+    }
+    return read_file(user, job, entry, size);
+}
+
+static long write_pollable(struct job *job, const struct flexsc_entry *entry, size_t size)
+{
+    for (;;) {
+        long result = move_at_once(SYS_pwritev2, entry, job->done);
+
+        if (result == -EAGAIN)
+            return wait_on_pollable(job, (int)entry->args[0], EPOLLOUT);
+        if (result <= 0)
+            return job->done ? (long)job->done : lacks_nowait(result) ? ELSEWHERE : result;
+        if ((job->done += result) == size)
+            return (long)size;
+    }
+}
+
+/* A write to the page cache seldom sleeps. If it does, a carrier has its watchdog. */
+static bool may_write_directly(const struct flexsc__user *user, long type)
+{
+    return type == TMPFS_MAGIC ||
+           (user->is_carrier &&
+            (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+             type == F2FS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC));
+}
+
+static bool is_memory_device(const struct stat *status)
+{
+    return S_ISCHR(status->st_mode) && status->st_rdev >> 8 == MEM_MAJOR;
+}
+
+long flexsc__try_write(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    int fd = (int)entry->args[0];
+    size_t size = plain_size(entry);
+    struct stat status;
+
+    if (!size)
+        return ELSEWHERE;
+    if (!flexsc__is_at_offset(entry->nr)) {
+        long result = flexsc__try_send(user, job, entry);
+
+        if (result != -ENOTSOCK)
+            return result;
+    }
+    if (RAW(SYS_fstat, fd, &status))
+        return ELSEWHERE;
+    if (is_pollable(&status))
+        return write_pollable(job, entry, size);
+    if (size <= LONGEST_TRANSFER && !user->is_wary &&
+        (is_memory_device(&status) || may_write_directly(user, file_system_of(user, fd, &status))))
+        return make_entry(entry);
+    return leave_to_others(user, fd, &status);
+}
+
+/* Whether the first byte that a sendfile wants can be had without a disk, as far as Linux says. */
+static bool source_is_cached(struct flexsc__user *user, int fd, const off_t *offset)
+{
+    struct watch *watch = watch_of(user, fd);
+    struct stat status;
+    char byte;
+
+    if (watch->lacks_nowait && is_in_memory(fd))
+        return true;
+    /* This fails for a pipe or a socket, which the read below would otherwise rob. */
+    long position = offset ? *offset : RAW(SYS_lseek, fd, 0, SEEK_CUR);
+    long result = position < 0 ? -EINVAL
+                               : RAW_IF_ALLOWED(SYS_preadv2, fd, (&(struct iovec){&byte, 1}), 1,
+                                                position, 0, RWF_NOWAIT);
+
+    watch->lacks_nowait = lacks_nowait(result);
+    if (!watch->lacks_nowait)
+        return result >= 0;
+    long type = RAW(SYS_fstat, fd, &status) ? 0 : file_system_of(user, fd, &status);
+
+    return type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
+}
+
+/* Sends up to `bytes`. It yields -EAGAIN only if the socket has no room. */
+static long send_piece(struct flexsc__user *user, const struct flexsc_entry *entry, size_t bytes,
+                       bool blocks)
+{
+    const __u64 *args = entry->args;
+
+    if (!blocks)
+        return RAW(SYS_sendfile, args[0], args[1], args[2], bytes);
+    long room = flexsc__room_in((int)args[0], bytes);
+
+    if (room <= 0)
+        return room ? ELSEWHERE : -EAGAIN;
+    long result = flexsc__make_guarded(
+        user, &(struct flexsc__call){SYS_sendfile, {args[0], args[1], args[2], room}});
+
+    return result == -EINTR ? ELSEWHERE : result;
+}
+
+long flexsc__try_sendfile(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    int fd = (int)entry->args[0];
+    const off_t *offset = (const off_t *)entry->args[2];
+    size_t size = entry->args[3];
+
+    if (user->is_wary || !size || (long)size < 0 || (offset && !plausible(entry->args[2])))
+        return ELSEWHERE;
+    long verdict = flexsc__result_unless_blocking(job, fd);
+
+    if (verdict != PARK && verdict != -EAGAIN)
+        return ELSEWHERE;
+    /* Only a socket's own room bounds a transfer that is large. */
+    if (size > LONGEST_TRANSFER && !job->has_waited && !flexsc__may_wait_to_send(fd))
+        return ELSEWHERE;
+
+    for (;;) {
+        size_t left = size - job->done, bytes = left < LONGEST_TRANSFER ? left : LONGEST_TRANSFER;
+        long result = source_is_cached(user, (int)entry->args[1], offset)
+                          ? send_piece(user, entry, bytes, verdict == PARK)
+                          : ELSEWHERE;
+
+        if (result == ELSEWHERE)
+            return result;
+        if (result == -EAGAIN && verdict == PARK && !(entry->flags & FLEXSC_ENTRY_DONT_WAIT))
+            return flexsc__may_wait_to_send(fd) ? park_on(job, fd, EPOLLOUT, false) : ELSEWHERE;
+        if (result <= 0)
+            return job->done ? (long)job->done : result;
+        if ((size_t)result == left)
+            return (long)size;
+        job->done += result;
+        if (verdict != PARK && (size_t)result < bytes)
+            return (long)job->done;
+    }
+}
+
+static long open_if_cached(long directory, uint64_t path, unsigned flags)
+{
+    struct open_how how = {.flags = flags, .resolve = RESOLVE_CACHED};
+    long result = RAW_IF_ALLOWED(SYS_openat2, directory, path, &how, sizeof(how));
+
+    /* The last three are what a kernel or a filter says that does not know the call or its flag. */
+    return result == -EAGAIN || result == -EINVAL || result == -ENOSYS || result == -EPERM
+               ? ELSEWHERE
+               : result;
+}
+
+/*
+ * Without O_NONBLOCK, an open can wait for the other end of a FIFO or for a lease. A carrier's
+ * watchdog ends such a wait. A loop has none.
+ */
+long flexsc__try_open(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    const __u64 *args = entry->args + (entry->nr == SYS_openat);
+    unsigned flags = args[1] & ~LARGE_FILE;
+    long result = ELSEWHERE;
+
+    if (user->is_wary || (flags & ~OPEN_FLAGS))
+        return ELSEWHERE;
+    if (user->is_carrier) {
+        struct flexsc__call call = flexsc__call_at(user->core, job - user->jobs);
+
+        result = flexsc__make_breakable(&call, NULL);
+        result = result == FLEXSC__RESTART || result == -EINTR ? ELSEWHERE : result;
+    } else if (flags & (O_NONBLOCK | O_DIRECTORY)) {
+        result = open_if_cached(entry->nr == SYS_openat ? (int)entry->args[0] : AT_FDCWD, args[0],
+                                flags);
+    }
+    if (result >= 0)
+        flexsc__renew_watch(user, (int)result)->is_no_socket = true;
+    return result;
+}
+
+long flexsc__try_lookup(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    bool has_directory = entry->nr != SYS_stat && entry->nr != SYS_lstat && entry->nr != SYS_access;
+
+    (void)job;
+    if (user->is_wary)
+        return ELSEWHERE;
+    if (!user->is_carrier) {
+        long fd = open_if_cached(has_directory ? (int)entry->args[0] : AT_FDCWD,
+                                 entry->args[has_directory], O_PATH | O_CLOEXEC);
+
+        if (fd == ELSEWHERE)
+            return ELSEWHERE;
+        if (fd >= 0)
+            RAW(SYS_close, fd);
+    }
+    return make_entry(entry);
+}
+
+long flexsc__try_close(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    int fd = (int)entry->args[0];
+    struct linger linger = {0};
+
+    (void)job;
+    if (!watch_of(user, fd)->is_no_socket)
+        RAW(SYS_getsockopt, fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){sizeof(linger)});
+    return user->is_wary || (linger.l_onoff && linger.l_linger) ? ELSEWHERE : make_entry(entry);
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MIT
+/* Whether a server that has an ordinary path too should post its calls. */
+#include "config.h"
+#include "loop.h"
+#include "stats.h"
+
+enum {
+    /* The kernel's engine saves traps even in a small batch. The user engine saves none. */
+    USERS_MIN_BATCH = 8,
+    /* The average is over about this many requests, and is kept times this much. */
+    SPAN = 1024,
+    LARGEST_TURN = 64,
+};
+
+int flexsc__set_up_load(struct flexsc__loop *loop)
+{
+    loop->load.min_batch = loop->core.user ? USERS_MIN_BATCH : 0;
+    return flexsc__read_min_batch(&loop->load.min_batch);
+}
+
+/* Each request counts, so one large batch outweighs a few small ones. */
+static bool weigh(struct flexsc__load *load, unsigned requests)
+{
+    unsigned batch = requests < LARGEST_TURN ? requests : LARGEST_TURN;
+
+    load->average += batch * batch - load->average * batch / SPAN;
+    /* It is slow to stop, since a server may pay for each change. */
+    if (load->average >= load->min_batch * (SPAN - LARGEST_TURN))
+        load->posts = true;
+    else if (load->average < load->min_batch * SPAN * 2 / 3)
+        load->posts = false;
+    return load->posts;
+}
+
+bool flexsc_worth_posting(unsigned requests)
+{
+    struct flexsc__loop *loop = flexsc__loop;
+
+    if (!loop)
+        return false;
+    bool posts = weigh(&loop->load, requests);
+
+    if (flexsc__keeps_stats)
+        flexsc__stats_note_requests(requests, posts);
+    return posts;
+}

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: MIT
+/* What an engine must get right by itself: what waits, what it presumes, and its own resources. */
+#include <flexsc.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "../support/test.h"
+
+enum {
+    MS = 1000000,
+    LARGE = 4 << 20,
+    NOBODY = 65534,
+};
+
+static struct flexsc_event event, other;
+static int fds[2];
+static char bytes[64];
+
+static long await(struct flexsc_event *awaited)
+{
+    while (flexsc_pending(awaited))
+        COMPARE(flexsc_run_once(), >=, 0);
+    return awaited->ret;
+}
+
+/* The loop has to go on while `event` waits. */
+static void check_it_waits(void)
+{
+    for (int i = 0; i < 3; i++) {
+        EQUAL(flexsc_syscall(&other, SYS_nanosleep, (long)&(struct timespec){0, MS}, 0, 0, 0, 0, 0),
+              0);
+        EQUAL(await(&other), 0);
+    }
+    CHECK(flexsc_pending(&event));
+}
+
+static void check_it_waits_and_cancel(int posted)
+{
+    EQUAL(posted, 0);
+    check_it_waits();
+    EQUAL(flexsc_cancel(&event), 0);
+    CHECK(await(&event) == -EINTR && event.cancelled);
+}
+
+static void *sleep_for_ever(void *unused)
+{
+    while (pause())
+        continue;
+    return unused;
+}
+
+TEST(calls_that_sleep_hold_up_nothing_and_can_be_cancelled)
+{
+    struct pollfd polled[2] = {{.events = POLLIN}, {.events = POLLIN}};
+    int listener = tcp_listener();
+    pthread_t thread;
+
+    unlink("/tmp/fifo");
+    OK(mkfifo("/tmp/fifo", 0600));
+    tcp_pair(fds);
+    polled[0].fd = polled[1].fd = fds[0];
+    EQUAL(flexsc_init(), 0);
+    check_it_waits_and_cancel(flexsc_open(&event, "/tmp/fifo", O_RDONLY, 0));
+    /* libc sets handlers for its own signals now, and needs them for setgid(). */
+    EQUAL(pthread_create(&thread, NULL, sleep_for_ever, NULL), 0);
+    check_it_waits_and_cancel(flexsc_recv(&event, fds[0], bytes, 2, MSG_WAITALL));
+    OK(setgid(getgid()));
+    check_it_waits_and_cancel(flexsc_syscall(&event, SYS_poll, (long)polled, 2, -1, 0, 0, 0));
+    check_it_waits_and_cancel(flexsc_accept(&event, listener, NULL, NULL));
+    EQUAL(flexsc_open(&event, "/tmp/fifo", O_RDONLY, 0), 0);
+    check_it_waits();
+    EQUAL(flexsc_fini(), 0);
+}
+
+TEST(connects_that_wait_take_no_threads)
+{
+    static struct flexsc_event events[20];
+    struct sockaddr_in address;
+    int listener = tcp_listener();
+
+    OK(listen(listener, 0));
+    OK(getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}));
+    tcp_connect(listener);
+    EQUAL(flexsc_init(), 0);
+    long parked = counter("parked");
+
+    for (size_t i = 0; i < LENGTH(events); i++)
+        EQUAL(flexsc_connect(&events[i], (int)OK(socket(AF_INET, SOCK_STREAM, 0)),
+                             (struct sockaddr *)&address, sizeof(address)),
+              0);
+    if (environment_number("FLEXSC_PARK", 1))
+        EVENTUALLY(flexsc_flush() == 0 && counter("parked") - parked >= (long)LENGTH(events));
+    OK(close(listener));
+    for (size_t i = 0; i < LENGTH(events); i++)
+        EQUAL(await(&events[i]), -ECONNREFUSED);
+}
+
+static int large_file;
+
+static void receive_the_file(void)
+{
+    static char received[LARGE], expected[LARGE];
+
+    EQUAL(recv(fds[1], received, LARGE, MSG_WAITALL), LARGE);
+    EQUAL(pread(large_file, expected, LARGE, 0), LARGE);
+    EQUAL(memcmp(received, expected, LARGE), 0);
+}
+
+TEST(a_sendfile_waits_for_room_and_for_the_disk_and_leaves_the_socket_blocking)
+{
+    large_file = (int)OK(open("/var/tmp", O_TMPFILE | O_RDWR, 0600));
+    for (int i = 0; i < LARGE / (int)sizeof(i); i += 1024)
+        EQUAL(pwrite(large_file, &i, sizeof(i), LARGE - sizeof(i) * (i + 1)), sizeof(i));
+    EQUAL(flexsc_init(), 0);
+    for (int is_cold = 0; is_cold < 2; is_cold++) {
+        tcp_pair(fds);
+        OK(setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){1 << 16}, sizeof(int)));
+        if (is_cold)
+            CHECK(!fsync(large_file) && !posix_fadvise(large_file, 0, 0, POSIX_FADV_DONTNEED));
+        EQUAL(flexsc_sendfile(&event, fds[0], large_file, &(off_t){0}, LARGE), 0);
+        check_it_waits();
+        CHECK(!(fcntl(fds[0], F_GETFL) & O_NONBLOCK));
+        pid_t reader = start_child(receive_the_file);
+
+        EQUAL(await(&event), LARGE);
+        EQUAL(reap_child(reader), 0);
+    }
+}
+
+static void receive_one(void)
+{
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    EQUAL(flexsc_flush(), 0);
+    EQUAL(write(fds[1], "x", 1), 1);
+    EQUAL(await(&event), 1);
+}
+
+/* The next receive on it will be presumed to wait. */
+static void earn_trust(void)
+{
+    long presumed = counter("presumed");
+
+    flexsc_fini();
+    EQUAL(flexsc_init(), 0);
+    tcp_pair(fds);
+    while (counter("presumed") == presumed)
+        receive_one();
+}
+
+TEST_USER(a_wrong_presumption_changes_no_result)
+{
+    long misled = counter("misled");
+    int replacement[2];
+
+    earn_trust();
+    OK(fcntl(fds[0], F_SETFL, O_NONBLOCK));
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    EQUAL(await(&event), -EAGAIN);
+
+    earn_trust();
+    tcp_pair(replacement);
+    OK(dup2(replacement[0], fds[0]));
+    fds[1] = replacement[1];
+    receive_one();
+
+    earn_trust();
+    OK(close(fds[0]));
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    EQUAL(await(&event), -EBADF);
+    EQUAL(counter("misled") - misled, 3);
+
+    earn_trust();
+    OK(setsockopt(fds[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 1000},
+                  sizeof(struct timeval)));
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    EQUAL(await(&event), -EAGAIN);
+}
+
+static void check_none_is_inherited(void)
+{
+    COMPARE(highest_descriptor(), <, 64);
+}
+
+TEST_USER(the_program_may_close_or_replace_the_engines_descriptors)
+{
+    int own_epoll = (int)OK(epoll_create1(0)), file = (int)OK(memfd_create("stray", 0));
+    struct epoll_event edge = {.events = EPOLLOUT | EPOLLET};
+
+    tcp_pair(fds);
+    OK(epoll_ctl(own_epoll, EPOLL_CTL_ADD, fds[1], &edge));
+    EQUAL(flexsc_init(), 0);
+    receive_one();
+    in_child(check_none_is_inherited);
+    for (int way = 0; way < 4; way++) {
+        EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+        check_it_waits();
+        int highest = highest_descriptor();
+
+        COMPARE(highest, >=, 64);
+        if (way == 0)
+            OK(close_range(64, ~0U, 0));
+        for (int fd = highest - 8; way == 1 && fd <= highest; fd++)
+            OK(dup2(own_epoll, fd));
+        for (int fd = highest - 16; way == 2 && fd <= highest; fd++)
+            OK(dup2(file, fd));
+        check_it_waits();
+        EQUAL(write(fds[1], "x", 1), 1);
+        EQUAL(await(&event), 1);
+    }
+    EQUAL(epoll_wait(own_epoll, &edge, 1, 0), 1);
+    EQUAL(lseek(file, 0, SEEK_END), 0);
+    int highest = highest_descriptor();
+
+    EQUAL(flexsc_fini(), 0);
+    EQUAL(highest_descriptor(), highest);
+}
+
+TEST_USER(with_no_descriptor_to_spare_calls_still_wait)
+{
+    tcp_pair(fds);
+    EQUAL(flexsc_init(), 0);
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}));
+    receive_one();
+}
+
+TEST(a_call_on_another_thread_has_the_rights_of_the_moment)
+{
+    EQUAL(flexsc_init(), 0);
+    EQUAL(flexsc_open(&event, "/etc/shadow", O_RDONLY, 0), 0);
+    COMPARE(await(&event), >=, 0);
+    OK(syscall(SYS_setresuid, NOBODY, NOBODY, NOBODY));
+    EQUAL(flexsc_open(&event, "/etc/shadow", O_RDONLY, 0), 0);
+    EQUAL(await(&event), -EACCES);
+}
+
+static void allow_threads(struct flexsc_timer *timer)
+{
+    CHECK(flexsc_pending(timer->data));
+    OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){100, 100}));
+}
+
+TEST_USER(a_call_that_needs_a_helper_waits_out_a_lack_of_threads)
+{
+    struct flexsc_timer relief = {.handler = allow_threads, .data = &event};
+
+    OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){1, 100}));
+    OK(setuid(100000 + getpid()));
+    EQUAL(flexsc_init(), 0);
+    EQUAL(flexsc_syscall(&event, SYS_nanosleep, (long)&(struct timespec){0, 1}, 0, 0, 0, 0, 0), 0);
+    EQUAL(flexsc_timer_start(&relief, 50L * MS), 0);
+    EQUAL(flexsc_main_loop(), 0);
+    CHECK(event.executed && event.ret == 0);
+}
+
+TEST(posting_is_worth_it_only_while_batches_are_large)
+{
+    CHECK(!flexsc_worth_posting(1));
+    OK(setenv("FLEXSC_MIN_BATCH", "8", 1));
+    OK(setenv("FLEXSC_STATS", "/tmp/stats", 1));
+    write_file("/tmp/stats", "");
+    EQUAL(flexsc_init(), 0);
+    for (int i = 0; i < 5000; i++)
+        CHECK(!flexsc_worth_posting(1 + i % 3));
+    EVENTUALLY(!flexsc_worth_posting(1) && strstr(read_file("/tmp/stats"), "\"light_load\""));
+    EVENTUALLY(flexsc_worth_posting(64) && !strstr(read_file("/tmp/stats"), "\"light_load\""));
+    while (flexsc_worth_posting(1))
+        continue;
+    EQUAL(flexsc_close(&event, -1), 0);
+    EQUAL(await(&event), -EBADF);
+}

@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A thread can change its rights by an instruction that the runtime never sees, but only at home.
+ * So each time that it leaves home, it has its portrait made: a hash of all that decides what a
+ * carrier's calls may do. Another process can change how it is scheduled, so that is asked again.
+ *
+ * A short-lived clone of the thread makes the portrait. The clone can afford the test for Landlock,
+ * which destroys its rights, and it has a descriptor table of its own, so the program's is not
+ * used.
+ */
+#include "likeness.h"
+
+#include <asm/prctl.h>
+#include <fcntl.h>
+#include <linux/close_range.h>
+#include <linux/ioprio.h>
+#include <linux/kcmp.h>
+#include <linux/keyctl.h>
+#include <linux/landlock.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "descriptors.h"
+#include "line.h"
+#include "members.h"
+#include "procfs.h"
+#include "sandbox.h"
+
+#define OWN "/proc/thread-self/"
+#define FNV_PRIME 0x100000001b3UL
+#define UNKNOWN FLEXSC_DIFFERS_IN_RIGHTS
+
+enum {
+    EXAMINER_STACK = 8192,
+    /* Linux has never allowed more than 64. */
+    MAX_LAYERS = 128,
+    RSEQ_SIZE = 32,
+};
+
+struct examination {
+    struct portrait portrait;
+    long filters, free_layers;
+    bool is_complete;
+};
+
+/* A child of fork keeps these, as it keeps its filters. */
+static long first_filters, first_free_layers;
+
+static void mix(uint64_t *hash, uint64_t word)
+{
+    *hash = ((*hash ^ word) * FNV_PRIME) ^ (*hash >> 29);
+}
+
+static void mix_line(const char *line, void *hash)
+{
+    while (*line)
+        mix(hash, *line++);
+    mix(hash, '\n');
+}
+
+static void take_status(const char *line, void *data)
+{
+    static const char labels[][12] = {"Umask:",  "Uid:",    "Gid:",   "Groups:",    "Cap",
+                                      "NoNewPr", "Seccomp", "Specul", "Mems_allow", "x86_Thread"};
+    struct examination *found = data;
+    const char *count = after_prefix(line, "Seccomp_filters:\t");
+
+    for (size_t i = 0; i < sizeof(labels) / sizeof(*labels); i++)
+        if (*line == *labels[i] && after_prefix(line, labels[i]))
+            mix_line(line, &found->portrait.rights);
+    for (; count && *count; count++)
+        found->filters = 10 * found->filters + *count - '0';
+}
+
+static void mix_namespaces(uint64_t *hash)
+{
+    static const char paths[][32] = {OWN "ns/mnt", OWN "ns/net", OWN "ns/uts", OWN "ns/ipc",
+                                     OWN "ns/cgroup"};
+
+    for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++) {
+        char name[48];
+        long length = RAW(SYS_readlink, paths[i], name, sizeof(name) - 1);
+
+        name[length > 0 ? length : 0] = '\0';
+        mix_line(name, hash);
+    }
+}
+
+static void mix_directory(uint64_t *hash, const char *path)
+{
+    struct statx status;
+    long error = RAW(SYS_statx, AT_FDCWD, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+                     STATX_INO | STATX_MNT_ID, &status);
+
+    mix(hash, error ?: (long)status.stx_ino);
+    mix(hash, error ?: (long)status.stx_mnt_id);
+}
+
+/* Nothing shows a Landlock domain, but each takes one of a fixed number of layers. */
+static long count_free_layers(void)
+{
+    const uint64_t rights = LANDLOCK_ACCESS_FS_MAKE_BLOCK;
+    long rules = RAW_IF_ALLOWED(SYS_landlock_create_ruleset, &rights, sizeof(rights), 0), error = 0;
+    long layers = 0;
+
+    if (rules == -ENOSYS || rules == -EOPNOTSUPP || rules == -EPERM)
+        return 0;
+    RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    while (layers < MAX_LAYERS && !(error = RAW_IF_ALLOWED(SYS_landlock_restrict_self, rules, 0)))
+        layers++;
+    RAW(SYS_close, rules);
+    return error == -E2BIG || error == -ENOSYS || error == -EPERM ? layers : -1;
+}
+
+static void examine_clone(void *data)
+{
+    struct examination *found = data;
+    uint64_t *rights = &found->portrait.rights;
+    int policy = 0;
+
+    RAW_IF_ALLOWED(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE);
+    if (flexsc__read_lines(OWN "status", take_status, found))
+        return;
+    mix(rights, flexsc__read_lines(OWN "attr/current", mix_line, rights));
+    flexsc__read_lines(OWN "cgroup", mix_line, &found->portrait.cgroups);
+    mix_namespaces(rights);
+    mix_directory(rights, "/");
+    mix_directory(rights, "");
+    mix(rights, RAW_IF_ALLOWED(SYS_personality, ~0U));
+    mix(rights, RAW_IF_ALLOWED(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0) ?: policy);
+    mix(rights, RAW(SYS_prctl, PR_GET_TIMERSLACK));
+    found->free_layers = count_free_layers();
+    found->is_complete = found->free_layers >= 0;
+}
+
+/* A clone does not inherit a thread's keyring, so the thread looks at that itself. */
+static void examine(struct examination *found)
+{
+    _Alignas(16) char stack[EXAMINER_STACK];
+    struct flexsc__task examiner;
+
+    *found = (struct examination){0};
+    if (!flexsc__start_task(&examiner, stack + sizeof(stack), examine_clone, found))
+        flexsc__await_task(&examiner);
+    mix(&found->portrait.rights,
+        RAW_IF_ALLOWED(SYS_keyctl, KEYCTL_GET_KEYRING_ID, KEY_SPEC_THREAD_KEYRING, 0));
+}
+
+static void path_of(struct line *path, pid_t tid, const char *file)
+{
+    path->length = 0;
+    add_text(path, "/proc/self/task/");
+    add_number(path, tid, 10);
+    add_text(path, file);
+    path->text[path->length] = '\0';
+}
+
+const char *prepare_to_compare(void)
+{
+    static const struct flexsc__trial needed[] = {
+        {SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH},
+        {SYS_prctl, PR_SET_NO_NEW_PRIVS},
+        {SYS_prctl, PR_GET_TIMERSLACK},
+        {SYS_prctl, PR_SET_NAME},
+        {SYS_arch_prctl, ARCH_GET_GS},
+        {SYS_statx, -1},
+        {SYS_readlink, -1},
+        {SYS_sched_getattr, -1},
+        {SYS_sched_getaffinity, -1},
+        {SYS_sched_getscheduler, -1},
+        {SYS_sigaltstack, -1},
+        {SYS_timer_create, -1},
+        {SYS_timer_settime, -1},
+        {SYS_timer_delete, -1},
+        {SYS_tgkill, -1},
+        {SYS_nanosleep, -1},
+        {SYS_getrusage, -1},
+    };
+    static const struct flexsc__trial optional[] = {
+        {SYS_close_range, -1},
+        {SYS_personality, -1},
+        {SYS_get_mempolicy, -1},
+        {SYS_keyctl, KEYCTL_GET_KEYRING_ID},
+        {SYS_kcmp, -1},
+        {SYS_ioprio_get, -1},
+        {SYS_rseq, -1},
+        {SYS_landlock_create_ruleset, -1},
+        {SYS_landlock_restrict_self, -1},
+    };
+    struct line path;
+
+    path_of(&path, (pid_t)RAW(SYS_gettid), "/status");
+    first_filters = flexsc__read_field(path.text, "Seccomp_filters:");
+    if (first_filters < 0 && flexsc__read_field(path.text, "Pid:") < 0)
+        return "without /proc, the user engine cannot tell whether threads are alike";
+    if (first_filters < 0)
+        first_filters = 0;
+
+    bool may_die =
+        first_filters && !(flexsc__try_calls(needed, sizeof(needed) / sizeof(*needed)) &&
+                           flexsc__try_calls(optional, sizeof(optional) / sizeof(*optional)));
+
+    for (size_t i = 0; i < sizeof(needed) / sizeof(*needed); i++)
+        may_die |= flexsc__is_forbidden(needed[i].nr);
+    if (may_die)
+        return "a seccomp filter may kill for a call that FlexSC-Threads needs";
+    if (RAW(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0, 0, 0))
+        return "FlexSC-Threads needs the syscall user dispatch of Linux 5.11";
+    return NULL;
+}
+
+/* Two domains or filters cannot be told apart. So only those that every thread has will do. */
+void note_first_rights(void)
+{
+    struct examination found;
+
+    examine(&found);
+    first_free_layers = found.is_complete ? found.free_layers : -1;
+}
+
+/* Linux compares the address with the one that is registered before it finds it bad. */
+static bool is_bound_to_itself(void)
+{
+    uintptr_t base = 0;
+
+    RAW(SYS_arch_prctl, ARCH_GET_GS, &base);
+    return base || RAW_IF_ALLOWED(SYS_rseq, -RSEQ_SIZE, RSEQ_SIZE, 0, 0) == -EINVAL;
+}
+
+long examine_self(struct thread *thread)
+{
+    struct examination found;
+
+    /* A filter that came by a raw call shows in a file, which takes the commonest calls to read. */
+    if (flexsc__read_field(OWN "status", "Seccomp_filters:") > first_filters) {
+        announce_filter(thread, false);
+        return FLEXSC_DIFFERS_IN_RIGHTS;
+    }
+    if (is_bound_to_itself())
+        return FLEXSC_DIFFERS_IN_REGISTERS;
+    examine(&found);
+    thread->portrait = found.portrait;
+    return found.is_complete && found.filters == first_filters &&
+                   found.free_layers == first_free_layers
+               ? 0
+               : UNKNOWN;
+}
+
+static uint64_t scheduling_of(pid_t tid, bool *is_urgent)
+{
+    /* This is struct sched_attr, whose header clashes with libc's. */
+    uint64_t attributes[7] = {0}, hash = 0;
+    cpu_set_t allowed;
+    long size = RAW(SYS_sched_getaffinity, tid, sizeof(allowed), &allowed);
+
+    mix(&hash, RAW(SYS_sched_getattr, tid, attributes, sizeof(attributes), 0));
+    mix(&hash, RAW_IF_ALLOWED(SYS_ioprio_get, IOPRIO_WHO_PROCESS, tid));
+    for (size_t i = 0; i < sizeof(attributes) / sizeof(*attributes); i++)
+        mix(&hash, attributes[i]);
+    for (long i = 0; i < size / (long)sizeof(*allowed.__bits); i++)
+        mix(&hash, allowed.__bits[i]);
+
+    unsigned policy = attributes[0] >> 32;
+
+    *is_urgent = policy == SCHED_FIFO || policy == SCHED_RR || policy == SCHED_DEADLINE;
+    return hash;
+}
+
+static bool has_descriptor(pid_t tid, int fd)
+{
+    struct line path;
+    char byte;
+
+    path_of(&path, tid, "/fd/");
+    add_number(&path, fd, 10);
+    path.text[path.length] = '\0';
+    return RAW(SYS_readlink, path.text, &byte, 1) > 0;
+}
+
+/* Containers forbid kcmp(). A table is shared if a descriptor comes and goes in both at once. */
+static bool shares_descriptors(pid_t tid)
+{
+    long order = RAW_IF_ALLOWED(SYS_kcmp, RAW(SYS_gettid), tid, KCMP_FILES, 0, 0);
+
+    if (order >= 0)
+        return !order && !RAW(SYS_kcmp, RAW(SYS_gettid), tid, KCMP_FS, 0, 0);
+    lock(&process.probe_lock);
+    int fd = flexsc__move_aside((int)RAW(SYS_eventfd2, 0, O_CLOEXEC));
+    bool appears = fd >= 0 && has_descriptor(tid, fd);
+
+    RAW(SYS_close, fd);
+    bool shares = appears && !has_descriptor(tid, fd);
+
+    unlock(&process.probe_lock);
+    return shares;
+}
+
+static long compare_portraits(const struct portrait *a, const struct portrait *b)
+{
+    return (a->rights != b->rights ? FLEXSC_DIFFERS_IN_RIGHTS : 0) |
+           (a->cgroups != b->cgroups ? FLEXSC_DIFFERS_IN_SCHEDULING : 0);
+}
+
+/* Each comparison is tried first with what the carrier was, since it seldom changes. */
+long compare_with_carrier(struct carrier *carrier, struct thread *thread)
+{
+    bool is_urgent;
+    uint64_t scheduling = scheduling_of(thread->tid, &is_urgent);
+
+    if (is_urgent)
+        return FLEXSC_DIFFERS_REAL_TIME;
+    if (scheduling != carrier->scheduling || carrier->scheduling_epoch != carrier->epoch) {
+        carrier->scheduling = scheduling_of(0, &is_urgent);
+        carrier->scheduling_epoch = carrier->epoch;
+    }
+    if (scheduling != carrier->scheduling)
+        return FLEXSC_DIFFERS_IN_SCHEDULING;
+    if (thread->checked)
+        return 0;
+
+    if (compare_portraits(&thread->portrait, &carrier->portrait)) {
+        struct examination found;
+
+        examine(&found);
+        carrier->portrait = found.is_complete ? found.portrait : (struct portrait){0};
+    }
+    return compare_portraits(&thread->portrait, &carrier->portrait)
+               ?: shares_descriptors(thread->tid) ? 0
+                                                  : FLEXSC_DIFFERS_IN_RIGHTS;
+}
+
+bool shares_cgroups(pid_t tid)
+{
+    uint64_t own = 0, other = 0;
+    struct line path;
+
+    path_of(&path, tid, "/cgroup");
+    return flexsc__read_lines(OWN "cgroup", mix_line, &own) ||
+           flexsc__read_lines(path.text, mix_line, &other) || own == other;
+}
+
+bool is_asleep(pid_t tid)
+{
+    struct line path;
+
+    path_of(&path, tid, "/status");
+    int state = flexsc__read_letter(path.text, "State:");
+
+    return state == 'S' || state == 'D';
+}
