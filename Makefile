@@ -92,4 +92,4 @@ format:
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 	find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format -i {} +
-	$(BIN)/python -m flexlab.calltable
+	$(BIN)/python harness/tools/calltable.py

@@ -35,8 +35,6 @@ EVENTS = ("set_tls", "send", "fault")
 
 
 def transition_stops(settings: Settings) -> list[Any]:
-    if not settings["split_modes"]:
-        return []
     addresses = settings["addresses"]
     return [s for kind, (_, times) in TRANSITIONS.items() for s in stops(addresses[kind], times)]
 

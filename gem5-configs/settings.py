@@ -23,7 +23,6 @@ class Settings(TypedDict):
     client: Computer
     # To restore. Without one the machines boot, and have no caches or detailed cores.
     checkpoint: str | None
-    split_modes: bool
     trace_functions: bool
     # With that, the statistics to read throughout a region, and the ticks between readings.
     readings: list[str]

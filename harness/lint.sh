@@ -17,7 +17,7 @@ find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format --dry-run 
 (
     cd userspace
     flags=$(make --silent --no-print-directory print-flags)
-    others=$(../.venv/bin/python -m flexlab.build.headers)
+    others=$(../.venv/bin/python ../harness/tools/headers.py)
     # shellcheck disable=SC2086 # the flags are separate words
     find . ../guest-rootfs ../harness -name '*.c' -print0 |
         xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- $flags $others -Iports/nginx/flexsc \
@@ -25,4 +25,4 @@ find userspace guest-rootfs harness -name '*.[ch]' -exec clang-format --dry-run 
 )
 
 echo "checkpatch"
-.venv/bin/python -m flexlab.build.checkpatch
+.venv/bin/python harness/tools/checkpatch.py

@@ -31,6 +31,13 @@ class Abilities:
     uses_host: bool = True
     # What a reader of its figures has to know.
     caveat: str = ""
+    # It measures this machine as it is, which then has these. It stands beside the papers' claims,
+    # and decides none. Other programs may take its cores, so CPU time is compared.
+    mitigations: Literal["off", "on"] | None = None
+
+    @property
+    def as_it_is(self) -> bool:
+        return self.mitigations is not None
 
     @property
     def gives_time(self) -> bool:

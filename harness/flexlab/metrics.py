@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flexlab.abilities import Abilities
-from flexlab.tallies import MODES
+
+MODES = ("user", "kernel")
 
 # What a backend must get right to give a metric. "pace" is how much work is done between two
 # interrupts, which emulation distorts, and on which batches, instructions and misses depend.
@@ -68,19 +69,26 @@ METRICS = {
     # Speed.
     "ops": Metric("Operations"),
     "ops_per_s": Metric("Operations a second", "A second", "higher", "time", is_speed=True),
-    "warm_up_ops_per_s": Metric("Operations a second in the warm-up", "A second", "higher", "time"),
     "mbps": Metric("Throughput (Mbit/s)", "Mbit/s", "higher", "time", is_speed=True),
     "ns_per_call": Metric("Time for each call (ns)", "Nanoseconds", "lower", "time", is_speed=True),
     "cycles_per_op": _cycles("Cycles for each operation", is_speed=True),
     "busy_cycles_per_op": _cycles("Busy cycles for each operation", is_speed=True),
     "latency_mean_us": _microseconds("Mean latency (µs)"),
-    "latency_p50_us": _microseconds("Median latency (µs)"),
-    "latency_p99_us": _microseconds("99th percentile (µs)"),
-    "whole_load_p99_us": _microseconds("99th percentile, with the load's start and end (µs)"),
+    "cpu_ns_per_op": Metric(
+        "CPU time for each operation (ns)", "Nanoseconds", "lower", "time", True
+    ),
+    # These loads wait for each reply, so a stall delays only the requests that were under way.
+    "latency_p50_us": _microseconds("Median reply time, closed loop (µs)"),
+    "latency_p99_us": _microseconds("99th percentile, closed loop (µs)"),
+    "latency_p50_below_us": _microseconds("Median is at most (µs), closed loop"),
+    "latency_p99_below_us": _microseconds("99th percentile is at most (µs), closed loop"),
+    "first_byte_us": _microseconds("Mean time to the first byte of the replies that came (µs)"),
     "timeouts": Metric("Sessions that timed out", better="lower"),
+    "lost_sessions": Metric("Sessions that timed out or were reset", better="lower"),
+    "reply_bytes_per_op": Metric("Bytes received for each operation"),
     "deadlocks": Metric("Deadlocks", better="lower"),
     # The bottleneck, and whether the window was steady.
-    "server_busy_us_per_op": _microseconds("Server busy (µs/op)"),
+    "server_busy_us_per_op": Metric("Server busy (µs/op)", MICROSECONDS, "lower", "time", True),
     "server_idle": _share("Server idle"),
     "server_kernel": _share("Server in the kernel"),
     "server_user": _share("Server in user mode"),

@@ -47,10 +47,7 @@ def _filled(page: Path, name: str, content: str) -> str:
 
 def _compatibility() -> str:
     tried = sorted(gather([TRIED])[0], key=lambda section: section.experiment.id)
-    experiments = [section.experiment for section in tried]
-    rows = compatibility.table(experiments, [sample for s in tried for sample in s.samples])
-    commands = "\n\n".join(map(compatibility.command, experiments))
-    return f"{_as_markdown('', rows)}\n\n### The commands\n\n```sh\n{commands}\n```"
+    return _as_markdown("", compatibility.table(tried))
 
 
 def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
@@ -67,9 +64,11 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     _, listing = ECHO.read_text().split("\n", 1)
     yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
     yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility())
-    text, rows = headlines.table([section for section in sections if not section.label])
-    yield SPEED_PAGE, _filled(SPEED_PAGE, "headlines", _as_markdown(text, rows))
-    yield README, _filled(README, "headlines", _as_markdown("", headlines.brief(rows)))
+    usual = [section for section in sections if not section.label]
+    for name, real in (("headlines", False), ("real time", True)):
+        yield SPEED_PAGE, _filled(SPEED_PAGE, name, _as_markdown(*headlines.table(usual, real)))
+        _, rows = headlines.table(usual, real, brief=True)
+        yield README, _filled(README, name, _as_markdown("", rows))
 
 
 def main() -> None:

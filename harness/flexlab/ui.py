@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from tabulate import tabulate
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
@@ -17,6 +18,11 @@ Report = Callable[[float, str], None]
 
 def say(message: str) -> None:
     console.print(message)
+
+
+def as_table(rows: list[list[str]]) -> str:
+    """In plain columns that are never wrapped or cut, so that it can be searched and pasted."""
+    return tabulate(rows[1:], rows[0], "plain", disable_numparse=True)
 
 
 def duration(seconds: float) -> str:

@@ -1,17 +1,9 @@
 """The ways in which a workload can be run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-OURS, PAPER, SOCKETS = "flexsc", "flexsc-paper", "flexsc-sockets"
-# A launcher's own words, when it has stood aside.
-TOO_LIGHT = "the load was too light to batch"
-# With these, a launcher says that it chose to let calls trap.
-CHOICES = (
-    TOO_LIGHT,
-    "other tasks kept its carriers from running",
-    "its threads compute or spin for whole time slices",
-)
+OURS, USER, PAPER, SOCKETS = "flexsc", "flexsc-user", "flexsc-paper", "flexsc-sockets"
 
 
 @dataclass(frozen=True)
@@ -23,10 +15,21 @@ class Variant:
     # Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, the markers do.
     colour: str = "#CC79A7"
     marker: str = "v"
+    # The rest applies only with a design. A run on any other engine is invalid.
+    engine: Literal["kernel", "user"] = "kernel"
+    # What starts a program that has not been ported.
+    launcher: str = "flexsc-threads"
+    # Whether a call may wait without a syscall thread, which the papers' calls could not.
+    parks: bool = True
 
     @property
     def uses_flexsc(self) -> bool:
         return self.design is not None
+
+    @property
+    def environment(self) -> list[str]:
+        words = [f"FLEXSC_ENGINE={self.engine}", f"FLEXSC_PARK={int(self.parks)}"]
+        return words if self.uses_flexsc else []
 
 
 _PLAIN = Variant(plain=True, colour="#555555", marker="s")
@@ -37,8 +40,9 @@ VARIANTS = {
     "epoll": _PLAIN,
     "io_uring": _PEER,
     OURS: Variant("ours", colour="#0072B2", marker="o"),
-    PAPER: Variant("published", colour="#D55E00", marker="D"),
-    SOCKETS: Variant("published"),
+    USER: Variant("ours", colour="#E69F00", marker="P", engine="user"),
+    PAPER: Variant("published", colour="#D55E00", marker="D", parks=False),
+    SOCKETS: Variant("published", launcher=SOCKETS),
     # The call that is injected into a program.
     "undisturbed": _PLAIN,
     "null": _PEER,
@@ -50,5 +54,7 @@ VARIANTS = {
 
 
 def get(name: str) -> Variant:
-    """A workload from elsewhere may have its own. "flexsc-mine" is then a form of "flexsc"."""
-    return VARIANTS.get(name) or Variant(VARIANTS.get(name.partition("-")[0], Variant()).design)
+    """A user may name their own. "flexsc-sockets-mine" then runs as "flexsc-sockets" does."""
+    if name in VARIANTS or not name:
+        return VARIANTS.get(name, Variant())
+    return replace(get(name.rpartition("-")[0]), plain=False, colour=Variant.colour, marker="v")

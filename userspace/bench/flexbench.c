@@ -2,7 +2,7 @@
 /*
  * The cost of a call that does nothing. Prints one line of JSON.
  *
- *     flexbench sync|flexsc|io_uring|modeswitch|switch|tls|recv BATCH SECONDS
+ *     flexbench sync|flexsc|io_uring|modeswitch|trap|switch|tls|recv BATCH SECONDS
  *
  * As in the OSDI paper, flexsc uses the syscall pages directly, without the event loop. With
  * FLEXSC_CORES set, it polls for the results while another core runs the calls.
@@ -29,7 +29,7 @@ enum {
     WARM_UP_SHARE = 4,
 };
 
-#define MODES "sync|flexsc|io_uring|modeswitch|switch|tls|recv"
+#define MODES "sync|flexsc|io_uring|modeswitch|trap|switch|tls|recv"
 #define SHORT_RUN_S 0.005
 
 static unsigned batch;
@@ -109,6 +109,14 @@ static void run_modeswitch(void)
         cycles.entry += inside - before;
         cycles.exit += after - inside;
     }
+}
+
+/* On any kernel, the way in and out with nothing between them. */
+static void run_trap(void)
+{
+    for (unsigned i = 0; i < batch; i++)
+        if ((long)trap(-1) >= 0)
+            errx(1, "a call that does not exist succeeded");
 }
 
 /* What FlexSC-Threads pays for a switch on a CPU that has no other way to load TLS. */
@@ -200,6 +208,8 @@ static void (*set_up(const char *mode))(void)
         return run_sync;
     if (strcmp(mode, "modeswitch") == 0)
         return run_modeswitch;
+    if (strcmp(mode, "trap") == 0)
+        return run_trap;
     if (strcmp(mode, "tls") == 0)
         return run_tls;
     if (strcmp(mode, "switch") == 0) {

@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from flexlab import metrics, profiles, tallies
-from flexlab.analysis import fairness, labels
+from flexlab.analysis import labels
+from flexlab.analysis.comparison import Comparison, compare
 from flexlab.analysis.gathering import host_of
 from flexlab.analysis.sections import BEST, Section
-from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Params
-from flexlab.records import Sample
-
-# What the layout of its code alone can move a simulated run by. One run's windows do not show it.
-LAYOUT = 0.015
+from flexlab.model import profiles, tallies
+from flexlab.model.experiment import Params
+from flexlab.model.records import Sample
 
 
 @dataclass(frozen=True)
@@ -25,43 +23,15 @@ class Move:
     after: float
 
 
-@dataclass(frozen=True)
-class Change:
-    before: Section
-    after: Section
-    variant: str
-    point: Params
-    metric: str
-    ratio: Estimate  # after over before
-
-    @property
-    def outcome(self) -> str:
-        metric, able, (low, high) = (
-            metrics.get(self.metric),
-            self.after.abilities,
-            self.ratio.bounds,
-        )
-        if not metric.decided_by(able):
-            return "no verdict"
-        if not self.ratio.interval and not able.runs_once:
-            return "unclear, from one repeat"
-        if low <= 1 <= high or (able.runs_once and abs(self.ratio.value - 1) < LAYOUT):
-            return "no clear change"
-        direction = "higher" if low > 1 else "lower"
-        return (
-            direction if not metric.better else "better" if direction == metric.better else "worse"
-        )
-
-    def moves(self) -> tuple[str, list[Move]]:
-        """What was counted, and the functions, with those that moved most first."""
-        tables = [_functions(s, self.variant, self.point) for s in (self.before, self.after)]
-        for column in profiles.COLUMNS:
-            if all(column in table for table in tables):
-                before, after = (table[column] for table in tables)
-                moves = [Move(n, before.get(n, 0), after.get(n, 0)) for n in sorted(before | after)]
-                moves.sort(key=lambda move: -abs(move.after - move.before))
-                return column, [move for move in moves if move.before != move.after]
-        return "", []
+def moves(change: Comparison) -> tuple[str, list[Move]]:
+    """What was counted, and the functions, with those that moved most first."""
+    tables = [_functions(s, change.variant, change.point) for s in (change.base, change.section)]
+    for column in (c for c in profiles.COLUMNS if all(c in table for table in tables)):
+        before, after = (table[column] for table in tables)
+        found = [Move(n, before.get(n, 0), after.get(n, 0)) for n in sorted(before | after)]
+        found.sort(key=lambda move: -abs(move.after - move.before))
+        return column, [move for move in found if move.before != move.after]
+    return "", []
 
 
 def _operations(profile: profiles.Profile, sample: Sample) -> float:
@@ -84,16 +54,13 @@ def _functions(section: Section, variant: str, point: Params) -> dict[str, dict[
     return {column: {name: n / ops for name, n in row.items()} for column, row in totals.items()}
 
 
-def between(before: Section, after: Section) -> Iterator[Change]:
+def between(before: Section, after: Section) -> Iterator[Comparison]:
     """In speed, or on a backend without time in the figure's first metric that it gives."""
     for point in (point for point in after.points if BEST not in point.values()):
         for variant in after.variants:
-            idle = all(fairness.is_idle(s.valid(variant, point)) for s in (before, after))
-            wanted = [after.busy_metric] * idle + [after.speed_metric]
-            for metric in (*wanted, *after.experiment.figure.metrics):
-                if ratio := after.ratio(variant, point, metric, variant, before):
-                    yield Change(before, after, variant, point, metric, ratio)
-                    break
+            names = [None, *after.experiment.figure.metrics]
+            found = (compare(after, variant, point, variant, name, before) for name in names)
+            yield from islice(filter(None, found), 1)
 
 
 def differences(before: Section, after: Section) -> list[str]:
@@ -112,7 +79,7 @@ def _order(section: Section) -> tuple[str, str]:
 
 
 def pairs(first: Sequence[Section], second: Sequence[Section]) -> list[tuple[Section, Section]]:
-    """Those of one experiment and backend. If they have labels in common, each meets its like."""
+    """Sections of one experiment and backend. The same label and machine are paired if possible."""
     found = []
     for key in sorted({*map(_order, first)} & {*map(_order, second)}):
         befores, afters = ([s for s in side if _order(s) == key] for side in (first, second))
@@ -122,9 +89,9 @@ def pairs(first: Sequence[Section], second: Sequence[Section]) -> list[tuple[Sec
     return found
 
 
-def builds(sections: Sequence[Section]) -> list[Change]:
+def builds(sections: Sequence[Section]) -> list[Comparison]:
     """Each labelled build against the unlabelled one, or else against the earliest."""
-    changes: list[Change] = []
+    changes: list[Comparison] = []
     for key in sorted({*map(_order, sections)}):
         group = [section for section in sections if _order(section) == key]
         group.sort(key=lambda section: (bool(section.label), section.started))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from flexlab.abilities import GEM5_TRAP_CYCLES
 from flexlab.analysis.sections import Section
-from flexlab.experiment import Params
+from flexlab.model.experiment import Params
 
 CALIBRATION = "gem5-calibration"
 PUBLISHED_TRAP_CYCLES = 150
@@ -52,14 +52,19 @@ def work(section: Section, variant: str, point: Params, metric: str = "cycles_pe
     return Work(section.mean(variant, point, metric) or 0, per_op("traps"), per_op("tls_traps"))
 
 
+def _applies(section: Section, point: Params) -> bool:
+    """Not with mitigations on, for which no cost is published, nor to a point's own machine."""
+    is_usual = not any(name.startswith("machine") for name in point)
+    return section.abilities.counts_cycles and point.get("mitigations") == "off" and is_usual
+
+
 def compared(section: Section) -> list[tuple[Params, str]]:
-    """With mitigations on there is no published cost to hold a trap against."""
     return [
         (point, variant)
-        for point in (section.points if section.abilities.counts_cycles else [])
+        for point in section.points
         for variant in section.variants
         if variant != section.baseline
-        and point.get("mitigations") == "off"
+        and _applies(section, point)
         and section.is_best(point)
         and all(section.values(v, point, m) for v in (variant, section.baseline) for m in METRICS)
     ]
@@ -93,12 +98,10 @@ def speed_up(
     point: Params,
     variant: str,
     baseline: str,
-    metric: str = "cycles_per_op",
+    metric: str,
 ) -> float | None:
     """With both corrections. There is none if the cost of a trap is not known."""
-    if not section.abilities.counts_cycles or point.get("mitigations") != "off":
-        return None
-    if not (costs := calibration(section, sections)):
+    if not _applies(section, point) or not (costs := calibration(section, sections)):
         return None
     base, ours = (work(section, v, point, metric).as_on_nehalem(costs) for v in (baseline, variant))
     return ratio(base, ours)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from flexlab.analysis import labels
 from flexlab.analysis.sections import BEST
-from flexlab.experiment import Claim, Experiment, Params
+from flexlab.model.experiment import Claim, Experiment, Params, varied
 
 NAMED = 2
 
@@ -28,7 +28,7 @@ def is_universal(claim: Claim) -> bool:
 
 
 def describe(missing: Sequence[Params], points: Sequence[Params]) -> str:
-    varied = {name for point in points for name in point if point[name] != points[0].get(name)}
-    names = [labels.point({k: v for k, v in p.items() if k in varied}) for p in missing[:NAMED]]
+    shown = varied(list(points))
+    names = [labels.point({k: v for k, v in p.items() if k in shown}) for p in missing[:NAMED]]
     more = f"; and {len(missing) - NAMED} more" if len(missing) > NAMED else ""
     return f"It is about {len(points)} points, and lacks a fair run at {'; '.join(names)}{more}."

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from flexlab import abilities
 from flexlab.analysis import labels, verdicts
 from flexlab.analysis.sections import Section
 from flexlab.analysis.verdicts import INPUT, NOT_RUN, Offered, Verdict
-from flexlab.experiment import Experiment, load, shipped
+from flexlab.model.experiment import Experiment, load, shipped
 
 Judged = tuple[Verdict, Section | None]
 
@@ -39,10 +40,11 @@ def experiments(sections: Sequence[Section]) -> dict[str, Experiment]:
 
 def _unmeasured(experiment: Experiment, offered: Offered) -> Iterator[Verdict]:
     for name in experiment.backends or offered:
-        form = experiment.for_backend(name, offered.get(name))
+        form = experiment.for_backend(name, offered.get(name) or abilities.of(name))
         for claim in form.claims:
             # Some claims are made only of the backends that can measure them.
-            among = offered if claim in experiment.claims else _making(experiment, offered)
+            is_general = claim.text in {each.text for each in experiment.claims}
+            among = offered if is_general else _making(experiment, offered)
             reason = f"No run of it is stored. {verdicts.command(form, [claim.metric], among)}"
             for variant in claim.variants:
                 ours = verdicts.is_beside(claim, variant)
@@ -50,7 +52,8 @@ def _unmeasured(experiment: Experiment, offered: Offered) -> Iterator[Verdict]:
 
 
 def _making(experiment: Experiment, offered: Offered) -> Offered:
-    forms = {name: experiment.for_backend(name, able) for name, able in offered.items()}
+    fixed = {name: able for name, able in offered.items() if not able.as_it_is}
+    forms = {name: experiment.for_backend(name, able) for name, able in fixed.items()}
     return {name: offered[name] for name in forms if forms[name].claims != experiment.claims}
 
 

@@ -11,8 +11,8 @@ from flexlab import variants
 from flexlab.abilities import Abilities
 from flexlab.analysis.sections import Section, abilities_of
 from flexlab.errors import FlexlabError
-from flexlab.experiment import Experiment, Figure, load, shipped
-from flexlab.records import SAMPLES, SETUPS, Records, Sample, Setup
+from flexlab.model.experiment import Experiment, Figure, load, shipped
+from flexlab.model.records import SAMPLES, SETUPS, Records, Sample, Setup
 
 # An experiment, a backend, a label and the title of a simulated machine. Within a directory each
 # has one current set-up.
@@ -26,7 +26,7 @@ HOST = ("host", "host_cpu", "host_cores")
 class _Group:
     experiment: Experiment
     samples: list[Sample] = field(default_factory=list)
-    raw: list[Path | None] = field(default_factory=list)
+    files: list[Path | None] = field(default_factory=list)
     provenance: list[dict[str, Any]] = field(default_factory=list)
     superseded: int = 0
 
@@ -143,7 +143,7 @@ class _Gatherer:
         # To run a deterministic simulation again is to copy it.
         if _is_new(sample, self._used, run if able.deterministic and sample.valid else None):
             group.samples.append(sample)
-            group.raw.append(records.file(sample.raw))
+            group.files.append(records.file(sample.profile or sample.raw))
             if facts and facts not in group.provenance:
                 group.provenance.append(facts)
         return group
@@ -158,7 +158,7 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Located]]:
     for path in (path for directory in directories for path in _runs_in(directory)):
         gatherer.read(Records(path))
     sections = [
-        Section(name, backend, g.experiment, g.samples, g.provenance, g.superseded, label, g.raw)
+        Section(name, backend, g.experiment, g.samples, g.provenance, g.superseded, label, g.files)
         for ((name, backend, label, _), _, _), g in gatherer.groups.items()
         if g.samples
     ]

@@ -3,60 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from flexlab import metrics, variants
-from flexlab.analysis import corrections, fairness, goals, labels
+from flexlab import variants
+from flexlab.analysis import goals, labels
+from flexlab.analysis.comparison import Comparison, compare
 from flexlab.analysis.sections import Section
-from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Params, shipped
+from flexlab.model.experiment import shipped
 from flexlab.variants import OURS, PAPER
-
-
-@dataclass(frozen=True)
-class SpeedUp:
-    section: Section
-    variant: str
-    against: str
-    point: Params
-    metric: str
-    estimate: Estimate
-
-    @property
-    def in_busy_time(self) -> bool:
-        return self.metric == self.section.busy_metric
-
-    @property
-    def caveats(self) -> list[str]:
-        found = self.section.caveats(self.variant, self.point, self.against)
-        return [c for c in found if not (self.in_busy_time and c == fairness.UNSATURATED)]
-
-    @property
-    def mitigated(self) -> "SpeedUp | None":
-        """Emulation makes page-table isolation many times too dear."""
-        point = self.point | {"mitigations": "on"}
-        if point == self.point or not self.section.abilities.judges_time:
-            return None
-        return speed_up(self.section, self.variant, self.against, point)
-
-    def with_nehalems_traps(self, sections: Sequence[Section]) -> float | None:
-        sides = self.variant, self.against
-        return corrections.speed_up(self.section, sections, self.point, *sides, self.metric)
-
-    def outcome(self, sections: Sequence[Section]) -> str:
-        (low, high), able = self.estimate.bounds, self.section.abilities
-        if not able.judges_time:
-            return "no verdict"
-        if not self.estimate.interval and not able.runs_once:
-            return "unclear, from one repeat"
-        if low <= 1 <= high:
-            # A loss is never softened for want of an interval.
-            lost = not self.estimate.interval and round(self.estimate.value, 2) < 1
-            return "loss in one window" if lost else "no clear difference"
-        if high < 1:
-            return "loss"
-        corrected = self.with_nehalems_traps(sections)
-        if corrected and corrected <= 1:
-            return "gain only by the model's dear trap"
-        return "doubtful gain" if self.caveats else "gain"
 
 
 @dataclass
@@ -65,44 +17,38 @@ class Headline:
     against: str
     published: float | None = None
     # The most telling first, and at most one from each backend.
-    ours: list[SpeedUp] = field(default_factory=list)
-    paper: list[SpeedUp] = field(default_factory=list)
+    ours: list[Comparison] = field(default_factory=list)
+    paper: list[Comparison] = field(default_factory=list)
+    brief: bool = False
 
 
-def speed_up(section: Section, variant: str, against: str, point: Params) -> SpeedUp | None:
-    """In busy time where the baseline waits for its client."""
-    idle = fairness.is_idle(section.valid(against, point))
-    for metric in [section.busy_metric] * idle + [section.speed_metric]:
-        if ratio := section.ratio(variant, point, metric, against):
-            estimate = ratio.to_the(metrics.get(metric).power)
-            return SpeedUp(section, variant, against, point, metric, estimate)
-    return None
+def outcome(found: Comparison, sections: Sequence[Section]) -> str:
+    """A loss is never softened for want of an interval, and a gain has to survive its caveats."""
+    if found.outcome == "unclear":
+        return "loss in one run" if round(found.speed_up.value, 2) < 1 else "unclear, from one run"
+    if found.outcome != "gain":
+        return found.outcome
+    if (found.with_nehalems_traps(sections) or 2) <= 1:
+        return "gain only by the model's costly trap"
+    return "doubtful gain" if found.caveats else "gain"
 
 
-def _of_goal(goal: goals.Goal, sections: Sequence[Section], variant: str) -> list[SpeedUp]:
-    best: dict[str, SpeedUp] = {}
-    for section in sections:
-        points = (each.point for each in goals.comparisons(goal, section, variant))
-        found = [s for point in points if (s := speed_up(section, variant, goal.against, point))]
-        if found:
-            pick = max if goal.take == "highest" else min
-            best.setdefault(section.backend, pick(found, key=lambda s: s.estimate.value))
+def _of_goal(goal: goals.Goal, sections: Sequence[Section], variant: str) -> list[Comparison]:
+    best: dict[str, Comparison] = {}
+    for found in filter(None, (goal.in_section(section, variant) for section in sections)):
+        best.setdefault(found.section.backend, found)
     return list(best.values())
 
 
 def _of_goals(sections: Sequence[Section]) -> Iterator[Headline]:
-    editions = sorted({section.edition for section in sections})
     for goal in (goal for goal in goals.load() if goal.headline and not goal.smallest):
-        for edition in editions:
-            own = [s for s in sections if (s.name, s.edition) == (goal.experiment, edition)]
+        for edition in sorted({section.edition for section in sections}):
+            own = [section for section in sections if section.edition == edition]
             first = OURS if goal.variant == PAPER else goal.variant
             ours, paper = (_of_goal(goal, own, variant) for variant in (first, PAPER))
-            work = goal.work.removesuffix(goals.ON_A_THREAD)
-            work += f" ({edition})" if edition else ""
+            work, published = goal.work + f" ({edition})" * bool(edition), goal.published or None
             if ours or paper:
-                yield Headline(
-                    work, goal.against, goal.goal if goal.published else None, ours, paper
-                )
+                yield Headline(work, goal.against, published and goal.goal, ours, paper, goal.brief)
 
 
 def _of_section(section: Section) -> Iterator[Headline]:
@@ -112,8 +58,8 @@ def _of_section(section: Section) -> Iterator[Headline]:
     for variant in section.variants:
         if variant == section.baseline or not variants.get(variant).uses_flexsc:
             continue
-        found = [s for p in points if (s := speed_up(section, variant, section.baseline, p))]
-        found.sort(key=lambda s: s.estimate.value)
+        found = [s for p in points if (s := compare(section, variant, p))]
+        found.sort(key=lambda s: s.speed_up.value)
         edition = f" ({section.edition})" if section.edition else ""
         for each in found[:1] + found[1:][-1:]:
             work = f"{section.name}, {variant}, at {labels.point(each.point)}{edition}"

@@ -6,13 +6,17 @@ import re
 from flexlab import metrics
 from flexlab.abilities import Abilities
 from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Params
+from flexlab.model.experiment import Params
 
+# An interval whose ends differ by more than this factor tells nothing of a ratio.
+WIDEST = 10
 PARAMETERS = {
     "batch": "Calls in a batch",
     "concurrency": "Concurrent connections",
     "cores": "Cores",
     "interval": "Intended instructions between calls",
+    "machine.trap_cycles": "Cycles of a trap's round trip",
+    "machine.l1i.kib": "L1i (KiB)",
     "pages": "Syscall pages for each core",
     "rate": "Offered requests a second",
     "threads": "Server threads",
@@ -57,5 +61,7 @@ def number(value: float, metric: str = "") -> str:
 def estimate(value: Estimate, metric: str = "") -> str:
     text = number(value.value, metric)
     if value.interval:
+        if 0 < WIDEST * value.interval[0] < value.interval[1] and not metric:
+            return "too unsteady for a figure"
         text += f" [{number(value.interval[0], metric)}, {number(value.interval[1], metric)}]"
     return text

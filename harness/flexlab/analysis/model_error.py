@@ -7,28 +7,20 @@ from statistics import fmean
 
 from pydantic import BaseModel, TypeAdapter
 
-from flexlab.analysis import fairness, labels
+from flexlab.analysis import labels
+from flexlab.analysis.comparison import compare
 from flexlab.analysis.sections import BEST, Section
-from flexlab.experiment import Grid, Name, Names, Params
-from flexlab.records import Sample
-from flexlab.tomlfile import Table, read_toml
+from flexlab.model.experiment import Grid, Name, Names, Params
+from flexlab.model.hardware import ARRAYS
+from flexlab.model.records import Sample
+from flexlab.model.tomlfile import Table, read_toml
 
 FITTED = Path(__file__).with_name("fitted.toml")
 # It ships with the package, for users who have no records of the simulator.
 SUMMARY = Path(__file__).with_suffix(".json")
 CYCLES, BUSY = "cycles_per_op", "busy_cycles_per_op"
 # The keys of a machine file in which the two must agree.
-MACHINE = (
-    "ghz",
-    "line_bytes",
-    "memory_cycles",
-    "trap_cycles",
-    "prefetch",
-    "l1i",
-    "l1d",
-    "l2",
-    "l3",
-)
+MACHINE = ("ghz", "line_bytes", "memory_cycles", "trap_cycles", "prefetch", *ARRAYS[:4])
 
 
 class Fitted(Table):
@@ -106,12 +98,12 @@ def _pair(reference: Section, model: Section, variant: str, at: Params, metric: 
 
 
 def _speed_up(reference: Section, model: Section, variant: str, point: Params) -> Pair | None:
-    baseline = reference.valid(reference.baseline, point)
-    if variant == reference.baseline or not _is_steady(baseline):
+    against = reference.baseline
+    if variant == against or not _is_steady(reference.valid(against, point)):
         return None
-    metric = BUSY if fairness.is_idle(baseline) else CYCLES
-    base, ours = (_pair(reference, model, v, point, metric) for v in (reference.baseline, variant))
-    return Pair(base.reference / ours.reference, base.model / ours.model) if base and ours else None
+    first = compare(reference, variant, point)
+    second = first and compare(model, variant, point, against, first.metric)
+    return Pair(first.speed_up.value, second.speed_up.value) if first and second else None
 
 
 def _traps_for_tls(section: Section) -> bool:
@@ -135,7 +127,7 @@ def _against(
                 names = reference.name, model.name
                 seen = any(f.covers(name, variant, point) for f in fitted for name in names)
                 busy = _pair(reference, model, variant, point, BUSY)
-                busy = busy if fairness.is_idle(samples) else None
+                busy = busy if reference.is_idle(variant, point) else None
                 speed_up = _speed_up(reference, model, variant, point)
                 yield PointError(reference, model, variant, point, seen, cycles, busy, speed_up)
 

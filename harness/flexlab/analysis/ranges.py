@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from flexlab.experiment import Claim
+from flexlab.model.experiment import Claim
 
 AGREES, DIRECTION, DISAGREES = "agrees", "direction only", "disagrees"
 INCONCLUSIVE = "inconclusive"

@@ -7,13 +7,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from flexlab import abilities, hardware, profiles
+from flexlab import abilities, metrics
 from flexlab.abilities import Abilities
-from flexlab.analysis import fairness, labels, stats
-from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Experiment, Params
-from flexlab.records import Metrics, Provenance, Sample
+from flexlab.analysis import labels, stats
+from flexlab.analysis.stats import Estimate, Observed
+from flexlab.errors import FlexlabError
+from flexlab.model import caveats, hardware, profiles
+from flexlab.model.caveats import Caveat
+from flexlab.model.experiment import Experiment, Params
+from flexlab.model.records import Provenance, Sample
+from flexlab.model.upgrade import upgraded
 
+MAX_BASELINE_IDLE = 0.05
+MAX_SPIN_SHARE = 0.05
 BEST = "best"
 
 
@@ -31,11 +37,12 @@ class Section:
     provenance: list[dict[str, Any]] = field(default_factory=list)
     superseded: int = 0
     label: str | None = None
-    # For each sample, the file of its raw output.
-    raw: list[Path | None] = field(default_factory=list)
+    # For each sample, the file of its profile, or else of its raw output.
+    files: list[Path | None] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.abilities = abilities_of(self.backend, self.provenance)
+        self.samples = [upgraded(each, self.experiment, self.abilities) for each in self.samples]
         machines = [facts["machine"] for facts in self.provenance if "machine" in facts]
         self.machine: dict[str, Any] = machines[0] if machines else {}
         usual = not machines or self.machine["title"] == hardware.load().title
@@ -44,16 +51,14 @@ class Section:
         self.edition = ", ".join(filter(None, [build, "" if usual else self.machine["title"]]))
         steady = any(sample.windows for sample in self.samples)
         self.started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
-        # The highest speaks for its experiment. How its results fell plays no part.
+        # Of an experiment's sections, the highest in rank gives its verdicts. The best backend
+        # comes first, then the usual build and machine, then windows, and then the latest.
         self.rank = (self.abilities.rank, not self.label, usual, steady, self.started)
 
         self._valid: dict[tuple[str, str], list[Sample]] = defaultdict(list)
         for sample in self.samples:
             if sample.valid:
                 self._valid[sample.variant, _key(sample.params)].append(sample)
-                for counts in (sample.metrics, *(sample.windows or [])):
-                    if self.abilities.counts_cycles:
-                        _add_busy_cycles(counts)
         self._points = {key: samples[0].params for (_, key), samples in self._valid.items()}
         self._tried: dict[tuple[str, str], set[int | str]] = defaultdict(set)
         if name := self.experiment.figure.best_of:
@@ -106,15 +111,6 @@ class Section:
         )
 
     @property
-    def speed_metric(self) -> str:
-        return "cycles_per_op" if self.abilities.counts_cycles else "ops_per_s"
-
-    @property
-    def busy_metric(self) -> str:
-        """The measure of speed for a server that is not saturated."""
-        return "busy_cycles_per_op" if self.abilities.counts_cycles else "server_busy_us_per_op"
-
-    @property
     def variants(self) -> list[str]:
         present = dict.fromkeys(variant for variant, _ in self._valid)
         return [v for v in dict.fromkeys([*self.experiment.variants, *present]) if v in present]
@@ -132,35 +128,41 @@ class Section:
     def mean(self, variant: str, point: Params, metric: str) -> float | None:
         return fmean(values) if (values := self.values(variant, point, metric)) else None
 
-    def observations(self, variant: str, point: Params, metric: str) -> list[float]:
-        """Each window of a run, or else the whole run."""
-        found: list[float] = []
-        for sample in (s for s in self.valid(variant, point) if metric in s.metrics):
-            windows = [window[metric] for window in sample.windows or [] if metric in window]
-            found += windows or [sample.metrics[metric]]
-        return found
+    def per_op(self, variant: str, point: Params, *names: str) -> float:
+        """The sum of some counts, for each operation."""
+        total = sum(self.mean(variant, point, name) or 0 for name in names)
+        return total / (self.mean(variant, point, "ops") or 1)
+
+    def is_idle(self, variant: str, point: Params) -> bool:
+        return (self.mean(variant, point, "server_idle") or 0) >= MAX_BASELINE_IDLE
+
+    def observed(self, variant: str, point: Params, metric: str) -> Observed:
+        """An observation is a fresh start, or a window of a workload that is known to repeat."""
+        runs, able = [s for s in self.valid(variant, point) if metric in s.metrics], self.abilities
+        values = [run.metrics[metric] for run in runs]
+        if not able.runs_once:
+            return Observed(values, values, [run.repeat for run in runs])
+        unseen = stats.RUN_TO_RUN * (metrics.get(metric).needs != "nothing")
+        windows = [[each[metric] for each in run.windows or [] if metric in each] for run in runs]
+        if not all(windows) or not all(run.repeatable or able.deterministic for run in runs):
+            return Observed(values, values, (), unseen)
+        means = [*map(fmean, zip(*windows, strict=False))]
+        # gem5 deals the parts of its one window out, so its estimates do not correspond.
+        return Observed(values, means, () if able.deterministic else range(len(means)), unseen)
 
     def estimate(self, variant: str, point: Params, metric: str) -> Estimate | None:
-        """The whole runs give the value, and their windows the interval."""
-        if (whole := self.mean(variant, point, metric)) is None:
-            return None
-        parts = stats.mean(self.observations(variant, point, metric))
-        shift, ends = whole - parts.value, parts.interval
-        return Estimate(whole, (ends[0] + shift, ends[1] + shift) if ends else None)
-
-    def ratio(
-        self, variant: str, point: Params, metric: str, to: str, of: "Section | None" = None
-    ) -> Estimate | None:
-        """To the variant `to`, of this section or another."""
-        sides = (self, variant), (of or self, to)
-        whole = stats.ratio(*(section.values(v, point, metric) for section, v in sides))
-        parts = stats.ratio(*(section.observations(v, point, metric) for section, v in sides))
-        return parts.moved_to(whole.value) if whole and parts else whole
+        return stats.mean(self.observed(variant, point, metric))
 
     def functions(self, sample: Sample) -> profiles.Profile:
         """Empty unless it was run with --functions."""
-        path = next((p for s, p in zip(self.samples, self.raw, strict=False) if s is sample), None)
-        return profiles.from_raw(path.read_text(errors="replace")) if path else {}
+        pairs = zip(self.samples, self.files, strict=False)
+        if not (path := next((path for each, path in pairs if each is sample), None)):
+            return {}
+        try:
+            text = path.read_text(errors="replace")
+            return profiles.from_csv(text) if sample.profile else profiles.from_raw(text)
+        except (KeyError, TypeError, ValueError):
+            raise FlexlabError(f"{path} is damaged: it is no table of functions") from None
 
     def curve(self, variant: str, point: Params) -> dict[int, float]:
         """The metrics CURVE_N, by N in rising order."""
@@ -170,22 +172,26 @@ class Section:
         xs = sorted(int(match[1]) for match in matches if match)
         return {x: fmean(self.values(variant, point, f"{prefix}_{x}")) for x in xs}
 
-    def caveats(self, variant: str, point: Params, against: str | None = None) -> list[str]:
-        """Why this point is no fair comparison of peak throughput."""
-        baseline, name = against or self.baseline, self.experiment.figure.best_of
-        caveats = fairness.of_runs(self.valid(variant, point), self.valid(baseline, point))
-        for side in (variant, baseline):
-            if name and (tried := self._tried.get((side, _key(point)))):
-                best = self.valid(side, point)[0].params.get(name, "")
-                caveats |= fairness.of_best(side, name, best, tried)
-        return sorted(caveats)
-
-
-def _add_busy_cycles(counts: Metrics) -> None:
-    """Older records lack it."""
-    if counts.get("ops") and {"user_cycles", "kernel_cycles"} <= counts.keys():
-        busy = counts["user_cycles"] + counts["kernel_cycles"]
-        counts.setdefault("busy_cycles_per_op", busy / counts["ops"])
+    def caveats(self, variant: str, point: Params, against: str | None = None) -> list[Caveat]:
+        """All that has to be said of the variant and its baseline at this point."""
+        sides, name = (variant, against or self.baseline), self.experiment.figure.best_of or ""
+        found = {c for side in sides for s in self.valid(side, point) for c in s.caveats or []}
+        found |= {caveats.BASELINE_IDLE} if self.is_idle(sides[1], point) else set()
+        spins = max(self.values(variant, point, "spin_share"), default=0) > MAX_SPIN_SHARE
+        found |= {caveats.SPINS} if spins else set()
+        for side in (side for side in sides if (side, _key(point)) in self._tried):
+            tried, best = (
+                self._tried[side, _key(point)],
+                self.valid(side, point)[0].params.get(name),
+            )
+            numbers = [value for value in tried if isinstance(value, int)]
+            if len(tried) == 1:
+                found.add(Caveat("one_value", f"only one value of {name} was run"))
+            # A better value may lie beyond an end. Names have no end, nor is any value below 1.
+            elif isinstance(best, int) and best != 1 and best in (min(numbers), max(numbers)):
+                text = f"{side}'s best {name}, {best}, is at an end of its sweep"
+                found.add(Caveat("sweep_end", text))
+        return sorted(found, key=lambda caveat: caveat.text)
 
 
 def _key(params: Params) -> str:

@@ -3,13 +3,30 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean
 
-from scipy.stats import t as student
+from scipy.stats import ttest_1samp, ttest_ind
 
-CONFIDENCE = 0.95
-# How far out a simulator's single window can be. One has given 0.82 where eight gave 1.00.
-ONE_WINDOW_ERROR = 0.2
+# How far out one simulated run can be, if nothing tells its spread.
+ONE_RUN_ERROR = 0.2
+# What a fresh start or the layout of the code moves a simulated figure by, in 19 tries of 20. The
+# windows of one run do not show that, so it is added to their interval.
+RUN_TO_RUN = 0.02
+# Fewer pairs than this give a wider interval than the same figures do unpaired.
+FEWEST_PAIRS = 3
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One side's values of one metric."""
+
+    runs: Sequence[float]
+    # What the interval comes from: the runs again, or their windows.
+    observations: Sequence[float]
+    # Which repeat or window each is. Where the two sides have the same, they are paired.
+    turns: Sequence[int] = ()
+    # A share of the value that the observations do not show.
+    unseen: float = 0
 
 
 @dataclass(frozen=True)
@@ -19,8 +36,8 @@ class Estimate:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The interval, or else as far as one window can be out."""
-        ends = self.value * (1 - ONE_WINDOW_ERROR), self.value / (1 - ONE_WINDOW_ERROR)
+        """The interval, or else as far as one run can be out."""
+        ends = self.value * (1 - ONE_RUN_ERROR), self.value / (1 - ONE_RUN_ERROR)
         return self.interval or (min(ends), max(ends))
 
     def moved_to(self, value: float) -> "Estimate":
@@ -35,28 +52,35 @@ class Estimate:
         return Estimate(self.value**power, (min(ends), max(ends)) if ends else None)
 
 
-def _margin(squared_error: float, freedom: float) -> float:
-    return float(student.ppf((1 + CONFIDENCE) / 2, freedom)) * math.sqrt(squared_error)
+def _margin(first: Sequence[float], second: Sequence[float] = (0, 0)) -> float:
+    """Half of the interval of the difference between their means, by Student or by Welch."""
+    varying = [side for side in (first, second) if not math.isclose(min(side), max(side))]
+    if not varying:
+        return 0
+    test = ttest_ind(*varying, equal_var=False) if varying[1:] else ttest_1samp(varying[0], 0)
+    low, high = test.confidence_interval()
+    return float(high - low) / 2
 
 
-def mean(values: Sequence[float]) -> Estimate:
-    centre = fmean(values)
-    if len(values) < 2:
-        return Estimate(centre, None)
-    margin = _margin(variance(values) / len(values), len(values) - 1)
+def mean(side: Observed) -> Estimate | None:
+    if len(side.observations) < 2:
+        return Estimate(fmean(side.runs), None) if side.runs else None
+    centre = fmean(side.runs)
+    margin = math.hypot(_margin(side.observations), side.unseen * centre)
     return Estimate(centre, (centre - margin, centre + margin))
 
 
-def ratio(values: Sequence[float], baseline: Sequence[float]) -> Estimate | None:
-    """The ratio of geometric means, with Welch's interval on the logarithms."""
-    if not values or not baseline or min(*values, *baseline) <= 0:
+def ratio(ours: Observed, base: Observed, may_pair: bool = True) -> Estimate | None:
+    """The ratio of the runs' geometric means, with an interval on the logarithms."""
+    if not ours.runs or not base.runs or min(*ours.runs, *base.runs) <= 0:
         return None
-    groups = [[math.log(value) for value in group] for group in (values, baseline)]
-    centre = fmean(groups[0]) - fmean(groups[1])
-    if min(map(len, groups)) < 2:
-        return Estimate(math.exp(centre), None)
-
-    errors = [variance(group) / len(group) for group in groups]
-    spread = sum(error**2 / (len(group) - 1) for error, group in zip(errors, groups, strict=True))
-    margin = _margin(sum(errors), sum(errors) ** 2 / spread) if spread else 0
-    return Estimate(math.exp(centre), (math.exp(centre - margin), math.exp(centre + margin)))
+    value = math.exp(fmean(map(math.log, ours.runs)) - fmean(map(math.log, base.runs)))
+    if min(len(ours.observations), len(base.observations)) < 2:
+        return Estimate(value, None)
+    if min(*ours.observations, *base.observations) <= 0:
+        return Estimate(value, None)
+    first, second = ([*map(math.log, side.observations)] for side in (ours, base))
+    if may_pair and ours.turns == base.turns and len(set(ours.turns)) >= FEWEST_PAIRS:
+        first, second = [a - b for a, b in zip(first, second, strict=True)], [0, 0]
+    spread = math.exp(min(math.hypot(_margin(first, second), ours.unseen, base.unseen), 100))
+    return Estimate(value, (value / spread, value * spread))

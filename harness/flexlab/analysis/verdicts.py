@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from flexlab import metrics, variants
 from flexlab.abilities import Abilities
-from flexlab.analysis import corrections, coverage, fairness, labels, ranges, stats
+from flexlab.analysis import coverage, labels, ranges, stats
+from flexlab.analysis.comparison import compare, spoiling
 from flexlab.analysis.ranges import AGREES, INCONCLUSIVE
 from flexlab.analysis.sections import Section
 from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Claim, Experiment, Params
+from flexlab.model.caveats import BASELINE_IDLE
+from flexlab.model.experiment import Claim, Experiment, Params
 
 NOT_RUN = "not run"
 INPUT = "input"
@@ -55,6 +57,7 @@ def command(experiment: Experiment, needed: Sequence[str], offered: Offered) -> 
         name
         for name in experiment.backends or offered
         if name in offered and all(metrics.get(m).decided_by(offered[name]) for m in needed)
+        if not (offered[name].as_it_is and experiment.is_published)
     ]
     if not able:
         return "None of its backends can decide it."
@@ -64,15 +67,14 @@ def command(experiment: Experiment, needed: Sequence[str], offered: Offered) -> 
 
 def _estimate(section: Section, claim: Claim, variant: str, point: Params) -> Estimate | None:
     if claim.relative:
-        return section.ratio(variant, point, claim.metric, section.baseline)
+        return (
+            found.ratio if (found := compare(section, variant, point, None, claim.metric)) else None
+        )
     return section.estimate(variant, point, claim.metric)
 
 
 def _caveats(section: Section, claim: Claim, variant: str, point: Params) -> list[str]:
-    """Idling spoils no claim that is about it, or that leaves it out."""
-    allowed = claim.metric in ("server_idle", section.busy_metric)
-    caveats = section.caveats(variant, point)
-    return [caveat for caveat in caveats if not (allowed and caveat == fairness.UNSATURATED)]
+    return [caveat.text for caveat in spoiling(section.caveats(variant, point), claim.metric)]
 
 
 def _decide(claim: Claim, fair: Measured, missing: list[Params]) -> _Outcome:
@@ -103,10 +105,10 @@ def _with_nehalems_traps(
     metric = metrics.get(claim.metric)
     if not (claim.relative and metric.is_speed):
         return fair
-    cycles = claim.metric if claim.metric == section.busy_metric else "cycles_per_op"
     corrected = []
     for estimate, point in fair:
-        speed_up = corrections.speed_up(section, sections, point, variant, section.baseline, cycles)
+        found = compare(section, variant, point, None, claim.metric)
+        speed_up = found and found.with_nehalems_traps(sections)
         corrected.append(
             (estimate.moved_to(speed_up**metric.power) if speed_up else estimate, point)
         )
@@ -128,8 +130,8 @@ def _basis(claim: Claim, outcome: _Outcome, points: list[Params], fair: int) -> 
         reasons.append("The interval is too wide.")
     if not outcome.estimate.interval:
         low, high = (labels.number(end, _written_as(claim)) for end in outcome.estimate.bounds)
-        error = f"{stats.ONE_WINDOW_ERROR:.0%}"
-        reasons.append(f"One window can be {error} out, so it is taken as {low} to {high}.")
+        error = f"{stats.ONE_RUN_ERROR:.0%}"
+        reasons.append(f"One run can be {error} out, so it is taken as {low} to {high}.")
     return " ".join(reasons)
 
 
@@ -143,8 +145,9 @@ def _judge(
             figure = labels.estimate(shown[0], _written_as(claim))
             measured = f"{figure}{unit}, at {labels.point(shown[1])}"
             other = _estimate(section, claim, variant, shown[1] | {"mitigations": "on"})
-            # Emulation makes page-table isolation many times too dear.
-            mitigated = labels.estimate(other, _written_as(claim)) if exact and other else ""
+            # Emulation makes page-table isolation many times too costly.
+            is_other = exact and shown[1].get("mitigations") != "on"
+            mitigated = labels.estimate(other, _written_as(claim)) if is_other and other else ""
         ours = is_beside(claim, variant)
         return Verdict(claim.text, variant, word, measured, reason, mitigated, ours=ours)
 
@@ -162,6 +165,8 @@ def _judge(
     if not exact:
         time = "Emulated time" if section.abilities.gives_time else "A backend without time"
         return verdict(NOT_RUN, f"{time} cannot decide it. {run}", shown)
+    if section.abilities.as_it_is and section.experiment.is_published:
+        return verdict(NOT_RUN, "Another machine than the papers' only stands beside it.", shown)
     if {section.backend, *section.abilities.kinds} & set(claim.input_to):
         return verdict(INPUT, "The model was given this figure, so it confirms nothing.", shown)
     if not fair:
@@ -170,7 +175,7 @@ def _judge(
         return verdict(INCONCLUSIVE, f"One repeat gives no interval. {run}", shown)
 
     # The best point is not one at which the server waits for its client.
-    waiting = [p for _, p in found if fairness.UNSATURATED in section.caveats(variant, p)]
+    waiting = [p for _, p in found if BASELINE_IDLE in section.caveats(variant, p)]
     covered = [point for _, point in fair] + ([] if coverage.is_universal(claim) else waiting)
     points = coverage.domain(section.experiment, claim)
     missing = [point for point in points if point not in covered]

@@ -8,6 +8,7 @@ from flexlab.backends.base import Backend, Options
 from flexlab.backends.cachesim import CacheSim
 from flexlab.backends.cyclesim import CycleSim
 from flexlab.backends.gem5 import Gem5
+from flexlab.backends.host import Host
 from flexlab.backends.qemu import Kvm, Qemu, Tcg
 from flexlab.backends.qemu import kvm_problem as kvm_problem
 from flexlab.backends.ssh import Ssh
@@ -15,7 +16,7 @@ from flexlab.build import Guest
 from flexlab.errors import FlexlabError, unknown
 
 if TYPE_CHECKING:
-    from flexlab.hardware import Hardware
+    from flexlab.model.hardware import Hardware
 
 BACKENDS: dict[str, type[Backend]] = {
     Tcg.name: Tcg,
@@ -24,6 +25,7 @@ BACKENDS: dict[str, type[Backend]] = {
     CycleSim.name: CycleSim,
     Gem5.name: Gem5,
     Ssh.name: Ssh,
+    Host.name: Host,
 }
 # KVM where it works, and else emulation.
 AUTO = "auto"

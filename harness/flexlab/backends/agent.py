@@ -11,18 +11,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 
-from flexlab.backends.base import DEFAULT_TIMEOUT_S, CommandError, Job, OutputSink, Result
+from flexlab.backends.base import CUT, DEFAULT_TIMEOUT_S, CommandError, Job, OutputSink, Result
 from flexlab.errors import GuestError
 
 HEADER = struct.Struct("<III")
 CHUNK = 1 << 16
+# Of each stream, the first and the last so many bytes are kept.
+KEPT_BYTES = 4 << 20
 READY = b"ready\n"
 READY_LIMIT_S = 600.0
 # A longer time limit means "never", and could overflow the clock of a lock.
 LONGEST_WAIT_S = 1e9
 
-# A guest that has been silent for this long is asked whether it is alive.
 WENT_AWAY = "the guest went away"
+# A guest that has been silent for this long is asked whether it is alive.
 PING_AFTER_S = 5.0
 
 
@@ -45,9 +47,15 @@ class AgentJob(Job):
         self._number = number
         self._name = name
         self._output = {1: bytearray(), 2: bytearray()}
-        self._sink = sink or (lambda stream, data: self._output[stream].extend(data))
+        self._sink = sink or self._keep
         self._status: int | None = None
         self._input_taken = True
+
+    def _keep(self, stream: int, data: bytes) -> None:
+        output = self._output[stream]
+        output.extend(data)
+        if len(output) > 3 * KEPT_BYTES:
+            output[KEPT_BYTES:-KEPT_BYTES] = CUT.encode()
 
     def receive(self, kind: int, payload: bytes) -> None:
         if kind in (Frame.STDOUT, Frame.STDERR):

@@ -1,28 +1,37 @@
 """What workloads may ask of a machine, and the runner of a backend."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError
-from flexlab.tallies import Tallies, Timeline
+from flexlab.model.caveats import Caveat
+from flexlab.model.profiles import Profile
+from flexlab.model.tallies import Tallies, Timeline
+from flexlab.variants import Variant
 
 if TYPE_CHECKING:
     from flexlab.backends.ssh.hosts import Hosts
     from flexlab.build import Guest
-    from flexlab.hardware import Hardware
+    from flexlab.model.hardware import Hardware
 
 DEFAULT_TIMEOUT_S = 120.0
 SIMULATED_LIMIT_S = 60.0
+USER_HZ = 100
+# Stands in a result for the middle of an output that was too long to keep.
+CUT = "\n[flexlab left some output out here]\n"
 
 # Takes 1 for standard output or 2 for standard error, and the data.
 OutputSink = Callable[[int, bytes], None]
 # Run the model without counting, count, or stop the model.
 Mark = Literal["warm", "count", "off"]
+# As in flexmark.h.
+MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,17 @@ class Spec:
     slowed: bool = False
     # Whether a simulated network card spaces its interrupts out.
     throttled: bool = True
+    # What else runs on its cores, on the host backend: "none", "client" or "neighbour".
+    sharing: str = "none"
+    has_client: bool = False
+
+
+class CpuTimes(NamedTuple):
+    """In seconds from any start. The last two are summed over the cores that are measured."""
+
+    elapsed_s: float
+    busy_s: float
+    user_s: float
 
 
 @dataclass(frozen=True)
@@ -73,14 +93,20 @@ class Machine(ABC):
     spec: Spec
     address: str  # at which the other machine of a pair reaches this one
     description: str  # for the records
-    # It simulates each cycle, and is so slow that a run has to be a fixed amount of work.
-    counts_cycles: bool = False
+    # How many windows a run has, if it counts cycles and is too slow for a timed run.
+    windows: ClassVar[int] = 0
+    # Whether its kernel is ours, and counts traps and posted calls.
+    counts_calls: bool = True
+    # Whether we booted it, so that its kernel's settings are ours to change.
+    is_disposable: bool = True
+    # Whether clflush takes a line out of its caches.
+    flushes_lines: bool = True
     # Whether it is far quicker to copy a large file in than to make it there.
     copies_faster: bool = False
     # Whether a mark in a program has any effect. If not, only `mark()` has.
     hears_programs: bool = True
     # Of what counted the last tallies: its shortcomings, and any more that it had to say.
-    counter_notes: Sequence[str] = ()
+    counter_caveats: Sequence[Caveat] = ()
     counter_output = ""
 
     @abstractmethod
@@ -100,6 +126,21 @@ class Machine(ABC):
     def take_tallies(self, region: int = 0) -> Tallies:
         """What a simulator has counted since this was last asked. Other machines have nothing."""
         return []
+
+    def take_profile(self) -> Profile:
+        """What each function has cost since this was last asked, if that is being counted."""
+        return {}
+
+    @property
+    def cpus(self) -> Sequence[int]:
+        """The numbers of the cores that are measured. A real machine may have more."""
+        return range(self.spec.cores)
+
+    def cpu_times(self) -> CpuTimes:
+        uptime_s, stat = float(self.read("/proc/uptime").split()[0]), self.read("/proc/stat")
+        rows = re.findall(r"^cpu\d+ (\d+) (\d+) \d+ (\d+)", stat, re.MULTILINE)[: self.spec.cores]
+        user, nice, idle = (sum(map(int, column)) / USER_HZ for column in zip(*rows, strict=True))
+        return CpuTimes(uptime_s, uptime_s * self.spec.cores - idle, user + nice)
 
     def link_busy_s(self) -> dict[str, float]:
         """For how long so far each thing that carries its packets has been busy, if known."""
@@ -159,11 +200,14 @@ class Options:
     # Whether to count for each function too.
     functions: bool = False
     hosts: "Hosts | None" = None
+    # For a backend that makes a root of its own: Debian's packages, or else this machine's files.
+    packages: tuple[str, ...] = ()
+    host_files: bool = False
 
     @property
     def hardware(self) -> "Hardware":
         # Only now, since importing pydantic would slow `flexlab exec` down.
-        from flexlab.hardware import load
+        from flexlab.model.hardware import load
 
         return self.machine or load()
 
@@ -173,6 +217,8 @@ class Backend(ABC):
     abilities: ClassVar[Abilities]
     # Why `flexlab exec` and `flexlab shell` cannot use it, if it is not QEMU.
     not_interactive: ClassVar[str] = "this backend only runs experiments"
+    # A pattern for the keys of a machine file that do not affect it, and so cannot be swept.
+    ignores: ClassVar[str] = "$^"
     # The guest that it boots, if it is ours.
     guest: "Guest"
 
@@ -207,7 +253,11 @@ class Backend(ABC):
         """Why it cannot give such a machine, or "" if it can."""
         return ""
 
-    def flags(self, spec: Spec) -> list[str]:
+    def lacks(self, variant: Variant) -> str:
+        """Why it cannot run that variant, or "" if it can."""
+        return ""
+
+    def caveats(self, spec: Spec) -> list[Caveat]:
         """Why a run on such a machine may not mean what it seems to."""
         return []
 

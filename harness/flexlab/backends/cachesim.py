@@ -6,13 +6,14 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from flexlab import abilities, tallies
+from flexlab import abilities
 from flexlab.backends.base import Mark, Options, Spec
 from flexlab.backends.qemu import Qemu, QemuMachine, Tcg
 from flexlab.build import Guest, cache
+from flexlab.model import tallies
 
 if TYPE_CHECKING:
-    from flexlab.hardware import Hardware
+    from flexlab.model.hardware import Hardware
 
 REGIONS = 4  # FLEXMARK_REGIONS
 NAMES = [f"{mode}_{field}" for mode in tallies.MODES for field in tallies.FIELDS]
@@ -43,6 +44,7 @@ class SimulatedMachine(QemuMachine):
 class CacheSim(Qemu):
     name = "cachesim"
     abilities = abilities.RELEASED[name]
+    ignores = r"ghz|prefetch|tls_traps|.*cycles"
     # An instruction takes a nanosecond, which is about what the papers' servers managed.
     accelerator: ClassVar[list[str]] = ["-icount", "shift=0", "-cpu", "Nehalem"]
 

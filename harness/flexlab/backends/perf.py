@@ -4,7 +4,8 @@ import re
 from collections import Counter
 
 from flexlab.backends.base import CommandError, Job, Machine, Mark
-from flexlab.tallies import Tallies
+from flexlab.model.caveats import COUNTERS, Caveat
+from flexlab.model.tallies import Tallies
 
 GENERIC = {
     "cycles": "cycles",
@@ -64,11 +65,15 @@ class Counted(Machine):
     _perf: Job | None = None
     _output: str | None = None
 
+    def counted(self) -> list[str]:
+        """perf's options for what to count."""
+        return ["--cpu", ",".join(map(str, self.cpus))]
+
     def mark(self, mark: Mark) -> None:
         if mark == "count":
             self._events = events_for(self.read("/proc/cpuinfo"))
             argv = [
-                *("perf", "stat", "-x,", "--log-fd=1", f"--cpu=0-{self.spec.cores - 1}"),
+                *("perf", "stat", "-x,", "--log-fd=1", *self.counted()),
                 *("-e", ",".join(self._events.values()), "sh", "-c", "echo ready >&2; cat"),
             ]
             try:
@@ -85,9 +90,8 @@ class Counted(Machine):
         self._output = None
         counts, share = parse(output, self._events)
         missing = [name for name in self._events if name not in counts]
-        self.counter_notes = [
-            *([f"missing: {', '.join(missing)}"] if missing else []),
-            *([f"multiplexed: each ran for {share:.0%} or more"] if share < 1 else []),
-        ]
+        notes = [f"missing: {', '.join(missing)}"] if missing else []
+        notes += [f"multiplexed: each ran for {share:.0%} or more"] if share < 1 else []
+        self.counter_caveats = [Caveat(COUNTERS, note, spoils=False) for note in notes]
         self.counter_output = output
         return [counts] if counts["user_instructions"] else []

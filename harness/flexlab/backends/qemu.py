@@ -14,14 +14,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
+from weakref import WeakSet
 
 from flexlab import abilities, ui
 from flexlab.backends import pinning, taps
-from flexlab.backends.agent import WENT_AWAY, Agent, Frame
+from flexlab.backends.agent import KEPT_BYTES, WENT_AWAY, Agent, Frame
 from flexlab.backends.base import Backend, Job, Options, OutputSink, Spec
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
 from flexlab.backends.perf import Counted
 from flexlab.build import Guest, cache
+from flexlab.build.commands import tied
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir, write_atomically
 
@@ -88,9 +90,8 @@ class QemuMachine(GuestMachine):
         ]
         self.description = shlex.join(command)
         with theirs:
-            # The death signal covers kill -9. The own session leaves Ctrl-C for us to handle.
             self._process = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "KILL", "--", *command],
+                tied(command),
                 stdin=subprocess.DEVNULL,
                 stdout=self._console,
                 stderr=self._console,
@@ -123,8 +124,9 @@ class QemuMachine(GuestMachine):
         return super().error(reason)
 
     def console(self) -> str:
-        size = os.fstat(self._console.fileno()).st_size
-        return os.pread(self._console.fileno(), size, 0).decode(errors="replace").replace("\r", "")
+        start = max(os.fstat(self._console.fileno()).st_size - KEPT_BYTES, 0)
+        text = os.pread(self._console.fileno(), KEPT_BYTES, start)
+        return text.decode(errors="replace").replace("\r", "")
 
     def start_on_terminal(
         self, argv: Sequence[str], size: os.terminal_size, sink: OutputSink
@@ -133,7 +135,11 @@ class QemuMachine(GuestMachine):
         return self.agent.start(Frame.SPAWN_TTY, window + encode(argv), shlex.join(argv), sink)
 
 
+_running: WeakSet[QemuMachine] = WeakSet()
+
+
 class Qemu(Backend):
+    _cancelled = False
     accelerator: ClassVar[list[str]]
     slowing: ClassVar[list[str]] = []
     link_type: ClassVar[int] = socket.SOCK_STREAM
@@ -146,6 +152,11 @@ class Qemu(Backend):
         self.guest = guest
         self._boot_limit_s = boot_limit_s * (DEBUG_BOOT_FACTOR if guest.flavour == "debug" else 1)
         self._hang_limit_s = hang_limit_s
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for machine in list(_running):
+            machine.kill()
 
     @classmethod
     def create(cls, options: Options) -> Self:
@@ -205,6 +216,9 @@ class Qemu(Backend):
             *network,
         ]
         machine.launch(arguments, self._hang_limit_s)
+        _running.add(machine)
+        if self._cancelled:
+            machine.kill()
         return machine
 
     @contextmanager

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from flexlab.backends.base import Job, Machine
-from flexlab.profiles import Profile
-from flexlab.tallies import Tallies
+from flexlab.model.tallies import Tallies
 
 # The least time between a throttled card's interrupts. QEMU's e1000 has no shorter one.
 THROTTLE_US = 128
@@ -43,17 +42,8 @@ class Simulated(Machine):
     ends. Both machines then stand still until the next such call, or `mark("off")`.
     """
 
-    counts_cycles = True
-    # How many windows a run has, unless its profile says otherwise.
-    windows: ClassVar[int]
     # The rounds by which a window may grow. The load has to run through those that it does not.
     growth: ClassVar[int] = 1
-    # Whether clflush takes a line out of its caches.
-    flushes_lines: ClassVar[bool] = True
-
-    def take_profile(self) -> Profile:
-        """What each function has cost since this was last asked, if that is being counted."""
-        return {}
 
     def hurried(self) -> AbstractContextManager[None]:
         """Meanwhile time passes with little work done, so that a timed load ends soon."""

@@ -1,6 +1,7 @@
 """Names the functions that a guest's addresses lie in. The files are read on the host."""
 
 import re
+import subprocess
 import tempfile
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -9,17 +10,19 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from flexlab import profiles
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
 from flexlab.backends.base import Machine
 from flexlab.build.commands import run
-from flexlab.profiles import Profile
+from flexlab.model import profiles
+from flexlab.model.profiles import Profile
 
 KERNEL_START = 1 << 63
 # Only what can be executed, since each byte from a simulated guest costs time.
 LIST_MAPS = "grep -hs '^[^ ]* ..x' /proc/[0-9]*/maps"
 MAPPED = re.compile(r"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
-SYMBOL = re.compile(r"^([0-9a-f]+) (?:([0-9a-f]{8,}) )?[tTwWi] (.+)$", re.MULTILINE)
-SEGMENT = re.compile(r"^ *LOAD +(\w+) (\w+) \w+ (\w+)", re.MULTILINE)
 # A symbol's version, or the compiler's name for a part or a copy of a function.
 SUFFIX = re.compile(r"@.*| \[clone .*|\.(cold|part|isra|constprop|lto_priv|localalias)\b.*")
 
@@ -42,10 +45,21 @@ class Functions:
     """Those of one ELF file."""
 
     def __init__(self, elf: Path) -> None:
-        nm = ("nm", "--defined-only", "--print-size", "--demangle")
-        listed = SYMBOL.findall(run(*nm, elf)) or SYMBOL.findall(run(*nm, "--dynamic", elf))
-        self.addresses = {name: int(address, 16) for address, _, name in listed}
-        found = [(int(at, 16), int(size or "0", 16), SUFFIX.sub("", n)) for at, size, n in listed]
+        with ELFFile.load_from_path(str(elf)) as file:
+            table = file.get_section_by_name(".symtab") or file.get_section_by_name(".dynsym")
+            every = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
+            flags = (section["sh_flags"] for section in file.iter_sections())
+            code = {number for number, flag in enumerate(flags) if flag & SH_FLAGS.SHF_EXECINSTR}
+            listed = [symbol for symbol in every if symbol["st_shndx"] in code and symbol.name]
+            loaded = file.iter_segments("PT_LOAD")
+            self._segments = [(s["p_offset"], s["p_vaddr"], s["p_filesz"]) for s in loaded]
+        self.addresses: dict[str, int] = {symbol.name: symbol["st_value"] for symbol in listed}
+        names = "\n".join(symbol.name for symbol in listed)
+        plain = subprocess.check_output(["c++filt"], input=names, text=True).splitlines()
+        found = [
+            (symbol["st_value"], symbol["st_size"], SUFFIX.sub("", name))
+            for symbol, name in zip(listed, plain, strict=True)
+        ]
         found.sort(key=lambda symbol: (symbol[0], -symbol[1], _preference(symbol[2])))
 
         # Labels and aliases within a function belong to it.
@@ -56,10 +70,6 @@ class Functions:
                 self._symbols.append((start, size, name))
                 covered = start + max(size, 1)
         self._starts = [start for start, _, _ in self._symbols]
-        self._segments = [
-            tuple(int(field, 16) for field in segment)
-            for segment in SEGMENT.findall(run("readelf", "--segments", "--wide", elf))
-        ]
 
     def at(self, address: int) -> str | None:
         """A label, which has no size, reaches to the next symbol."""

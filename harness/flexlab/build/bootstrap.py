@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from flexlab.build import mirrors
+from flexlab import ui
+from flexlab.build import cache, mirrors
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
@@ -45,3 +46,15 @@ def install(packages: Sequence[str], work: Path) -> Path:
     except FlexlabError as error:
         raise FlexlabError(first_failure(lines) or str(error)) from None
     return work / "root.tar"
+
+
+def tree(name: str, packages: Sequence[str], what: str) -> Path:
+    """The same as a directory in the cache, whose files are all ours."""
+
+    def make(out: Path) -> None:
+        ui.say(f"Installing {what} in the cache (about 1 min)")
+        archive = install(packages, work := cache.fresh_directory(cache.work_dir(name)))
+        run("tar", "--no-same-owner", "--exclude=./dev/*", "-xf", archive, "-C", out)
+        cache.fresh_directory(work)
+
+    return cache.artefact(name, cache.key(mirrors.RELEASE, *packages), make)

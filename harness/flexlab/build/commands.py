@@ -18,6 +18,14 @@ LINES_SHOWN = 40
 KEPT_VARIABLES = ("HOME", "TMPDIR", "APT_CONFIG", "http_proxy", "https_proxy", "no_proxy")
 
 
+def tied(argv: Sequence[str | Path], signal_name: str = "KILL") -> list[str | Path]:
+    """A command that is signalled when we end, even by kill -9.
+
+    Give it a session of its own, which leaves Ctrl-C for us to handle.
+    """
+    return ["setpriv", "--pdeathsig", signal_name, "--", *argv]
+
+
 def run(
     *argv: str | Path,
     cwd: Path | None = None,
@@ -31,7 +39,7 @@ def run(
     environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C", **(env or {})}
     lines: list[str] = []
     with subprocess.Popen(
-        ["setpriv", "--pdeathsig", "TERM", "--", *prefix, *words],
+        tied([*prefix, *words], "TERM"),
         cwd=cwd,
         env=environment,
         stdin=subprocess.DEVNULL,

@@ -52,9 +52,8 @@ def _configure(tree: Path, objects: Path, flavour: str) -> None:
     make = ["make", "-C", str(tree), f"O={objects}", f"KCONFIG_CONFIG={draft}"]
     toolchain.run(*make, "tinyconfig")
     wanted = _options(*_fragments(flavour))
-    # Ours go last, because the last word in a choice wins.
-    others = {n: v for n, v in _options(draft).items() if n not in wanted}
-    draft.write_text("".join(f"{n}={v}\n" for n, v in (others | wanted).items()))
+    merge = ["scripts/kconfig/merge_config.sh", "-m", draft, *_fragments(flavour)]
+    toolchain.run(*map(str, merge), cwd=tree, env={"KCONFIG_CONFIG": str(draft)})
     toolchain.run(*make, "olddefconfig")
 
     actual = _options(draft)

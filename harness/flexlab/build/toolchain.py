@@ -6,8 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from flexlab import ui
-from flexlab.build import bootstrap, cache, commands, mirrors
+from flexlab.build import bootstrap, commands, mirrors
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT, cache_dir
 
@@ -43,17 +42,8 @@ def check() -> None:
 def root() -> Path:
     if is_the_host():
         return HOST
-    packages = bootstrap.listed(PACKAGES)
-
-    def make(out: Path) -> None:
-        check()
-        ui.say("Installing Debian 12's compilers in the cache (about 2 min)")
-        work = cache.fresh_directory(cache.work_dir("toolchain"))
-        archive = bootstrap.install(packages, work)
-        commands.run("tar", "--no-same-owner", "--exclude=./dev/*", "-xf", archive, "-C", out)
-        cache.fresh_directory(work)
-
-    return cache.artefact("toolchain", cache.key(mirrors.RELEASE, *packages), make)
+    check()
+    return bootstrap.tree("toolchain", bootstrap.listed(PACKAGES), "Debian 12's compilers")
 
 
 def _enter(cwd: Path | None) -> list[str | Path]:

@@ -1,9 +1,11 @@
 """Reports. They read records only, so anyone can redraw one without a guest."""
 
 import base64
+import ctypes
 import multiprocessing
 import os
 import re
+import signal
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -12,12 +14,13 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from flexlab import profiles
 from flexlab.analysis import findings, labels
 from flexlab.analysis import model_error as errors
 from flexlab.analysis.gathering import gather
 from flexlab.analysis.sections import Section
 from flexlab.analysis.verdicts import Offered
+from flexlab.model import profiles
+from flexlab.model.caveats import COUNTERS
 from flexlab.paths import write_atomically
 from flexlab.report import (
     changes,
@@ -33,6 +36,7 @@ from flexlab.report import (
 )
 from flexlab.report.tables import Rows
 
+PR_SET_PDEATHSIG = 1
 INPUTS = "A model was given these figures, so they confirm nothing and count as no verdict."
 TOO_WIDE = (
     f"A figure would need over {figures.MAX_PANELS} panels, so only the table has the points."
@@ -90,8 +94,8 @@ def _paragraphs(section: Section) -> list[str]:
             )
     if not section.points:
         paragraphs.append("No run was valid, so there is no figure.")
-    notes = dict.fromkeys(note for sample in section.samples for note in sample.counters or [])
-    paragraphs += [f"Hardware counters {note}." for note in notes]
+    notes = dict.fromkeys(note for sample in section.samples for note in sample.caveats or [])
+    paragraphs += [f"Hardware counters {note.text}." for note in notes if note.code == COUNTERS]
     if section.superseded:
         paragraphs.append(
             f"{section.superseded} samples from another build, profile or form of the file are "
@@ -161,12 +165,17 @@ def _chapter(
     )
 
 
+def _end_with_parent() -> None:
+    """A worker would otherwise wait for more work for ever, after a kill -9."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _chapters(
     sections: Sequence[Section], stems: list[str], out: Path, offered: Offered
 ) -> list[Chapter]:
     """In several processes, since a figure takes about a second to draw."""
     jobs = min(len(sections), os.cpu_count() or 1)
-    with ProcessPoolExecutor(jobs) as pool:
+    with ProcessPoolExecutor(jobs, initializer=_end_with_parent) as pool:
         try:
             alike = repeat(sections), stems, repeat(out), repeat(offered)
             return list(pool.map(_chapter, sections, *alike))
@@ -192,14 +201,15 @@ def escape_markdown(text: str) -> str:
 
 def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
     found = findings.collect(sections, offered)
-    parts = [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]
+    parts = [Part("In real time, on a stock kernel", *headlines.table(sections, real=True))]
+    parts += [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]
     for paper, own in verdicts.by_paper(found).items():
         aliases = {f.experiment.id: f.experiment.covers for f in own if f.experiment.covers}
         parts.append(Part(paper, "", verdicts.claims(own), aliases))
     parts += [
         Part("Inputs of the models", INPUTS, verdicts.inputs(found)),
         Part("Builds side by side", "", changes.builds(sections)),
-        Part("Speed goals", goals.METHOD, goals.table(sections, offered)),
+        Part("Speed goals", goals.METHOD, goals.table(sections)),
         Part("Where the missed goals' cycles go", goals.MISSES, goals.misses(sections)),
         Part(
             "The model's error", *model_error.table(errors.measure(sections, errors.load_fitted()))

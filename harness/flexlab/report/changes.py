@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from flexlab import metrics, ui
 from flexlab.analysis import changes, labels
-from flexlab.analysis.changes import Change
+from flexlab.analysis.comparison import Comparison
 from flexlab.analysis.sections import Section
 from flexlab.errors import FlexlabError
 from flexlab.report.tables import Rows, without_empty_columns
@@ -11,29 +12,28 @@ from flexlab.report.tables import Rows, without_empty_columns
 HEADINGS = ["Point", "Variant", "Measure", "A", "B", "B over A [95%]", "Outcome"]
 
 
-def _cells(change: Change) -> list[str]:
+def _outcome(change: Comparison) -> str:
+    words = ("better", "worse") if metrics.get(change.metric).better else ("higher", "lower")
+    return dict(zip(("gain", "loss"), words, strict=True)).get(change.outcome, change.outcome)
+
+
+def _cells(change: Comparison) -> list[str]:
     place = change.variant, change.point, change.metric
-    means = (section.mean(*place) or 0 for section in (change.before, change.after))
+    means = (section.mean(*place) or 0 for section in (change.base, change.section))
     row = [labels.point(change.point), change.variant, labels.name(change.metric)]
     row += [labels.number(mean, change.metric) for mean in means]
-    return [*row, labels.estimate(change.ratio), change.outcome]
+    return [*row, labels.estimate(change.ratio), _outcome(change)]
 
 
 def builds(sections: Sequence[Section]) -> Rows:
     rows = [["Id", "A is", "B is", *HEADINGS]]
     for change in changes.builds(sections):
-        rows.append([change.after.name, change.before.place, change.after.place, *_cells(change)])
+        rows.append([change.section.name, change.base.place, change.section.place, *_cells(change)])
     return without_empty_columns(rows)
 
 
-def _as_text(rows: Rows) -> str:
-    """Never wrapped or cut, so that it can be searched and pasted."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _moves(change: Change, most: int) -> str:
-    column, moves = change.moves()
+def _moves(change: Comparison, most: int) -> str:
+    column, moves = changes.moves(change)
     if not moves[:most]:
         return ""
     rows = [["Function", "A", "B", "Change"]]
@@ -42,7 +42,7 @@ def _moves(change: Change, most: int) -> str:
         figures = [labels.number(move.before), labels.number(move.after)]
         rows.append([move.function, *figures, "+" * (step > 0) + labels.number(step)])
     what = f"{column.replace('_', ' ')} for each operation"
-    return f"{change.variant} at {labels.point(change.point)}, in {what}:\n{_as_text(rows)}"
+    return f"{change.variant} at {labels.point(change.point)}, in {what}:\n{ui.as_table(rows)}"
 
 
 def comparison(first: Sequence[Section], second: Sequence[Section], most: int) -> str:
@@ -53,7 +53,7 @@ def comparison(first: Sequence[Section], second: Sequence[Section], most: int) -
         lines = [f"{after.name}: A on {before.place}; B on {after.place}"]
         if unlike := changes.differences(before, after):
             lines.append(f"The two differ in their {' and '.join(unlike)}.")
-        lines.append(_as_text([HEADINGS, *map(_cells, found)]))
+        lines.append(ui.as_table([HEADINGS, *map(_cells, found)]))
         parts += ["\n".join(lines), *filter(None, (_moves(change, most) for change in found))]
     if not parts:
         a, b = (sorted({f"{s.name} on {s.backend}" for s in side}) for side in (first, second))

@@ -11,8 +11,7 @@ from matplotlib.ticker import NullLocator
 from flexlab.analysis import labels
 from flexlab.analysis.sections import BEST, Section
 from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Params
-from flexlab.metrics import get as metric_of
+from flexlab.model.experiment import Params
 from flexlab.report import styles
 from flexlab.report.quantities import Quantity
 
@@ -38,8 +37,7 @@ def _mark(axes: Axes, quantity: Quantity, variant: str, point: Params, at: float
     if not (estimate := quantity.at(variant, point)):
         return
     colour, marker = styles.of(variant)
-    exact = metric_of(quantity.metric).needs == "nothing"
-    face = "white" if not exact and quantity.section.caveats(variant, point) else colour
+    face = colour if quantity.is_fair(variant, point) else "white"
     axes.vlines(at, *_span(estimate), color=colour, linewidth=1)
     axes.plot(at, estimate.value, marker, color=colour, markerfacecolor=face, ms=5)
 

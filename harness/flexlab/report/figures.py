@@ -15,7 +15,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from flexlab.analysis import labels
 from flexlab.analysis.sections import Section
-from flexlab.experiment import Params
+from flexlab.model.experiment import Params
 from flexlab.report import charts, styles
 from flexlab.report.quantities import Form, Quantity
 
@@ -26,8 +26,6 @@ MAX_PANELS = 48
 LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
 SPAN_OF_BARS = 10**6
 LABEL_WIDTH = 30
-# Beside a curve of this many points, a panel for a single one is a distraction.
-WHOLE_CURVE = 5
 FORMS: dict[str | None, Form] = {"ratios": "ratio", "losses": "loss"}
 
 SETTINGS: dict[Any, Any] = {
@@ -68,8 +66,6 @@ def _panels(section: Section) -> Panels:
     for point in _points(section):
         rest = {key: value for key, value in point.items() if key != section.experiment.figure.x}
         panels.setdefault(labels.point(rest), []).append(point)
-    if max(map(len, panels.values())) >= WHOLE_CURVE:
-        return {title: points for title, points in panels.items() if len(points) > 1}
     return panels
 
 
@@ -144,18 +140,18 @@ def _legend(section: Section, rows: list[Row]) -> list[Artist]:
     return handles
 
 
-def _annotate(figure: Figure, section: Section, rows: list[Row], panels: Panels) -> None:
+def _annotate(figure: Figure, section: Section, rows: list[Row]) -> None:
     width = int(figure.get_figwidth() * 16)
     title = f"{section.name}: {section.experiment.title}".removesuffix(": ")
     figure.suptitle(f"{textwrap.fill(title, width * 3 // 4)}\n({section.setting})")
     figure.legend(handles=_legend(section, rows), loc="outside right center", frameon=False)
 
     notes = ["Means of valid runs; whiskers are 95% intervals."]
-    if section.abilities.runs_once:
+    if section.abilities.runs_once and all(sample.repeatable for sample in section.samples):
         steady = any(sample.windows for sample in section.samples)
         notes = [f"One run each{'; whiskers are 95% intervals, from its windows' * steady}."]
     x = section.experiment.figure.x
-    if x and any(section.caveats(v, p) for v in section.variants for p in section.points):
+    if x and not all(rows[0][0].is_fair(v, p) for v in section.variants for p in section.points):
         unfair = "Not every bar is a" if _in_bars(section) else "A hollow marker is no"
         notes.append(f"{unfair} fair comparison of peak speed; the table says why.")
     claims = (c for row in rows for p in section.points for c, _ in row[0].claims(p))
@@ -163,8 +159,6 @@ def _annotate(figure: Figure, section: Section, rows: list[Row], panels: Panels)
         claim.take != "every" and len(claim.where.values().get(x, [])) != 1 for claim in claims
     ):
         notes.append("A published line or band is of the best point in its stretch.")
-    if sum(map(len, panels.values())) < len(_points(section)):
-        notes.append("The table has some single points besides.")
     text = " ".join([*notes, *section.experiment.notes])
     figure.supxlabel(textwrap.fill(text, width), size=7, color="#444444")
 
@@ -205,7 +199,7 @@ def compose(section: Section) -> Figure:
     span = LINEAR_SPAN_OF_LINES if spec.x else LINEAR_SPAN_OF_BARS
     for line, axes in enumerate([] if spec.curve else grid):
         _scale(axes[0], rows[line % len(rows)], span)
-    _annotate(figure, section, rows, panels)
+    _annotate(figure, section, rows)
     return figure
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from flexlab.analysis import findings, labels
 from flexlab.analysis.sections import Section
-from flexlab.experiment import Params
+from flexlab.model.experiment import Params
 from flexlab.report.tables import Rows, without_empty_columns
 
 

@@ -6,9 +6,10 @@ from typing import Literal
 
 from flexlab import metrics
 from flexlab.analysis import labels
+from flexlab.analysis.comparison import compare, spoiling
 from flexlab.analysis.sections import Section
 from flexlab.analysis.stats import Estimate
-from flexlab.experiment import Claim, Params
+from flexlab.model.experiment import Claim, Params
 
 Form = Literal["value", "ratio", "loss"]
 
@@ -47,10 +48,15 @@ class Quantity:
         section = self.section
         if self.form == "value":
             return section.estimate(variant, point, self.metric)
-        if not (ratio := section.ratio(variant, point, self.metric, section.baseline)):
+        if not (found := compare(section, variant, point, None, self.metric)):
             return None
+        ratio = found.ratio
         low, value, high = self._shown(ratio.value, *(ratio.interval or [ratio.value] * 2))
         return Estimate(value, (low, high))
+
+    def is_fair(self, variant: str, point: Params) -> bool:
+        exact = metrics.get(self.metric).needs == "nothing"
+        return exact or not spoiling(self.section.caveats(variant, point), self.metric)
 
     def claims(self, point: Params) -> Iterator[tuple[Claim, list[float]]]:
         """Those that state a ratio or a range of them, with its two ends."""
@@ -88,7 +94,7 @@ class Quantity:
             for variant in self.variants:
                 found += filter(None, [self.published(variant, point)])
                 if self.form == "value" and observed:
-                    found += self.section.observations(variant, point, self.metric)
+                    found += self.section.observed(variant, point, self.metric).observations
                 elif estimate := self.at(variant, point):
                     found.append(estimate.value)
         return found

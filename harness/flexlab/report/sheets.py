@@ -4,10 +4,10 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 
-from flexlab.analysis import headlines
+from flexlab.analysis.comparison import Comparison, compare
 from flexlab.analysis.gathering import Located
 from flexlab.analysis.sections import Section
-from flexlab.experiment import Params
+from flexlab.model.experiment import Params
 
 Columns = dict[str, object]
 # The point's columns come between these two.
@@ -43,22 +43,28 @@ def samples(found: Sequence[Located]) -> str:
         (
             sample.model_dump(include=set(fields)) | {"flags": "; ".join(sample.flags)},
             sample.params,
-            {**sample.metrics, "label": sample.label, "machine": machine},
+            {
+                **sample.metrics,
+                "label": sample.label,
+                "machine": (sample.machine or {}).get("title", machine),
+            },
         )
         for sample, machine in found
     ]
     return _as_csv(fields, rows, [*metrics, "label", "machine"])
 
 
-def _result(found: headlines.SpeedUp) -> Row:
+def _result(found: Comparison) -> Row:
     section = found.section
     commits = (str(facts["commit"]) for facts in section.provenance if "commit" in facts)
-    figures = [found.estimate.value, *(found.estimate.interval or ())]
+    figures = [found.speed_up.value, *(found.speed_up.interval or ())]
     start: Columns = {
         "experiment": section.name,
         "backend": section.backend,
         "time": section.abilities.time,
-        "machine": section.machine.get("title"),
+        "machine": (section.valid(found.variant, found.point)[0].machine or section.machine).get(
+            "title"
+        ),
         "commit": " ".join(dict.fromkeys(commits)),
         "label": section.label,
     }
@@ -67,7 +73,7 @@ def _result(found: headlines.SpeedUp) -> Row:
         "against": found.against,
         "measure": found.metric,
         **dict(zip(("speed_up", "low", "high"), (round(n, 6) for n in figures), strict=False)),
-        "caveats": "; ".join(found.caveats),
+        "caveats": "; ".join(caveat.text for caveat in found.caveats),
     }
     return start, found.point, end
 
@@ -80,7 +86,7 @@ def results(sections: Sequence[Section]) -> str:
         for point in section.points
         for variant in section.variants
         if section.abilities.gives_time and variant != section.baseline
-        if (found := headlines.speed_up(section, variant, section.baseline, point))
+        if (found := compare(section, variant, point))
     ]
     first = ["experiment", "backend", "time", "machine", "commit", "label"]
     last = ["variant", "against", "measure", "speed_up", "low", "high", "caveats"]

@@ -4,11 +4,9 @@ from typing import Any
 
 from flexlab import variants
 
-STYLES = {name: (variant.colour, variant.marker) for name, variant in variants.VARIANTS.items()}
-OTHER_STYLE = (variants.Variant.colour, variants.Variant.marker)
 # No dots: they add 250 kB to an SVG.
-HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "----", "v": "\\\\\\"}
-DASHES = {"s": "--", "^": "-.", "o": "-", "D": ":", "v": "-"}
+HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "----", "P": "++", "v": "\\\\\\"}
+DASHES = {"s": "--", "^": "-.", "o": "-", "D": ":", "P": "-", "v": "-"}
 PLAIN = "{x:,.10g}"
 GRID = "#e4e4e4"
 PUBLISHED: dict[str, Any] = {
@@ -21,7 +19,7 @@ LAYERS = [("#0072B2", "////"), ("#D55E00", "----"), ("#cccccc", ""), ("#009E73",
 
 def of(variant: str) -> tuple[str, str]:
     """Its colour and its marker."""
-    return STYLES.get(variant, OTHER_STYLE)
+    return variants.get(variant).colour, variants.get(variant).marker
 
 
 def line(variant: str) -> dict[str, Any]:

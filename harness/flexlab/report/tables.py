@@ -1,30 +1,28 @@
 """The report's tables, as rows of text with the headings first."""
 
 import shlex
-from collections.abc import Iterator
-from itertools import pairwise
 from statistics import fmean
 
-from flexlab.analysis import fairness, labels
+from flexlab.analysis import labels
+from flexlab.analysis.comparison import compare
 from flexlab.analysis.sections import Section
-from flexlab.experiment import shipped
+from flexlab.model.caveats import COUNTERS
 
 Rows = list[list[str]]
-# The options of `flexlab run` that change what is measured. Each takes a value.
-REPEATED_OPTIONS = ("--profile", "--machine", "--flavour", "--label", "--limit")
 
 # Shown when the samples have them, since they say where the bottleneck was.
 CONTEXT = [
     "mean_batch",
     "tls_traps_per_op",
     "busy_cycles_per_op",
-    "server_busy_us_per_op",
+    "cpu_ns_per_op",
     "server_idle",
     "client_load",
     "link_load",
     "interrupts_per_million",
     "latency_p50_us",
     "latency_p99_us",
+    "latency_p99_below_us",
 ]
 
 
@@ -52,15 +50,15 @@ def measurements(section: Section) -> Rows:
                 for metric in (main, *others)
                 for values in [section.values(variant, point, metric)]
             ]
-            ratio = section.ratio(variant, point, main, section.baseline)
-            shown = labels.estimate(ratio) if ratio and variant != section.baseline else ""
+            found = compare(section, variant, point, None, main)
+            shown = labels.estimate(found.ratio) if found and variant != section.baseline else ""
             actual = section.valid(variant, point)[0].params
             row = [_setting(point.get(name, ""), actual.get(name, "")) for name in params]
             runs = section.valid(variant, point)
             windows = sum(len(sample.windows or []) for sample in runs)
             row += [variant, str(len(runs)), str(windows or ""), means[0], shown, *means[1:]]
-            spinning = ["a core spins, and counts as used"] if fairness.spins(runs) else []
-            rows.append([*row, "; ".join([*section.caveats(variant, point), *spinning])])
+            caveats = (c.text for c in section.caveats(variant, point) if c.code != COUNTERS)
+            rows.append([*row, "; ".join(caveats)])
     return without_empty_columns(rows)
 
 
@@ -100,26 +98,11 @@ def provenance(section: Section) -> Rows:
     return without_empty_columns(rows)
 
 
-def _options(command: str) -> Iterator[str]:
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        return
-    # The options of `flexlab try` went into its file.
-    for word, following in pairwise([*words, ""] if words[1:2] == ["run"] else []):
-        option, joined, value = word.partition("=")
-        if option in REPEATED_OPTIONS:
-            yield from (option, value if joined else following)
-        elif word == "--functions":
-            yield word
-
-
 def commands(section: Section) -> list[str]:
-    """What measures it again. The stored commands name other experiments too, and paths."""
+    """What measures it again. A record that lacks its options has the whole command as typed."""
     found = []
     for facts in section.provenance:
-        usual = section.name if section.name in shipped() else f"{section.name}.toml"
-        name = facts.get("files", {}).get(section.name, usual)
-        words = ["flexlab", "run", name, "--backend", section.backend]
-        found.append(shlex.join([*words, *_options(facts.get("command", ""))]))
-    return list(dict.fromkeys(found))
+        name = facts.get("files", {}).get(section.name, section.name)
+        words = ["flexlab", "run", name, "--backend", section.backend, *facts.get("options", ())]
+        found.append(shlex.join(words) if "options" in facts else facts.get("command", ""))
+    return [*filter(None, dict.fromkeys(found))]

@@ -1,4 +1,4 @@
-"""The guest kernel's own counts, which show whether FlexSC really ran."""
+"""What the kernel, the libraries and the machine count, which shows whether FlexSC really ran."""
 
 import functools
 import json
@@ -6,27 +6,41 @@ import re
 from collections import Counter
 from typing import Any
 
-from flexlab.backends.base import Machine
+from flexlab import variants
+from flexlab.backends.base import CommandError, Machine
 from flexlab.build import toolchain
-from flexlab.records import Metrics
-from flexlab.variants import CHOICES, SOCKETS, TOO_LIGHT
-from flexlab.workloads.base import STATS, InvalidRunError, Trial
+from flexlab.model import profiles, tallies
+from flexlab.model.caveats import LIGHT_LOAD, UNUSED, Caveat
+from flexlab.model.records import Metrics
+from flexlab.model.tallies import Tallies
+from flexlab.workloads.base import InvalidRunError, Measurement, Trial
 
-# Put before a command, to have its traps counted.
-COUNT_TRAPS = ["sh", "-c", 'echo 1 >/proc/testbed/traps && exec "$@"', "sh"]
-TRAPPED = "trapped_"
+# The libraries' own account of a run. Any user may write it, since servers give up root.
+STATS = "/tmp/flexlab-stats"
+TRAPS, TRAPPED = "/proc/testbed/traps", "trapped_"
 CALL_NUMBERS = "usr/include/x86_64-linux-gnu/asm/unistd_64.h"
-FEW_CALLS = "its threads made too few calls through libc"
-ONE_THREAD = "it has one thread"
-# By number alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
-SOCKET_CALLS = {
-    **{"read": 0, "write": 1, "close": 3, "poll": 7, "ioctl": 16, "readv": 19, "writev": 20},
-    **{"select": 23, "sendfile": 40, "socket": 41, "connect": 42, "accept": 43, "sendto": 44},
-    **{"recvfrom": 45, "sendmsg": 46, "recvmsg": 47, "shutdown": 48, "getsockname": 51},
-    **{"getpeername": 52, "setsockopt": 54, "getsockopt": 55, "fcntl": 72, "epoll_wait": 232},
-    **{"epoll_ctl": 233, "pselect6": 270, "ppoll": 271, "splice": 275, "epoll_pwait": 281},
-    **{"accept4": 288, "epoll_pwait2": 441, "flexsc_wait": 1001},
-}
+# With these reason codes, a library says that it chose to let calls trap.
+CHOICES = ("light_load", "gave_way")
+BY_DESIGN = (*CHOICES, "few_calls")
+# By name alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
+SOCKET_CALLS = re.compile(
+    r"(read|write)v?|close|ioctl|fcntl|splice|socket|connect|shutdown|accept4?|send(file|to|msg)"
+    r"|recv(from|msg)|[gs]etsockopt|get(sock|peer)name|p?poll|p?select6?|epoll_(ctl|p?wait2?)"
+    r"|flexsc_wait"
+)
+
+
+@functools.cache
+def _call_names() -> dict[str, str]:
+    defined = re.findall(r"#define __NR_(\w+) (\d+)", (toolchain.root() / CALL_NUMBERS).read_text())
+    return {n: name for name, n in defined} | {"1000": "flexsc_register", "1001": "flexsc_wait"}
+
+
+def watching(trial: Trial) -> list[str]:
+    """The start of a command that runs as the variant says, with its calls counted."""
+    count = f"echo 1 >{TRAPS} && " if trial.server.counts_calls else ""
+    script = f'{count}install -m 666 /dev/null {STATS} && exec env FLEXSC_STATS={STATS} "$@"'
+    return ["sh", "-c", script, "sh", *variants.get(trial.variant).environment]
 
 
 def _table(machine: Machine, path: str) -> Counter[str]:
@@ -38,29 +52,23 @@ def flexsc_stats(machine: Machine) -> Counter[str]:
     return _table(machine, "/proc/flexsc/stats")
 
 
+def _lines(machine: Machine) -> list[dict[str, Any]]:
+    """What each process says of itself, the busiest last."""
+    try:
+        lines = [json.loads(line) for line in machine.read(STATS).splitlines() if line.strip()]
+    except CommandError:
+        return []
+    return sorted(lines, key=lambda line: (line["posted_calls"], line["waits"]))
+
+
 def read(machine: Machine) -> Counter[str]:
-    """Subtract two of these, and pass the difference to `to_metrics`."""
-    traps = _table(machine, "/proc/testbed/traps")
-    on_sockets = sum(traps[str(number)] for number in SOCKET_CALLS.values())
-    each = Counter({f"{TRAPPED}{number}": count for number, count in traps.items()})
-    return flexsc_stats(machine) + each + Counter(traps=traps.total(), socket_traps=on_sockets)
-
-
-@functools.cache
-def _call_names() -> dict[str, str]:
-    defined = re.findall(r"#define __NR_(\w+) (\d+)", (toolchain.root() / CALL_NUMBERS).read_text())
-    return {number: name for name, number in defined} | {
-        "1000": "flexsc_register",
-        "1001": "flexsc_wait",
-    }
-
-
-def trapped_by_name(counts: Counter[str], ops: int) -> dict[str, float]:
-    """For each operation, the commonest first."""
-    numbers = (
-        (name.removeprefix(TRAPPED), n) for name, n in counts.most_common() if TRAPPED in name
-    )
-    return {_call_names().get(number, number): round(n / ops, 4) for number, n in numbers}
+    """Our kernel's counts. Subtract two of these, and pass the difference to `use`."""
+    if not machine.counts_calls:
+        return Counter()
+    traps = {_call_names().get(n, n): count for n, count in _table(machine, TRAPS).items()}
+    on_sockets = sum(count for name, count in traps.items() if SOCKET_CALLS.fullmatch(name))
+    each = Counter({TRAPPED + name: count for name, count in traps.items()})
+    return flexsc_stats(machine) + each + Counter(traps=each.total(), socket_traps=on_sockets)
 
 
 def calls(counts: Counter[str]) -> int:
@@ -68,7 +76,7 @@ def calls(counts: Counter[str]) -> int:
     return counts["traps"] + counts["posted"] - counts["waits"]
 
 
-def to_metrics(counts: Counter[str], ops: int) -> Metrics:
+def _metrics(counts: Counter[str], ops: int) -> Metrics:
     metrics: Metrics = {
         "posted_calls": counts["posted"],
         "trapped_calls": counts["traps"],
@@ -88,57 +96,86 @@ def to_metrics(counts: Counter[str], ops: int) -> Metrics:
     return metrics
 
 
-def launcher_lines(trial: Trial) -> list[dict[str, Any]]:
-    """What each process under a launcher says of itself."""
-    text = trial.server.read(STATS) if trial.keeps_stats else ""
-    return [json.loads(line) for line in text.splitlines() if line.strip()]
-
-
-def check_flexsc_use(trial: Trial, counts: Counter[str], at_least: int) -> None:
-    """A launcher may leave a load to trap, if it says that this was its choice."""
-    if not trial.uses_flexsc:
-        if counts["posted"] or counts["sockets_exposed"]:
-            used = counts["posted"] + counts["sockets_exposed"]
-            raise InvalidRunError(f"the baseline posted {used} calls")
-        return
+def _check_kernel(variant: variants.Variant, counts: Counter[str]) -> None:
+    if not variant.uses_flexsc or variant.engine != "kernel":
+        if used := counts["posted"] + counts["sockets_exposed"]:
+            raise InvalidRunError(f"{used} calls were posted to the kernel, and none should be")
     # FlexSC-Threads makes a call on a file such as one in /proc at home, by design.
-    if fallbacks := counts["not_executed"] - counts["sent_home"]:
+    elif fallbacks := counts["not_executed"] - counts["sent_home"]:
         raise InvalidRunError(f"FlexSC fell back on {fallbacks} calls")
-    if trial.variant == "flexsc-paper" and counts["parked"]:
+    elif counts["parked"] and not variant.parks:
         raise InvalidRunError("calls were parked, which the published design never does")
 
-    if trial.variant.startswith(SOCKETS):
+
+def _why_little(lines: list[dict[str, Any]]) -> Caveat:
+    """A script that starts the server has lines too, so the busiest with a reason speaks."""
+    told = [line for line in lines if line.get("reason_code") not in (None, "", "one_thread")]
+    if told:
+        return Caveat(UNUSED + told[-1]["reason_code"], told[-1]["reason"])
+    if all(line.get("reason_code") for line in lines):
+        each = "each of its processes" if len(lines) > 1 else "it"
+        return Caveat(f"{UNUSED}one_thread", f"{each} has one thread")
+    return Caveat(UNUSED, "few of its calls could be posted")
+
+
+def use(trial: Trial, counts: Counter[str], ops: int, least: int | None) -> Measurement:
+    """Raises InvalidRunError unless the variant's engine ran `least` calls, or chose not to.
+
+    Without `least`, the program is one in which FlexSC may find nothing to do, and has to say why.
+    """
+    variant, in_kernel = variants.get(trial.variant), trial.server.counts_calls
+    _check_kernel(variant, counts)
+    metrics = _metrics(counts, ops) if in_kernel else {}
+    trapped = {
+        name.removeprefix(TRAPPED): round(count / ops, 4)
+        for name, count in counts.most_common()
+        if name.startswith(TRAPPED) and least is None
+    }
+    if not variant.uses_flexsc:
+        return Measurement(metrics, trapped=trapped)
+
+    lines = _lines(trial.server)
+    served = counts["executed"] + counts["ring_receives"] + counts["ring_sends"]
+    if variant.engine != "kernel" or not in_kernel:
+        # These counts are since the program's start, which takes in its warm-up.
+        own = [line for line in lines if line["engine"] == variant.engine]
+        served = metrics["posted_calls"] = sum(line["posted_calls"] for line in own)
+        metrics["mean_batch"] = served / max(sum(line["waits"] for line in own), 1)
+    elif variant.launcher == variants.SOCKETS and least:
         # A connection's first request is often read before any epoll has reported it.
-        enough = counts["sockets_exposed"] > 0 and counts["ring_receives"] >= at_least // 2
-        lack = f"loans served {counts['ring_receives']} of {at_least} requests"
-    else:
-        enough = counts["executed"] >= at_least
-        lack = f"FlexSC ran {counts['executed']} calls, not {at_least} or more"
-    if enough:
-        return
-    reasons = sorted({line["reason"] for line in launcher_lines(trial)} - {""})
-    if not (chosen := [reason for reason in CHOICES if reason in reasons]):
-        raise InvalidRunError("; ".join([lack, *reasons]))
-    trial.flags.append(f"{lack}, since {chosen[0]}")
+        served = 2 * counts["ring_receives"] + 1
 
-
-def explain_use(trial: Trial, counts: Counter[str], ops: int) -> None:
-    """For a program of the user's own, in which a launcher may find nothing to do."""
-    trial.trapped = trapped_by_name(counts, ops)
-    if not trial.uses_flexsc:
-        return
-    # A script that starts the server has lines too, so the busiest process speaks.
-    lines = sorted(launcher_lines(trial), key=lambda line: (line["posted_calls"], line["waits"]))
-    if not lines:
-        raise InvalidRunError("the launcher's library was not loaded")
-    used = counts["executed"] + counts["ring_receives"] + counts["ring_sends"]
+    why = _why_little(lines)
     # A launcher posts some calls to learn that the load is light.
-    rested = lines[-1]["reason"] == TOO_LIGHT and used < counts["traps"]
-    if used < ops / 2 or not used or rested:
-        idle = all(line["reason"] == ONE_THREAD for line in lines)
-        told = [line["reason"] for line in lines if line["reason"] not in ("", ONE_THREAD)]
-        several = "each of its processes has one thread" if len(lines) > 1 else ONE_THREAD
-        trial.why_not = (
-            several if idle else told[-1] if told else "few of its calls could be posted"
-        )
-        trial.flags.append(f"FlexSC served {used} calls of {ops} operations: {trial.why_not}")
+    rested = least is None and why.code == LIGHT_LOAD and served < counts["traps"]
+    if served >= (max(ops / 2, 1) if least is None else least) and not rested:
+        return Measurement(metrics, trapped=trapped)
+    if least is None and not lines:
+        raise InvalidRunError("the launcher's library was not loaded")
+    if least is not None and not why.code.endswith(CHOICES):
+        reasons = sorted({line.get("reason", "") for line in lines} - {""})
+        lack = f"FlexSC ran {served} calls on the {variant.engine} engine, not {least} or more"
+        raise InvalidRunError("; ".join([lack, *reasons]))
+    return Measurement(metrics, caveats=[why], trapped=trapped)
+
+
+def of_functions(machine: Machine) -> Measurement:
+    """Ask while the measured programs still run, so that their functions can be named."""
+    profile = machine.take_profile()
+    return Measurement(dict(profiles.overheads(profile)) if profile else {}, profile=profile)
+
+
+def of_region(trial: Trial, cores: Tallies, ops: float, calls: int | None) -> Measurement:
+    """What the machine counted between two marks, in `ops` operations and `calls` system calls."""
+    trial.log.extend(filter(None, [trial.server.counter_output]))
+    noted = Measurement(caveats=list(trial.server.counter_caveats))
+    if not cores:
+        return noted
+    trial.log.append(tallies.as_text(cores))
+    if not (metrics := tallies.to_metrics(cores)).get("user_instructions"):
+        raise InvalidRunError("no mark began a region to measure")
+    for mode in tallies.MODES:
+        for unit, count in (("op", ops), ("call", calls)):
+            if count and (instructions := metrics.get(f"{mode}_instructions")) is not None:
+                metrics[f"{mode}_instructions_per_{unit}"] = instructions / count
+    return noted | of_functions(trial.server) | Measurement(metrics)

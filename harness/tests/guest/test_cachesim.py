@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import hardware, methods, tallies
+from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import CacheSim
+from flexlab.model import hardware, tallies
 from flexlab.workloads.base import Trial
-from flexlab.workloads.injection import Injection
-from flexlab.workloads.nginx import NginxUnderApacheBench
-from flexlab.workloads.pollution import Footprint
+from flexlab.workloads.micro.footprint import Footprint
+from flexlab.workloads.micro.injection import Injection
+from flexlab.workloads.servers.nginx import NginxUnderApacheBench
 
 NEHALEM = hardware.load()
 # Cachegrind indexes by virtual address, so a way must not be larger than a page.

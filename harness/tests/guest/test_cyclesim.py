@@ -5,11 +5,13 @@ import re
 
 import pytest
 
-from flexlab import catalogue, hardware, profiles, tallies, workloads
+from flexlab import workloads
 from flexlab.backends.base import Spec
 from flexlab.backends.cyclesim import CycleSim
+from flexlab.model import hardware, profiles, tallies
+from flexlab.run import catalogue
 from flexlab.workloads.base import Trial
-from flexlab.workloads.micro import ModeSwitch, NullCall
+from flexlab.workloads.micro.calls import ModeSwitch, NullCall
 
 NEHALEM = hardware.load()
 HTTP = """

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import hardware, profiles, tallies
 from flexlab.backends.base import Spec
 from flexlab.backends.gem5 import Gem5, statistics
 from flexlab.errors import FlexlabError, GuestError
+from flexlab.model import hardware, profiles, tallies
 from flexlab.workloads.base import Trial
-from flexlab.workloads.calibration import Calibration
-from flexlab.workloads.micro import NullCall
+from flexlab.workloads.micro.calibration import Calibration
+from flexlab.workloads.micro.calls import NullCall
 
 # From gem5 24.0.0.1, with a loop of getppid in its region.
 CAPTURED = json.loads((Path(__file__).parents[1] / "captured/gem5.json").read_text())

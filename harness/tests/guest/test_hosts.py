@@ -11,9 +11,9 @@ import pytest
 from guests import PRELOADED, with_glibc
 from test_guest_suites import ON_LOANS, find
 
-from flexlab import doctor
 from flexlab.backends.base import Spec
 from flexlab.build import apt, bootstrap, commands, host, mirrors, toolchain
+from flexlab.cli import doctor
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
 

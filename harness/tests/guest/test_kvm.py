@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import backends, catalogue, measure, provenance, runner
+from flexlab import backends
 from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
 from flexlab.build import apt, commands, mirrors, simulators, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
+from flexlab.run import catalogue, measure, provenance, runner
 from flexlab.workloads.server import await_listening
 
 BIN = Path(sys.executable).parent

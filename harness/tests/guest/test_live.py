@@ -12,11 +12,11 @@ import pytest
 from guests import eventually
 from test_ssh import free_port
 
-from flexlab import catalogue
 from flexlab.backends.qemu import QEMU
 from flexlab.build import apt, live, mirrors
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
+from flexlab.run import catalogue
 
 BOOT_LIMIT_S = 900
 OWN_DISK = bytes(range(256)) * 4096

@@ -11,10 +11,11 @@ from guests import eventually
 
 from flexlab import methods
 from flexlab.backends.base import Spec
-from flexlab.workloads import counters, nginx
+from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial
-from flexlab.workloads.nginx import NginxUnderApacheBench, NginxUnderHttperf
-from flexlab.workloads.nginx_proxy import NginxAsTlsProxy
+from flexlab.workloads.servers import nginx
+from flexlab.workloads.servers.nginx import NginxUnderApacheBench, NginxUnderHttperf
+from flexlab.workloads.servers.nginx_proxy import NginxAsTlsProxy
 
 LONG = pytest.mark.long
 CLIENTS = Path(__file__).parents[1] / "programs/http_clients.py"

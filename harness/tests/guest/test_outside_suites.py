@@ -14,7 +14,7 @@ from guests import PRELOADED, with_glibc
 from flexlab.backends.base import Spec
 from flexlab.build import apt, cache, toolchain
 from flexlab.errors import FlexlabError
-from flexlab.provenance import host_cores
+from flexlab.run.provenance import host_cores
 
 # The tests that may pass only natively, each with its reason.
 RACY = "It needs one sched_yield() to let two other threads finish. It can fail on NPTL too."

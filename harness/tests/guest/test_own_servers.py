@@ -5,13 +5,14 @@ import tomllib
 
 import pytest
 
-from flexlab import catalogue, methods, workloads
+from flexlab import methods, workloads
 from flexlab.backends.base import Spec
 from flexlab.build import bootstrap
 from flexlab.errors import FlexlabError, GuestError
+from flexlab.run import catalogue
 from flexlab.workloads import own
-from flexlab.workloads.anyserver import AnyServer
 from flexlab.workloads.base import InvalidRunError, Trial
+from flexlab.workloads.own.server import AnyServer
 
 LOAD = "pipeload {address} {port} 16 1 300 100"
 FILE = """
@@ -203,7 +204,7 @@ def test_try_says_why_a_program_cannot_gain(flexlab, guest):
 
 
 MINE = """
-from flexlab.workloads.command import Command
+from flexlab.workloads.own.command import Command
 
 class Mine(Command):
     variants = ("sync",)

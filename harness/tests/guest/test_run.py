@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from guests import FLEXLAB
 
-from flexlab import catalogue, runner
 from flexlab.backends.qemu import Tcg
-from flexlab.records import Records
+from flexlab.model.records import Records
+from flexlab.run import catalogue, runner
 from flexlab.workloads.base import Trial
-from flexlab.workloads.micro import ModeSwitch
+from flexlab.workloads.micro.calls import ModeSwitch
 
 EXPERIMENT = """
 workload = "null-call"

@@ -12,11 +12,10 @@ from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
-from flexlab.workloads.http import Http
-from flexlab.workloads.memcached import Memcached
-from flexlab.workloads.nginx_proxy import identity
-from flexlab.workloads.pipelined import PipelinedMemcached
 from flexlab.workloads.server import await_listening
+from flexlab.workloads.servers.http import Http
+from flexlab.workloads.servers.memcached import Memcached, PipelinedMemcached
+from flexlab.workloads.servers.nginx_proxy import identity
 
 PORTS = {"flexsc": "FLEXSC_PARK=1", "flexsc-paper": "FLEXSC_PARK=0"}
 

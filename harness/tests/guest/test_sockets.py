@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from guests import eventually
 
-from flexlab import catalogue, methods
+from flexlab import methods
 from flexlab.backends.base import Spec
+from flexlab.run import catalogue
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
-from flexlab.workloads.lighttpd import CONFIGURATION, EXPECTED, Lighttpd
 from flexlab.workloads.server import await_listening
+from flexlab.workloads.servers.lighttpd import CONFIGURATION, EXPECTED, Lighttpd
 
 ON_LOANS = [*("env", "FLEXSC_MIN_BATCH=0", "FLEXSC_REQUIRE=1"), "FLEXSC_STATS=/tmp/sockets.json"]
 ON_LOANS += ["flexsc-sockets"]

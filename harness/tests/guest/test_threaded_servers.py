@@ -10,11 +10,12 @@ from guests import eventually
 from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.build import cache
-from flexlab.workloads import bind, counters
-from flexlab.workloads.apache import Apache
+from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
-from flexlab.workloads.bind import Bind
-from flexlab.workloads.mariadb import MariaDb
+from flexlab.workloads.servers import bind
+from flexlab.workloads.servers.apache import Apache
+from flexlab.workloads.servers.bind import Bind
+from flexlab.workloads.servers.mariadb import MariaDb
 
 LONG = pytest.mark.long
 CORES = [1, pytest.param(2, marks=LONG), pytest.param(4, marks=LONG)]

@@ -12,19 +12,19 @@ from types import SimpleNamespace
 import pytest
 from guests import eventually
 
-from flexlab import catalogue, runner
 from flexlab.backends.base import Spec
 from flexlab.errors import FlexlabError
+from flexlab.model.records import Records
 from flexlab.paths import PROJECT
-from flexlab.records import Records
-from flexlab.workloads import defaults, steering
-from flexlab.workloads.apache import Apache
+from flexlab.run import catalogue, runner
 from flexlab.workloads.base import Trial
-from flexlab.workloads.defaults import Default
-from flexlab.workloads.http import Http
-from flexlab.workloads.mariadb import MariaDb
-from flexlab.workloads.memcached import Memcached
-from flexlab.workloads.nginx import NginxUnderApacheBench
+from flexlab.workloads.servers import defaults, steering
+from flexlab.workloads.servers.apache import Apache
+from flexlab.workloads.servers.defaults import Default
+from flexlab.workloads.servers.http import Http
+from flexlab.workloads.servers.mariadb import MariaDb
+from flexlab.workloads.servers.memcached import Memcached
+from flexlab.workloads.servers.nginx import NginxUnderApacheBench
 
 CLIENTS = Path(__file__).parents[1] / "programs/awkward_clients.py"
 TRACING = "/sys/kernel/tracing"

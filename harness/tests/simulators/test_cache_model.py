@@ -6,9 +6,9 @@ from collections import Counter, OrderedDict
 
 import pytest
 
-from flexlab import hardware, tallies
 from flexlab.build import simulators
 from flexlab.errors import FlexlabError
+from flexlab.model import hardware, tallies
 
 USER, KERNEL = range(2)
 KERNEL_HALF = 0xFFFF800000000000

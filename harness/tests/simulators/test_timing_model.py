@@ -7,10 +7,10 @@ from ctypes import c_uint8, c_uint32, c_uint64, c_void_p
 
 import pytest
 
-from flexlab import hardware
 from flexlab.backends import cyclesim
 from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE
 from flexlab.build import simulators
+from flexlab.model import hardware
 
 NEHALEM = hardware.load()
 NO_PREFETCH = hardware.load("nehalem-no-prefetch")

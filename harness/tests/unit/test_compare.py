@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from made_up import POINT, comparison, simulated, store
 
-from flexlab import profiles
 from flexlab.analysis.gathering import gather
 from flexlab.errors import FlexlabError
+from flexlab.model import profiles
 from flexlab.report import changes
 
 

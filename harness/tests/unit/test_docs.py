@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from flexlab import calltable, publish
+from flexlab.model.records import Records
 from flexlab.paths import PROJECT
-from flexlab.records import Records
 from flexlab.report import compatibility
 from flexlab.workloads import own
 

@@ -6,12 +6,13 @@ from importlib.metadata import version
 
 import pytest
 
-from flexlab import catalogue, hardware, runner
 from flexlab.abilities import Abilities
 from flexlab.backends import BACKENDS
 from flexlab.errors import FlexlabError
-from flexlab.experiment import shipped
-from flexlab.measure import Machines
+from flexlab.model import hardware
+from flexlab.model.experiment import shipped
+from flexlab.run import catalogue, runner
+from flexlab.run.measure import Machines
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
 

@@ -3,9 +3,9 @@
 import pytest
 from made_up import POINT, sample, simulated, store, store_modelled
 
-from flexlab import experiment
 from flexlab.analysis.gathering import gather
 from flexlab.errors import FlexlabError
+from flexlab.model import experiment
 from flexlab.report import figures
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import profiles
 from flexlab.backends import symbols
 from flexlab.build import toolchain
 from flexlab.build.commands import run
+from flexlab.model import profiles
 
 LONG_NAME = "ha_innobase::index_read(unsigned char*, unsigned char const*, int [2]) [mariadbd]"
 PROFILE = {

@@ -8,7 +8,7 @@ from made_up import comparison, sample, simulated, store
 
 from flexlab.analysis.gathering import gather
 from flexlab.errors import FlexlabError
-from flexlab.records import Records
+from flexlab.model.records import Records
 from flexlab.report import tables
 
 DEEP = "[" * 5000 + "]" * 5000

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import backends, catalogue, hardware, variants
+from flexlab import backends, variants
 from flexlab.analysis.gathering import gather
+from flexlab.model import hardware
 from flexlab.report import write_report
+from flexlab.run import catalogue
 
 RELEASED = Path(__file__).parents[1] / "released"
 

@@ -11,17 +11,18 @@ from made_up import as_dicts, comparison, dear_traps, sample, simulated, store
 from markdown_it import MarkdownIt
 from scipy.stats import ttest_ind
 
-from flexlab import backends, catalogue
+from flexlab import backends
 from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, stats
 from flexlab.analysis.gathering import gather
 from flexlab.analysis.goals import load as load_goals
 from flexlab.errors import FlexlabError
-from flexlab.experiment import shipped
+from flexlab.model.experiment import shipped
+from flexlab.model.records import Records
 from flexlab.paths import PROJECT
-from flexlab.records import Records
 from flexlab.report import escape_markdown, figures, goals, tables, verdicts, write_report
-from flexlab.workloads.memcached import percentile
+from flexlab.run import catalogue
+from flexlab.workloads.servers.memcached import percentile
 
 
 def test_the_ratio_interval_is_welchs():

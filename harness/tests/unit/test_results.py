@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from flexlab.analysis.gathering import gather
-from flexlab.experiment import shipped
+from flexlab.model.experiment import shipped
+from flexlab.model.records import Records
 from flexlab.publish import RESULTS
-from flexlab.records import Records
 
 STORED = sorted(path.parent for path in RESULTS.glob("**/samples.jsonl"))
 CORES = {

@@ -10,8 +10,8 @@ from flexlab import backends, cli, metrics, workloads
 from flexlab.abilities import Abilities
 from flexlab.analysis.gathering import gather
 from flexlab.backends.base import Backend, Machine
-from flexlab.records import Records
-from flexlab.tomlfile import Table
+from flexlab.model.records import Records
+from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import Workload
 
 

@@ -12,12 +12,12 @@ from made_up import (
     store_modelled,
 )
 
-from flexlab import experiment
 from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, ranges, verdicts
 from flexlab.analysis.gathering import gather
-from flexlab.experiment import Claim
-from flexlab.records import Records
+from flexlab.model import experiment
+from flexlab.model.experiment import Claim
+from flexlab.model.records import Records
 from flexlab.report import headlines, tables
 from flexlab.report import verdicts as verdict_tables
 

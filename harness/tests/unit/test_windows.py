@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 
 from flexlab.backends.simulated import Traffic
-from flexlab.methods import windowed, windows
-from flexlab.methods.windows import Window
-from flexlab.workloads.apache import Apache
+from flexlab.run import windowed, windows
+from flexlab.run.windows import Window
 from flexlab.workloads.base import InvalidRunError, Trial
-from flexlab.workloads.mariadb import MariaDb
-from flexlab.workloads.memcached import Memcached
+from flexlab.workloads.servers.apache import Apache
+from flexlab.workloads.servers.mariadb import MariaDb
+from flexlab.workloads.servers.memcached import Memcached
 
 REQUESTS, CYCLES = 2000, 20_000
 

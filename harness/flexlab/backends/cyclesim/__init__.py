@@ -6,8 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
-from weakref import WeakSet
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from flexlab.abilities import GEM5_TRAP_CYCLES, Abilities
 from flexlab.backends import symbols
@@ -18,9 +17,10 @@ from flexlab.backends.cyclesim.panel import MAX_CORES
 from flexlab.backends.qemu import QEMU, Qemu, QemuMachine
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError
+from flexlab.model.caveats import Caveat
 
 if TYPE_CHECKING:
-    from flexlab.hardware import Hardware
+    from flexlab.model.hardware import Hardware
 
 # In the order of `enum watched` in harness/simulators/cyclesim/plugin.c.
 WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
@@ -68,6 +68,7 @@ class CycleSim(Qemu):
     )
     # The plugin replaces the clock that this sets up.
     accelerator: ClassVar[list[str]] = ["-icount", "shift=0,sleep=off", "-cpu", "Nehalem"]
+    ignores = r"(large_)?[id]tlb\."
     link_type = socket.SOCK_SEQPACKET
 
     def __init__(
@@ -81,15 +82,10 @@ class CycleSim(Qemu):
         self.hardware = hardware
         self.trace_functions = trace_functions
         self._limit_s = limit_s
-        self._running: WeakSet[QemuMachine] = WeakSet()
 
     @classmethod
     def create(cls, options: Options) -> Self:
         return cls(options.guest(), options.hardware, options.limit_s, options.functions)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """For a Slurm job."""
-        return CycleSim, (self.guest, self.hardware, self._limit_s, self.trace_functions)
 
     @property
     def setup(self) -> str:
@@ -98,13 +94,9 @@ class CycleSim(Qemu):
     def why_not(self, spec: Spec) -> str:
         return f"cyclesim has at most {MAX_CORES} cores" if spec.cores > MAX_CORES else ""
 
-    def flags(self, spec: Spec) -> list[str]:
+    def caveats(self, spec: Spec) -> list[Caveat]:
         stuck = not spec.throttled and not throttle_has_switch()
-        return ["this QEMU's card always spaces its interrupts"] if stuck else []
-
-    def cancel(self) -> None:
-        for machine in list(self._running):
-            machine.kill()
+        return [Caveat("throttled", "this QEMU's card always spaces its interrupts")] * stuck
 
     def _kernel_arguments(self, spec: Spec) -> list[str]:
         return [
@@ -142,7 +134,6 @@ class CycleSim(Qemu):
 
     def _await_boot(self, machine: QemuMachine) -> None:
         assert isinstance(machine, CycleMachine)
-        self._running.add(machine)
         super()._await_boot(machine)
         machine.set_pace(1 / self.hardware.ghz)
         machine.panel.booted = True

@@ -7,15 +7,14 @@ from contextlib import ExitStack, contextmanager
 from typing import ClassVar
 
 from flexlab.backends import symbols
-from flexlab.backends.base import Job, Mark, Spec
+from flexlab.backends.base import MARKS, Job, Mark, Spec
 from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE, Panel
 from flexlab.backends.qemu import QemuMachine
 from flexlab.backends.simulated import Simulated, Traffic
 from flexlab.build import Guest
-from flexlab.profiles import Profile
-from flexlab.tallies import Tallies, Timeline
+from flexlab.model.profiles import Profile
+from flexlab.model.tallies import Tallies, Timeline
 
-MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 CARD = "/sys/class/net/eth0"
 POLL_S = 0.005
 # Slow, so that Linux's delay and calibration loops take few instructions.

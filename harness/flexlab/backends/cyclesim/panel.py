@@ -5,8 +5,8 @@ import mmap
 import os
 from collections import Counter, defaultdict
 
-from flexlab import tallies
 from flexlab.backends.cachesim import REGIONS
+from flexlab.model import tallies
 
 MAX_CORES = 8
 MAX_SITES = MAX_POINTS = 1 << 21

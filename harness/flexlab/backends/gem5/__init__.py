@@ -19,7 +19,7 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import GEM5_CONFIGS
 
 if TYPE_CHECKING:
-    from flexlab.hardware import Hardware
+    from flexlab.model.hardware import Hardware
 
 MAX_CORES = 8  # what one logical APIC cluster holds
 MAX_MEMORY_MB = 3072
@@ -39,6 +39,7 @@ KERNEL_ARGUMENTS = [
 class Gem5(Backend):
     name = "gem5"
     abilities = abilities.RELEASED[name]
+    ignores = r"trap_cycles|tls_traps|(large_)?[id]tlb\."
     not_interactive = "gem5 is not interactive. Use an experiment with the command workload."
 
     def __init__(
@@ -51,7 +52,6 @@ class Gem5(Backend):
         self._binary, self._version = process.find()
         self.guest = guest
         self.hardware = hardware
-        self.split_modes = True
         self.plan = Plan()
         self.trace_functions = trace_functions
         self._limit_s = limit_s
@@ -111,7 +111,6 @@ class Gem5(Backend):
             "cycle_ticks": self._cycle_ticks,
             "server": self._computer(spec, SERVER),
             "client": self._computer(client, CLIENT),
-            "split_modes": self.split_modes,
             "trace_functions": self.trace_functions,
             "readings": trace.READINGS,
             "reading_ticks": trace.READ_EVERY_CYCLES * self._cycle_ticks,

@@ -1,12 +1,14 @@
 """The kernel instructions that gem5 watches, so that the guest needs no markers."""
 
-import re
 from functools import cache
 from pathlib import Path
 
-from flexlab.build.commands import run
+from elftools.elf.elffile import ELFFile
+
+from flexlab.backends.symbols import of_kernel
 from flexlab.errors import FlexlabError
 
+SWAPGS, SYSRETQ = b"\x0f\x01\xf8", b"\x48\x0f\x07"
 FUNCTIONS = {
     "call_entry": ["entry_SYSCALL_64"],
     "set_tls": ["__x64_sys_arch_prctl"],
@@ -15,24 +17,25 @@ FUNCTIONS = {
 }
 # The first such instruction after each label. Only a way from or to user mode has a swapgs.
 INSTRUCTIONS = {
-    "call_return": ("syscall_return_via_sysret", "sysretq"),
-    "interrupt_entry": ("error_entry", "swapgs"),
-    "interrupt_return": ("swapgs_restore_regs_and_return_to_usermode", "swapgs"),
+    "call_return": ("syscall_return_via_sysret", SYSRETQ),
+    "interrupt_entry": ("error_entry", SWAPGS),
+    "interrupt_return": ("swapgs_restore_regs_and_return_to_usermode", SWAPGS),
 }
 SEARCHED = 512
 
 
 @cache
 def find(vmlinux: Path) -> dict[str, list[int]]:
-    table = (line.split() for line in run("nm", "--defined-only", vmlinux).splitlines())
-    symbols = {name: int(address, 16) for address, _, name in table}
+    symbols = of_kernel(vmlinux).addresses
 
-    def first(label: str, instruction: str) -> int:
-        span = [f"--start-address={symbols[label]}", f"--stop-address={symbols[label] + SEARCHED}"]
-        code = run("objdump", "-d", "--no-show-raw-insn", *span, vmlinux)
-        if not (match := re.search(rf"^(\w+):\t{instruction}\b", code, re.MULTILINE)):
-            raise FlexlabError(f"{vmlinux} has no {instruction} after {label}")
-        return int(match[1], 16)
+    def first(label: str, instruction: bytes) -> int:
+        with ELFFile.load_from_path(str(vmlinux)) as elf:
+            elf.stream.seek(next(elf.address_offsets(symbols[label])))
+            if (offset := elf.stream.read(SEARCHED).find(instruction)) < 0:
+                raise FlexlabError(
+                    f"{vmlinux} has no instruction {instruction.hex()} after {label}"
+                )
+        return symbols[label] + int(offset)
 
     try:
         found = {kind: [symbols[name] for name in names] for kind, names in FUNCTIONS.items()}

@@ -4,25 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from flexlab import profiles
 from flexlab.backends import symbols
 from flexlab.backends.agent import Jobs
-from flexlab.backends.base import Job, Mark, Spec
+from flexlab.backends.base import MARKS, Job, Mark, Spec
 from flexlab.backends.gem5 import statistics, trace
 from flexlab.backends.gem5.sampling import Counts, Plan, Position, Sampler, rounded
 from flexlab.backends.gem5.session import Session
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
 from flexlab.backends.simulated import Simulated, Traffic
-from flexlab.tallies import Tallies, Timeline
+from flexlab.model import profiles
+from flexlab.model.tallies import Tallies, Timeline
 
-MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 # Probes count these on the fast CPU too, so they need no estimate.
 EXACT = ("traps", "tls_traps")
 
 
 class Gem5Machine(GuestMachine):
-    counts_cycles = True
-
     def __init__(self, session: Session, system: str, spec: Spec, cycle_ticks: int) -> None:
         self.spec = spec
         self.address = f"10.0.0.{SERVER if system == 'server' else CLIENT}"
@@ -87,17 +84,14 @@ class Gem5Server(Gem5Machine, Simulated):
 
     def take_tallies(self, region: int = 0) -> Tallies:
         cores, addresses = self.take_counts(region)
-        # The program has gone by now, and its maps with it.
-        profile = _whole(symbols.resolve(addresses, *self._files, maps=[]))
-        self.counter_output = profiles.as_text(profile)
-        if profile:
-            # The profile is of all cores together.
-            cores[0].update(profiles.overheads(profile))
+        _add(self._addresses, addresses)
         return cores
 
     def take_profile(self) -> profiles.Profile:
         addresses, self._addresses = self._addresses, {}
-        return _whole(symbols.profile(addresses, self, *self._files))
+        # Rounded only now, since most addresses have only a share of a miss.
+        profile = symbols.profile(addresses, self, *self._files)
+        return {name: rounded(counts) for name, counts in profile.items()}
 
     def traffic(self) -> Traffic:
         passed = self.session.state["passed"]
@@ -148,11 +142,6 @@ class _Loaded:
         counts = self._server.take_counts()
         self._session.process.drop_function_trace()
         return counts
-
-
-def _whole(profile: profiles.Profile) -> profiles.Profile:
-    """Not before now, since most addresses have only a share of a miss."""
-    return {name: rounded(counts) for name, counts in profile.items()}
 
 
 def _add(sums: dict[int, Counter[str]], more: dict[int, Counter[str]]) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from flexlab.backends.gem5 import trace
+from flexlab.build.commands import tied
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import GEM5_CONFIGS
 
@@ -90,9 +91,8 @@ class Process:
             *(str(GEM5_CONFIGS / "simulate.py"), str(self._directory / "settings.json")),
         ]
         with theirs, (self._directory / "log").open("wb") as log:
-            # The death signal covers kill -9. The own session leaves Ctrl-C for us to handle.
             self._child = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "KILL", "--", *command, str(theirs.fileno())],
+                tied([*command, str(theirs.fileno())]),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from flexlab.backends.base import Mark
-from flexlab.tallies import Tallies
+from flexlab.model.tallies import Tallies
 
 ESTIMATES = 4
 # Its multiples spread evenly over a stratum, and follow no batch's period.

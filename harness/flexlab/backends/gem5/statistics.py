@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from flexlab.errors import FlexlabError
-from flexlab.tallies import Tallies
+from flexlab.model.tallies import Tallies
 
 # gem5 counts a fetch that misses the TLB as a write.
 ITLB = ["detailed.mmu.itb.rdMisses", "detailed.mmu.itb.wrMisses"]

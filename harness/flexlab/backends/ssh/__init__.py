@@ -16,7 +16,9 @@ from flexlab.backends.guest import CONSOLE_SHOWN, GuestMachine
 from flexlab.backends.perf import Counted
 from flexlab.backends.ssh.hosts import Host, Hosts, describe
 from flexlab.build import cache
+from flexlab.build.commands import tied
 from flexlab.errors import ConnectionLostError, FlexlabError, GuestError
+from flexlab.model.caveats import Caveat
 
 # Longer than session.sh waits for its lock.
 CONNECT_LIMIT_S = 200.0
@@ -41,6 +43,8 @@ def wire_busy_s(devices: str, link: str, mbps: str) -> dict[str, float]:
 
 
 class SshMachine(Counted, GuestMachine):
+    is_disposable = False
+
     def __init__(self, hosts: Hosts, host: Host, spec: Spec, stack: ExitStack) -> None:
         self.spec = spec
         self.address = host.facts["address"]
@@ -53,7 +57,7 @@ class SshMachine(Counted, GuestMachine):
         command = hosts.command(host.name, "session.sh", *arguments, sudo=host.facts["user"] != "0")
         with theirs:
             self.process = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "TERM", "--", *command],
+                tied(command, "TERM"),
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=self._errors,
@@ -150,9 +154,9 @@ class Ssh(Backend):
             return f"the server has to be booted {change} mitigations=off"
         return ""
 
-    def flags(self, spec: Spec) -> list[str]:
+    def caveats(self, spec: Spec) -> list[Caveat]:
         spare = spec.cores < self._server.cores and not self._hosts.offline_cores
-        return ["other cores could take interrupts"] if spare else []
+        return [Caveat("spare_cores", "other cores could take interrupts")] * spare
 
     def _connect(self, stack: ExitStack, host: Host, spec: Spec) -> SshMachine:
         """The host has answered the preflight, so a failure of ssh itself may pass."""

@@ -1,0 +1,96 @@
+"""A variant against its baseline at one point. Every ratio in every table and figure is one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from flexlab import metrics
+from flexlab.analysis import corrections, stats
+from flexlab.analysis.sections import Section
+from flexlab.analysis.stats import Estimate
+from flexlab.model.caveats import PACING, Caveat
+from flexlab.model.experiment import Params
+
+Outcome = Literal["no verdict", "unclear", "no clear difference", "loss", "gain"]
+# These leave out the wait for the client, or are about it.
+UNPACED = ("busy_cycles_per_op", "cpu_ns_per_op", "server_busy_us_per_op", "server_idle")
+PACING_CODES = {caveat.code for caveat in PACING}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    section: Section
+    variant: str
+    base: Section  # the same, unless two builds are compared
+    against: str
+    point: Params
+    metric: str
+    ratio: Estimate  # of the metric, the variant's over the baseline's
+
+    @property
+    def speed_up(self) -> Estimate:
+        """Above 1 is better."""
+        return self.ratio.to_the(metrics.get(self.metric).power)
+
+    @property
+    def in_busy_time(self) -> bool:
+        return self.metric in UNPACED
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """Those that make it unfair."""
+        found = self.section.caveats(self.variant, self.point, self.against)
+        return spoiling(found, self.metric)
+
+    @property
+    def mitigated(self) -> "Comparison | None":
+        """At the same point with mitigations on, which emulation makes many times too costly."""
+        point = self.point | {"mitigations": "on"}
+        if point == self.point or not metrics.get(self.metric).decided_by(self.section.abilities):
+            return None
+        return compare(self.section, self.variant, point, self.against, self.metric)
+
+    def with_nehalems_traps(self, sections: Sequence[Section]) -> float | None:
+        """The speed-up, if the model's traps cost what the papers measured."""
+        cycles = "busy_cycles_per_op" if self.in_busy_time else "cycles_per_op"
+        sides = self.variant, self.against
+        return corrections.speed_up(self.section, sections, self.point, *sides, cycles)
+
+    @property
+    def outcome(self) -> Outcome:
+        (low, high), able = self.speed_up.bounds, self.section.abilities
+        if not metrics.get(self.metric).decided_by(able):
+            return "no verdict"
+        if not self.ratio.interval and (low <= 1 <= high or not able.runs_once):
+            return "unclear"
+        return "loss" if high < 1 else "gain" if low > 1 else "no clear difference"
+
+
+def spoiling(caveats: Sequence[Caveat], metric: str) -> list[Caveat]:
+    return [c for c in caveats if c.spoils and not (metric in UNPACED and c.code in PACING_CODES)]
+
+
+def _measures(base: Section, against: str, point: Params) -> list[str]:
+    """Busy time where throughput would tell of the client or a neighbour, and else throughput."""
+    in_cycles = base.abilities.counts_cycles
+    busy = ["busy_cycles_per_op" if in_cycles else "cpu_ns_per_op"]
+    is_paced = base.abilities.as_it_is or base.is_idle(against, point)
+    return busy * is_paced + ["cycles_per_op" if in_cycles else "ops_per_s"]
+
+
+def compare(
+    section: Section,
+    variant: str,
+    point: Params,
+    against: str | None = None,
+    metric: str | None = None,
+    base: Section | None = None,
+) -> Comparison | None:
+    """By default against the section's own baseline, in speed. None unless both were measured."""
+    base, against = base or section, against or section.baseline
+    for name in [metric] if metric else _measures(base, against, point):
+        ours, theirs = section.observed(variant, point, name), base.observed(against, point, name)
+        # Two builds did not take turns, so only their windows can correspond.
+        if ratio := stats.ratio(ours, theirs, may_pair=base is section or base.abilities.runs_once):
+            return Comparison(section, variant, base, against, point, name, ratio)
+    return None

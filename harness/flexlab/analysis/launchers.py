@@ -1,0 +1,132 @@
+"""What each launcher did for one program, and what a port of it could do."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from flexlab import variants
+from flexlab.abilities import GEM5_TRAP_CYCLES
+from flexlab.analysis.comparison import Comparison, compare
+from flexlab.analysis.sections import Section
+from flexlab.metrics import MODES
+from flexlab.model.caveats import LIGHT_LOAD, UNUSED, Caveat
+from flexlab.model.experiment import Params
+from flexlab.model.records import Sample
+
+# A launcher changes only what happens in the kernel, and at its border.
+LITTLE_KERNEL_TIME = 0.25
+# As MISPREDICT in the timing model.
+WRONG_BRANCH_CYCLES = 14
+# A launcher only adds user instructions. With this share gone, the program did other work.
+OTHER_WORK = 0.2
+# A launcher cannot tell a light load from a server that more load would not help.
+TOO_FEW_AT_ONCE = {
+    "flexsc-threads": "too few of its threads have work at once, as in an event loop or under "
+    "light load",
+    "flexsc-sockets": "each wait finds too few sockets ready to batch",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One variant of a program that `flexlab try` ran."""
+
+    section: Section
+    variant: str
+    point: Params
+
+    @property
+    def name(self) -> str:
+        variant = variants.get(self.variant)
+        engine = " (user engine)" if variant.engine == "user" else ""
+        return variant.launcher + engine if variant.uses_flexsc else "plain"
+
+    @property
+    def plain(self) -> "Launch":
+        return Launch(self.section, self.section.baseline, self.point)
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self.section.valid(self.variant, self.point)
+
+    @property
+    def failure(self) -> str:
+        """That of its last run that failed. One wrong run in several is a failure."""
+        own = [
+            s for s in self.section.samples if (s.variant, s.params) == (self.variant, self.point)
+        ]
+        mended = {sample.repeat for sample in own if sample.valid}
+        reasons = [sample.reason or "" for sample in own if sample.repeat not in mended]
+        return reasons[-1] if reasons else "" if own else "it was not run"
+
+    def mean(self, metric: str) -> float | None:
+        return self.section.mean(self.variant, self.point, metric)
+
+    def per_op(self, count: str) -> float:
+        """In both modes together."""
+        return self.section.per_op(self.variant, self.point, f"user_{count}", f"kernel_{count}")
+
+    @property
+    def kernel_share(self) -> float:
+        """Of its busy time."""
+        user, kernel = (self.mean(f"{m}_cycles") or self.mean(f"server_{m}") or 0 for m in MODES)
+        return kernel / (user + kernel) if kernel else 0
+
+    @property
+    def unused(self) -> Caveat | None:
+        found = (caveat for sample in self.samples for caveat in sample.caveats or [])
+        return next((caveat for caveat in found if caveat.code.startswith(UNUSED)), None)
+
+    @property
+    def other_work(self) -> float:
+        """The share of the plain run's own instructions that it lacks, if that is too many."""
+        ours, theirs = (each.mean("user_instructions_per_op") for each in (self, self.plain))
+        return fewer if ours and theirs and (fewer := 1 - ours / theirs) >= OTHER_WORK else 0
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        if self.other_work or self.failure or self == self.plain:
+            return None
+        return compare(self.section, self.variant, self.point)
+
+    @property
+    def gain(self) -> float:
+        """Zero unless it is ahead beyond doubt."""
+        found = self.comparison
+        return found.speed_up.value if found and found.outcome == "gain" and not self.unused else 0
+
+    @property
+    def why_no_gain(self) -> str:
+        launcher, found = variants.get(self.variant).launcher, self.comparison
+        if self.failure:
+            return self.failure
+        if self.unused:
+            return TOO_FEW_AT_ONCE[launcher] if self.unused.code == LIGHT_LOAD else self.unused.text
+        if self.other_work:
+            return (
+                f"the program ran {self.other_work:.0%} fewer of its own instructions, as when a "
+                "compiler is at another stage, so there is no figure. --skip warms up for longer"
+            )
+        if found and found.outcome == "unclear":
+            return "one run gives no interval"
+        if 0 < (share := self.plain.kernel_share) < LITTLE_KERNEL_TIME:
+            return f"the program spends only {share:.0%} of its time in the kernel"
+        if found and found.outcome == "loss":
+            return "it was used, and cost more than it saved"
+        return "it was used, but gave no gain beyond doubt"
+
+    def ceiling(self) -> tuple[float, str] | None:
+        """A speed-up that no port could pass, and what would have to be free for it."""
+        machine, cycles = self.section.machine, self.per_op("cycles")
+        if cycles and machine:
+            saved = (self.mean("traps_per_op") or 0) * (machine["trap_cycles"] or GEM5_TRAP_CYCLES)
+            saved += self.per_op("l1i_misses") * machine["l2"]["cycles"]
+            saved += self.per_op("branch_misses") * WRONG_BRANCH_CYCLES
+            if saved < cycles:
+                return cycles / (cycles - saved), "traps, L1i misses or wrong branches"
+        share = self.kernel_share
+        return (1 / (1 - share), "time in the kernel") if 0 < share < 1 else None
+
+
+def of(section: Section, point: Params) -> list[Launch]:
+    """The plain one first."""
+    return [Launch(section, variant, point) for variant in section.experiment.variants]

@@ -1,0 +1,139 @@
+"""A sandbox on this machine's own kernel, with our agent as its first process."""
+
+import resource
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from flexlab.backends.agent import Agent
+from flexlab.backends.base import CpuTimes, Mark, Spec
+from flexlab.backends.guest import GuestMachine
+from flexlab.backends.host.namespaces import Network
+from flexlab.backends.perf import Counted
+from flexlab.build import cache
+from flexlab.build.commands import run, tied
+
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+START_LIMIT_S, HANG_LIMIT_S = 30.0, 60.0
+# One user is all that can be mapped without root. It is the one that servers change to.
+NOBODY = "65534"
+PMUS = Path("/sys/bus/event_source/devices")
+
+Words = list[str | Path]
+
+
+def in_debian(root: Path, scratch: Path) -> Words:
+    """Programs may write to /etc and /var, as in a guest, so they get copies."""
+    run("cp", "-a", root / "etc", root / "var", scratch)
+    words: Words = ["--ro-bind", root, "/", "--tmpfs", "/root", "--chdir", "/root"]
+    words += ["--bind", scratch / "etc", "/etc", "--bind", scratch / "var", "/var"]
+    return [*words, "--tmpfs", "/tmp", "--setenv", "HOME", "/root", "--setenv", "PATH", PATH]
+
+
+def among_host_files(ours: Path, scratch: Path) -> Words:
+    words: Words = ["--ro-bind", "/", "/", "--tmpfs", "/tmp", "--bind", scratch, "/var/tmp"]
+    # Again, in case the cache is in a directory that has just been covered.
+    words += ["--ro-bind", ours, ours, "--chdir", "/var/tmp", "--setenv", "HOME", "/var/tmp"]
+    words += ["--setenv", "LD_LIBRARY_PATH", ours / "usr/lib"]
+    return [*words, "--setenv", "PATH", f"{ours}/usr/bin:{PATH}"]
+
+
+def _cpu_clock(pid: int) -> int:
+    """As clock_getcpuclockid() gives it. It takes in the threads that have ended."""
+    return ~pid << 3 | 2
+
+
+class HostMachine(Counted, GuestMachine):
+    counts_calls = is_disposable = False
+
+    def __init__(
+        self, spec: Spec, cpus: Sequence[int], address: str, network: Network, stack: ExitStack
+    ) -> None:
+        self.spec, self.address, self._cpus = spec, address, cpus
+        self.description = f"host: on CPUs {','.join(map(str, cpus))}"
+        self._network, self._stack = network, stack
+        # On a disk's file system, as a server's documents would be.
+        scratch = tempfile.TemporaryDirectory(
+            dir=cache.work_dir("host"), ignore_cleanup_errors=True
+        )
+        self.scratch = Path(stack.enter_context(scratch))
+        self._errors = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+
+    def launch(self, files: Words) -> None:
+        # On one core they would preempt each other at each wake-up, as a remote client cannot.
+        policy = ["chrt", "--batch", "0"] if self.spec.sharing == "client" else []
+        command = [
+            *(*self._network.enter, *policy, "taskset", "-c", ",".join(map(str, self._cpus))),
+            *("prlimit", f"--nofile={resource.getrlimit(resource.RLIMIT_NOFILE)[1]}"),
+            *("bwrap", "--die-with-parent", "--as-pid-1", "--new-session", "--clearenv"),
+            *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"),
+            *("--uid", NOBODY, "--gid", NOBODY, "--cap-drop", "ALL", "--hostname", "flexsc"),
+            *(*files, "--tmpfs", "/run", "--dev", "/dev", "--ro-bind", "/sys", "/sys"),
+            # If we are root outside, our user could write the machine's settings.
+            *("--proc", "/proc", "--remount-ro", "/proc", "--setenv", "LANG", "C.UTF-8"),
+            *("flexlab-agent", "--stdio"),
+        ]
+        ours, theirs = socket.socketpair()
+        with theirs:
+            streams = theirs.fileno()
+            self._process = subprocess.Popen(
+                tied(command),
+                stdin=streams,
+                stdout=streams,
+                stderr=self._errors,
+                start_new_session=True,
+            )
+        self._stack.callback(self._end, ours)
+        self._agent = Agent(ours, HANG_LIMIT_S, self.error)
+        self._agent.await_boot(START_LIMIT_S)
+        (self._first,) = psutil.Process(self._process.pid).children()
+
+    def _end(self, connection: socket.socket) -> None:
+        """The agent exits when we hang up, and the kernel then ends all that it started."""
+        with connection, suppress(OSError, subprocess.TimeoutExpired):
+            connection.shutdown(socket.SHUT_WR)
+            self._process.wait(START_LIMIT_S)
+        self._process.kill()
+        self._process.wait()
+
+    @property
+    def jobs(self) -> Agent:
+        return self._agent
+
+    @property
+    def cpus(self) -> Sequence[int]:
+        return self._cpus
+
+    def console(self) -> str:
+        """What the sandbox has said. The kernel's log is not ours to read."""
+        self._errors.seek(0)
+        return self._errors.read().decode(errors="replace")
+
+    def cpu_times(self) -> CpuTimes:
+        """Those of its own processes, whatever else runs on its cores. The agent's are left out."""
+        busy = user = 0.0
+        for process in (self._first, *self._first.children(recursive=True)):
+            with suppress(psutil.Error, OSError):
+                times, is_own = process.cpu_times(), process is not self._first
+                busy += times.children_user + times.children_system
+                busy += is_own and time.clock_gettime(_cpu_clock(process.pid))
+                user += times.children_user + times.user * is_own
+        return CpuTimes(time.monotonic(), busy, user)
+
+    def mark(self, mark: Mark) -> None:
+        if any(PMUS.glob("cpu*")):
+            super().mark(mark)
+
+    def counted(self) -> list[str]:
+        """Only root may count whole cores."""
+        pids = self.run("sh", "-c", "cd /proc; for p in [0-9]*; do echo $p $$; done").stdout
+        return [
+            "-p",
+            ",".join(a for a, b in map(str.split, pids.splitlines()) if a not in ("1", b)),
+        ]

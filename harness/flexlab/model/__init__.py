@@ -1,0 +1,1 @@
+"""What experiments, machines and records are. Nothing here runs anything."""

@@ -1,0 +1,126 @@
+"""Measures a server for about a set time, after a warm-up, and watches both machines."""
+
+import math
+from dataclasses import dataclass
+
+from flexlab.backends.base import CpuTimes, Machine
+from flexlab.model.records import Metrics
+from flexlab.run.wire import Wire
+from flexlab.workloads import counters
+from flexlab.workloads.base import InvalidRunError, Measurement, Trial
+from flexlab.workloads.loads.base import Load
+from flexlab.workloads.server import Server
+
+# Of the packets of a run, those between these shares mark its steady part.
+STEADY = (0.15, 0.85)
+READINGS = 8
+WARM_UP_SHARE = 0.25
+# So that the first guess at a rate is not of connecting alone.
+FEWEST_REQUESTS = 64
+
+
+@dataclass(frozen=True)
+class _Clock:
+    times: CpuTimes
+    link_s: dict[str, float]
+    cores: int
+
+    @classmethod
+    def read(cls, machine: Machine) -> "_Clock":
+        return cls(machine.cpu_times(), machine.link_busy_s(), machine.spec.cores)
+
+    def shares(self, earlier: "_Clock") -> tuple[float, float, list[float]]:
+        """Of the time since then: the cores' busy and user shares, and each link's."""
+        elapsed, busy, user = (a - b for a, b in zip(self.times, earlier.times, strict=True))
+        elapsed, both = max(elapsed, 0.01), self.link_s.keys() & earlier.link_s.keys()
+        busy, user = (min(max(s / elapsed / self.cores, 0), 1) for s in (busy, min(user, busy)))
+        return busy, user, [min((self.link_s[n] - earlier.link_s[n]) / elapsed, 1) for n in both]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    server: _Clock
+    client: _Clock
+    wire: Wire
+
+    @classmethod
+    def take(cls, trial: Trial) -> "_Reading":
+        return cls(_Clock.read(trial.server), _Clock.read(trial.client), Wire.read(trial.client))
+
+
+def _steady_loads(readings: list[_Reading]) -> Metrics:
+    """Leaves out the time that the load generator takes to start and stop."""
+    first, last = readings[0].wire.writes, readings[-1].wire.writes
+    low, high = (first + share * (last - first) for share in STEADY)
+    steady = [reading for reading in readings if low <= reading.wire.writes <= high]
+    start, *_, end = steady if len(steady) > 1 else readings
+    busy, user, link = end.server.shares(start.server)
+    client, _, clients_link = end.client.shares(start.client)
+    return {
+        **({"link_load": max(link + clients_link)} if link + clients_link else {}),
+        "server_idle": 1 - busy,
+        "server_user": user,
+        "server_kernel": busy - user,
+        "client_load": client,
+    }
+
+
+def _warm_up(load: Load, trial: Trial) -> list[str]:
+    """Returns the command to measure. A load that takes a count gets one from its own rate."""
+    warm_s = WARM_UP_SHARE * trial.seconds
+    if first := load.timed_command(trial, max(warm_s, 1)):
+        trial.run_within(trial.client, first, load.limit_s(trial))
+        return load.timed_command(trial, trial.seconds) or first
+
+    def command(requests: float) -> list[str]:
+        mix = load.connections(trial.params) * load.rounds_in_mix
+        argv = load.counted_command(trial, math.ceil(requests / mix) * mix)
+        assert argv
+        return argv
+
+    def run(requests: float) -> tuple[float, float]:
+        output = trial.run_within(trial.client, command(requests), load.limit_s(trial))
+        found = load.read(trial, output)
+        return found["ops"], found["ops_per_s"]
+
+    ops, rate = run(FEWEST_REQUESTS / load.writes_per_op)
+    if ops < rate * warm_s / 2:
+        ops, rate = run(rate * warm_s)
+    return command(rate * trial.seconds)
+
+
+def measure(server: Server, trial: Trial) -> Measurement:
+    load, machine = server.load, trial.server
+    server.prepare(trial)
+    with server.serving(trial):
+        machine.mark("warm")
+        server.fill(trial)
+        argv = _warm_up(load, trial)
+        before = counters.read(machine)
+        machine.mark("count")
+        readings, began = [_Reading.take(trial)], machine.now()
+        job, deadline = trial.client.start(argv), began + load.limit_s(trial)
+        while not job.finished(within=trial.seconds / READINGS) and machine.now() < deadline:
+            readings.append(_Reading.take(trial))
+        loaded_s = machine.now() - began
+        readings.append(_Reading.take(trial))
+        output = trial.record(argv, job.wait(timeout=1))
+        machine.mark("off")
+        counts = counters.read(machine) - before
+        server.check_server(trial)
+
+    wire = readings[-1].wire - readings[0].wire
+    metrics = {"ops": wire.writes} | load.read(trial, output)
+    if not (ops := int(metrics["ops"])):
+        raise InvalidRunError("no request was served")
+    metrics.setdefault("ops_per_s", ops / loaded_s)
+    busy_s = max(readings[-1].server.times.busy_s - readings[0].server.times.busy_s, 0)
+    metrics |= _steady_loads(readings) | wire.to_metrics(load, output, ops)
+    metrics |= {"server_busy_us_per_op": 1e6 * busy_s / ops, "cpu_ns_per_op": 1e9 * busy_s / ops}
+    if calls := counters.calls(counts):
+        metrics["calls_per_op"] = calls / ops
+        metrics["spin_share"] = counts["spin_ns"] / 1e9 / max(busy_s, 0.01)
+    counted = counters.of_region(trial, machine.take_tallies(), ops, calls)
+    return (
+        Measurement(metrics) | counters.use(trial, counts, ops, server.least_served(ops)) | counted
+    )

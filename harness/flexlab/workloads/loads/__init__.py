@@ -1,0 +1,1 @@
+"""Load generators. Each knows its own command and output, and no server."""

@@ -1,0 +1,60 @@
+"""ApacheBench. It is always asked for a count, since a timed ab forgets unanswered requests."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, StrictInt
+
+from flexlab.model.records import Metrics
+from flexlab.model.tomlfile import Table
+from flexlab.workloads.base import InvalidRunError, Trial, number
+from flexlab.workloads.loads import failures
+from flexlab.workloads.loads.base import Load
+
+ROOT = "/var/tmp"
+DOCUMENT = "document"
+PERCENTILES = "/tmp/percentiles.csv"
+# What sendfile hands to a socket at a time.
+PIPE_BYTES = 64 << 10
+
+
+class HttpSettings(Table):
+    document_bytes: Annotated[StrictInt, Field(ge=1, le=64 << 20)] = 1024
+    keep_alive: bool = True
+
+
+@dataclass
+class Ab(Load):
+    settings: HttpSettings
+    port: int
+    scheme: str = "http"
+    rounds_in_mix: int = 1
+
+    def __post_init__(self) -> None:
+        self.splits_replies = self.settings.document_bytes > PIPE_BYTES
+
+    def prepare(self, trial: Trial) -> None:
+        trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
+        # As on a server that has run for a while, its access time is not due for an update.
+        trial.server.run("sh", "-c", 'sleep 0.02 && head -c 1 "$0"', f"{ROOT}/{DOCUMENT}")
+
+    def counted_command(self, trial: Trial, requests: int) -> list[str]:
+        return [
+            *("ab", "-q", "-e", PERCENTILES, *(["-k"] if self.settings.keep_alive else [])),
+            *("-c", str(trial.params["concurrency"]), "-n", str(requests)),
+            f"{self.scheme}://{trial.server.address}:{self.port}/{DOCUMENT}",
+        ]
+
+    def read(self, trial: Trial, output: str) -> Metrics:
+        failures.check(output)
+        if number(r"^Document Length: +(\d+)", output) != self.settings.document_bytes:
+            raise InvalidRunError("the document came back with the wrong length")
+        # The table in the output is in whole milliseconds.
+        percentiles = trial.run(trial.client, ["grep", "-E", "^(50|99),", PERCENTILES])
+        return {
+            "ops": int(number(r"^Complete requests: +(\d+)", output)),
+            "ops_per_s": number(r"^Requests per second: +([\d.]+)", output),
+            "latency_mean_us": 1000 * number(r"^Time per request: +([\d.]+)", output),
+            "latency_p50_us": 1000 * number(r"^50,([\d.]+)", percentiles),
+            "latency_p99_us": 1000 * number(r"^99,([\d.]+)", percentiles),
+        }

@@ -1,0 +1,88 @@
+"""memcaslap, with a mix of gets and sets."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, StrictInt
+
+from flexlab.model.records import Metrics
+from flexlab.model.tomlfile import Table
+from flexlab.workloads.base import InvalidRunError, Trial, number
+from flexlab.workloads.loads.base import Load
+
+MIX_FILE = "/tmp/memcaslap.cnf"
+KEY_BYTES = 64
+# Each connection reads its last so many keys. The default of 10,240 takes long to set up.
+KEYS = 1024
+
+
+class MemcachedSettings(Table):
+    get_share: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    value_bytes: Annotated[StrictInt, Field(ge=1, le=512 << 10)] = 1024
+    verify_share: Annotated[float, Field(ge=0, le=1)] = 0.01
+
+
+def percentile_bound(output: str, share: float) -> int:
+    """The top of the histogram's bucket that holds it. Bucket N is of 2**(N-1) to 2**N µs."""
+    table = output.rpartition("Total Statistics (")[2].partition("Log2 Dist:")[2]
+    buckets = [
+        (int(first) + offset, int(count))
+        for first, counts in re.findall(r"^ +(\d+):([ \d]+)$", table, re.MULTILINE)
+        for offset, count in enumerate(counts.split())
+    ]
+    rank = share * sum(count for _, count in buckets)
+    for bucket, count in buckets:
+        if count and (rank := rank - count) <= 0:
+            return 1 << bucket
+    raise InvalidRunError("memcaslap printed no latency histogram")
+
+
+@dataclass
+class Memcaslap(Load):
+    settings: MemcachedSettings
+    port: int
+    starts_slowly = True
+    has_shares = True
+    # Its connections move in step, and by default one round in ten is of sets.
+    rounds_in_mix = 10
+
+    def prepare(self, trial: Trial) -> None:
+        size, gets = self.settings.value_bytes, self.settings.get_share
+        mix = f"key\n{KEY_BYTES} {KEY_BYTES} 1\nvalue\n{size} {size} 1\n"
+        mix += f"cmd\n0 {1 - gets:.4f}\n1 {gets:.4f}\n"
+        trial.client.put(MIX_FILE, mix.encode())
+
+    def counted_command(self, trial: Trial, requests: int) -> list[str]:
+        concurrency = self.connections(trial.params)
+        return [
+            *("memcaslap", "-s", f"{trial.server.address}:{self.port}", "-F", MIX_FILE),
+            *("-c", str(concurrency), "-T", str(math.gcd(concurrency, trial.client.spec.cores))),
+            *("-x", str(requests), "-S", "1s", "-v", str(self.settings.verify_share)),
+            *("-w", f"{KEYS // 1024}k"),
+        ]
+
+    def read(self, trial: Trial, output: str) -> Metrics:
+        # Its throughput counts failures too.
+        if match := re.search(r"^(get_misses|verify_\w+): ([1-9]\d*)", output, re.MULTILINE):
+            raise InvalidRunError(f"memcaslap counted {match[2]} {match[1]}")
+        if "ERROR" in output:
+            raise InvalidRunError("memcached replied with errors")
+        if self.settings.get_share and not number(r"^cmd_get: (\d+)", output):
+            raise InvalidRunError("memcaslap made no get")
+        # Its Ops and TPS count requests that were sent. The histogram counts the replies.
+        sent = max(number(r"^Run time: .* Ops: (\d+)", output), 1)
+        ops, asked = (
+            number(r"^Total Statistics \((\d+) ", output),
+            number(r"^execute.* (\d+)", output),
+        )
+        # It drops a connection that the server closes without a word, and that one's share with it.
+        if ops < asked - asked % self.connections(trial.params):
+            raise InvalidRunError(f"memcaslap got {ops:.0f} of {asked:.0f} replies")
+        return {
+            "ops": int(ops),
+            "ops_per_s": number(r"^Run time: .* TPS: (\d+)", output) * ops / sent,
+            "latency_p50_below_us": percentile_bound(output, 0.5),
+            "latency_p99_below_us": percentile_bound(output, 0.99),
+        }

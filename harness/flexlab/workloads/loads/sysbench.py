@@ -1,0 +1,68 @@
+"""sysbench's OLTP test. An operation is one transaction."""
+
+import re
+from dataclasses import dataclass
+
+from flexlab.model.experiment import Params
+from flexlab.model.records import Metrics
+from flexlab.workloads.base import InvalidRunError, Trial, number
+from flexlab.workloads.loads.base import Load
+
+# The first ones run up to a third more instructions, and still touch new memory.
+UNSETTLED_TRANSACTIONS = 256
+# Under emulation, one transaction for each connection can take this long.
+OVERRUN_S = 600
+
+
+def median_ms(output: str) -> float:
+    rows = re.findall(r"^ *([\d.]+) \|\** +(\d+)$", output, re.MULTILINE)
+    rank = sum(int(count) for _, count in rows) / 2
+    for value, count in rows:
+        if (rank := rank - int(count)) <= 0:
+            return float(value)
+    raise InvalidRunError("sysbench printed no latency histogram")
+
+
+@dataclass
+class Sysbench(Load):
+    rows: int
+    read_only: bool
+    # It ends by closing its prepared statements, which gets no reply.
+    replies_per_write = 1
+
+    def __post_init__(self) -> None:
+        # BEGIN, 14 reads, any 4 writes, and COMMIT.
+        self.writes_per_op = 16 if self.read_only else 20
+
+    def writes_to_skip(self, point: Params) -> int:
+        return UNSETTLED_TRANSACTIONS * self.writes_per_op
+
+    def limit_s(self, trial: Trial) -> float:
+        return trial.usual_limit_s(OVERRUN_S)
+
+    def words(self, trial: Trial) -> list[str]:
+        test = "oltp_read_only" if self.read_only else "oltp_read_write"
+        return [
+            *("sysbench", test, f"--mysql-host={trial.server.address}"),
+            # Its default distribution is so skewed that row locks, not the server, set the pace.
+            *(f"--table-size={self.rows}", "--rand-type=uniform", "--rand-seed=1"),
+        ]
+
+    def counted_command(self, trial: Trial, requests: int) -> list[str]:
+        return [
+            *(*self.words(trial), f"--threads={trial.params['concurrency']}", "--time=0"),
+            *("--percentile=99", "--histogram", f"--events={requests}", "run"),
+        ]
+
+    def read(self, trial: Trial, output: str) -> Metrics:
+        if number(r"^ +reconnects: +(\d+)", output):
+            raise InvalidRunError("sysbench had to reconnect")
+        return {
+            "ops": int(number(r"^ +transactions: +(\d+)", output)),
+            "ops_per_s": number(r"^ +transactions: +\d+ +\(([\d.]+) per", output),
+            "latency_mean_us": 1000 * number(r"^ +avg: +([\d.]+)", output),
+            "latency_p50_us": 1000 * median_ms(output),
+            "latency_p99_us": 1000 * number(r"^ +99th percentile: +([\d.]+)", output),
+            # InnoDB rolls back after a deadlock or a lock's timeout, and sysbench tries again.
+            "deadlocks": int(number(r"^ +ignored errors: +(\d+)", output)),
+        }

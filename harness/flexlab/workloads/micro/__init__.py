@@ -1,0 +1,1 @@
+"""Workloads that need one machine, and measure themselves."""

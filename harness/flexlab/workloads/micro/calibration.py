@@ -1,0 +1,42 @@
+"""Measures what the papers state of their machine, so that a model can be held against it."""
+
+import json
+
+from flexlab.model.hardware import Hardware
+from flexlab.workloads.base import Measurement, Trial, Workload, on_first_core
+from flexlab.workloads.micro.calls import ModeSwitch, flexbench
+
+# In lines. The chase must not use those that a next-line prefetcher brings in.
+SPACING = 4
+
+
+def _areas(hardware: Hardware, flushes: bool) -> dict[str, tuple[int, str]]:
+    """Each overflows the level inside it, whatever frames it gets, and fits its own."""
+    l1d, l2 = hardware.l1d.kib << 10, hardware.l2.kib << 10
+    return {
+        "l1d": (l1d // 2, "cached"),
+        "l2": (min(4 * l1d, l2 // 2), "cached"),
+        "l3": (3 * l2, "cached"),
+        # Without flushing, this measures a page walk too.
+        "memory": (2 * l2, "flushed") if flushes else (2 * hardware.l3.kib << 10, "cached"),
+    }
+
+
+class Calibration(Workload):
+    variants = ("sync",)
+
+    def estimate_s(self, seconds: float) -> float:
+        return 4 * seconds + 2
+
+    def measure(self, trial: Trial) -> Measurement:
+        pinned, spacing = on_first_core(trial.server), SPACING * trial.hardware.line_bytes
+        metrics = {}
+        for level, (size, state) in _areas(trial.hardware, trial.server.flushes_lines).items():
+            argv = [*pinned, "latency", str(size), str(spacing), state]
+            metrics[f"{level}_cycles"] = json.loads(trial.run(trial.server, argv))["cycles"]
+
+        calls = {"trap": ModeSwitch({}).measure_once(trial)}
+        for name, mode in (("getppid", "sync"), ("tls_trap", "tls")):
+            calls[name], _ = flexbench(trial, pinned, mode, 64)
+        costs = {f"{name}_cycles": found.metrics["cycles_per_op"] for name, found in calls.items()}
+        return Measurement(metrics | costs)

@@ -1,0 +1,176 @@
+"""Calls injected into a busy program: what they cost it, and what they cost themselves."""
+
+import json
+from bisect import bisect_left
+from collections import Counter
+from itertools import pairwise
+from statistics import fmean
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, StrictInt
+
+from flexlab.model import tallies
+from flexlab.model.records import Metrics
+from flexlab.model.tallies import Timeline
+from flexlab.model.tomlfile import Table
+from flexlab.workloads import counters
+from flexlab.workloads.base import InvalidRunError, Measurement, Trial, Workload
+
+STAND_INS = "/usr/share/flexlab"
+# Steps to skip, to get past start-up, and about how many instructions a step takes.
+PROGRAMS = {
+    "xalan": (
+        ["Xalan", "-o", "/dev/null", "/tmp/orders.xml", f"{STAND_INS}/orders.xsl"],
+        100_000,
+        700,
+    ),
+    "warehouse": (
+        ["PYTHONMALLOC=malloc", "python3.11", "-S", f"{STAND_INS}/warehouse.py"],
+        1_000_000,
+        250,
+    ),
+}
+# The last of the skipped instructions follow any checkpoint, and so fill the caches again.
+REFILLING_INSTRUCTIONS = 6_000_000
+WARM_UP_SHARE = 4  # as in inject.c
+
+# Writes the document in the guest, where it need not come through a simulated serial port.
+ORDERS = r"""BEGIN {
+    printf "<orders>"
+    for (i = 0; i < 1000; i++) {
+        printf "<order id=\"%d\" customer=\"c%d\">", i, i * 7919 % 101
+        for (j = 1; j < 6; j++)
+            printf "<line item=\"i%d\" price=\"%d.%d\"/>", i * j % 997, j, i % 100
+        printf "</order>"
+    }
+    printf "</orders>"
+}"""
+
+
+class InjectionSettings(Table):
+    program: Literal["xalan", "warehouse"] = "xalan"
+    million_instructions: Annotated[StrictInt, Field(ge=2, le=1000)] = 20
+
+
+class Injection(Workload):
+    """`undisturbed` counts the same steps, and makes no call."""
+
+    variants: ClassVar[tuple[str, ...]] = ("undisturbed", "null", "pwrite")
+    params = frozenset({"interval"})
+    simulated_s = 75
+    settings: InjectionSettings
+
+    def estimate_s(self, seconds: float) -> float:
+        return 2 + 0.08 * self.settings.million_instructions
+
+    def inject(
+        self, trial: Trial, call: str, sample_cycles: int = 0
+    ) -> tuple[Measurement, Counter[str]]:
+        """Returns all that a simulator counted too."""
+        command, skip, step = PROGRAMS[self.settings.program]
+        every = max(round(int(trial.params["interval"]) / step), 1)
+        steps = self.settings.million_instructions * 10**6 // step
+        # Hardware counters take in all that follows, so there the calls begin at once.
+        marked = trial.server.hears_programs
+        refill = REFILLING_INSTRUCTIONS // step if marked else 1
+        # Random addresses or hashes would move the TLB's misses more than the calls do.
+        fixed = ["setarch", "--addr-no-randomize", "env", "PYTHONHASHSEED=0"]
+        argv = [
+            *fixed,
+            "LD_PRELOAD=libflexsc-inject.so",
+            f"FLEXSC_INJECT={skip - refill}",
+            *command,
+        ]
+        write_orders = ["sh", "-c", 'awk "$0" >/tmp/orders.xml && exec "$@"', ORDERS]
+
+        job = trial.server.start_ready(self.settings.program, [*write_orders, *argv])
+        trial.server.sample_every(sample_cycles)
+        if not marked:
+            trial.server.mark("count")
+        job.write(f"{call} {every} {refill} {steps}\n".encode())
+        result = job.wait(timeout=120 + 10 * steps * step / 10**6)
+        if not marked:
+            trial.server.mark("off")
+        trial.record(argv, result)
+        if not result.stderr.startswith("{"):
+            raise InvalidRunError("the program ended before the measured stretch did")
+        counted = json.loads(result.stderr)
+        calls, cores = counted["calls"], trial.server.take_tallies()
+        warming = 0 if marked else steps // WARM_UP_SHARE // every
+        found = Measurement({"ops": calls, "cycles_per_op": counted["cycles"] / calls})
+        return found | counters.of_region(trial, cores, calls, calls + warming), tallies.total(
+            cores
+        )
+
+    def measure(self, trial: Trial) -> Measurement:
+        return self.inject(trial, trial.variant)[0]
+
+
+class CallCost(Injection):
+    """What the calls themselves run and bring in, without the interrupts between them."""
+
+    variants = ("sync",)
+    params = frozenset({"interval", "call"})
+    needs_cycles = True
+
+    def measure(self, trial: Trial) -> Measurement:
+        found, counts = self.inject(trial, str(trial.params["call"]))
+        calls = found.metrics["ops"]
+        metrics = {
+            "call_instructions": counts["call_instructions"] / calls,
+            "call_cycles": counts["call_cycles"] / calls,
+            "call_ipc": counts["call_instructions"] / counts["call_cycles"],
+            **{f"{at}_filled": counts[f"call_{at}_fills"] / calls for at in ("l1i", "l1d", "l2")},
+            **{f"{at}_filled": counts[f"call_{at}_misses"] / calls for at in ("l3", "dtlb")},
+        }
+        return found | Measurement(metrics)
+
+
+BUCKET_CYCLES = 1000
+OFFSETS = range(-5 * BUCKET_CYCLES, 20 * BUCKET_CYCLES, BUCKET_CYCLES)
+RECOVERED = 0.95
+
+
+def ipc_around_calls(timeline: Timeline) -> Metrics:
+    """User IPC in each bucket of user cycles before and after a call, as a mean over the calls."""
+    times = [cycles for _, cycles, _ in timeline]
+
+    def instructions_at(time: int) -> float:
+        index = bisect_left(times, time)
+        (_, t0, i0), (_, t1, i1) = timeline[index - 1], timeline[index]
+        return i0 + (i1 - i0) * (time - t0) / (t1 - t0)
+
+    calls = [
+        time
+        for (was, _, _), (mode, time, _) in pairwise(timeline)
+        if (was, mode) == ("call", "user")
+        and times[0] < time + OFFSETS.start
+        and time + OFFSETS.stop <= times[-1]
+    ]
+    if not calls:
+        raise InvalidRunError("no call had enough cycles before and after it")
+    ipc = {
+        offset: fmean(
+            instructions_at(call + offset + BUCKET_CYCLES) - instructions_at(call + offset)
+            for call in calls
+        )
+        / BUCKET_CYCLES
+        for offset in OFFSETS
+    }
+    before = fmean(value for offset, value in ipc.items() if offset < 0)
+    recovered = (at for at, value in ipc.items() if at >= 0 and value >= RECOVERED * before)
+    return {
+        "ipc_before_call": before,
+        "ipc_after_call": ipc[0],
+        "recovery_cycles": next(recovered, OFFSETS.stop),
+        **{f"user_ipc_at_{offset + BUCKET_CYCLES // 2}": value for offset, value in ipc.items()},
+    }
+
+
+class Recovery(Injection):
+    variants = ("null", "pwrite")
+    needs_cycles = True
+
+    def measure(self, trial: Trial) -> Measurement:
+        found, _ = self.inject(trial, trial.variant, sample_cycles=BUCKET_CYCLES // 4)
+        return found | Measurement(ipc_around_calls(trial.server.take_timeline()))

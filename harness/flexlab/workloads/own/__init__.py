@@ -1,0 +1,1 @@
+"""Workloads for a user's own programs."""

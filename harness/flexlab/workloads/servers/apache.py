@@ -1,0 +1,42 @@
+"""Debian's Apache, with the worker or the event MPM, on NPTL and on FlexSC-Threads."""
+
+from flexlab.workloads.base import THREADED_VARIANTS, Trial, threads_launcher
+from flexlab.workloads.loads.ab import Ab, HttpSettings
+from flexlab.workloads.servers.tuning import TUNING_AND_THREADS, Tuned
+
+
+class Apache(Tuned):
+    variants = THREADED_VARIANTS
+    optional_params = TUNING_AND_THREADS | {"pages"}
+    server_name = "apache"
+    own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"event"}))
+    port = 80
+    simulated_s = 1100
+    settings: HttpSettings
+
+    @property
+    def load(self) -> Ab:
+        return Ab(self.settings, self.port)
+
+    def threads(self, trial: Trial) -> int:
+        """On the worker MPM, a connection that is kept alive keeps its thread."""
+        threads = super().threads(trial)
+        if "threads" in trial.params or "event" in self.switches(trial):
+            return threads
+        return max(threads, int(trial.params["concurrency"]) * self.settings.keep_alive)
+
+    def server_command(self, trial: Trial) -> list[str]:
+        return [
+            *("env", f"THREADS={self.threads(trial)}", *threads_launcher(trial)),
+            *("apache2", "-f", "/etc/flexlab/apache.conf", "-DFOREGROUND"),
+            *(["-Devent"] if "event" in self.switches(trial) else []),
+        ]
+
+    def is_ready(self, trial: Trial) -> bool:
+        """The parent listens long before the worker has made its threads."""
+        # Not ps, which takes a simulator ten times as long.
+        names = trial.server.run(
+            "sh", "-c", "cat /proc/[0-9]*/task/*/comm", check=False
+        ).stdout.split()
+        # Beside the workers: the parent, and the worker process's main and listening threads.
+        return names.count("apache2") >= self.threads(trial) + 3

@@ -1,0 +1,88 @@
+"""The example HTTP server: over epoll, io_uring and libflexsc, and with threads."""
+
+from types import MappingProxyType
+
+from flexlab.workloads.base import (
+    THREADED_VARIANTS,
+    Trial,
+    on_first_core,
+    placement,
+    threads_launcher,
+)
+from flexlab.workloads.loads.ab import ROOT, Ab, HttpSettings
+from flexlab.workloads.servers.tuning import TUNING, Tuned
+
+# Those that are httpd-uring's options of the same name.
+URING_FLAGS = frozenset({"multishot", "direct", "link", "statx", "trap_files", "napi"})
+RING_SIZES = {f"ring{1 << bits}": 1 << bits for bits in range(3, 12)}
+URING_SWITCHES = URING_FLAGS | RING_SIZES.keys() | {"buffers", "sqpoll"}
+FEWEST_BUFFERS = 16
+
+
+def _uring_options(trial: Trial, switches: frozenset[str]) -> list[str]:
+    options = [f"--{name.replace('_', '-')}" for name in sorted(switches & URING_FLAGS)]
+    options += [f"--entries={size}" for name, size in RING_SIZES.items() if name in switches]
+    if switches & {"buffers", "multishot"}:
+        # A turn of the loop has at most one request from each client. More would only be colder.
+        options.append(f"--buffers={max(int(trial.params['concurrency']), FEWEST_BUFFERS)}")
+    if "sqpoll" in switches:
+        options.append(f"--sqpoll={trial.server.cpus[-1]}")
+    return options
+
+
+class ExampleSettings(HttpSettings):
+    sendfile: bool = False
+
+
+class _Example(Tuned):
+    port = 8080
+    simulated_s = 450
+    settings: ExampleSettings
+
+    @property
+    def load(self) -> Ab:
+        return Ab(self.settings, self.port)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [str(self.port), ROOT, *(["sendfile"] if self.settings.sendfile else [])]
+
+
+class ThreadedHttp(_Example):
+    """It has a thread for each connection."""
+
+    variants = THREADED_VARIANTS
+    optional_params = TUNING | {"pages"}
+    server_name = "http-threads"
+
+    def threads(self, trial: Trial) -> int:
+        return self.load.connections(trial.params)
+
+    def server_command(self, trial: Trial) -> list[str]:
+        return [*threads_launcher(trial), "httpd-threads", *self.arguments]
+
+
+class Http(_Example):
+    variants = ("epoll", "io_uring", "flexsc", "flexsc-user", "flexsc-paper")
+    server_name = "http"
+    own_switches = MappingProxyType(
+        {
+            "epoll": frozenset({"pin"}),
+            "io_uring": frozenset({"pin", *URING_SWITCHES}),
+            "flexsc": frozenset({"pin", "remote"}),
+        }
+    )
+    needs_several_cores = frozenset({"pin", "sqpoll", "remote"})
+    exclusive = (tuple(RING_SIZES),)
+
+    def server_command(self, trial: Trial) -> list[str]:
+        switches = self.switches(trial)
+        # SQPOLL's thread has the last core.
+        pin = on_first_core(trial.server) if switches & {"pin", "sqpoll"} else []
+        if self.runs_remotely(trial):
+            program = [*placement(trial), "httpd-flexsc"]
+        elif trial.variant != "io_uring":
+            program = [*pin, "httpd-flexsc" if trial.uses_flexsc else "httpd-epoll"]
+        else:
+            program = [*pin, "httpd-uring", *_uring_options(trial, switches)]
+        return [*program, *self.arguments]
