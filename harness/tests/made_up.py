@@ -23,19 +23,19 @@ def sample(variant, ops_per_s, backend="kvm", idle=0.0, **fields):
     } | fields
 
 
-def comparison(gain, variant="flexsc", baseline="epoll", **fields):
+def comparison(gain, variant="flexsc", baseline="epoll", noise=0.01, **fields):
     return [
-        sample(name, rate * noise, **fields)
+        sample(name, rate * (1 + step * noise), **fields)
         for name, rate in [(baseline, 1000), (variant, 1000 * gain)]
-        for noise in (0.99, 1, 1.01)
+        for step in (-1, 0, 1)
     ]
 
 
-def simulated(variant, cycles, traps=0, profile=0, windows=NOISE, busy=1, **fields):
+def simulated(variant, cycles, traps=0, overhead=0, windows=NOISE, busy=1, **fields):
     def measured(cycles):
         counts = {"user_cycles": 0.2 * busy * cycles, "kernel_cycles": 0.8 * busy * cycles}
         counts |= {"user_instructions": 4000, "kernel_instructions": 8000, "traps": traps}
-        counts |= {"elapsed_cycles": cycles, "profile_flexsc_cycles": profile}
+        counts |= {"elapsed_cycles": cycles, "profile_flexsc_cycles": overhead}
         rates = {"cycles_per_op": cycles, "ops_per_s": 2.3e9 / cycles, "server_idle": 1 - busy}
         return (
             {name: 10 * n for name, n in counts.items()}

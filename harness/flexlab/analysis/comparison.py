@@ -52,9 +52,12 @@ class Comparison:
 
     def with_nehalems_traps(self, sections: Sequence[Section]) -> float | None:
         """The speed-up, if the model's traps cost what the papers measured."""
-        cycles = "busy_cycles_per_op" if self.in_busy_time else "cycles_per_op"
-        sides = self.variant, self.against
-        return corrections.speed_up(self.section, sections, self.point, *sides, cycles)
+        metric = "busy_cycles_per_op" if self.in_busy_time else "cycles_per_op"
+        ours, base = (
+            corrections.cycles(self.section, sections, side, self.point, metric)
+            for side in (self.variant, self.against)
+        )
+        return base / ours if base and ours else None
 
     @property
     def outcome(self) -> Outcome:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from scipy.stats import ttest_1samp, ttest_ind
 
@@ -74,10 +74,9 @@ def ratio(ours: Observed, base: Observed, may_pair: bool = True) -> Estimate | N
     """The ratio of the runs' geometric means, with an interval on the logarithms."""
     if not ours.runs or not base.runs or min(*ours.runs, *base.runs) <= 0:
         return None
-    value = math.exp(fmean(map(math.log, ours.runs)) - fmean(map(math.log, base.runs)))
-    if min(len(ours.observations), len(base.observations)) < 2:
-        return Estimate(value, None)
-    if min(*ours.observations, *base.observations) <= 0:
+    # Rounded, so that the logarithms leave a figure that is exactly at a goal there.
+    value = float(f"{geometric_mean(ours.runs) / geometric_mean(base.runs):.12g}")
+    if any(len(side.observations) < 2 or min(side.observations) <= 0 for side in (ours, base)):
         return Estimate(value, None)
     first, second = ([*map(math.log, side.observations)] for side in (ours, base))
     if may_pair and ours.turns == base.turns and len(set(ours.turns)) >= FEWEST_PAIRS:

@@ -24,7 +24,6 @@ from flexlab.model.caveats import COUNTERS
 from flexlab.paths import write_atomically
 from flexlab.report import (
     changes,
-    corrections,
     figures,
     goals,
     headlines,
@@ -138,7 +137,6 @@ def _chapter(
     stacks = ""
     if _write_stacks(section, out / "stacks" / stem):
         stacks = f"The report writes each run's functions to stacks/{stem}, as folded stacks."
-    correction, corrected = corrections.explain(section, sections)
     svg, undrawn = b"", ""
     if drawable := figures.fitted(section):
         figures.draw(drawable, out / "figures", stem)
@@ -148,7 +146,6 @@ def _chapter(
     all_tables = {
         "Verdicts": verdicts.table(section, sections, offered),
         "Measurements": tables.measurements(section),
-        "Corrected for the model's traps": corrected,
         "Published": tables.published(section),
         "Invalid runs": tables.invalid_runs(section),
         "Provenance": tables.provenance(section),
@@ -157,7 +154,7 @@ def _chapter(
     return Chapter(
         stem,
         f"{title} ({_place(section, sections)})",
-        [*_paragraphs(section), *filter(None, [undrawn, correction, stacks])],
+        [*_paragraphs(section), *filter(None, [undrawn, stacks])],
         section.experiment.notes,
         base64.b64encode(svg).decode(),
         {name: rows for name, rows in all_tables.items() if rows},

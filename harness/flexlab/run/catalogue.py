@@ -1,6 +1,7 @@
 """The experiments that ship with flexlab, and finding the ones that the user names."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from flexlab import abilities, ui, workloads
@@ -32,7 +33,9 @@ def _forms(experiment: Experiment) -> list[Experiment]:
     for name in [*experiment.backends, *(experiment.on.keys() - abilities.KINDS)]:
         if name not in BACKENDS:
             raise FlexlabError(unknown("backend", name, BACKENDS))
-    forms = (form_on(experiment, name) for name in BACKENDS)
+    # As the file has them, and not with this machine's mitigations.
+    abled = ((name, replace(kind.abilities, mitigations=None)) for name, kind in BACKENDS.items())
+    forms = (experiment.for_backend(*each) for each in abled)
     return [experiment, *(form for form in forms if form is not experiment)]
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import CacheSim
 from flexlab.model import hardware, tallies
+from flexlab.run.measure import by_its_method
 from flexlab.workloads.base import Trial
 from flexlab.workloads.micro.footprint import Footprint
 from flexlab.workloads.micro.injection import Injection
@@ -59,11 +59,11 @@ def test_its_l1_misses_are_cachegrinds(simulated, patterns, tmp_path):
 
 def test_probing_finds_what_the_model_evicted(simulated):
     trial = Trial("sync", {"call": "pwrite"}, 1, simulated, simulated, hardware=EIGHT_WAYS)
-    Footprint({"rounds": 3}).measure(trial)
-    print(trial.metrics)
+    metrics = Footprint({"rounds": 3}).measure(trial).metrics
+    print(metrics)
     # A page of data is 64 lines at each end of the copy.
-    assert trial.metrics["l1d_evicted"] > 128
-    assert trial.metrics["l1d_probed"] == pytest.approx(trial.metrics["l1d_evicted"], rel=0.15)
+    assert metrics["l1d_evicted"] > 128
+    assert metrics["l1d_probed"] == pytest.approx(metrics["l1d_evicted"], rel=0.15)
 
 
 @pytest.mark.parametrize("program", ["xalan", "warehouse"])
@@ -71,8 +71,8 @@ def test_injected_calls_pollute_the_program(simulated, program):
     metrics = {}
     for variant in ("undisturbed", "pwrite"):
         trial = Trial(variant, {"interval": 5000}, 1, simulated, simulated)
-        Injection({"program": program, "million_instructions": 4}).measure(trial)
-        metrics[variant] = trial.metrics
+        injection = Injection({"program": program, "million_instructions": 4})
+        metrics[variant] = injection.measure(trial).metrics
     calm, disturbed = metrics.values()
     assert disturbed["user_instructions"] == pytest.approx(calm["user_instructions"], rel=0.05)
     assert 2500 < disturbed["user_instructions_per_call"] < 10_000
@@ -105,11 +105,11 @@ def test_two_cores_take_a_line_from_each_other(guest, patterns):
 def test_a_server_is_measured_and_its_client_is_not(guest):
     with CacheSim(guest, NEHALEM).boot_pair(Spec(), Spec()) as (server, client):
         trial = Trial("flexsc", {"concurrency": 32}, 2, server, client)
-        methods.measure(NginxUnderApacheBench({}), trial)
+        metrics = by_its_method(NginxUnderApacheBench({}), trial).metrics
         assert client.take_tallies() == []
-    assert trial.metrics["posted_calls"] > 5 * trial.metrics["ops"]
-    assert 2000 < trial.metrics["user_instructions_per_op"] < 50_000
-    assert trial.metrics["kernel_l1i_mpki"] > 0
+    assert metrics["posted_calls"] > 5 * metrics["ops"]
+    assert 2000 < metrics["user_instructions_per_op"] < 50_000
+    assert metrics["kernel_l1i_mpki"] > 0
 
 
 def test_a_users_program_on_their_machine(flexlab, guest, tmp_path):

@@ -1,5 +1,6 @@
 """The cyclesim backend, on real guests. Its cycles are counts of a model, and no host's times."""
 
+import csv
 import json
 import re
 
@@ -8,7 +9,7 @@ import pytest
 from flexlab import workloads
 from flexlab.backends.base import Spec
 from flexlab.backends.cyclesim import CycleSim
-from flexlab.model import hardware, profiles, tallies
+from flexlab.model import hardware, tallies
 from flexlab.run import catalogue
 from flexlab.workloads.base import Trial
 from flexlab.workloads.micro.calls import ModeSwitch, NullCall
@@ -59,8 +60,7 @@ def test_cores_take_turns_far_shorter_than_a_tick(modelled):
 
 def test_the_guests_clock_is_the_models(modelled):
     trial = Trial("flexsc", {"batch": 32}, 0.3, modelled, modelled)
-    NullCall({}).measure_once(trial)
-    metrics = trial.metrics
+    metrics = NullCall({}).measure_once(trial).metrics
     assert metrics["posted_calls"] >= metrics["ops"]
     assert metrics["ns_per_call"] * NEHALEM.ghz == pytest.approx(metrics["cycles_per_op"], rel=0.02)
     assert metrics["elapsed_cycles"] / 2 / metrics["ops"] == pytest.approx(
@@ -71,21 +71,19 @@ def test_the_guests_clock_is_the_models(modelled):
 def test_a_microbenchmarks_functions_add_up_to_its_cycles(guest):
     with CycleSim(guest, NEHALEM, trace_functions=True).boot(Spec()) as machine:
         trial = Trial("flexsc", {"batch": 32}, 0.3, machine, machine)
-        NullCall({}).measure(trial)
-    cycles = sum(row["cycles"] for row in profiles.from_raw("\n".join(trial.log)).values())
-    assert len(trial.windows) == 3
-    assert cycles / trial.metrics["ops"] == pytest.approx(
-        trial.windows[-1]["cycles_per_op"], rel=0.05
+        found = NullCall({}).measure(trial)
+    cycles = sum(row["cycles"] for row in found.profile.values())
+    assert len(found.windows) == 3
+    assert cycles / found.metrics["ops"] == pytest.approx(
+        found.windows[-1]["cycles_per_op"], rel=0.05
     )
 
 
 def test_a_trap_costs_what_the_machine_file_says(guest, modelled):
     def trap(machine):
         """A tick or another task falls into about one window in six, and can only add."""
-        trials = [Trial("sync", {}, 0.3, machine, machine) for _ in range(5)]
-        for trial in trials:
-            ModeSwitch({}).measure_once(trial)
-        return min(trial.metrics["cycles_per_op"] for trial in trials)
+        trial = Trial("sync", {}, 0.3, machine, machine)
+        return min(ModeSwitch({}).measure_once(trial).metrics["cycles_per_op"] for _ in range(5))
 
     assert trap(modelled) == pytest.approx(509, rel=0.05)
     with CycleSim(guest, NEHALEM.model_copy(update={"trap_cycles": 150})).boot(Spec()) as machine:
@@ -128,6 +126,19 @@ def test_a_server_is_measured_profiled_and_compared(flexlab, guest, tmp_path):
     assert "flexsc" in compared.stdout
 
 
+def test_one_file_gives_the_gain_against_the_traps_cost(flexlab, guest, tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'workload = "null-call"\nvariants = ["sync", "flexsc"]\nfigure.x = "machine.trap_cycles"\n'
+        "profiles.quick = { repeats = 1, seconds = 0.1 }\n"
+        "[sweeps]\nbatch = 32\nmachine.trap_cycles = [150, 2000]\n"
+    )
+    result = flexlab("run", "mine.toml", "--backend", "cyclesim", "--out", "out")
+    assert result.returncode == flexlab("report", "out").returncode == 0, result.stderr
+    with (tmp_path / "out/results.csv").open() as file:
+        gains = {row["machine.trap_cycles"]: float(row["speed_up"]) for row in csv.DictReader(file)}
+    assert gains["2000"] > 3 * gains["150"]
+
+
 def test_an_open_loop_has_its_rate_in_every_window(flexlab, guest, tmp_path):
     (tmp_path / "mine.toml").write_text(OPEN_LOOP)
     result = flexlab("run", "mine.toml", "--backend", "cyclesim", "--out", "out")
@@ -147,6 +158,9 @@ SMALL = {
     "failed-recv": ("flexsc-sockets", "cores = 2", ""),
     "memcached": ("flexsc-paper", "concurrency = 16, cores = 4", ""),
     "http": ("io_uring", "concurrency = 1", ""),
+    "http-threads": ("flexsc flexsc-user", "concurrency = 64", ""),
+    "memcached-pipelined": ("flexsc-user", "concurrency = 16, batch = 4", ""),
+    "nginx-tls-proxy": ("flexsc", "concurrency = 4", ""),
     "apache": ("flexsc", "concurrency = 16, threads = 16, cores = 2", ""),
     "mariadb": ("flexsc", "concurrency = 1", "rows = 50000"),
     "bind": ("flexsc", "concurrency = 16", ""),

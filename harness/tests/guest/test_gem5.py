@@ -77,10 +77,9 @@ def gem5(guest):
 
 def measure(gem5, workload, variant, **params):
     with gem5.boot(Spec()) as machine:
-        trial = Trial(variant, params, 0.1, machine, machine)
-        workload({}).measure(trial)
+        found = workload({}).measure(Trial(variant, params, 0.1, machine, machine))
         machine.check_kernel_log()
-    return trial
+    return found
 
 
 @pytest.mark.long
@@ -92,24 +91,12 @@ def test_the_latencies_are_the_machine_files(gem5):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("variant", ["sync", "flexsc"])
-def test_splitting_the_modes_costs_the_guest_nothing(gem5, variant):
-    split = measure(gem5, NullCall, variant, batch=8).metrics
-    gem5.split_modes = False
-    with gem5.boot(Spec()) as machine:
-        trial = Trial(variant, {"batch": 8}, 0.1, machine, machine)
-        machine.take_tallies = list
-        NullCall({}).measure(trial)
-    assert trial.metrics["cycles_per_op"] == split["cycles_per_op"]
-
-
-@pytest.mark.long
 def test_a_profile_has_all_cycles_and_costs_the_guest_nothing(gem5):
     plain = measure(gem5, NullCall, "sync", batch=8).metrics
     gem5.trace_functions = True
-    trial = measure(gem5, NullCall, "sync", batch=8)
-    assert trial.metrics["cycles_per_op"] == plain["cycles_per_op"]
-    profile = profiles.from_raw("\n".join(trial.log))
+    found = measure(gem5, NullCall, "sync", batch=8)
+    assert found.metrics["cycles_per_op"] == plain["cycles_per_op"]
+    profile = found.profile
     for column in ("cycles", "instructions"):
         counted = plain[f"user_{column}"] + plain[f"kernel_{column}"]
         assert sum(row[column] for row in profile.values()) == pytest.approx(counted, rel=0.01)

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -19,7 +19,8 @@ from flexlab.backends.base import Spec
 from flexlab.build import apt, commands, mirrors, simulators, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
-from flexlab.run import catalogue, measure, provenance, runner
+from flexlab.run import catalogue, provenance, runner
+from flexlab.run.plan import runs_of
 from flexlab.workloads.server import await_listening
 
 BIN = Path(sys.executable).parent
@@ -131,18 +132,14 @@ def test_a_run_that_the_link_held_back_is_flagged(guest, tmp_path, monkeypatch):
     monkeypatch.setattr(taps, "VHOST", Path("/absent"))
     (tmp_path / "mine.toml").write_text(EXPERIMENT.replace(', "flexsc"', ""))
     plan = runner.Plan(catalogue.resolve([str(tmp_path / "mine.toml")]), "quick", tmp_path)
-    assert runner.run(plan, NamedThreads(guest), guest) == 0
+    assert runner.run(plan, lambda _: NamedThreads(guest)) == 0
     assert "link saturated" in json.loads((tmp_path / "samples.jsonl").read_text())["flags"]
 
 
 def test_at_full_speed_memcached_has_room_for_the_keys_in_use(guest, tmp_path):
     (tmp_path / "mine.toml").write_text(EXPERIMENT.replace("16", "1024"))
-    run = next(runner.runs_of(*catalogue.resolve([str(tmp_path / "mine.toml")]), "quick"))
-    backend = NamedThreads(guest)
-    backend.boot_pair = lambda *specs: nullcontext(specs)
-    with ExitStack() as stack:
-        server, _ = measure.Machines(backend, stack).get(run)
-    assert run.spec.memory_mb == 1024
+    run = runs_of(*catalogue.resolve([str(tmp_path / "mine.toml")]), "quick", qemu.Kvm)[0]
+    server = run.specs[0]
     assert server.memory_mb * 0.75 > 2.5 * 1024 * 1.1
 
 

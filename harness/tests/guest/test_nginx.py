@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from guests import eventually
 
-from flexlab import methods
 from flexlab.backends.base import Spec
+from flexlab.run.measure import by_its_method
 from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Trial
+from flexlab.workloads.loads.httperf import Httperf
 from flexlab.workloads.servers import nginx
 from flexlab.workloads.servers.nginx import NginxUnderApacheBench, NginxUnderHttperf
 from flexlab.workloads.servers.nginx_proxy import NginxAsTlsProxy
@@ -79,7 +80,7 @@ class Site(NginxUnderApacheBench):
             result = job.wait()
         assert (result.status, result.stderr) == (0, "")
         assert not re.search(r"\[(crit|alert|emerg)\]", self.log())
-        counters.check_flexsc_use(self.trial, counters.read(self.server) - before, 20)
+        counters.use(self.trial, counters.read(self.server) - before, 20, 20)
 
     def start(self, scenario, *arguments):
         script = ["python3.11", "/tmp/clients.py", scenario, self.server.address]
@@ -212,8 +213,8 @@ def test_it_serves_beside_10000_idle_connections(pool):
     with Site(pool.get(Spec(), Spec()), "flexsc", "keepalive_timeout 1h;").running() as site:
         clients = site.start("idle", 10_000)
         eventually(lambda: site.status()["open"] == 10_000, pause_s=1)
-        site.read_load(site.trial, site.trial.run(site.client, site.load_command(site.trial, 1)))
-        assert site.trial.metrics["ops"] > 50
+        output = site.trial.run(site.client, site.load.counted_command(site.trial, 64))
+        assert site.load.read(site.trial, output)["ops"] == 64
         assert site.status()["open"] >= 10_000
         assert site.worker_status("Threads") < 16
         clients.write(b"")
@@ -269,7 +270,9 @@ def test_it_does_not_start_without_flexsc(pool):
     site = Site(pool.get(Spec(), Spec()), "flexsc")
     site.prepare(site.trial)
     site.server.run("sysctl", "kernel.flexsc_disabled=2")
-    result = site.server.run(*site.server_command(site.trial), check=False)
+    result = site.server.run(
+        *counters.watching(site.trial), *site.server_command(site.trial), check=False
+    )
     site.server.run("sysctl", "kernel.flexsc_disabled=0")
     assert result.status == 1
     assert '"use flexsc" cannot register' in result.stderr
@@ -277,39 +280,45 @@ def test_it_does_not_start_without_flexsc(pool):
 
 def measure(workload, machines, variant, seconds, **params):
     trial = Trial(variant, params, seconds, *machines)
-    methods.measure(workload, trial)
-    print(variant, trial.metrics)
-    return trial.metrics
+    metrics = by_its_method(workload, trial).metrics
+    print(variant, metrics)
+    return metrics
 
 
-def test_httperf_agrees_with_the_stock_one(pool):
-    machines = pool.get(Spec(), Spec())
-    workload, reports = NginxUnderHttperf({}), []
-    for workload.program in ("httperf", "httperf-large"):
+def with_httperf(monkeypatch, program):
+    ours = Httperf._command
+    monkeypatch.setattr(Httperf, "_command", lambda *given: [program, *ours(*given)[1:]])
+
+
+def last_report(trial):
+    return next(text for text in reversed(trial.log) if "Reply size" in text)
+
+
+def test_httperf_agrees_with_the_stock_one(pool, monkeypatch):
+    machines, reports = pool.get(Spec(), Spec()), []
+    for program in ("httperf", "httperf-large"):
+        with_httperf(monkeypatch, program)
         trial = Trial("flexsc", {"rate": 200}, 2, *machines)
-        methods.measure(workload, trial)
-        output = next(text for text in reversed(trial.log) if "Reply size" in text)
+        metrics, output = by_its_method(NginxUnderHttperf({}), trial).metrics, last_report(trial)
         counts = r"^(Total: .* replies \d+|Request size.*|Reply size.*|Reply status.*|Errors.*)"
         reports.append(re.findall(counts, output, re.MULTILINE))
-        assert trial.metrics["ops"] == 400
+        assert metrics["ops"] == 400
     assert len(reports[0]) == 6
     assert reports[0] == reports[1]
 
 
 @LONG
-def test_only_our_httperf_passes_1024_connections(pool):
+def test_only_our_httperf_passes_1024_connections(pool, monkeypatch):
     class Held(NginxUnderHttperf):
         def configuration(self, trial):
             # Every reply waits, so that the connections pile up.
             return super().configuration(trial, "limit_rate 40; return 200 x;")
 
-        def warm_up(self, trial):
-            pass
-
     machines = pool.get(Spec(), Spec())
     workload = Held({"requests_per_connection": 1, "timeout_s": 60})
-    assert measure(workload, machines, "flexsc", 3, rate=500)["peak_connections"] > 1100
-    workload.program = "httperf"
+    by_its_method(workload, trial := Trial("flexsc", {"rate": 500}, 3, *machines))
+    assert int(re.search(r"<=(\d+) concurrent", last_report(trial))[1]) > 1100
+    with_httperf(monkeypatch, "httperf")
     with pytest.raises(InvalidRunError, match="fd-unavail"):
         measure(workload, machines, "flexsc", 3, rate=500)
 
@@ -328,7 +337,8 @@ def test_the_published_design_posts_every_call_of_a_request(pool):
     machines = pool.get(Spec(slowed=True), Spec())
     before = counters.read(machines[0])
     ops = measure(NginxUnderApacheBench({}), machines, "flexsc-paper", 2, concurrency=16)["ops"]
-    trapped = counters.trapped_by_name(counters.read(machines[0]) - before, ops)
+    counts = counters.read(machines[0]) - before
+    trapped = {name.removeprefix(counters.TRAPPED): n / ops for name, n in counts.items()}
     of_a_request = {"accept4", "recvfrom", "writev", "sendfile", "setsockopt", "epoll_ctl"}
     assert {
         name: share for name, share in trapped.items() if name in of_a_request and share > 0.05

@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from guests import FLEXLAB
 
@@ -56,12 +57,14 @@ def children(pid):
     return listing.stdout.split()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_qemu_and_resumes(flexlab, experiment, tmp_path, number):
     out = tmp_path / "out dir"
     with subprocess.Popen(
         [*FLEXLAB, "run", experiment, "--out", out],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [
+            signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)
+        ],
     ) as process:
         wait_until(lambda: len(lines(out)) >= 2)
         (qemu,) = children(process.pid)
@@ -91,6 +94,18 @@ def test_an_interrupted_run_leaves_no_qemu_and_resumes(flexlab, experiment, tmp_
     assert flexlab("report", out).returncode == 0
 
 
+def test_a_signal_ends_simulations_that_run_side_by_side(experiment, tmp_path):
+    experiment.write_text(EXPERIMENT.replace("0.1", "3000"))
+    argv = [*FLEXLAB, "run", experiment, "--out", tmp_path, "--backend", "cachesim", "--jobs", "2"]
+    with subprocess.Popen(argv) as process:
+        parent = psutil.Process(process.pid)
+        wait_until(lambda: sum("qemu" in child.name() for child in parent.children()) == 2)
+        guests = parent.children()
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert not any(is_running(each.pid) for each in guests)
+
+
 def sabotaged(guest, script):
     class Sabotaged(Tcg):
         @contextmanager
@@ -118,7 +133,7 @@ def test_a_doubtful_run_is_kept_as_invalid(guest, experiment, tmp_path, script, 
         EXPERIMENT.replace('"sync", ', "").replace(', "io_uring"', "").replace("= 3", "= 1")
     )
     plan = runner.Plan(catalogue.resolve([str(experiment)]), "quick", tmp_path)
-    assert runner.run(plan, sabotaged(guest, script), guest) == 1
+    assert runner.run(plan, lambda _: sabotaged(guest, script)) == 1
     (sample,) = Records(tmp_path).samples()
     assert not sample.valid
     assert reason in sample.reason
@@ -126,6 +141,6 @@ def test_a_doubtful_run_is_kept_as_invalid(guest, experiment, tmp_path, script, 
 
 def test_modeswitch_traps_for_each_call(machine):
     trial = Trial("sync", {}, 0.1, machine, machine)
-    ModeSwitch({}).measure(trial)
-    assert trial.metrics["trapped_calls"] >= trial.metrics["ops"] > 0
-    assert {"entry_cycles", "exit_cycles", "cycles_per_op"} <= set(trial.metrics)
+    metrics = ModeSwitch({}).measure(trial).metrics
+    assert metrics["trapped_calls"] >= metrics["ops"] > 0
+    assert {"entry_cycles", "exit_cycles", "cycles_per_op"} <= set(metrics)

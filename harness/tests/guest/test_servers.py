@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 from guests import eventually
 
-from flexlab import methods
 from flexlab.backends.base import Spec
+from flexlab.run.measure import by_its_method
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
 from flexlab.workloads.server import await_listening
@@ -54,9 +54,9 @@ def talk(pair, port, request):
 
 def measure(workload, variant, machines, concurrency, seconds=1, **params):
     trial = Trial(variant, {"concurrency": concurrency, **params}, seconds, *machines)
-    methods.measure(workload, trial)
-    print(variant, trial.metrics)
-    return trial.metrics
+    metrics = by_its_method(workload, trial).metrics
+    print(variant, metrics)
+    return metrics
 
 
 def test_memccapable_gives_the_same_results(pair):
@@ -77,7 +77,7 @@ def test_memcaslap_verifies_every_reply(pair, variant):
     assert metrics["ops"] > 100
     if variant == "flexsc-sockets":
         assert metrics["ring_receives"] > 0
-    else:
+    elif variant != "flexsc-user":
         assert (metrics["posted_calls"] >= 2 * metrics["ops"]) == (variant != "epoll")
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from guests import eventually
 
-from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.run import catalogue
+from flexlab.run.measure import by_its_method
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
 from flexlab.workloads.server import await_listening
@@ -78,10 +78,12 @@ def test_lighttpd_makes_few_socket_traps(flexlab, guest, tmp_path):
 
 def test_one_request_on_each_connection_is_valid_and_says_what_loans_served(pool):
     trial = Trial("flexsc-sockets", {"concurrency": 32}, 1, *pool.get(Spec(slowed=True), Spec()))
-    methods.measure(Lighttpd({"document_bytes": 20, "requests_per_connection": 1}), trial)
-    assert trial.metrics["ops"] >= 32
+    found = by_its_method(Lighttpd({"document_bytes": 20, "requests_per_connection": 1}), trial)
+    ops, served = found.metrics["ops"], found.metrics.get("ring_receives", 0)
+    assert ops >= 32
     # A request that comes late is lent after all.
-    assert trial.why_not or trial.metrics["ring_receives"] > 0
+    assert served <= ops
+    assert bool(found.caveats) or served + found.metrics["ring_sends"] >= ops / 2
 
 
 @pytest.mark.parametrize("cores", [1, 2])
@@ -170,6 +172,32 @@ def test_a_launcher_that_posted_nothing_says_why(machine, launcher, reason):
     lines = [json.loads(line) for line in machine.read("/tmp/stats").splitlines()]
     assert [line.get("exited") for line in lines] == [False, None]
     assert all(line["reason"].startswith(reason) for line in lines)
+    assert {line["reason_code"] for line in lines} == {
+        "one_thread" if "one" in reason else "unsupported"
+    }
+
+
+ONE_AT_A_TIME = """
+import select, socket, sys
+kind = getattr(socket, sys.argv[1])
+if kind == socket.SOCK_STREAM:
+    sender = socket.create_connection((listener := socket.create_server(("127.0.0.1", 0))).getsockname())
+    receiver = listener.accept()[0]
+else:
+    (receiver := socket.socket(type=kind)).bind(("127.0.0.1", 0))
+    (sender := socket.socket(type=kind)).connect(receiver.getsockname())
+(epoll := select.epoll()).register(receiver, select.EPOLLIN)
+for _ in range(50):
+    sender.send(b"x"), epoll.poll(), receiver.recvfrom(9)
+"""
+
+
+@pytest.mark.parametrize(("kind", "code"), [("STREAM", "light_load"), ("DGRAM", "unsupported")])
+def test_only_a_tcp_server_is_told_that_more_load_would_help(machine, kind, code):
+    launcher = ["env", "FLEXSC_STATS=/tmp/sockets.json", "flexsc-sockets"]
+    machine.run(*launcher, "python3.11", "-c", ONE_AT_A_TIME, f"SOCK_{kind}")
+    stats = take_stats(machine)
+    assert (stats["reason_code"], "TCP" in stats["reason"]) == (code, kind == "DGRAM")
 
 
 def test_a_small_cgroup_holds_a_server_with_loans(machine):
@@ -203,12 +231,12 @@ def test_a_graceful_restart_under_load_loses_no_client(pool, name):
     before = counters.flexsc_stats(server)
     job = server.start([*ON_LOANS[:2], "flexsc-sockets", name, *commands[name]])
     assert await_listening(server, job, 80), job.wait(0)
-    argv = workload.counted_load_command(trial, 3000)
+    argv = workload.load.counted_command(trial, 3000)
     load, restarts = client.start(argv), 0
     while not load.finished(within=0.7) and restarts < 3:
         job.signal(RESTARTS[name])
         restarts += 1
-    workload.read_load(trial, trial.record(argv, load.wait(300)))
+    metrics = workload.load.read(trial, trial.record(argv, load.wait(300)))
 
     def stopped():
         # lighttpd forgets a request to stop that comes while it restarts.
@@ -217,5 +245,5 @@ def test_a_graceful_restart_under_load_loses_no_client(pool, name):
 
     eventually(stopped, 0)
     assert restarts
-    assert trial.metrics["ops"] == 3000
+    assert metrics["ops"] == 3000
     assert (counters.flexsc_stats(server) - before)["sockets_exposed"] > 0

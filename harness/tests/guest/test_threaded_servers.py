@@ -7,9 +7,9 @@ import time
 import pytest
 from guests import eventually
 
-from flexlab import methods
 from flexlab.backends.base import Spec
 from flexlab.build import cache
+from flexlab.run.measure import by_its_method
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
 from flexlab.workloads.servers import bind
@@ -36,16 +36,15 @@ def start(pool, workload, cores=1, variant="flexsc", seconds=2, slowed=False, **
     return trial
 
 
-def under_load(workload, trial, meanwhile=lambda: None):
-    """The workload checks the replies. Every request must also have posted a call."""
+def under_load(workload, trial, meanwhile=lambda: None, requests=300):
+    """The load checks the replies. Every request must also have posted a call."""
     before = counters.read(trial.server)
-    argv = workload.load_command(trial, trial.seconds)
+    argv = workload.load.counted_command(trial, requests)
     load = trial.client.start(argv)
     meanwhile()
-    workload.read_load(trial, trial.record(argv, load.wait(trial.seconds + 900)))
-    assert trial.metrics["ops"] > 0
-    at_least = max(trial.metrics["ops"] // workload.ops_per_call, 1)
-    counters.check_flexsc_use(trial, counters.read(trial.server) - before, at_least)
+    ops = workload.load.read(trial, trial.record(argv, load.wait(trial.seconds + 900)))["ops"]
+    assert ops == requests
+    counters.use(trial, counters.read(trial.server) - before, ops, workload.least_served(ops))
     workload.check_server(trial)
 
 
@@ -84,9 +83,8 @@ def test_apache_serves_reloads_and_stops(pool, cores, eager):
             assert fetch(trial) == DOCUMENT
             trial.server.run("kill", "-USR1", parent)
 
-        under_load(apache, trial, reload)
+        under_load(apache, trial, reload, 1500)
         eventually(lambda: worker not in pids(trial.server, "apache2"))
-        trial.seconds = 1
         under_load(apache, trial)
         assert fetch(trial) == DOCUMENT
         assert not re.search(
@@ -133,7 +131,7 @@ def test_mariadb_serves_reloads_and_stops(pool, cores):
     mariadb = post_every_call(MariaDb({"rows": 2000}))
     trial = start(pool, mariadb, cores, concurrency=16)
     with mariadb.serving(trial) as job:
-        under_load(mariadb, trial, lambda: job.signal(signal.SIGHUP))
+        under_load(mariadb, trial, lambda: job.signal(signal.SIGHUP), 48)
         assert mariadb.query(trial, "CHECK TABLE sbtest.sbtest1").endswith("status\tOK")
         log = stop(trial, job, "mariadbd")
     assert "Shutdown complete" in log
@@ -151,7 +149,7 @@ def test_bind_serves_reloads_and_stops(pool, cores):
             job.signal(signal.SIGHUP)
 
         assert named.look_up(trial, 100) == []
-        under_load(named, trial, reload)
+        under_load(named, trial, reload, 3000)
         eventually(lambda: named.look_up(trial, 100) == [str(bind.FIRST_ADDRESS + 100)])
         assert "exiting" in stop(trial, job, "named")
 
@@ -177,9 +175,9 @@ def test_at_256_clients_a_fifth_of_the_traps_remain(pool, workload, name, params
             concurrency=256,
             **params,
         )
-        methods.measure(workload, trial)
-        print(name, variant, trial.metrics)
-        traps[variant] = trial.metrics["traps_per_op"]
+        metrics = by_its_method(workload, trial).metrics
+        print(name, variant, metrics)
+        traps[variant] = metrics["traps_per_op"]
     assert traps["flexsc"] <= 0.2 * traps["sync"]
 
 
@@ -207,23 +205,20 @@ for fd in ${all[@]}; do read -r -u $fd; done
 @pytest.mark.parametrize(("workload", "name", "params"), SERVERS)
 def test_ten_minutes_at_256_clients(pool, workload, name, params):
     trial = start(pool, workload, seconds=600, concurrency=256, **params)
-    readings = []
-
-    def watch():
-        for _ in range(9):
-            time.sleep(60)
-            readings.append(footprint(trial.server, name))
-
+    readings, end = [], time.monotonic() + 600
     with workload.serving(trial) as job:
         if name == "apache2":
             trial.client.run("bash", "-c", OCCUPY_EVERY_WORKER, trial.server.address)
-        under_load(workload, trial, watch)
-        print(name, trial.metrics, readings)
+        while time.monotonic() < end or len(readings) < 9:
+            requests = 20_000 if name == "apache2" else 512
+            under_load(workload, trial, lambda: time.sleep(5), requests)
+            readings.append(footprint(trial.server, name))
+        print(name, readings)
         stop(trial, job, name)
     # The first minutes fill the server's own pools.
     early, late = (
         {field: max(reading[field] for reading in part) for field in readings[0]}
-        for part in (readings[:5], readings[6:])
+        for part in (readings[: len(readings) * 5 // 9], readings[len(readings) * 6 // 9 :])
     )
     # InnoDB starts background threads on demand, each with a stack of 8 MB.
     assert late["VmData"] <= (1.001 if name == "apache2" else 1.02) * early["VmData"]

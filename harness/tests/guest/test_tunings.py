@@ -7,16 +7,17 @@ import sys
 from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from guests import eventually
 
 from flexlab.backends.base import Spec
+from flexlab.backends.cyclesim import CycleSim
 from flexlab.errors import FlexlabError
 from flexlab.model.records import Records
 from flexlab.paths import PROJECT
-from flexlab.run import catalogue, runner
+from flexlab.run import catalogue
+from flexlab.run.plan import runs_of
 from flexlab.workloads.base import Trial
 from flexlab.workloads.servers import defaults, steering
 from flexlab.workloads.servers.apache import Apache
@@ -60,11 +61,12 @@ def test_a_bad_tuning_is_refused_before_any_run(tmp_path, workload, variant, swe
 
 @pytest.mark.parametrize(("name", "stale"), [("atc11-fig7", True), ("baselines-nginx", False)])
 def test_a_new_default_outdates_the_runs_that_named_no_tuning(monkeypatch, name, stale):
-    run = next(runner.runs_of(*catalogue.resolve([name]), "quick"))
-    backend = SimpleNamespace(setup="")
-    before = run.setup(backend, None)
+    def work():
+        return runs_of(*catalogue.resolve([name]), "quick", CycleSim)[0].work
+
+    before = work()
     monkeypatch.setitem(defaults.DEFAULTS, ("nginx", "epoll"), (Default("reuseport"), Default()))
-    assert (run.setup(backend, None) != before) == stale
+    assert (work() != before) == stale
 
 
 @contextmanager
@@ -226,7 +228,7 @@ def test_memcached_has_the_threads_that_were_asked_for(pool):
 def test_mariadb_serves_from_its_pool(pool):
     mariadb = MariaDb({"rows": 1000})
     with serving(pool, mariadb, "sync", "pool", threads=3) as trial:
-        mariadb.warm_up(trial)
+        trial.run(trial.client, mariadb.load.counted_command(trial, 16), 600)
         mariadb.check_server(trial)
         chosen = mariadb.query(trial, "SELECT @@thread_handling, @@thread_pool_size")
     assert chosen.split() == ["pool-of-threads", "3"]
@@ -273,12 +275,15 @@ def test_the_kernels_settings_are_put_back_even_after_a_failure(pool):
 
 @pytest.mark.parametrize("ours", [True, False])
 def test_a_default_changes_the_kernel_only_in_our_own_guests(pool, monkeypatch, ours):
-    assert steering.is_our_guest(pool.get(Spec(cores=2), Spec())[0])
+    server, _ = pool.get(Spec(cores=2), Spec())
+    assert server.is_disposable
     monkeypatch.setitem(defaults.DEFAULTS, ("http", "epoll"), (Default(), Default("busy_poll")))
-    monkeypatch.setattr(steering, "is_our_guest", lambda _: ours)
+    monkeypatch.setattr(server, "is_disposable", ours)
     with serving(pool, Http({}), "epoll") as trial:
         assert bool(int(trial.server.read("/proc/sys/net/core/busy_poll"))) == ours
-    assert trial.flags == ([] if ours else ["without busy_poll, unless the tuning names it"])
+    assert [caveat.text for caveat in Http({}).caveats(trial)] == (
+        [] if ours else ["without busy_poll, unless the tuning names it"]
+    )
 
 
 def test_each_default_is_within_three_percent_of_its_stored_sweeps_best():

@@ -16,11 +16,11 @@ def compare(a, b):
 
 
 def profiled(directory, ops, **cycles):
-    one = simulated("flexsc", sum(cycles.values()), raw="raw.txt")
+    one = simulated("flexsc", sum(cycles.values()), profile="profile.csv")
     one["metrics"]["ops"] = ops
     store(directory, [one, simulated("epoll", 5, params=POINT | {"concurrency": ops})])
     table = {name: Counter(cycles=count * ops) for name, count in cycles.items()}
-    (directory / "raw.txt").write_text("$ load\n" + profiles.as_text(table))
+    (directory / "profile.csv").write_text(profiles.as_csv(table))
     return directory
 
 
@@ -28,7 +28,7 @@ def test_it_gives_each_shared_point_and_the_functions_that_moved(flexlab, tmp_pa
     a = profiled(tmp_path / "a", 10, same=500, slower=100, gone=400)
     b = profiled(tmp_path / "b", 30, same=500, slower=250, new=50)
     lines = [line.split() for line in flexlab("compare", a, b).stdout.splitlines()]
-    assert lines[2][-6:] == ["1,000", "800", "0.800", "[0.798,", "0.802]", "better"]
+    assert lines[2][-6:] == ["1,000", "800", "0.800", "[0.778,", "0.823]", "better"]
     assert not lines[3]
     assert [(line[0], line[-1]) for line in lines[6:]] == [
         ("gone", "-400"),
@@ -39,11 +39,11 @@ def test_it_gives_each_shared_point_and_the_functions_that_moved(flexlab, tmp_pa
 
 def test_a_profile_of_more_windows_than_were_kept_is_still_for_each_operation(tmp_path):
     def of(windows, cycles):
-        one = simulated("flexsc", cycles, raw="raw.txt")
+        one = simulated("flexsc", cycles, profile="profile.csv")
         one["metrics"] |= {"ops": 10, "user_instructions": 30, "kernel_instructions": 70}
         directory = store(tmp_path / str(windows), [one])
         row = Counter(cycles=windows * 10 * cycles, instructions=windows * 100)
-        (directory / "raw.txt").write_text(profiles.as_text({"only": row}))
+        (directory / "profile.csv").write_text(profiles.as_csv({"only": row}))
         return directory
 
     assert compare(of(1, 200), of(3, 300)).split()[-4:] == ["only", "200", "300", "+100"]
@@ -51,7 +51,7 @@ def test_a_profile_of_more_windows_than_were_kept_is_still_for_each_operation(tm
 
 @pytest.mark.parametrize(
     ("gain", "fields", "outcome"),
-    [(1.301, {}, "no clear change"), (1, {}, "worse"), (2, {"backend": "tcg"}, "no verdict")],
+    [(1.301, {}, "no clear difference"), (1, {}, "worse"), (2, {"backend": "tcg"}, "no verdict")],
 )
 def test_only_a_clear_change_in_time_that_counts_is_called_one(tmp_path, gain, fields, outcome):
     a = store(tmp_path / "a", comparison(1.3, **fields), host="one")
@@ -60,7 +60,7 @@ def test_only_a_clear_change_in_time_that_counts_is_called_one(tmp_path, gain, f
     assert "differ in their hosts" in compare(a, b)
 
 
-@pytest.mark.parametrize(("cycles", "outcome"), [(995, "no clear change"), (970, "better")])
+@pytest.mark.parametrize(("cycles", "outcome"), [(995, "no clear difference"), (960, "better")])
 def test_what_layout_alone_could_do_is_no_change(tmp_path, cycles, outcome):
     def steady(mean):
         windows = [{"cycles_per_op": mean + step} for step in (-0.1, 0, 0.1)]

@@ -1,18 +1,21 @@
 """The manual keeps up with the product."""
 
 import re
+import runpy
 import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from flexlab import calltable, publish
-from flexlab.model.records import Records
+from flexlab import publish
+from flexlab.analysis.gathering import gather
 from flexlab.paths import PROJECT
 from flexlab.report import compatibility
-from flexlab.workloads import own
 
 
 def test_the_table_of_calls_is_current():
+    calltable = SimpleNamespace(**runpy.run_path(str(PROJECT / "harness/tools/calltable.py")))
     page = calltable.PAGE.read_text()
     assert page == calltable.render(), "run `make format`"
     allowed = re.findall(r"^ALLOW\w*\((\w+)", calltable.TABLE.read_text(), re.MULTILINE)
@@ -24,30 +27,19 @@ def test_what_is_said_of_the_results_is_current():
     assert not stale, "run `python -m flexlab.publish`"
 
 
-def test_a_shell_reads_each_listed_command_as_it_was_run():
-    experiments = Records(publish.TRIED).experiments().values()
-    assert experiments
-    for experiment in experiments:
-        script = r"printf '%s\0' " + compatibility.command(experiment)
-        words = subprocess.check_output(["bash", "-c", script], text=True).split("\0")[:-1]
-        settings = experiment.settings
-        assert words[words.index("--") + 1 :] == settings["command"]
-        for name in {"load", "prepare", "ready"} & settings.keys():
-            assert own.split(words[words.index(f"--{name}") + 1]) == settings[name]
-
-
 def test_no_launcher_is_blamed_for_a_program_that_fails_without_one():
-    records = Records(publish.TRIED)
-    failed = [sample.model_copy(update={"valid": False}) for sample in records.samples()]
-    _, *rows = compatibility.table(list(records.experiments().values()), failed)
-    assert {row[2] for row in rows} == {"Unknown"}
+    failed = {"valid": False, "reason": "no"}
+    sections = gather([publish.TRIED])[0]
+    broken = [
+        replace(s, samples=[x.model_copy(update=failed) for x in s.samples]) for s in sections
+    ]
+    assert {row[2] for row in compatibility.table(broken)[1:]} == {"Unknown"}
 
 
-def test_a_gain_that_comes_of_other_work_is_doubted():
-    records = Records(publish.TRIED)
-    _, *rows = compatibility.table(list(records.experiments().values()), list(records.samples()))
-    doubted = [row[:2] for row in rows if row[-1].startswith("Do not trust")]
-    assert doubted == [["Jetty (Java)", "flexsc-threads"]]
+def test_a_gain_that_comes_of_other_work_is_not_shown():
+    rows = compatibility.table(gather([publish.TRIED])[0])
+    withheld = [[*row[:2], row[4]] for row in rows if "so there is no figure" in row[-1]]
+    assert withheld == [["Jetty (Java)", "flexsc-threads", ""]]
 
 
 def anchors(page):

@@ -1,18 +1,20 @@
 """Experiment files, good and bad. No guest is needed."""
 
+import re
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 from importlib.metadata import version
 
 import pytest
 
-from flexlab.abilities import Abilities
+from flexlab.abilities import RELEASED, Abilities
 from flexlab.backends import BACKENDS
 from flexlab.errors import FlexlabError
 from flexlab.model import hardware
 from flexlab.model.experiment import shipped
-from flexlab.run import catalogue, runner
+from flexlab.run import catalogue
 from flexlab.run.measure import Machines
+from flexlab.run.plan import runs_of
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
 
@@ -51,7 +53,10 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
         curves += 2 * len(form.sweeps.cores)
     assert curves >= 22
     everything = set(catalogue.all_for("cyclesim", has_client=True))
-    assert shipped().keys() - everything == {"osdi10-tab2"}
+    assert shipped().keys() - everything == {
+        "osdi10-tab2",
+        *filter(re.compile("stock-").match, shipped()),
+    }
     papers = set(catalogue.all_for("cyclesim", has_client=True, published=True))
     assert {"osdi10-fig11", "atc11-fig8", "trios14-recv"} < papers < everything - {"peers-http"}
 
@@ -124,18 +129,21 @@ def test_a_profile_of_one_backend_is_known_there(flexlab, monkeypatch):
 
 def test_a_backend_can_have_its_own_keys(tmp_path):
     experiment = resolve(tmp_path, GOOD + "[on.gem5]\nprofiles.quick = { seconds = 0.5 }\n")
-    assert experiment.for_backend("tcg") == experiment
-    changed, usual = experiment.for_backend("gem5").profile("quick"), experiment.profile("quick")
+    assert experiment.for_backend("tcg", RELEASED["tcg"]) == experiment
+    changed, usual = (
+        experiment.for_backend("gem5", RELEASED["gem5"]).profile("quick"),
+        experiment.profile("quick"),
+    )
     assert (changed.seconds, changed.repeats) == (0.5, usual.repeats)
 
 
 def test_a_kind_of_backend_can_have_its_own_keys(tmp_path):
     tables = "[on.cycles]\ntitle = 'any'\nnotes = ['any']\n[on.gem5]\ntitle = 'own'\n"
     experiment = resolve(tmp_path, GOOD + tables)
-    own = experiment.for_backend("gem5")
+    own = experiment.for_backend("gem5", RELEASED["gem5"])
     other = experiment.for_backend("other", Abilities("modelled", counts_cycles=True))
     assert (own.title, own.notes, other.title) == ("own", ["any"], "any")
-    assert experiment.for_backend("cachesim") == experiment
+    assert experiment.for_backend("cachesim", RELEASED["cachesim"]) == experiment
 
 
 CLAIM = '[[claims]]\ntext = "Faster."\nvariants = ["flexsc"]\nlow = 1\n'
@@ -204,18 +212,73 @@ def test_a_clock_in_mhz_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["atc11-fig5", "atc11-tab1"])
 def test_guests_are_reused_only_for_the_same_whole_spec(name):
     class Recording:
-        abilities = Abilities("real")
-
         def boot_pair(self, server, client):
             return nullcontext((server, client))
 
-    machines = Machines(Recording(), ExitStack())
-    form = catalogue.form_on(*catalogue.resolve([name]), "kvm")
-    given = [(run, machines.get(run)[0].memory_mb) for run in runner.runs_of(form, "quick")]
-    assert all(
-        mb == run.workload.at(run.params).memory_mb_at_speed(run.params) for run, mb in given
-    )
+    machines, backend = Machines(ExitStack()), Recording()
+    runs = runs_of(*catalogue.resolve([name]), "quick", BACKENDS["kvm"])
+    given = [(run, machines.get(run, backend)[0].memory_mb) for run in runs]
+    assert all(mb == run.workload.memory_mb_at_speed(run.params) for run, mb in given)
     assert max(mb for _, mb in given) > 1024
+
+
+SERVER = 'workload = "nginx"\nvariants = "epoll"\n[sweeps]\nconcurrency = 4\n'
+OWN = 'workload = "server"\nvariants = "sync"\nsettings = { port = 1, command = "a", load = "b" }\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "backend", "complaint"),
+    [
+        (SERVER + "throttle = ['on', 'off']", "tcg", "sweeps.throttle needs the backend cyclesim"),
+        (SERVER + "sharing = 'client'", "cyclesim", "sweeps.sharing needs the backend host"),
+        (SERVER + "machine = 'nehalem-256k'", "kvm", "sweeps.machine needs the backend cachesim"),
+        (SERVER + "machine.trap_cycles = [1, 2]", "gem5", "has no effect on gem5"),
+        (SERVER + "machine.l2.cycles = [9, 20]", "cachesim", "has no effect on cachesim"),
+        (SERVER + "machine.trap_cylces = 1", "cyclesim", "Did you mean 'trap_cycles'"),
+        (SERVER + "machine.l1x.kib = 1", "cyclesim", "unknown array 'l1x'"),
+        (SERVER + "machine.l1i.kib = [32, 48]", "cyclesim", "not a power of two"),
+        (SERVER + "machine = 'nehalam'", "cyclesim", "Did you mean 'nehalem'"),
+        (GOOD + "throttle = 'on'", "cyclesim", "throttle is for servers"),
+        (
+            SERVER.replace("nginx", "apache").replace("epoll", "sync") + "pages = [1, 2]",
+            "tcg",
+            "pages can have no effect",
+        ),
+        (OWN + "sweeps.concurrency = [1, 2]", "tcg", "sweeps.concurrency can have no effect"),
+        (GOOD.replace('"flexsc"', '"io_uring"') + "[settings]\nspin_us = 9", "tcg", "spin_us can"),
+    ],
+)
+def test_what_could_have_no_effect_is_an_error(tmp_path, text, backend, complaint):
+    with pytest.raises(FlexlabError, match=complaint):
+        runs_of(resolve(tmp_path, text), "quick", BACKENDS[backend])
+
+
+@pytest.mark.parametrize(
+    "option", ["--functions", "--jobs=2", "--limit=1", "--machine=nehalem-256k"]
+)
+def test_an_option_that_the_backend_would_ignore_is_an_error(flexlab, option):
+    result = flexlab("run", "atc11-fig7", "--backend", "tcg", option)
+    assert f"{option.partition('=')[0]} needs a simulator" in result.stderr
+
+
+def test_a_point_can_choose_and_change_its_machine(tmp_path):
+    (tmp_path / "Slow.toml").write_text('like = "nehalem"\nmemory_cycles = 999')
+    sweeps = 'machine = ["nehalem", "Slow.toml"]\n"machine.l1i.kib" = 64\n"machine.ghz" = 3.5\n'
+    runs = runs_of(
+        resolve(tmp_path, SERVER + sweeps + "throttle = 'on'"), "quick", BACKENDS["cyclesim"]
+    )
+    machines = [
+        (run.hardware.memory_cycles, run.hardware.l1i.kib, run.hardware.ghz) for run in runs
+    ]
+    assert machines == [(hardware.load().memory_cycles, 64, 3.5), (999, 64, 3.5)]
+    assert all(run.specs[0].throttled for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("text", "backend", "runs"), [(SERVER, "cyclesim", 1), (OWN, "cyclesim", 2), (OWN, "gem5", 1)]
+)
+def test_only_what_is_known_to_repeat_is_simulated_once(tmp_path, text, backend, runs):
+    assert len(runs_of(resolve(tmp_path, text), "quick", BACKENDS[backend])) == runs
 
 
 def test_the_version_is_printed(flexlab):

@@ -33,8 +33,9 @@ def test_a_curve_of_throughput_has_the_published_gain_where_it_was_stated(tmp_pa
         for variant, cycles in [("epoll", 2300), ("flexsc-paper", 1150)]
         for point in [*points, {"mitigations": "on"}]
     ]
-    one, two, one_below, two_below = panels(store_modelled(tmp_path, samples))
+    one, two, lone, one_below, two_below, _ = panels(store_modelled(tmp_path, samples))
     assert [one.get_title(), two.get_title()] == [f"cores {n}, mitigations off" for n in (1, 2)]
+    assert lone.get_title() == "cores 1, mitigations on"
     assert [one.get_ylabel(), one_below.get_ylabel()] == ["Operations a second", "Ratio to epoll"]
     assert drawn(one, "D")[0] == [[1, 2e6]]
     assert drawn(one_below, "D")[0] == [[1, pytest.approx(2)]]

@@ -21,17 +21,15 @@ PROFILE = {
 }
 
 
-def test_a_table_reads_back_from_among_other_output():
-    many = PROFILE | {f"function_{n}": Counter(cycles=n, l1d_misses=1) for n in range(100)}
-    text = profiles.as_text(many)
-    assert text.splitlines()[1].startswith(LONG_NAME)
+def test_a_profile_reads_back():
+    text = profiles.as_csv(PROFILE)
+    assert text.splitlines()[1].startswith(f'"{LONG_NAME}"')
     assert "l2_misses" not in text
-    assert profiles.from_raw(f"$ ab\n 50%  3\n\n{text}\ncount  core0\ntraps  4\n") == many
-    assert profiles.as_text({}) == ""
+    assert profiles.from_csv(text) == PROFILE
+
+
+def test_a_table_in_an_older_records_raw_output_is_read():
     assert profiles.from_raw("no table\n") == {}
-
-
-def test_a_table_of_cycles_alone_is_read():
     text = "function      cycles   share\n(user mode)  5755011   21.9%\nmemcpy_orig  384896  1.5%\n"
     assert profiles.from_raw(text) == {
         profiles.USER: Counter(cycles=5755011),

@@ -17,11 +17,15 @@ RELEASED = Path(__file__).parents[1] / "released"
 def test_its_records_open_whole(path):
     (section,), located = gather([path])
     samples = [sample for sample, _ in located]
-    assert section.samples == samples
-    assert len(samples) == len((path / "samples.jsonl").read_text().splitlines())
-    assert all(sample in section.valid(sample.variant, sample.params) for sample in samples)
+    assert len(section.samples) == len((path / "samples.jsonl").read_text().splitlines())
+    for stored, read in zip(samples, section.samples, strict=True):
+        assert read in section.valid(stored.variant, stored.params)
+        # memcaslap's percentiles are read as the bounds that they were.
+        assert {
+            n: v for n, v in stored.metrics.items() if "latency_p" not in n
+        }.items() <= read.metrics.items()
     assert section.provenance
-    assert all(section.raw)
+    assert all(section.files)
 
 
 def test_its_records_get_todays_report(tmp_path):
@@ -37,10 +41,14 @@ def test_its_records_get_todays_report(tmp_path):
 
 def test_its_experiment_and_machine_files_load():
     (experiment,) = catalogue.resolve([str(RELEASED / "atc11-fig6.toml")])
-    assert len(experiment.for_backend("gem5").claims) == len(experiment.claims) + 3
+    assert (
+        len(experiment.for_backend("gem5", backends.Gem5.abilities).claims)
+        == len(experiment.claims) + 3
+    )
     assert hardware.load(str(RELEASED / "nehalem.toml")).l2.kib == 512
 
 
 def test_a_workloads_own_variant_still_counts_as_flexsc():
     assert variants.get("flexsc-mine").uses_flexsc
+    assert variants.get("flexsc-sockets-mine").launcher == "flexsc-sockets"
     assert not variants.get("io_uring-mine").uses_flexsc

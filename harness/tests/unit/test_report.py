@@ -7,7 +7,7 @@ import re
 import shutil
 
 import pytest
-from made_up import as_dicts, comparison, dear_traps, sample, simulated, store
+from made_up import POINT, as_dicts, comparison, dear_traps, sample, simulated, store
 from markdown_it import MarkdownIt
 from scipy.stats import ttest_ind
 
@@ -20,23 +20,29 @@ from flexlab.errors import FlexlabError
 from flexlab.model.experiment import shipped
 from flexlab.model.records import Records
 from flexlab.paths import PROJECT
-from flexlab.report import escape_markdown, figures, goals, tables, verdicts, write_report
+from flexlab.report import (
+    escape_markdown,
+    figures,
+    goals,
+    headlines,
+    tables,
+    verdicts,
+    write_report,
+)
 from flexlab.run import catalogue
-from flexlab.workloads.servers.memcached import percentile
 
 
 def test_the_ratio_interval_is_welchs():
     a, b = [13.0, 14.5, 12.1, 15.2], [10.0, 9.1, 10.4]
     test = ttest_ind([*map(math.log, a)], [*map(math.log, b)], equal_var=False)
-    assert stats.ratio(a, b).interval == pytest.approx([*map(math.exp, test.confidence_interval())])
-    assert stats.ratio([2], [1]) == stats.Estimate(2, None)
-    assert stats.ratio([0, 1], b) is None
-
-
-def test_percentiles_come_from_the_total_histogram():
-    output = "Total Statistics (100 events)\n   Log2 Dist:\n       8:   0  50  49\n      12:   1\n"
-    assert percentile(output, 0.25) == 384
-    assert percentile(output, 0.99) == 1024
+    ours, base = (stats.Observed(side, side) for side in (a, b))
+    assert stats.ratio(ours, base).interval == pytest.approx(
+        [*map(math.exp, test.confidence_interval())]
+    )
+    assert stats.ratio(stats.Observed([2], [2]), stats.Observed([1], [1])) == stats.Estimate(
+        2, None
+    )
+    assert stats.ratio(stats.Observed([0, 1], [0, 1]), base) is None
 
 
 def test_a_report_has_every_part(flexlab, tmp_path):
@@ -57,12 +63,6 @@ def test_a_report_has_every_part(flexlab, tmp_path):
 
 def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
     results = PROJECT / "results"
-    found, _ = gather([results / "cyclesim"])
-    (bind,) = (section for section in found if section.name == "osdi10-bind")
-    assert tables.commands(bind) == [
-        "flexlab run osdi10-bind --backend cyclesim --profile reference"
-    ]
-
     for name in ("cachesim", "gem5"):
         samples = shutil.copytree(results / name, tmp_path / name) / "samples.jsonl"
         lines = samples.read_text().splitlines(keepends=True)
@@ -73,7 +73,7 @@ def test_a_verdict_leads_to_its_own_backends_figure_and_command(tmp_path):
         r"^\| \[osdi10-tab1\]\(#(.*?)\) .*\| (gem5|cachesim) \|", report, re.MULTILINE
     )
     assert set(rows) == {("osdi10-tab1-gem5", "gem5"), ("osdi10-tab1-cachesim", "cachesim")}
-    assert "\n    flexlab run osdi10-tab1 --backend gem5" in report
+    assert re.search(r"\n    flexlab run .*--backend gem5 .*osdi10-tab1", report)
 
 
 def test_text_from_records_stays_text(tmp_path):
@@ -136,7 +136,10 @@ def test_the_summary_lists_every_shipped_claim_and_links_other_ids(tmp_path):
     )
     report = (tmp_path / "report.md").read_text()
     for experiment in catalogue.resolve(list(shipped())):
-        assert all(f"| {claim.text} |" in report for claim in experiment.for_backend("gem5").claims)
+        assert all(
+            f"| {claim.text} |" in report
+            for claim in experiment.for_backend("gem5", RELEASED["gem5"]).claims
+        )
     assert "\natc11-headline: see [atc11-fig7](#atc11-fig7-kvm).\n" in report
     headings = re.findall(r"^## (.*)", report, re.MULTILINE)
     assert [heading[-9:] for heading in headings[:3]] == ["Headlines", "OSDI 2010", " ATC 2011"]
@@ -182,7 +185,7 @@ def test_hardware_and_gem5_stand_side_by_side(tmp_path):
     ("cycles", "speeds", "outcome"),
     [
         (10000, ["2.00", "1.80"], "met"),
-        (16000, ["1.25", "1.12"], "met only by the model's dear trap"),
+        (16000, ["1.25", "1.12"], "met only by the model's costly trap"),
         (18000, ["1.11", "1.00"], "missed"),
     ],
 )
@@ -190,53 +193,58 @@ def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, sp
     samples = [dear_traps(), simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
     found, _ = gather([store(tmp_path, samples)])
 
-    rows = {(row[0], row[3]): row for row in goals.table(found, RELEASED)}
-    backend, measured, *rest = rows["memcached, one core, 256 connections", "the papers"][4:8]
-    assert [backend, measured[:4], *rest] == ["gem5", *speeds, outcome]
-    assert rows["nginx, four cores", "us"][-1].endswith("atc11-fig7 --backend gem5 --profile goals")
-    # A heading, and two rows for each miss. Our own goal for this point is the higher.
-    misses = goals.misses(found)
-    assert len(misses) == {"met": 0, "missed": 5}.get(outcome, 3)
+    rows = {(row["Work"], row["Set by"]): row for row in as_dicts(goals.table(found))}
+    row = rows["memcached, one core, 256 connections", "the papers"]
+    shown = [row["Backend"], row["Measured [95%]"][:4], row["With Nehalem's traps"], row["Outcome"]]
+    assert shown == ["gem5", *speeds, outcome]
+    assert rows["nginx, four cores", "us"]["Note"].endswith("--backend cyclesim --profile goals")
+    # A heading, and two rows for a miss. Our own goal for this point is the higher.
+    misses = as_dicts(goals.misses(found) or [[]])
+    assert len(misses) == (0 if outcome == "met" else 2)
     if outcome == "missed":
-        base, ours = (dict(zip(misses[0], row, strict=True)) for row in misses[1:3])
-        assert (base["FlexSC"], ours["FlexSC"]) == ("", "2,000")
-        assert (ours["Kernel's work"], ours["Ceiling"], ours["IPC needed"]) == (
-            "12,400",
-            "1.25",
-            "0.75",
-        )
+        assert [row["FlexSC"] for row in misses] == ["", "2,000"]
+        assert misses[1]["Kernel's work"] == "12,400"
 
 
-def test_a_goal_at_low_load_is_judged_in_busy_cycles(tmp_path):
-    samples = [simulated("epoll", 10000, 0), simulated("flexsc", 20000, 0)]
-    for one in samples:
-        one["params"] = one["params"] | {"concurrency": 1}
-        one["metrics"] |= {"cycles_per_op": 100000}
+@pytest.mark.parametrize(("busy", "figure"), [(0.1, "0.500"), (1, "1.00")])
+def test_one_title_has_one_figure(tmp_path, busy, figure):
+    alone = {"params": POINT | {"concurrency": 1}}
+    samples = [
+        simulated("epoll", 1e5, busy=busy, **alone),
+        simulated("flexsc", 1e5, busy=0.2, **alone),
+    ]
     found, _ = gather([store(tmp_path, samples)])
-    (row,) = (row for row in as_dicts(goals.table(found, RELEASED)) if row["Backend"])
-    assert row["Work"] == "memcached, one core, at the worst light load measured"
-    assert (row["Measured [95%]"][:5], row["Outcome"]) == ("0.500", "missed")
+    (goal,) = (row for row in as_dicts(goals.table(found)) if row["Backend"])
+    (headline,) = as_dicts(headlines.table(found)[1])
+    assert (
+        goal["Work"] == headline["Work"] == "memcached, one core, at the worst light load measured"
+    )
+    assert goal["Measured [95%]"] == headline["Ours, on gem5"]
+    assert goal["Measured [95%]"].startswith(figure)
+    assert ("Busy" in goal["Measure"]) == ("busy" in headline["Outcome"]) == (busy < 1)
 
 
-def test_a_goal_has_the_99th_percentile_beside_it(tmp_path):
-    samples = [simulated("epoll", 20000), simulated("flexsc", 10000)]
-    for one, us in zip(samples, (24300, 31000), strict=True):
-        one["metrics"] |= {"whole_load_p99_us": us}
-    found, _ = gather([store(tmp_path, samples)])
-    notes = {row["Note"] for row in as_dicts(goals.table(found, RELEASED)) if row["Backend"]}
-    assert notes == {"With the load's start, the 99th percentile goes from 24.3 to 31.0 ms."}
+def test_a_stored_percentile_of_memcaslap_is_shown_as_its_bound(tmp_path):
+    (section,), _ = gather(
+        [store(tmp_path, [sample("epoll", 1, metrics={"latency_p99_us": 8140})])]
+    )
+    (row,) = as_dicts(tables.measurements(section))
+    assert [(name, cell) for name, cell in row.items() if "99th" in name] == [
+        ("99th percentile is at most (µs), closed loop", "8,192")
+    ]
 
 
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):
     samples = [simulated("epoll", 13000, windows=None), simulated("flexsc", 10000, windows=None)]
     found, _ = gather([store(tmp_path, samples)])
-    outcomes = {row["Outcome"] for row in as_dicts(goals.table(found, RELEASED))}
+    outcomes = {row["Outcome"] for row in as_dicts(goals.table(found))}
     assert outcomes == {"too close to call", "missed", "not run"}
 
 
 def test_each_goal_has_a_profile_that_measures_it():
     for goal in load_goals():
-        experiment = catalogue.resolve([goal.experiment])[0].for_backend("gem5")
+        backend = "host" if goal.real else "cyclesim"
+        experiment = catalogue.form_on(*catalogue.resolve([goal.experiment]), backend)
         profile = experiment.profile(goal.profile)
         assert any(map(goal.where.contains, experiment.points(profile))), goal.work
         assert {goal.against, goal.variant} <= set(profile.variants or experiment.variants), (

@@ -10,9 +10,11 @@ from flexlab import backends, cli, metrics, workloads
 from flexlab.abilities import Abilities
 from flexlab.analysis.gathering import gather
 from flexlab.backends.base import Backend, Machine
+from flexlab.errors import GuestError
+from flexlab.model.caveats import Caveat
 from flexlab.model.records import Records
 from flexlab.model.tomlfile import Table
-from flexlab.workloads.base import Workload
+from flexlab.workloads.base import Measurement, Workload
 
 
 class Abacus(Machine):
@@ -51,19 +53,18 @@ class Settings(Table):
 class Beads(Workload):
     variants = ("sync", "flexsc")
     optional_params = frozenset({"tuning"})
-
-    def __init__(self, settings):
-        self.settings = Settings.model_validate(settings)
+    is_known = True
+    settings: Settings
 
     def estimate_s(self, seconds):
         return 1
 
     def measure(self, trial):
         cost = self.settings.cost * (1 if trial.uses_flexsc else 2)
-        trial.metrics = {"cycles_per_op": cost, "beads": cost}
-        trial.windows = [{"beads": cost + n % 2} for n in range(trial.windows_wanted or 3)]
-        if trial.params.get("tuning") == "loose":
-            trial.flags.append("the beads rattle")
+        cost += trial.hardware.l2.cycles * ("machine.l2.cycles" in trial.params)
+        windows = [{"beads": cost + n % 2} for n in range(trial.windows_wanted or 3)]
+        caveats = [Caveat("rattle", "the beads rattle")] * (trial.params.get("tuning") == "loose")
+        return Measurement({"cycles_per_op": cost, "beads": cost}, windows, caveats)
 
 
 EXPERIMENT = """
@@ -124,7 +125,7 @@ def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):
 
 def test_experiments_that_ask_for_the_same_simulation_share_it(run, tmp_path, monkeypatch):
     made, measure = [], Beads.measure
-    monkeypatch.setattr(Beads, "measure", lambda *given: made.append(measure(*given)))
+    monkeypatch.setattr(Beads, "measure", lambda *given: made.append(1) or measure(*given))
     others = {"twin": "sweeps.cores = [1, 2]", "dearer": "settings.cost = 7", "late": ""}
     for name, text in others.items():
         (tmp_path / f"{name}.toml").write_text(EXPERIMENT + text)
@@ -138,7 +139,7 @@ def test_experiments_that_ask_for_the_same_simulation_share_it(run, tmp_path, mo
         "dearer": [None] * 2,
         "late": ["e"] * 2,
     }
-    assert set(sections["late"].raw) == set(sections["e"].raw)
+    assert set(sections["late"].files) == set(sections["e"].files)
 
 
 def test_the_number_of_windows_is_part_of_the_set_up(run):
@@ -169,6 +170,36 @@ def test_a_figure_can_lie_along_names(run, tmp_path):
     invoke("report", "o")
     drawing = (tmp_path / "o/figures/e-toy.svg").read_text()
     assert drawing.index(">tight<") < drawing.index(">loose<")
+
+
+def test_the_machine_can_lie_along_a_figure(run, tmp_path):
+    along = "{ x = 'machine.l2.cycles', metrics = ['beads'] }"
+    (section,) = run(f"sweeps.machine.l2.cycles = [10, 100]\non.toy.figure = {along}")
+    assert [section.mean("flexsc", point, "beads") for point in section.points] == [110, 200]
+    assert {sample.machine["l2"]["cycles"] for sample in section.samples} == {10, 100}
+    invoke("report", "o")
+    assert ">machine.l2.cycles<" in (tmp_path / "o/figures/e-toy.svg").read_text()
+
+
+def test_a_machine_that_fails_to_boot_costs_only_its_own_runs(run, tmp_path, monkeypatch):
+    def boot(self, spec):
+        if spec.cores == 1:
+            raise GuestError("the guest did not boot", "")
+        return nullcontext(Abacus(spec))
+
+    monkeypatch.setattr(Toy, "boot", boot)
+    (tmp_path / "e.toml").write_text(EXPERIMENT + "sweeps.cores = [1, 2]")
+    assert CliRunner().invoke(cli.app, ["run", "e.toml", "--backend", "toy"]).exit_code == 1
+    reasons = {(s.params["cores"], s.reason) for s in Records(tmp_path / "out/run").samples()}
+    assert reasons == {(1, "the guest did not boot"), (2, None)}
+
+
+def test_a_workload_may_just_record_its_metrics(run, monkeypatch):
+    def measure(self, trial):
+        trial.metrics |= {"beads": 7}
+
+    monkeypatch.setattr(Beads, "measure", measure)
+    assert [sample.metrics for sample in run("")[0].samples] == [{"beads": 7}] * 2
 
 
 def test_two_machines_share_a_directory_and_are_told_apart(run, tmp_path):

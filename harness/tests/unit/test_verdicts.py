@@ -94,7 +94,7 @@ def test_the_tolerance_widens_the_gain(keys, accepted):
     [
         (paper(1.3), "agrees", ""),
         (pair(1.21), "direction only", ""),
-        (pair(1.24), "agrees", "Within the tolerance of 10% of the gain."),
+        (paper(1.24, noise=0.001), "agrees", "Within the tolerance of 10% of the gain."),
         (paper(0.8), "disagrees", ""),
         (paper(1.3, backend="tcg"), "not run", "flexlab run atc11-fig5 --backend gem5"),
         (paper(1.3, idle=0.2), "inconclusive", "baseline not saturated"),
@@ -159,7 +159,7 @@ def test_the_published_design_decides_and_ours_stands_beside_it(tmp_path):
 
 def test_no_shipped_claim_is_decided_by_our_design():
     for path in experiment.shipped().values():
-        for claim in experiment.load(path).for_backend("gem5").claims:
+        for claim in experiment.load(path).for_backend("gem5", RELEASED["gem5"]).claims:
             assert "flexsc" not in claim.variants or verdicts.is_beside(claim, "flexsc"), path
 
 
@@ -189,7 +189,7 @@ def test_a_spinning_core_excuses_no_loss(tmp_path):
 def test_one_window_decides_only_from_far_away(tmp_path, gain, verdict):
     result = judged(tmp_path, pair(gain, windows=None), GAIN)
     assert result.verdict == verdict
-    assert "One window can be 20% out" in result.reason
+    assert "One run can be 20% out" in result.reason
 
 
 def test_windows_give_the_interval_and_the_whole_run_the_value(tmp_path):

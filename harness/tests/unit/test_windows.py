@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
+from flexlab.backends.cyclesim import CycleSim
 from flexlab.backends.simulated import Traffic
-from flexlab.run import windowed, windows
+from flexlab.model import hardware
+from flexlab.run import plan, windowed, windows
 from flexlab.run.windows import Window
 from flexlab.workloads.base import InvalidRunError, Trial
 from flexlab.workloads.servers.apache import Apache
@@ -25,14 +27,13 @@ def window(replies=2 * REQUESTS, faults=0, cycles=CYCLES):
 
 def record(*taken, open_loop=False):
     trial = Trial("epoll", {"concurrency": 250}, 1, None, None)
-    windows.record(trial, list(taken), Traffic(10_000, 20_000, 0), 1, open_loop)
-    return trial
+    return windows.measurement(trial, list(taken), Traffic(10_000, 20_000, 0), 1, open_loop)
 
 
 def test_windows_give_the_figures_and_the_observations():
-    trial = record(window(cycles=19_000), window(cycles=21_000))
-    assert [each["cycles_per_op"] for each in trial.windows] == [19_000, 21_000]
-    per_s = trial.hardware.ghz * 1e9 / CYCLES
+    found = record(window(cycles=19_000), window(cycles=21_000))
+    assert [each["cycles_per_op"] for each in found.windows] == [19_000, 21_000]
+    per_s = hardware.load().ghz * 1e9 / CYCLES
     expected = {
         "cycles_per_op": CYCLES,
         "busy_cycles_per_op": 0.8 * CYCLES,
@@ -42,7 +43,7 @@ def test_windows_give_the_figures_and_the_observations():
         "kernel_ipc": 0.9,
         "server_replies": 2 * REQUESTS,
     }
-    assert {name: trial.metrics[name] for name in expected} == pytest.approx(expected)
+    assert {name: found.metrics[name] for name in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("share", [0.63, 0.975, 1.025])
@@ -55,7 +56,7 @@ def test_a_window_whose_counts_disagree_is_invalid(share):
 @pytest.mark.parametrize(("size", "writes"), [(1024, 2), (512_000, 2.1)])
 def test_a_large_replys_writes_are_counted_where_time_is_modelled(size, writes):
     taken, whole = [window(replies=4200)] * 2, Traffic(10_000, 20_000, 0)
-    traffic = windowed.yardstick(Apache({"document_bytes": size}), taken, whole, 10_000)
+    traffic = windowed.yardstick(Apache({"document_bytes": size}).load, taken, whole, 10_000)
     assert traffic.replies / traffic.requests == writes
 
 
@@ -84,8 +85,8 @@ class Batching:
 )
 def test_a_window_grows_until_it_ends_between_batches(batch, requests):
     server = Batching(batch)
-    lengths = windowed.Lengths(skipped=0, warm=0, window=2048, last=0, spare=256)
-    taken = windowed.take_window(server, server, Traffic(0, 0, 0), lengths)
+    lengths = windows.Lengths(skipped=0, warm=0, window=2048, last=0, spare=256)
+    taken = windows.take_one(server, server, Traffic(0, 0, 0), lengths)
     assert taken.traffic.requests == requests
     assert taken.estimates == [[Counter(elapsed_cycles=CYCLES * requests)]]
 
@@ -103,11 +104,11 @@ def test_first_touches_make_a_run_invalid_and_steady_faults_do_not():
 @pytest.mark.parametrize("concurrency", [1, 7, 256, 1024])
 @pytest.mark.parametrize("kind", [Apache, MariaDb, Memcached])
 def test_a_window_has_eight_requests_a_connection_and_whole_mixes(kind, concurrency):
-    workload = kind({})
-    lengths = windowed.Lengths.of(workload, {"concurrency": concurrency}, seconds=0.01)
+    load = kind({}).load
+    lengths = windows.Lengths.of(load, {"concurrency": concurrency}, seconds=0.01)
     # memcached's mix has one set in ten, and MariaDB's transaction twenty queries.
     assert lengths.window == concurrency * {Apache: 8, Memcached: 10, MariaDb: 20}[kind]
-    assert lengths.skipped >= concurrency * workload.messages_per_op
+    assert lengths.skipped >= concurrency * load.writes_per_op
 
 
 @pytest.mark.parametrize(
@@ -119,18 +120,19 @@ def test_a_window_has_eight_requests_a_connection_and_whole_mixes(kind, concurre
     ],
 )
 def test_the_throttle_is_off_where_latency_sets_the_pace(point, throttled):
-    assert windowed.is_throttled(point) == throttled
+    server, _ = plan._specs(Apache({}), {"cores": 1, "mitigations": "off"} | point, CycleSim)
+    assert server.throttled == throttled
 
 
 @pytest.mark.parametrize("concurrency", [1, 16, 256])
 def test_mariadb_settles_and_warms_up_in_whole_transactions_at_any_concurrency(concurrency):
-    lengths = windowed.Lengths.of(MariaDb({}), {"concurrency": concurrency}, seconds=1)
+    lengths = windows.Lengths.of(MariaDb({}).load, {"concurrency": concurrency}, seconds=1)
     assert (lengths.skipped, lengths.warm) == (256 * 20, 32 * 20)
 
 
 def test_threads_beyond_the_connections_have_longer_to_touch_their_stacks():
     def skipped(threads):
-        return windowed.Lengths.of(Apache({}), {"concurrency": 256}, 1, threads).skipped
+        return windows.Lengths.of(Apache({}).load, {"concurrency": 256}, 1, threads).skipped
 
     assert skipped(16) == skipped(256) == 512
     assert skipped(512) >= 6 * 512
