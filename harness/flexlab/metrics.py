@@ -133,6 +133,9 @@ METRICS = {
     "ipc_before_call": _ipc("User IPC before a call"),
     "ipc_after_call": _ipc("User IPC just after a call"),
     "user_ipc_at": _ipc("User IPC"),
+    # A step is a call of one of a few library functions. The calls that are injected are left out.
+    "user_speed": Metric("Steps for 1,000 cycles", better="higher", needs="time"),
+    "user_speed_at": Metric("Steps for 1,000 cycles", better="higher", needs="time"),
     "recovery_cycles": _cycles("Cycles to recover"),
     "cycles_behind": _cycles("Cycles behind the baseline"),
     # Of the machine.

@@ -3,12 +3,15 @@
  * Preloaded into a compute-bound program, this makes a system call at every Nth step. A step is a
  * call of a library function: unlike a timer's signal, counting them enters no kernel.
  *
- *     FLEXSC_INJECT="CALL EVERY SKIP STEPS"
+ *     FLEXSC_INJECT="CALL EVERY SKIP STEPS [CLOCK]"
  *
  * It measures STEPS steps after the first SKIP, so every run covers the same stretch of the
  * program. Then it prints one line of JSON and ends the program.
  *
- * FLEXSC_INJECT=N runs N steps, prints "ready", and then reads those four words from standard
+ * CLOCK is for a machine without counters. With 1, the line has the cycles that the calls took.
+ * With 2, it also has the cycles from a call to each of the steps after it, summed over the calls.
+ *
+ * FLEXSC_INJECT=N runs N steps, prints "ready", and then reads those words from standard
  * input. A simulator can keep that state, and so start the program once for many runs.
  */
 #include <dlfcn.h>
@@ -41,15 +44,29 @@ static call_function *call;
 static long every, steps, calls_left, countdown = -1;
 static unsigned long long began;
 
+enum {
+    CLOCK_CALLS = 1,
+    CLOCK_STEPS,
+    MAX_CLOCKED_STEPS = 4096
+};
+
+static int clock_mode;
+static long steps_since_call;
+static unsigned long long returned, in_calls, until_step[MAX_CLOCKED_STEPS];
+
 static void configure(const char *settings)
 {
     char name[32];
     long skip;
 
     /* NOLINTNEXTLINE(cert-err34-c): the ranges are checked */
-    if (!settings || sscanf(settings, "%31s %ld %ld %ld", name, &every, &skip, &steps) != 4 ||
-        every < 1 || skip < 1 || steps < every)
+    int words =
+        sscanf(settings ?: "", "%31s %ld %ld %ld %d", name, &every, &skip, &steps, &clock_mode);
+
+    if (words < 4 || every < 1 || skip < 1 || steps < every)
         errx(2, "FLEXSC_INJECT must be \"CALL EVERY SKIP STEPS\", with EVERY at most STEPS");
+    if (clock_mode == CLOCK_STEPS && every > MAX_CLOCKED_STEPS)
+        errx(2, "at most %d steps can be timed between two calls", MAX_CLOCKED_STEPS);
     call = prepare_call(name);
     phase = SKIPPING;
     countdown = skip;
@@ -63,15 +80,46 @@ static void ask(void)
     configure(read(STDIN_FILENO, line, sizeof(line) - 1) > 0 ? line : NULL);
 }
 
+static unsigned long long fenced_clock(void)
+{
+    _mm_lfence();
+    return __rdtsc();
+}
+
+static void timed_call(void)
+{
+    unsigned long long before = fenced_clock();
+
+    call();
+    returned = fenced_clock();
+    in_calls += returned - before;
+}
+
+static void report(void)
+{
+    dprintf(STDERR_FILENO,
+            "{\"calls\": %ld, \"cycles\": %llu, \"in_calls\": %llu, \"until_step\": [0",
+            steps / every, __rdtsc() - began, in_calls);
+    for (long i = 0; clock_mode == CLOCK_STEPS && i < every; i++)
+        dprintf(STDERR_FILENO, ", %llu", until_step[i]);
+    dprintf(STDERR_FILENO, "]}\n");
+}
+
 static __attribute__((noinline)) void on_due(void)
 {
     if (phase == STARTING) {
         ask();
         return;
     }
-    countdown = every;
+    countdown = clock_mode == CLOCK_STEPS ? 1 : every;
+    if (clock_mode == CLOCK_STEPS && phase != SKIPPING) {
+        if (phase == MEASURING)
+            until_step[steps_since_call] += __rdtsc() - returned;
+        if ((steps_since_call = (steps_since_call + 1) % every))
+            return;
+    }
     if (phase != SKIPPING)
-        call();
+        (clock_mode ? timed_call : call)();
     if (--calls_left > 0)
         return;
 
@@ -82,13 +130,13 @@ static __attribute__((noinline)) void on_due(void)
     } else if (phase == WARMING_UP) {
         phase = MEASURING;
         calls_left = steps / every;
+        in_calls = 0;
         began = __rdtsc();
         FLEXMARK(0);
     } else {
         FLEXMARK(FLEXMARK_OFF);
         countdown = -1;
-        dprintf(STDERR_FILENO, "{\"calls\": %ld, \"cycles\": %llu}\n", steps / every,
-                __rdtsc() - began);
+        report();
         _exit(0);
     }
 }

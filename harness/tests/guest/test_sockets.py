@@ -181,7 +181,8 @@ ONE_AT_A_TIME = """
 import select, socket, sys
 kind = getattr(socket, sys.argv[1])
 if kind == socket.SOCK_STREAM:
-    sender = socket.create_connection((listener := socket.create_server(("127.0.0.1", 0))).getsockname())
+    listener = socket.create_server(("127.0.0.1", 0))
+    sender = socket.create_connection(listener.getsockname())
     receiver = listener.accept()[0]
 else:
     (receiver := socket.socket(type=kind)).bind(("127.0.0.1", 0))

@@ -1,12 +1,12 @@
 """Calls injected into a busy program: what they cost it, and what they cost themselves."""
 
 import json
-from bisect import bisect_left
 from collections import Counter
 from itertools import pairwise
 from statistics import fmean
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field, StrictInt
 
 from flexlab.model import tallies
@@ -33,6 +33,7 @@ PROGRAMS = {
 # The last of the skipped instructions follow any checkpoint, and so fill the caches again.
 REFILLING_INSTRUCTIONS = 6_000_000
 WARM_UP_SHARE = 4  # as in inject.c
+CLOCK_CALLS, CLOCK_STEPS = 1, 2
 
 # Writes the document in the guest, where it need not come through a simulated serial port.
 ORDERS = r"""BEGIN {
@@ -64,7 +65,7 @@ class Injection(Workload):
         return 2 + 0.08 * self.settings.million_instructions
 
     def inject(
-        self, trial: Trial, call: str, sample_cycles: int = 0
+        self, trial: Trial, call: str, timeline: bool = False
     ) -> tuple[Measurement, Counter[str]]:
         """Returns all that a simulator counted too."""
         command, skip, step = PROGRAMS[self.settings.program]
@@ -84,10 +85,12 @@ class Injection(Workload):
         write_orders = ["sh", "-c", 'awk "$0" >/tmp/orders.xml && exec "$@"', ORDERS]
 
         job = trial.server.start_ready(self.settings.program, [*write_orders, *argv])
-        trial.server.sample_every(sample_cycles)
+        trial.server.sample_every(timeline * BUCKET_CYCLES // 4)
         if not marked:
             trial.server.mark("count")
-        job.write(f"{call} {every} {refill} {steps}\n".encode())
+        # Where nothing hears the program's marks, it times itself too.
+        clock = 0 if marked else CLOCK_STEPS if timeline else CLOCK_CALLS
+        job.write(f"{call} {every} {refill} {steps} {clock}\n".encode())
         result = job.wait(timeout=120 + 10 * steps * step / 10**6)
         if not marked:
             trial.server.mark("off")
@@ -97,7 +100,11 @@ class Injection(Workload):
         counted = json.loads(result.stderr)
         calls, cores = counted["calls"], trial.server.take_tallies()
         warming = 0 if marked else steps // WARM_UP_SHARE // every
-        found = Measurement({"ops": calls, "cycles_per_op": counted["cycles"] / calls})
+        metrics = {"ops": calls, "cycles_per_op": counted["cycles"] / calls}
+        if clock:
+            metrics["user_speed"] = 1000 * calls * every / (counted["cycles"] - counted["in_calls"])
+            metrics |= speed_after_calls([cycles / calls for cycles in counted["until_step"]])
+        found = Measurement(metrics)
         return found | counters.of_region(trial, cores, calls, calls + warming), tallies.total(
             cores
         )
@@ -131,14 +138,20 @@ OFFSETS = range(-5 * BUCKET_CYCLES, 20 * BUCKET_CYCLES, BUCKET_CYCLES)
 RECOVERED = 0.95
 
 
+def speed_after_calls(times: list[float]) -> Metrics:
+    """Steps for 1,000 cycles in each bucket after a call, from the mean time at which each came."""
+    edges = [edge for edge in range(0, OFFSETS.stop + 1, BUCKET_CYCLES) if edge <= times[-1]]
+    rates = np.diff(np.interp(edges, times, range(len(times)))) * 1000 / BUCKET_CYCLES
+    middles = (edge + BUCKET_CYCLES // 2 for edge in edges)
+    return {f"user_speed_at_{at}": float(rate) for at, rate in zip(middles, rates, strict=False)}
+
+
 def ipc_around_calls(timeline: Timeline) -> Metrics:
     """User IPC in each bucket of user cycles before and after a call, as a mean over the calls."""
-    times = [cycles for _, cycles, _ in timeline]
+    times, done = (np.array([point[column] for point in timeline], float) for column in (1, 2))
 
     def instructions_at(time: int) -> float:
-        index = bisect_left(times, time)
-        (_, t0, i0), (_, t1, i1) = timeline[index - 1], timeline[index]
-        return i0 + (i1 - i0) * (time - t0) / (t1 - t0)
+        return float(np.interp(time, times, done))
 
     calls = [
         time
@@ -148,7 +161,7 @@ def ipc_around_calls(timeline: Timeline) -> Metrics:
         and time + OFFSETS.stop <= times[-1]
     ]
     if not calls:
-        raise InvalidRunError("no call had enough cycles before and after it")
+        raise InvalidRunError("no call had enough counted cycles before and after it")
     ipc = {
         offset: fmean(
             instructions_at(call + offset + BUCKET_CYCLES) - instructions_at(call + offset)
@@ -168,9 +181,10 @@ def ipc_around_calls(timeline: Timeline) -> Metrics:
 
 
 class Recovery(Injection):
-    variants = ("null", "pwrite")
-    needs_cycles = True
+    variants = ("undisturbed", "null", "pwrite")
 
     def measure(self, trial: Trial) -> Measurement:
-        found, _ = self.inject(trial, trial.variant, sample_cycles=BUCKET_CYCLES // 4)
+        found, _ = self.inject(trial, trial.variant, timeline=True)
+        if not trial.server.hears_programs:
+            return found
         return found | Measurement(ipc_around_calls(trial.server.take_timeline()))
