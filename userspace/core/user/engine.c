@@ -168,6 +168,7 @@ static int look_around(struct flexsc__user *user, uint64_t deadline)
         user->next_interruption = now + HELPED_SLEEP_NS;
     }
     user->turns_since_poll = 0;
+    flexsc__admit(user);
     int status = flexsc__gather(user, time_to_sleep(user, now, deadline));
 
     run_what_can(user);
@@ -203,6 +204,9 @@ int flexsc__user_wait(struct flexsc__core *core, uint32_t count, const struct ti
     COUNT(waits);
     int error = take_turn(user, count, deadline ? to_ns(deadline) : NEVER);
 
+    /* A loop that flushes may be about to block elsewhere. */
+    while (user->outside && !user->is_carrier && (!count || user->is_watched))
+        look_around(user, 0);
     if (user->is_watched)
         flexsc__leave_bell_armed(user, flexsc__ready(core));
     return error;
@@ -213,7 +217,7 @@ void flexsc__user_catch_up(struct flexsc__core *core)
     if (!core->user->is_watched)
         return;
     take_turn(core->user, 0, NEVER);
-    flexsc__leave_bell_armed(core->user, false);
+    flexsc__leave_bell_armed(core->user, core->user->outside);
 }
 
 int flexsc__user_descriptor(struct flexsc__core *core)

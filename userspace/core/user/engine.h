@@ -49,7 +49,8 @@ enum kind {
 
 enum job_state {
     FINISHED,
-    HELD, /* until the step before it has succeeded */
+    HELD,    /* until the step before it has succeeded */
+    OUTSIDE, /* until there is room in a batch */
     QUEUED,
     RUNNING,
     PARKED,
@@ -111,7 +112,7 @@ struct flexsc__user {
     uint32_t sq_head, cq_tail, buffers_head;
     uint32_t turns_since_poll;
     uint32_t kinds_queued;
-    struct job *queues[NR_KINDS];
+    struct job *queues[NR_KINDS], *outside;
     struct wariness wariness[NR_KINDS];
     bool is_wary; /* of the kind that is running */
     size_t jobs_size;
@@ -230,6 +231,8 @@ void flexsc__queue(struct flexsc__user *user, struct job *job);
 void flexsc__finish_job(struct flexsc__user *user, struct job *job, long result, unsigned outcome);
 /* Starts up to a batch of what has been submitted. Returns false if there was nothing. */
 bool flexsc__take_in(struct flexsc__user *user);
+/* Starts up to a batch of the receives that are outside. */
+void flexsc__admit(struct flexsc__user *user);
 void flexsc__run_jobs(struct flexsc__user *user);
 void flexsc__cancel_all(struct flexsc__user *user);
 

@@ -27,6 +27,44 @@ void flexsc__queue(struct flexsc__user *user, struct job *job)
     user->kinds_queued |= 1U << (queue - user->queues);
 }
 
+/* A receive that may block is most likely a wait for the next request. */
+static bool begins_request(struct flexsc__user *user, const struct flexsc_entry *entry)
+{
+    const struct watch *watch = watch_of(user, (int)entry->args[0]);
+
+    /* After an event, it is the rest of a call that has had its turn. */
+    if (watch->is_no_socket || watch->is_signalled ||
+        (watch->is_drained && flexsc__is_trusted(watch)))
+        return false;
+    return entry->nr == SYS_read || entry->nr == SYS_readv ||
+           (entry->nr == SYS_recvfrom && !(entry->args[3] & MSG_DONTWAIT)) ||
+           (entry->nr == SYS_recvmsg && !(entry->args[2] & MSG_DONTWAIT));
+}
+
+/*
+ * On a busy server each receive finds its data, so epoll would never limit the requests that are
+ * under way. They take turns outside instead, which also gives their data time to come.
+ */
+static void start(struct flexsc__user *user, struct job *job)
+{
+    if (begins_request(user, entry_of(user, job))) {
+        job->state = OUTSIDE;
+        join(&user->outside, job, IN_LINE);
+    } else {
+        flexsc__queue(user, job);
+    }
+}
+
+void flexsc__admit(struct flexsc__user *user)
+{
+    for (unsigned count = 0; count < BATCH && user->outside; count++) {
+        struct job *job = user->outside;
+
+        leave(&user->outside, job, IN_LINE);
+        flexsc__queue(user, job);
+    }
+}
+
 static struct job *next_step(const struct flexsc__user *user, const struct job *job)
 {
     return entry_of(user, job)->flags & FLEXSC_ENTRY_LINK ? &user->jobs[job->then] : NULL;
@@ -72,7 +110,7 @@ void flexsc__finish_job(struct flexsc__user *user, struct job *job, long result,
         if (entry->flags & FLEXSC_ENTRY_FORWARD)
             forward(user, job, result);
         if (!user->jobs[job->first].is_cancelled) {
-            flexsc__queue(user, next);
+            start(user, next);
             return;
         }
         give_result(user, next, -EINTR, FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED);
@@ -103,8 +141,8 @@ static void cancel_step(struct flexsc__user *user, struct job *job)
     } else if (job->state == PARKED) {
         flexsc__unpark(user, job);
         end_wait(user, job);
-    } else if (job->state == QUEUED) {
-        leave(queue_of(user, job), job, IN_LINE);
+    } else if (job->state == QUEUED || job->state == OUTSIDE) {
+        leave(job->state == QUEUED ? queue_of(user, job) : &user->outside, job, IN_LINE);
         if (job->has_waited)
             end_wait(user, job);
         else
@@ -157,7 +195,7 @@ static void take_chain(struct flexsc__user *user, uint32_t first)
         if (index == first)
             COUNT(chains);
     }
-    flexsc__queue(user, &user->jobs[first]);
+    start(user, &user->jobs[first]);
 }
 
 bool flexsc__take_in(struct flexsc__user *user)

@@ -45,6 +45,9 @@ static long try_ioctl(struct flexsc__user *user, struct job *job, struct flexsc_
         watch_of(user, (int)entry->args[0])->streak = 0;
         return make_entry(entry);
     case FIONREAD:
+    case TIOCOUTQ:
+    case TCGETS:
+    case TIOCGWINSZ:
     case FIOCLEX:
     case FIONCLEX:
         return make_entry(entry);
@@ -146,7 +149,7 @@ static const uint8_t kinds[NR_CALLS] = {
     [SYS_getpid] = BRIEF, [SYS_getppid] = BRIEF, [SYS_getpgrp] = BRIEF, [SYS_getpgid] = BRIEF,
     [SYS_getsid] = BRIEF, [SYS_getuid] = BRIEF, [SYS_geteuid] = BRIEF, [SYS_getgid] = BRIEF,
     [SYS_getegid] = BRIEF, [SYS_getresuid] = BRIEF, [SYS_getresgid] = BRIEF,
-    [SYS_getgroups] = BRIEF, [SYS_getrlimit] = BRIEF, [SYS_uname] = BRIEF, [SYS_sysinfo] = BRIEF,
+    [SYS_getgroups] = BRIEF, [SYS_getrlimit] = BRIEF, [SYS_sysinfo] = BRIEF,
     [SYS_getrandom] = BRIEF,
 };
 // clang-format on

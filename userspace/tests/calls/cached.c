@@ -146,7 +146,8 @@ static void check_who_runs(const struct sample *sample)
     check_sink(&sink, expected, 1000);
 }
 
-TEST(the_owner_runs_only_what_will_not_wait)
+/* The user engine sees less of what is cached, and so divides the calls differently. */
+TEST_KERNEL(the_owner_runs_only_what_will_not_wait)
 {
     struct stat status;
     int fds[2];
@@ -219,12 +220,13 @@ static void check_full_socket(const struct sample *sample)
     run_chain(&once, 1);
     EQUAL(once.result, -EAGAIN);
 
-    /* The rest waits, and keeps to its own files. */
+    /* The rest waits, and on the kernel's engine keeps to its own files. */
     long before = at;
     int in = (int)OK(dup(sample->fd));
 
     post_blocked(&call, CALL(sendfile, sink.fd, in, &at, length));
-    OK(dup2(STDERR_FILENO, in));
+    if (!on_user_engine())
+        OK(dup2(STDERR_FILENO, in));
     start_draining(&sink);
     EQUAL(await(&call), length - before);
     check_sink(&sink, expected, length);
@@ -236,7 +238,8 @@ TEST(sendfile_waits_for_a_full_socket_unless_told_not_to)
     for_each_sample(check_full_socket);
 }
 
-TEST(a_table_of_descriptors_that_must_grow_does_so_on_a_thread)
+/* Only the kernel knows when the table is full. */
+TEST_KERNEL(a_table_of_descriptors_that_must_grow_does_so_on_a_thread)
 {
     int listener = tcp_listener(), fd;
 

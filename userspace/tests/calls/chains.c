@@ -78,7 +78,8 @@ static void check_serving(const struct sample *sample)
           parking_is_on() && sample->cache != NOT_CACHED ? 4 * LENGTH(sizes) : 0);
 }
 
-TEST(a_header_and_a_file_arrive_whole)
+/* Only the kernel fuses calls. */
+TEST_KERNEL(a_header_and_a_file_arrive_whole)
 {
     start();
     for_each_sample(check_serving);
@@ -120,7 +121,8 @@ static unsigned check_only_the_header_goes(const struct flexsc__call *body, long
     return links[1].outcome;
 }
 
-TEST(each_of_a_pair_that_would_be_fused_fails_by_itself)
+/* Only the kernel fuses calls. */
+TEST_KERNEL(each_of_a_pair_that_would_be_fused_fails_by_itself)
 {
     make_file_and_sockets();
     check_only_the_header_goes(CALL(sendfile, sockets[0], 999, NULL, 4), -EBADF);
@@ -145,7 +147,8 @@ TEST(each_of_a_pair_that_would_be_fused_fails_by_itself)
     EQUAL(lseek(file, 0, SEEK_CUR), 0);
 }
 
-TEST(seccomp_judges_each_call_of_a_chain)
+/* On the user engine a call meets its filter by trapping, and is never sent back for it. */
+TEST_KERNEL(seccomp_judges_each_call_of_a_chain)
 {
     make_file_and_sockets();
     install_filter(SYS_sendfile, sockets[0], SECCOMP_RET_ERRNO | EXDEV, 0);
@@ -279,7 +282,8 @@ TEST(a_cancelled_file_reports_what_it_sent)
     for_each_sample(cancel_half_way);
 }
 
-TEST(none_of_a_malformed_chain_runs)
+/* The user engine is private to the library, which checks its chains itself. */
+TEST_KERNEL(none_of_a_malformed_chain_runs)
 {
     const unsigned bad_flags[] = {TAKE(0), FORWARD | TAKE(6), FLEXSC_ENTRY_DONT_WAIT,
                                   FLEXSC_ENTRY_PICK_BUFFER, FLEXSC_ENTRY_LINK};

@@ -45,7 +45,8 @@ TEST(a_write_that_began_as_a_blocking_one_stays_so)
     finish_write(&call);
 }
 
-TEST(a_write_that_waits_gets_one_timestamp)
+/* To Linux, each part that the user engine sends is a call. */
+TEST_KERNEL(a_write_that_waits_gets_one_timestamp)
 {
     struct msghdr message = {0};
     struct call call;
@@ -90,6 +91,9 @@ TEST(only_tcps_send_leaves_the_error_that_cut_it_short)
     EQUAL(write(file, large, sizeof(large)), sizeof(large));
     tcp_pair(fds);
     cut_short(CALL(write, fds[0], large, sizeof(large)), ECONNRESET);
+    /* The user engine always leaves it. */
+    if (on_user_engine())
+        return;
     OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
     cut_short(CALL(write, fds[0], large, sizeof(large)), 0);
     tcp_pair(fds);

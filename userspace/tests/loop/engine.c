@@ -249,8 +249,8 @@ TEST_USER(a_call_that_needs_a_helper_waits_out_a_lack_of_threads)
     struct flexsc_timer relief = {.handler = allow_threads, .data = &event};
 
     OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){1, 100}));
-    OK(setuid(100000 + getpid()));
     EQUAL(flexsc_init(), 0);
+    OK(setuid(100000 + getpid()));
     EQUAL(flexsc_syscall(&event, SYS_nanosleep, (long)&(struct timespec){0, 1}, 0, 0, 0, 0, 0), 0);
     EQUAL(flexsc_timer_start(&relief, 50L * MS), 0);
     EQUAL(flexsc_main_loop(), 0);

@@ -49,6 +49,8 @@ int main(int argc, char **argv)
     for (int i = 0; argc == 2 && i < nr_tests; i++) {
         if (strcmp(argv[1], tests[i].name) != 0)
             continue;
+        /* Some tests look at every descriptor that there is. */
+        close_range(STDERR_FILENO + 1, ~0U, 0);
         long before = uses();
 
         /* In a child, since many tests give up the right to read the counter. */

@@ -110,7 +110,8 @@ void arrive_home(struct thread *thread)
 {
     STORE(thread->carrier, NULL);
     change_state(&thread->state, RETURNING, AT_HOME);
-    grant_grace(thread, settings.grace);
+    /* A thread that only follows the others home should be as quick to follow them back. */
+    grant_grace(thread, phase() == OPEN ? settings.grace : GRACE);
     if (unlikely(thread->gs_base))
         __asm__ volatile("wrgsbase %0" : : "r"(EXCHANGE(thread->gs_base, 0)));
 }

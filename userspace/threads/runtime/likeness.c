@@ -12,6 +12,7 @@
 
 #include <asm/prctl.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/close_range.h>
 #include <linux/ioprio.h>
 #include <linux/kcmp.h>
@@ -41,11 +42,12 @@ enum {
 struct examination {
     struct portrait portrait;
     long filters, free_layers;
-    bool is_complete;
+    bool may_use_landlock, is_complete;
 };
 
 /* A child of fork keeps these, as it keeps its filters. */
 static long first_filters, first_free_layers;
+static bool could_use_landlock = true;
 
 static void mix(uint64_t *hash, uint64_t word)
 {
@@ -59,6 +61,15 @@ static void mix_line(const char *line, void *hash)
     mix(hash, '\n');
 }
 
+/* The set is written as 16 hexadecimal digits. */
+static bool permits_administration(const char *line)
+{
+    const char *digits = after_prefix(line, "CapPrm:\t");
+    int digit = digits ? digits[15 - CAP_SYS_ADMIN / 4] : '0';
+
+    return (digit <= '9' ? digit - '0' : digit - 'a' + 10) >> CAP_SYS_ADMIN % 4 & 1;
+}
+
 static void take_status(const char *line, void *data)
 {
     static const char labels[][12] = {"Umask:",  "Uid:",    "Gid:",   "Groups:",    "Cap",
@@ -69,14 +80,15 @@ static void take_status(const char *line, void *data)
     for (size_t i = 0; i < sizeof(labels) / sizeof(*labels); i++)
         if (*line == *labels[i] && after_prefix(line, labels[i]))
             mix_line(line, &found->portrait.rights);
+    found->may_use_landlock |= after_prefix(line, "NoNewPrivs:\t1") || permits_administration(line);
     for (; count && *count; count++)
         found->filters = 10 * found->filters + *count - '0';
 }
 
+/* The mount namespace shows in the root directory. No call on a carrier depends on the others. */
 static void mix_namespaces(uint64_t *hash)
 {
-    static const char paths[][32] = {OWN "ns/mnt", OWN "ns/net", OWN "ns/uts", OWN "ns/ipc",
-                                     OWN "ns/cgroup"};
+    static const char paths[][32] = {OWN "ns/net", OWN "ns/ipc"};
 
     for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++) {
         char name[48];
@@ -130,7 +142,10 @@ static void examine_clone(void *data)
     mix(rights, RAW_IF_ALLOWED(SYS_personality, ~0U));
     mix(rights, RAW_IF_ALLOWED(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0) ?: policy);
     mix(rights, RAW(SYS_prctl, PR_GET_TIMERSLACK));
-    found->free_layers = count_free_layers();
+    /* This is most of the cost. A thread needs one of two things for Landlock, and most lack both.
+     */
+    found->free_layers =
+        found->may_use_landlock || could_use_landlock ? count_free_layers() : first_free_layers;
     found->is_complete = found->free_layers >= 0;
 }
 
@@ -215,8 +230,10 @@ void note_first_rights(void)
 {
     struct examination found;
 
+    could_use_landlock = true;
     examine(&found);
     first_free_layers = found.is_complete ? found.free_layers : -1;
+    could_use_landlock = found.may_use_landlock;
 }
 
 /* Linux compares the address with the one that is registered before it finds it bad. */

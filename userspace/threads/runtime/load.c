@@ -98,6 +98,7 @@ static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
     if (switches >= waits * settings.min_batch) {
         load.light = load.excused = 0;
         load.last_rest = load.taking_part = 0;
+        CHANGE(process.why_resting, too_light, NULL);
         STORE(load.crowd, 0);
     } else if (arriving && load.excused < MAX_EXCUSED_WINDOWS) {
         load.excused++;
