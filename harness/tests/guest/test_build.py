@@ -171,10 +171,13 @@ def test_an_installed_library_builds_programs(machine, tmp_path):
     for name in ("shared", "static"):
         machine.put(name, (tmp_path / name).read_bytes(), 0o755)
         assert machine.run("env", f"FLEXSC_STATS={name}.json", f"./{name}").stdout == "0 1"
+        assert '"engine": "kernel"' in machine.read(f"{name}.json")
         assert '"posted_calls": 1, "reissued_calls": 0' in machine.read(f"{name}.json")
     # The host stands in for a kernel without FlexSC.
     if not os.access("/proc/flexsc", os.F_OK):
-        assert shell("./static", tmp_path) == f"{errno.ENOSYS} 0"
+        assert shell("./static", tmp_path, FLEXSC_ENGINE="kernel") == f"{errno.ENOSYS} 0"
+        result, parent = shell('./static; echo " $$"', tmp_path).rsplit(maxsplit=1)
+        assert result == f"0 {parent}"
 
 
 def test_a_source_that_one_part_of_the_mirror_lacks_comes_from_the_next(tmp_path, monkeypatch):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import pytest
+from suites import find
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
 from flexlab.build import build_guest
-from flexlab.paths import USERSPACE
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,6 @@ ONCE = Setting(4, False, True)
 FAILED_STACK = re.compile(r"vmalloc error: .*\n(.*\n){1,3}?.*Call Trace:")
 
 
-def find(macro, threads=False):
-    return [
-        f"{path.parent.name}/{name}"
-        for path in sorted(USERSPACE.glob("tests/*/*.c"))
-        if (path.parent.name == "threads") == threads
-        for name in re.findall(rf"^{macro}\((\w+)\)", path.read_text(), re.MULTILINE)
-    ]
-
-
 def pytest_generate_tests(metafunc):
     if metafunc.function is not test_suite:
         return
@@ -69,7 +60,7 @@ def pytest_generate_tests(metafunc):
     debug, quick = flavour == "debug", QUICK_SETTINGS[flavour]
     cases = []
     for setting in SETTINGS:
-        for name in find("TEST") + (find("TEST_DEBUG") if debug else []):
+        for name in find("TEST") + find("TEST_KERNEL") + (find("TEST_DEBUG") if debug else []):
             suite = name.partition("/")[0]
             # Loans use no syscall thread, so these settings would only repeat others.
             if suite == "sockets" and not setting.park and not setting.remote:
@@ -85,7 +76,8 @@ def pytest_generate_tests(metafunc):
 
 def run(machine, name, *environment, timeout=120):
     suite, test = name.split("/")
-    argv = ["env", *environment, *(ON_LOANS if suite == "sockets" else []), f"test-{suite}", test]
+    launcher = ON_LOANS if suite == "sockets" else []
+    argv = ["env", "FLEXSC_ENGINE=kernel", *environment, *launcher, f"test-{suite}", test]
     result = machine.run(*argv, check=False, timeout=timeout)
     print(result.stdout, result.stderr)
     return result
@@ -125,7 +117,8 @@ def test_the_suites_fail_when_flexsc_is_off(machine):
     machine.put("/tmp/off", f"echo 2 >{sysctl}; $@; s=$?; echo 0 >{sysctl}; exit $s".encode())
     for name in (find("TEST")[0], find("TEST")[-1]):
         suite, test = name.split("/")
-        assert machine.run("sh", "/tmp/off", f"test-{suite}", test, check=False).status == 1
+        argv = ["env", "FLEXSC_ENGINE=kernel", f"test-{suite}", test]
+        assert machine.run("sh", "/tmp/off", *argv, check=False).status == 1
 
 
 @pytest.mark.long

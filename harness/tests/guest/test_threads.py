@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+import guests
 import pytest
-from guests import ADAPTIVE, PRELOADED
-from test_guest_suites import DEBUG_SIZES, InstructionClock, find
+from suites import find
+from test_guest_suites import DEBUG_SIZES, InstructionClock
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
 from flexlab.build import apt, toolchain
+
+ADAPTIVE = ["env", "FLEXSC_ENGINE=kernel", *guests.ADAPTIVE]
+PRELOADED = ["env", "FLEXSC_ENGINE=kernel", *guests.PRELOADED]
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def pytest_generate_tests(metafunc):
                 marks=[] if setting in quick else [pytest.mark.long],
             )
             for setting in SETTINGS
-            for name in find("TEST", threads=True)
+            for name in find("TEST", threads=True) + find("TEST_KERNEL", threads=True)
         ]
         metafunc.parametrize(("setting", "name"), cases)
 
@@ -250,7 +254,7 @@ DENY_WRITE_EXECUTE = (
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
-        (["filtered", "flexsc-threads"], "seccomp"),
+        (["filtered", "-232", "flexsc-threads"], "seccomp"),
         (["python3.11", "-c", DENY_WRITE_EXECUTE, "flexsc-threads"], "writable and executable"),
         (["LD_PRELOAD=libflexsc-threads.so"], "glibc.pthread.rseq=0"),
     ],

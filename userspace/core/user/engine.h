@@ -22,7 +22,7 @@
 
 enum {
     /* The most calls that begin together. Their data has to stay in the cache until they end. */
-    BATCH = 64,
+    BATCH = 32,
     /* A transfer that is larger than this holds the core for too long. */
     LONGEST_TRANSFER = 256 << 10,
     /* The program may have closed the bell, and a cancelling signal may have been lost. */

@@ -1,0 +1,3 @@
+from stock import stock, stock_root
+
+__all__ = ["stock", "stock_root"]
