@@ -5,8 +5,13 @@
 
 #include "engines.h"
 
-/* How often a busy process rewrites its provisional line. */
-#define FLEXSC__DRAFT_NS 100000000
+/* The time to a busy process's next draft. It doubles up to 100 ms, so even brief work shows. */
+static inline uint64_t flexsc__next_interval(uint64_t *ns)
+{
+    const uint64_t first = 1000000, longest = 100 * first;
+
+    return *ns = !*ns ? first : *ns < longest / 2 ? 2 * *ns : longest;
+}
 
 /* Why a process posted little or nothing. Programs read the code, and people the text. */
 struct reason {

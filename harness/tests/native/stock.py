@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from flexlab.build import cache, commands, rootfs, toolchain, userspace
+from flexlab.build import cache, commands, hostroot, toolchain
 
+PROGRAMS = Path(__file__).parents[1] / "programs"
 NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 IN_A_CONTAINER = ["filtered", "--container"]
@@ -17,36 +18,23 @@ IS_ROOT = os.geteuid() == 0
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="it changes to another user, so it needs root")
 
 
-def debian_tree(*more_packages):
-    image = rootfs.debian_base(more_packages) / "root.img"
-
-    def make(out):
-        commands.run("debugfs", "-R", f"rdump / {out}", image)
-
-    return cache.artefact(f"tree-{image.parents[1].name}", image.parent.name, make)
-
-
 @dataclass
 class Stock:
-    """`scratch` is its /var/tmp, which is on a disk. Our programs are in its /usr/local."""
+    """`scratch` is its /var/tmp, which is on a disk. The tests' programs are in its /opt."""
 
     root: Path
     scratch: Path
-    programs: tuple = ()
 
     def words(self):
         words = ["bwrap", "--die-with-parent", "--unshare-net", "--unshare-pid", "--unshare-ipc"]
         words += ["--cap-add", "ALL"] if IS_ROOT else []
         words += ["--ro-bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
         words += ["--ro-bind", "/proc/sys", "/proc/sys", "--ro-bind", "/sys", "/sys"]
-        for directory in ("/tmp", "/dev/shm", "/opt"):
+        for directory in ("/tmp", "/dev/shm"):
             words += ["--perms", "1777", "--tmpfs", directory]
         words += ["--bind", self.scratch, "/var/tmp"]
-        words += ["--ro-bind", userspace.build("release") / "usr", "/usr/local"]
-        for program in self.programs:
-            words += ["--ro-bind", program, f"/opt/{program.name}"]
-        words += ["--chdir", "/tmp", "--clearenv", "--setenv", "LD_LIBRARY_PATH", "/usr/local/lib"]
-        return [*words, "--setenv", "PATH", "/opt:/usr/local/bin:/usr/sbin:/usr/bin"]
+        words += ["--ro-bind", PROGRAMS, "/opt", "--chdir", "/tmp", "--clearenv"]
+        return [*words, "--setenv", "HOME", "/tmp", "--setenv", "PATH", "/usr/sbin:/usr/bin"]
 
     def run(self, *argv, check=True, timeout=120):
         words = [str(word) for word in (*self.words(), *argv)]
@@ -78,7 +66,7 @@ class Stock:
 def stock_root():
     if toolchain.obstacle():
         pytest.skip(f"this machine cannot make namespaces: {toolchain.obstacle()}")
-    return debian_tree()
+    return hostroot.debian(())
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from stock import AS_NOBODY, IN_A_CONTAINER, IS_ROOT, debian_tree
+from stock import AS_NOBODY, IN_A_CONTAINER, IS_ROOT
 
-from flexlab.build import ports, toolchain, userspace
+from flexlab.build import hostroot, toolchain
 from flexlab.paths import GUEST_ROOTFS, USERSPACE
 
 ON_OUR_KERNEL = Path("/proc/flexsc").exists()
@@ -78,49 +78,40 @@ def test_make_install_is_all_that_apache_needs(stock):
     prefix = stock.scratch / "prefix"
     places = [f"O={stock.scratch}/objects", f"PREFIX={prefix}", "CFLAGS=-O1"]
     toolchain.run("make", "-s", "-j2", "install", *places, cwd=USERSPACE)
-    serve(stock, ["LD_LIBRARY_PATH=", "/var/tmp/prefix/bin/flexsc-threads", *APACHE])
+    serve(stock, ["/var/tmp/prefix/bin/flexsc-threads", *APACHE])
     assert stock.posted() > REQUESTS
 
 
-@pytest.fixture
-def with_ports(stock):
-    library = userspace.build("release")
-    trees = (ports.memcached(library), ports.nginx(library))
-    return replace(
-        stock, programs=[path for tree in trees for path in (tree / "usr/bin").iterdir()]
-    )
-
-
 @pytest.mark.parametrize("clients", [1, 64])
-def test_an_nginx_worker_leaves_a_line_and_stands_aside_under_light_load(with_ports, clients):
-    serve(with_ports, ["FLEXSC_ENGINE=user", "nginx-flexsc", "-c", "/var/tmp/nginx.conf"], clients)
-    _, worker = with_ports.statistics()
+def test_an_nginx_worker_leaves_a_line_and_stands_aside_under_light_load(stock, clients):
+    serve(stock, ["FLEXSC_ENGINE=user", "nginx-flexsc", "-c", "/var/tmp/nginx.conf"], clients)
+    _, worker = stock.statistics()
     assert (worker["exited"], worker["reason_code"]) == (False, "light_load" * (clients == 1))
-    assert with_ports.posted() == 0 if clients == 1 else with_ports.posted() > REQUESTS
+    assert stock.posted() == 0 if clients == 1 else stock.posted() > REQUESTS
 
 
 @pytest.mark.parametrize("last_clients", [1, 64])
-def test_memcached_follows_the_load_up_and_down(with_ports, last_clients):
+def test_memcached_follows_the_load_up_and_down(stock, last_clients):
     loads = [
         f"memcaslap -s 127.0.0.1:8080 -T 1 -w 1k -v 1 -c {n} -x 40000"
         for n in (1, 64, last_clients)
     ]
-    output = with_ports.run(
+    output = stock.run(
         *("taskset", "-c", CPU, "chrt", "--batch", "0", "sh", "-ec", SERVE, "sh", ";".join(loads)),
-        *("env", "FLEXSC_ENGINE=user", with_ports.recording()),
+        *("env", "FLEXSC_ENGINE=user", stock.recording()),
         *("memcached-flexsc", "-u", "nobody", "-t", "1", "-p", "8080", "-m", "512"),
     ).stdout
     assert re.findall(r"verify_failed: (\d+)", output) == ["0"] * 3
-    (line,) = with_ports.statistics()
+    (line,) = stock.statistics()
     assert line["reason_code"] == "light_load" * (last_clients == 1)
-    assert 40000 < with_ports.posted() < 40000 * (2.5 if last_clients == 1 else 4.5)
+    assert 40000 < stock.posted() < 40000 * (2.5 if last_clients == 1 else 4.5)
 
 
 @pytest.mark.long
 def test_varnish(stock):
     script = """httpd-epoll 8081 /var/tmp &
         exec flexsc-threads varnishd -F -j none -n /tmp/varnish -a :8080 -b 127.0.0.1:8081"""
-    stock = replace(stock, root=debian_tree("varnish"))
+    stock = replace(stock, root=hostroot.debian(("varnish",)))
     serve(stock, ["FLEXSC_ENGINE=user", "sh", "-c", script], requests=5 * REQUESTS)
     assert (
         max(line["posted_calls"] for line in stock.statistics() if line["engine"] == "user") > 1000
@@ -129,13 +120,10 @@ def test_varnish(stock):
 
 @pytest.mark.long
 def test_a_java_server(stock):
-    stock = replace(stock, root=debian_tree("default-jdk-headless"))
-    (stock.scratch / "Serve.java").write_text(
-        (Path(__file__).parents[1] / "programs/Serve.java").read_text()
-    )
+    stock = replace(stock, root=hostroot.debian(("default-jdk-headless",)))
     serve(
         stock,
-        ["FLEXSC_ENGINE=user", "flexsc-threads", "java", "/var/tmp/Serve.java"],
+        ["FLEXSC_ENGINE=user", "flexsc-threads", "java", "/opt/Serve.java"],
         requests=5 * REQUESTS,
     )
     assert stock.posted() > 1000

@@ -2,22 +2,19 @@
 
 import os
 import re
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from stock import AS_NOBODY, IN_A_CONTAINER, IS_ROOT, needs_root
+from stock import AS_NOBODY, IN_A_CONTAINER, IS_ROOT, PROGRAMS, needs_root
 from suites import for_user_engine, on_user_engine
 
-from flexlab.build import ports, toolchain, userspace
+from flexlab.build import toolchain
 
-PROGRAMS = Path(__file__).parents[1] / "programs"
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 # These change the machine's cgroups, or take real-time priority. test_user_engine.py has them.
 ONLY_IN_A_GUEST = re.compile(r"cgroup|real_time")
-# These change their user or their mounts, raise a priority, or install filters as only root may.
+# These change their user, their mounts or a priority, or set filters or options as only root may.
 NEED_ROOT = re.compile(
-    r"calls/(file|socket|system)_calls|filter|setuid|setgid|right|give_way_to_(threads|fork)"
+    r"calls/(file|socket|system|random)_calls|filter|setuid|setgid|right|give_way_to_(threads|fork)"
     r"|lack_of_threads|differs_from|clones_differ|through_a_change|only_a_call_that"
 )
 # A container's filter refuses the unshare() and mount() of their set-up, or what they expect EINVAL of.
@@ -58,6 +55,7 @@ def test_the_suites_fail_when_the_engine_runs_nothing(stock):
     assert stock.run(*argv, check=False).returncode == 1
 
 
+@needs_root
 @pytest.mark.long
 def test_posted_calls_behave_as_trapping_ones_for_many_seeds(stock):
     name = "calls/random_calls_on_any_kind_of_file_are_the_same_as_trapping"
@@ -88,42 +86,32 @@ def test_random_steps_give_the_same_results_as_on_nptl(stock, setting, first, se
     assert stock.posted() >= 10 * seeds
 
 
-@pytest.fixture
-def with_ports(stock):
-    library = userspace.build("release")
-    trees = [build(each) for build in (ports.memcached, ports.nginx) for each in (None, library)]
-    programs = [program for tree in trees for program in (tree / "usr/bin").iterdir()]
-    return replace(stock, programs=(*programs, *PROGRAMS.glob("*.py")))
-
-
 @pytest.mark.parametrize("server", ["nginx", "memcached"])
 @pytest.mark.parametrize(
     ("setting", "min_batch", "first", "seeds"),
     [
         ("plain", "0", 1, 3),
-        ("nobody", "4", 4, 3),
+        ("nobody", "1", 4, 3),
         pytest.param("plain", "0", 100, 100, marks=pytest.mark.long),
-        pytest.param("plain", "", 200, 100, marks=pytest.mark.long),
+        pytest.param("plain", "1", 200, 100, marks=pytest.mark.long),
     ],
 )
-def test_replies_logs_and_counters_are_the_twins(
-    with_ports, server, setting, min_batch, first, seeds
-):
+def test_replies_logs_and_counters_are_the_twins(stock, server, setting, min_batch, first, seeds):
     # Statistics would take a descriptor from the port, and the twins are held to one limit.
-    counters = with_ports.scratch / "counters"
+    counters = stock.scratch / "counters"
     counters.touch()
     counters.chmod(0o666)
     variables = ["FLEXSC_ENGINE=user", f"FLEXSC_MIN_BATCH={min_batch}"]
     variables += ["FLEXSC_COUNTERS=/var/tmp/counters"]
     argv = ["env", *variables, "python3.11", "/opt/port_twins.py", server, first, seeds]
-    result = with_ports.run(*SETTINGS[setting], *argv, timeout=120 * seeds)
+    result = stock.run(*SETTINGS[setting], *argv, timeout=120 * seeds)
     assert len(result.stdout.splitlines()) == seeds
     posted = int.from_bytes(counters.read_bytes()[:8], "little")
     assert posted > (30 if min_batch == "0" else 3) * seeds
 
 
-def test_a_worker_that_is_nearly_full_drops_nobody_that_epoll_serves(with_ports):
-    variables = ["FLEXSC_ENGINE=user", "FLEXSC_MIN_BATCH=0", with_ports.recording()]
+def test_a_worker_that_is_nearly_full_drops_nobody_that_epoll_serves(stock):
+    variables = ["FLEXSC_ENGINE=user", "FLEXSC_MIN_BATCH=0", stock.recording()]
     argv = ["env", *variables, "python3.11", "/opt/crowded_nginx.py", "nginx-flexsc", "flexsc"]
-    assert with_ports.run(*argv).stdout.split() == ["60", "60", "80"]
-    assert with_ports.posted() > 1000
+    assert stock.run(*argv).stdout.split() == ["60", "60", "80"]
+    assert stock.posted() > 1000

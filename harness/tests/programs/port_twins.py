@@ -24,6 +24,8 @@ from pathlib import Path
 PORT = 8400
 SIZES = {"empty": 0, "tiny": 90, "small": 1500, "medium": 16_000, "large": 150_000}
 SEND_TIMEOUT_S = 4
+# With less room than the largest file takes, the chunks would depend on how fast the client reads.
+ROOMY_GZIP = "gzip_buffers 64 4k;"
 
 
 def until(condition):
@@ -125,7 +127,7 @@ class Nginx:
                     location = /status {{ stub_status; access_log off; }}
                     location /cached/ {{ alias ./; open_file_cache max=9; }}
                     location /copied/ {{ alias ./; sendfile off; }}
-                    location /zipped/ {{ alias ./; gzip on; gzip_types *; }}
+                    location /zipped/ {{ alias ./; gzip on; gzip_types *; {ROOMY_GZIP} }}
                     location /counted/ {{ alias ./; limit_conn z 1; }}
                     location /tried/ {{ try_files /absent /small =404; }}
                     location /proxied/ {{ proxy_pass http://unix:{self.directory}/up:/; }}

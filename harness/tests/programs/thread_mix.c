@@ -181,9 +181,9 @@ static void change_identity(uint64_t *random)
     else if (choice == 6)
         note(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, (&(struct sock_fprog){6, code})));
     else if (choice == 7)
-        note(RAW(SYS_unshare, CLONE_FS) ?: chdir("/etc"));
+        note(!RAW(SYS_unshare, CLONE_FS) && !chdir("/etc"));
     else if (choice == 8)
-        note(RAW(SYS_unshare, CLONE_FILES));
+        note(!RAW(SYS_unshare, CLONE_FILES));
     else
         note(setpriority(PRIO_PROCESS, 0, ++self->nice));
 }

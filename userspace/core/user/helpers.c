@@ -97,6 +97,7 @@ static void help(void *data)
     add_number(&name, user->core->bell.owner, 10);
     name.text[name.length] = '\0';
     RAW_IF_ALLOWED(SYS_prctl, PR_SET_NAME, name.text);
+    COUNT(handoffs);
     flexsc__set_mask(~SIGNAL_BIT(FLEXSC__SIGNAL));
     helper->result = flexsc__finish_call(call, helper->done, make, helper);
     flexsc__set_mask(UINT64_MAX);

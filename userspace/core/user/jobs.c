@@ -218,10 +218,12 @@ bool flexsc__take_in(struct flexsc__user *user)
 
 static void make_elsewhere(struct flexsc__user *user, struct job *job)
 {
-    COUNT(handoffs);
-    if (!user->is_carrier)
+    if (!user->is_carrier) {
         flexsc__hand_off(user, job);
-    else if (job->done)
+        return;
+    }
+    COUNT(handoffs);
+    if (job->done)
         flexsc__finish_job(user, job, (long)job->done, FLEXSC__OUTCOME_UNFINISHED);
     else
         flexsc__finish_job(user, job, -ENOSYS, FLEXSC_OUTCOME_NOT_EXECUTED);

@@ -8,11 +8,6 @@
 #include "config.h"
 #include "statsline.h"
 
-enum {
-    /* The intervals double from this, so that even a short burst of work shows. */
-    FIRST_INTERVAL_NS = NS_PER_MS
-};
-
 bool flexsc__keeps_stats;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -97,10 +92,8 @@ void flexsc__stats_refresh(void)
     if (now < __atomic_load_n(&account.next_draft, __ATOMIC_RELAXED) ||
         pthread_mutex_trylock(&lock))
         return;
-    account.interval_ns = account.interval_ns ? 2 * account.interval_ns : FIRST_INTERVAL_NS;
-    if (account.interval_ns > FLEXSC__DRAFT_NS)
-        account.interval_ns = FLEXSC__DRAFT_NS;
-    __atomic_store_n(&account.next_draft, now + account.interval_ns, __ATOMIC_RELAXED);
+    __atomic_store_n(&account.next_draft, now + flexsc__next_interval(&account.interval_ns),
+                     __ATOMIC_RELAXED);
     write_line(flexsc__draft_stats);
     pthread_mutex_unlock(&lock);
 }

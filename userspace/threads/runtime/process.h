@@ -56,6 +56,7 @@ struct process {
     struct flexsc__counts counts; /* of slabs that are no longer used */
     struct tally tally;
     struct flexsc__draft draft;
+    uint64_t draft_interval;
     bool reported, has_had_carriers;
 
     int actions_lock;

@@ -100,7 +100,7 @@ void draft_stats_if_due(uint64_t now)
 {
     if (likely(now < LOAD(process.next_draft)) || !CHANGE(process.lock, UNLOCKED, LOCKED))
         return;
-    STORE(process.next_draft, now + FLEXSC__DRAFT_NS);
+    STORE(process.next_draft, now + flexsc__next_interval(&process.draft_interval));
     if (*stats_file.path && !process.reported)
         write_line(flexsc__draft_stats, NULL);
     unlock(&process.lock);
