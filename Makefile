@@ -3,6 +3,7 @@
 BIN := .venv/bin
 FIGURES := osdi10-fig11 atc11-fig7 atc11-fig5 peers-http osdi10-modeswitch osdi10-fig9 osdi10-fig10
 SIMULATED := osdi10-tab1 osdi10-tab4
+REAL_TIME := stock-apache
 OUT ?= out/figures
 BACKEND ?= cyclesim
 EXPERIMENTS ?= all
@@ -18,6 +19,7 @@ DEBUG_TESTS := $(BIN)/pytest -q --guest=debug -m 'kernel and not long'
 figures: guest
 	@status=0; $(BIN)/flexlab run $(FIGURES) --backend $(BACKEND) --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab run $(SIMULATED) --backend cachesim --out "$(OUT)" || status=$$?; \
+	$(BIN)/flexlab run $(REAL_TIME) --backend host --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 
 reference: OUT = out/reference

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from debian import unpacked
 
 from flexlab import backends
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import apt, build_guest, toolchain
+from flexlab.build import build_guest, toolchain
 from flexlab.build.simulators import MARKS
 
 FLEXLAB = [sys.executable, "-m", "flexlab"]
@@ -65,7 +66,7 @@ def eventually(condition, pause_s=0.2):
 
 
 def _with_debian_13s_glibc(machine):
-    libraries = apt.unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
+    libraries = unpacked("trixie", "libc6") / "usr/lib/x86_64-linux-gnu"
     machine.run("mkdir", "-p", "/tmp/13")
     names = ("ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6")
     for name in names:

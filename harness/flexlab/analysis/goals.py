@@ -6,7 +6,7 @@ from typing import Literal
 
 from flexlab.analysis.comparison import Comparison, compare
 from flexlab.analysis.sections import Section
-from flexlab.model.experiment import Axis, Grid, Name
+from flexlab.model.experiment import Grid, Name
 from flexlab.model.tomlfile import Table, read_toml
 from flexlab.variants import OURS
 
@@ -17,7 +17,7 @@ class Goal(Table):
     against: Name
     variant: Name = OURS
     where: Grid = Grid()
-    # A speed-up, or with `smallest` the value of that parameter from which FlexSC should win.
+    # The speed-up.
     goal: float
     # The papers give that figure.
     published: bool = False
@@ -29,13 +29,7 @@ class Goal(Table):
     headline: bool = True
     # Which of the matching points decides.
     take: Literal["lowest", "highest"] = "lowest"
-    smallest: Axis | None = None
     profile: Name = "quick"
-
-    def is_met(self, found: Comparison) -> bool:
-        if self.smallest:
-            return found.speed_up.value > 1 and int(found.point[self.smallest]) <= self.goal
-        return found.speed_up.value >= self.goal
 
     def in_section(self, section: Section, variant: str | None = None) -> Comparison | None:
         """At the point that decides it."""
@@ -48,8 +42,6 @@ class Goal(Table):
             if self.real or point.get("mitigations") == "off"
             if (comparison := compare(section, variant or self.variant, point, self.against))
         ]
-        if (axis := self.smallest) and (wins := [c for c in found if c.speed_up.value > 1]):
-            return min(wins, key=lambda c: int(c.point[axis]))
         pick = max if self.take == "highest" else min
         return pick(found, key=lambda c: c.speed_up.value, default=None)
 
@@ -66,8 +58,8 @@ def decisive(goal: Goal, sections: Sequence[Section]) -> Comparison | None:
 
 
 def outcome(goal: Goal, found: Comparison, sections: Sequence[Section]) -> str:
-    if not (met := goal.is_met(found)) or goal.smallest:
-        return "met" if met else "missed"
+    if found.speed_up.value < goal.goal:
+        return "missed"
     if (fair := found.with_nehalems_traps(sections)) and fair < goal.goal:
         return "met only by the model's costly trap"
     return "met" if found.speed_up.bounds[0] >= goal.goal else "too close to call"

@@ -41,7 +41,7 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section], variant: str) -> lis
 
 
 def _of_goals(sections: Sequence[Section]) -> Iterator[Headline]:
-    for goal in (goal for goal in goals.load() if goal.headline and not goal.smallest):
+    for goal in (goal for goal in goals.load() if goal.headline):
         for edition in sorted({section.edition for section in sections}):
             own = [section for section in sections if section.edition == edition]
             first = OURS if goal.variant == PAPER else goal.variant

@@ -1,7 +1,10 @@
 """How far modelled cycles are from simulated ones, wherever both have measured a point."""
 
+import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -86,10 +89,11 @@ def _is_steady(samples: Sequence[Sample]) -> bool:
     return bool(samples) and all(s.windows or "server_idle" not in s.metrics for s in samples)
 
 
-def _same_work(a: Section, b: Section) -> bool:
-    ours, theirs = ((s.experiment.workload, s.experiment.settings) for s in (a, b))
-    machines = [[s.machine.get(key) for key in MACHINE] for s in (a, b)]
-    return ours == theirs and a.label == b.label and machines[0] == machines[1]
+def _work(section: Section) -> str:
+    machine, experiment = [section.machine.get(key) for key in MACHINE], section.experiment
+    return json.dumps(
+        [experiment.workload, experiment.settings, section.label, machine], sort_keys=True
+    )
 
 
 def _pair(reference: Section, model: Section, variant: str, at: Params, metric: str) -> Pair | None:
@@ -117,19 +121,19 @@ def _against(
         """A machine file can have the model trap where the reference has to."""
         return _traps_for_tls(model) == _traps_for_tls(reference), model.name == reference.name
 
+    points = [point for point in reference.points if BEST not in point.values()]
     for model in sorted(models, key=likeness, reverse=True):
-        for point in (point for point in reference.points if BEST not in point.values()):
-            for variant in reference.variants:
-                samples = reference.valid(variant, point)
-                cycles = _pair(reference, model, variant, point, CYCLES)
-                if not cycles or not _is_steady(samples):
-                    continue
-                names = reference.name, model.name
-                seen = any(f.covers(name, variant, point) for f in fitted for name in names)
-                busy = _pair(reference, model, variant, point, BUSY)
-                busy = busy if reference.is_idle(variant, point) else None
-                speed_up = _speed_up(reference, model, variant, point)
-                yield PointError(reference, model, variant, point, seen, cycles, busy, speed_up)
+        for point, variant in product(points, reference.variants):
+            samples = reference.valid(variant, point)
+            cycles = _pair(reference, model, variant, point, CYCLES)
+            if not cycles or not _is_steady(samples):
+                continue
+            names = reference.name, model.name
+            seen = any(f.covers(name, variant, point) for f in fitted for name in names)
+            busy = _pair(reference, model, variant, point, BUSY)
+            busy = busy if reference.is_idle(variant, point) else None
+            speed_up = _speed_up(reference, model, variant, point)
+            yield PointError(reference, model, variant, point, seen, cycles, busy, speed_up)
 
 
 def measure(sections: Sequence[Section], fitted: Sequence[Fitted]) -> list[PointError]:
@@ -137,18 +141,15 @@ def measure(sections: Sequence[Section], fitted: Sequence[Fitted]) -> list[Point
     ranked = sorted(sections, key=lambda section: section.rank, reverse=True)
     errors: list[PointError] = []
     for reference in (section for section in ranked if section.abilities.time == "simulated"):
-        models = [s for s in ranked if s.abilities.time == "modelled" and _same_work(s, reference)]
+        models = [
+            s for s in ranked if s.abilities.time == "modelled" and _work(s) == _work(reference)
+        ]
         errors += _against(reference, models, fitted)
 
-    def same(a: PointError, b: PointError) -> bool:
-        places = [(e.model.backend, e.variant, e.point) for e in (a, b)]
-        return places[0] == places[1] and _same_work(a.reference, b.reference)
-
-    unique = [
-        replace(error, fitted=any(other.fitted for other in errors if same(error, other)))
-        for index, error in enumerate(errors)
-        if not any(same(error, earlier) for earlier in errors[:index])
-    ]
+    alike: dict[str, list[PointError]] = defaultdict(list)
+    for e in errors:
+        alike[repr((e.model.backend, e.variant, e.point, _work(e.reference)))].append(e)
+    unique = [replace(each[0], fitted=any(e.fitted for e in each)) for each in alike.values()]
     return sorted(unique, key=lambda error: labels.natural_order(error.reference.name))
 
 

@@ -67,9 +67,8 @@ def command(experiment: Experiment, needed: Sequence[str], offered: Offered) -> 
 
 def _estimate(section: Section, claim: Claim, variant: str, point: Params) -> Estimate | None:
     if claim.relative:
-        return (
-            found.ratio if (found := compare(section, variant, point, None, claim.metric)) else None
-        )
+        found = compare(section, variant, point, None, claim.metric)
+        return found.ratio if found else None
     return section.estimate(variant, point, claim.metric)
 
 
@@ -109,9 +108,8 @@ def _with_nehalems_traps(
     for estimate, point in fair:
         found = compare(section, variant, point, None, claim.metric)
         speed_up = found and found.with_nehalems_traps(sections)
-        corrected.append(
-            (estimate.moved_to(speed_up**metric.power) if speed_up else estimate, point)
-        )
+        moved = estimate.moved_to(speed_up**metric.power) if speed_up else estimate
+        corrected.append((moved, point))
     return corrected
 
 
@@ -183,10 +181,10 @@ def _judge(
     shown = outcome.estimate, outcome.point
     other = _decide(claim, _with_nehalems_traps(section, sections, claim, variant, fair), missing)
     if outcome.word not in (other.word, INCONCLUSIVE):
-        figure = labels.number(other.estimate.value)
-        return verdict(
-            INCONCLUSIVE, f"The model's traps decide it. Nehalem's give {figure}.", shown
+        reason = (
+            f"The model's traps decide it. Nehalem's give {labels.number(other.estimate.value)}."
         )
+        return verdict(INCONCLUSIVE, reason, shown)
     strict, value = claim.model_copy(update={"tolerance": 0}), outcome.estimate.value
     if outcome.word == AGREES and ranges.compare(strict, (value, value)) != AGREES:
         of = " of the gain" if claim.relative else ""

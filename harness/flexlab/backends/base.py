@@ -237,13 +237,8 @@ class Backend(ABC):
         return ""
 
     @property
-    def tools(self) -> dict[str, str]:
-        """The versions of what it runs on, beyond the usual."""
-        return {}
-
-    @property
     def facts(self) -> dict[str, Any]:
-        """For the provenance, in place of this host's."""
+        """For the provenance, beside or in place of this host's."""
         return {}
 
     def check(self, needs_client: bool) -> None:  # noqa: B027

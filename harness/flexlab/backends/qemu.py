@@ -81,12 +81,8 @@ class QemuMachine(GuestMachine):
         command = [
             *(QEMU, *arguments, "-serial", "stdio"),
             *("-chardev", f"socket,id=agent,fd={theirs.fileno()}"),
-            *(
-                "-device",
-                "virtio-serial-pci,max_ports=2",
-                "-device",
-                "virtserialport,chardev=agent",
-            ),
+            *("-device", "virtio-serial-pci,max_ports=2"),
+            *("-device", "virtserialport,chardev=agent"),
         ]
         self.description = shlex.join(command)
         with theirs:
@@ -294,15 +290,7 @@ class Kvm(Qemu):
             yield pair
 
 
-def _is_known(answer: Path, failure_kept_s: float) -> bool:
-    if not answer.exists():
-        return False
-    return not answer.read_text() or time.time() - answer.stat().st_mtime < failure_kept_s
-
-
-def kvm_problem(
-    guest: Guest, *, probe_again: bool = False, failure_kept_s: float = math.inf
-) -> str:
+def kvm_problem(guest: Guest, failure_kept_s: float = math.inf) -> str:
     """Why KVM cannot be used, or "" if it can.
 
     /dev/kvm can exist, open and still never run a guest, so only a boot will tell. The answer is
@@ -315,7 +303,8 @@ def kvm_problem(
 
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
     answer = cache_dir() / "kvm" / cache.key(boot_id, QEMU)
-    if probe_again or not _is_known(answer, failure_kept_s):
+    known = answer.stat() if answer.exists() else None
+    if not known or (known.st_size and time.time() - known.st_mtime >= failure_kept_s):
         ui.say("Checking whether KVM boots a guest")
         problem = ""
         try:

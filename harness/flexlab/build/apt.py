@@ -34,7 +34,7 @@ def _newest_first(a: str, b: str) -> int:
     return -1 if subprocess.call(["dpkg", "--compare-versions", a, "gt", b]) == 0 else 1
 
 
-def _own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
+def own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
     """Options that leave the host's apt state alone, with the lists of `lines` fetched."""
     for directory in ("lists/partial", "archives/partial"):
         (scratch / directory).mkdir(parents=True)
@@ -52,31 +52,15 @@ def _own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
 
 
 def simulate_install(scratch: Path, packages: Sequence[str]) -> None:
-    options = _own_state(scratch, sources("deb"), NOTHING_INSTALLED)
+    options = own_state(scratch, sources("deb"), NOTHING_INSTALLED)
     # Or a name with a dot in it would be taken for a pattern.
     exact = "-oAPT::Cmd::Pattern-Only=true"
     run("apt-get", *options, exact, "--simulate", "--no-install-recommends", "install", *packages)
 
 
-def unpacked(release: str, package: str) -> Path:
-    """The files of one binary package, of any of Debian's releases."""
-
-    def fetch(out: Path) -> None:
-        scratch = cache.fresh_directory(cache.work_dir(f"apt-{release}-{package}"))
-        mirror = next(
-            line.split()[1] for line in sources("deb") if line.split()[2] == mirrors.RELEASE
-        )
-        options = _own_state(scratch, [f"deb {mirror} {release} main"], NOTHING_INSTALLED)
-        run("apt-get", *options, "download", package, cwd=scratch)
-        run("dpkg-deb", "-x", next(scratch.glob("*.deb")), out)
-        shutil.rmtree(scratch)
-
-    return cache.artefact(f"{package}-binary", cache.key(release), fetch)
-
-
 def _download(package: str, scratch: Path, *choice: str) -> None:
     lines = sources("deb-src")
-    options = _own_state(scratch, lines)
+    options = own_state(scratch, lines)
     listing = run("apt-cache", *options, "madison", package)
     offer = rf"^ *{re.escape(package)} \| +(\S+) \| (\S+) (\S+)/main Sources$"
     newest_first = cmp_to_key(_newest_first)

@@ -55,9 +55,7 @@ def _toolchain() -> Finding:
         return Finding("compilers", "the host's own, since it allows no namespaces")
     user = pwd.getpwuid(os.getuid())
     ranges = SUBUID.read_text() if SUBUID.exists() else ""
-    if user.pw_uid and not {user.pw_name, str(user.pw_uid)} & set(
-        re.findall(r"(?m)^[^:]+", ranges)
-    ):
+    if user.pw_uid and not re.search(rf"(?m)^({re.escape(user.pw_name)}|{user.pw_uid}):", ranges):
         ids = "100000-165535"
         mend = f"sudo usermod --add-subuids {ids} --add-subgids {ids} {user.pw_name}"
         return Finding("compilers", f"{user.pw_name} has no range in {SUBUID}", mend, True)
@@ -100,9 +98,7 @@ def _packages() -> Finding:
 def _space() -> Finding:
     free_gb = shutil.disk_usage(cache_dir()).free / 1e9
     mend = f"Free {NEEDED_GB} GB, or set FLEXLAB_CACHE to a larger disk."
-    return Finding(
-        "cache", f"{cache_dir()}, {free_gb:.0f} GB free", mend if free_gb < NEEDED_GB else ""
-    )
+    return Finding("cache", f"{cache_dir()}, {free_gb:.0f} GB free", mend * (free_gb < NEEDED_GB))
 
 
 def _cores() -> Finding:
@@ -125,7 +121,7 @@ def _guest() -> Iterator[Finding]:
     yield Finding("tcg", "exact counts, emulated time")
     yield _simulator("cachesim", "instructions, misses and evictions", guest)
     yield _simulator("cyclesim", "modelled cycles", guest)
-    if problem := backends.kvm_problem(guest, probe_again=True):
+    if problem := backends.kvm_problem(guest, failure_kept_s=0):
         mend = "For real time, use a host with hardware or nested virtualisation switched on."
         yield Finding("kvm", problem, mend)
     else:

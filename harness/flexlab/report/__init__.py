@@ -37,8 +37,12 @@ from flexlab.report.tables import Rows
 
 PR_SET_PDEATHSIG = 1
 INPUTS = "A model was given these figures, so they confirm nothing and count as no verdict."
-TOO_WIDE = (
-    f"A figure would need over {figures.MAX_PANELS} panels, so only the table has the points."
+TOO_WIDE = f"A figure would need over {figures.MAX_PANELS} panels. The table has the points."
+EMULATED = "Counts of calls and traps are real. Times are not those of any hardware."
+SLOWED = "Every server but MariaDB is slowed on purpose, so that the client can saturate it."
+FLUSHED = (
+    "With mitigations on, the emulator flushes its own TLB at each trap. That flatters any "
+    "batching many times over, so it must not be quoted as a gain."
 )
 # What Markdown would take for markup. An underscore between two letters or digits is none.
 MARKUP = re.compile(
@@ -79,18 +83,8 @@ def _paragraphs(section: Section) -> list[str]:
     if section.abilities.time == "modelled":
         paragraphs.append(errors.sentence(section.backend, errors.shipped().get(section.backend)))
     if section.abilities.time == "emulated":
-        paragraphs.append(
-            "Counts of calls and traps are real. Times are not those of any hardware."
-        )
-        if any("server_idle" in sample.metrics for sample in section.samples):
-            paragraphs.append(
-                "Every server but MariaDB is slowed on purpose, so that the client can saturate it."
-            )
-        if any(point.get("mitigations") == "on" for point in section.points):
-            paragraphs.append(
-                "With mitigations on, the emulator flushes its own TLB at each trap. That flatters "
-                "any batching many times over, so it must not be quoted as a gain."
-            )
+        paragraphs += [EMULATED, *{SLOWED for s in section.samples if "server_idle" in s.metrics}]
+        paragraphs += {FLUSHED for point in section.points if point.get("mitigations") == "on"}
     if not section.points:
         paragraphs.append("No run was valid, so there is no figure.")
     notes = dict.fromkeys(note for sample in section.samples for note in sample.caveats or [])
@@ -203,14 +197,13 @@ def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
     for paper, own in verdicts.by_paper(found).items():
         aliases = {f.experiment.id: f.experiment.covers for f in own if f.experiment.covers}
         parts.append(Part(paper, "", verdicts.claims(own), aliases))
+    measured_errors = errors.measure(sections, errors.load_fitted())
     parts += [
         Part("Inputs of the models", INPUTS, verdicts.inputs(found)),
         Part("Builds side by side", "", changes.builds(sections)),
         Part("Speed goals", goals.METHOD, goals.table(sections)),
         Part("Where the missed goals' cycles go", goals.MISSES, goals.misses(sections)),
-        Part(
-            "The model's error", *model_error.table(errors.measure(sections, errors.load_fitted()))
-        ),
+        Part("The model's error", *model_error.table(measured_errors)),
         Part("Hardware, simulators and the papers", "", overview.side_by_side(sections)),
     ]
     return [part for part in parts if part.rows]

@@ -12,6 +12,8 @@ from flexlab.model.experiment import Params
 Columns = dict[str, object]
 # The point's columns come between these two.
 Row = tuple[Columns, Params, Columns]
+RUN = ("experiment", "backend", "time", "machine", "commit", "label")
+RESULT = ("variant", "against", "measure", "speed_up", "low", "high", "caveats")
 
 
 def _cell(value: object) -> object:
@@ -39,43 +41,23 @@ def samples(found: Sequence[Located]) -> str:
     """Every sample, valid or not, with a column for each parameter and metric."""
     fields = ["experiment", "backend", "variant", "repeat", "valid", "reason", "setup", "flags"]
     metrics = sorted({name for sample, _ in found for name in sample.metrics})
-    rows: list[Row] = [
-        (
-            sample.model_dump(include=set(fields)) | {"flags": "; ".join(sample.flags)},
-            sample.params,
-            {
-                **sample.metrics,
-                "label": sample.label,
-                "machine": (sample.machine or {}).get("title", machine),
-            },
-        )
-        for sample, machine in found
-    ]
+    rows: list[Row] = []
+    for sample, machine in found:
+        start = sample.model_dump(include=set(fields)) | {"flags": "; ".join(sample.flags)}
+        end = {"label": sample.label, "machine": (sample.machine or {}).get("title", machine)}
+        rows.append((start, sample.params, {**sample.metrics, **end}))
     return _as_csv(fields, rows, [*metrics, "label", "machine"])
 
 
 def _result(found: Comparison) -> Row:
-    section = found.section
-    commits = (str(facts["commit"]) for facts in section.provenance if "commit" in facts)
-    figures = [found.speed_up.value, *(found.speed_up.interval or ())]
-    start: Columns = {
-        "experiment": section.name,
-        "backend": section.backend,
-        "time": section.abilities.time,
-        "machine": (section.valid(found.variant, found.point)[0].machine or section.machine).get(
-            "title"
-        ),
-        "commit": " ".join(dict.fromkeys(commits)),
-        "label": section.label,
-    }
-    end: Columns = {
-        "variant": found.variant,
-        "against": found.against,
-        "measure": found.metric,
-        **dict(zip(("speed_up", "low", "high"), (round(n, 6) for n in figures), strict=False)),
-        "caveats": "; ".join(caveat.text for caveat in found.caveats),
-    }
-    return start, found.point, end
+    section, speed_up = found.section, found.speed_up
+    commits = dict.fromkeys(str(facts.get("commit", "")) for facts in section.provenance)
+    machine = section.valid(found.variant, found.point)[0].machine or section.machine
+    run = [section.name, section.backend, section.abilities.time, machine.get("title")]
+    figures = [round(number, 6) for number in (speed_up.value, *(speed_up.interval or ()))]
+    end = dict(zip(RESULT, [found.variant, found.against, found.metric, *figures], strict=False))
+    start = dict(zip(RUN, [*run, " ".join(commits), section.label], strict=True))
+    return start, found.point, end | {"caveats": "; ".join(c.text for c in found.caveats)}
 
 
 def results(sections: Sequence[Section]) -> str:
@@ -88,6 +70,4 @@ def results(sections: Sequence[Section]) -> str:
         if section.abilities.gives_time and variant != section.baseline
         if (found := compare(section, variant, point))
     ]
-    first = ["experiment", "backend", "time", "machine", "commit", "label"]
-    last = ["variant", "against", "measure", "speed_up", "low", "high", "caveats"]
-    return _as_csv(first, rows, last)
+    return _as_csv(RUN, rows, RESULT)

@@ -74,15 +74,13 @@ class Machines:
 
 def by_its_method(workload: BaseWorkload, trial: Trial) -> Measurement:
     if isinstance(workload, Workload):
-        found = workload.measure(trial) or Measurement()
+        return (workload.measure(trial) or Measurement()) | Measurement(trial.metrics)
+    assert isinstance(workload, Server)
+    if isinstance(trial.server, Simulated):
+        found = windowed.measure(workload, trial, trial.server)
     else:
-        assert isinstance(workload, Server)
-        found = Measurement(caveats=workload.caveats(trial)) | (
-            windowed.measure(workload, trial, trial.server)
-            if isinstance(trial.server, Simulated)
-            else timed.measure(workload, trial)
-        )
-    return found | Measurement(trial.metrics)
+        found = timed.measure(workload, trial)
+    return found | Measurement(trial.metrics, caveats=workload.caveats(trial))
 
 
 def _caveats(task: Task, found: Measurement) -> list[Caveat]:

@@ -84,7 +84,8 @@ def _check_effect(point: Params, workload: BaseWorkload, backend: type[Backend])
 
 def _estimate_s(work: BaseWorkload, point: Params, seconds: float, kind: type[Backend]) -> float:
     if not kind.abilities.counts_cycles:
-        return work.estimate_s(seconds)
+        # A workload's own estimate allows for emulation.
+        return 2 * seconds + 1 if kind.abilities.as_it_is else work.estimate_s(seconds)
     # A window grows with the connections, and starting does not.
     size = max(int(point.get("concurrency", USUAL_CONNECTIONS)) / USUAL_CONNECTIONS, 0.3)
     return work.simulated_s * size / (MODEL_SPEED if kind.abilities.time == "modelled" else 1)

@@ -41,22 +41,16 @@ def portable(text: str) -> str:
 
 
 def _of_guest(guest: Guest) -> dict[str, Any]:
-    packages = dict(line.split("\t") for line in guest.packages.read_text().splitlines())
+    packages = re.findall(r"^([^:\t]+)\S*\t(.*)", guest.packages.read_text(), re.MULTILINE)
+    tools = {"qemu": _output(QEMU, "--version").partition("\n")[0]}
+    tools["gcc"] = toolchain.run("gcc", "-dumpfullversion").strip()
     return {
         "kernel_version": guest.release,
         "kernel_config_sha256": cache.large_file_hash(guest.kernel_dir / "config"),
         "kernel_sha256": cache.large_file_hash(guest.kernel),
         "image_sha256": cache.large_file_hash(guest.disk),
         "guest": "Debian" if guest.disk == guest.client_disk else "Buildroot, with Debian's client",
-        "tools": {
-            "qemu": _output(QEMU, "--version").partition("\n")[0],
-            "gcc": toolchain.run("gcc", "-dumpfullversion").strip(),
-        }
-        | {
-            name.partition(":")[0]: number
-            for name, number in packages.items()
-            if name.partition(":")[0] in GUEST_TOOLS
-        },
+        "tools": tools | {name: number for name, number in packages if name in GUEST_TOOLS},
     }
 
 

@@ -66,10 +66,8 @@ def _blank(run: Run, backend: Backend, plan: Plan) -> Sample:
 
 def _tasks(plan: Plan, backend_for: Callable[[Hardware], Backend]) -> list[Task]:
     backend = backend_for(plan.hardware)
-    kind = type(backend)
-    runs = [
-        r for each in plan.experiments for r in runs_of(each, plan.profile, kind, plan.hardware)
-    ]
+    given = plan.profile, type(backend), plan.hardware
+    runs = [run for experiment in plan.experiments for run in runs_of(experiment, *given)]
     backend.check(any(run.workload.needs_client for run in runs))
     why = [backend.why_not(r.specs[0]) or backend.lacks(variants.get(r.variant)) for r in runs]
     if all(why):
@@ -116,8 +114,8 @@ def _execute(tasks: list[Task], plan: Plan, records: Records, stored: list[Sampl
     """Returns how many of the runs are valid in the end."""
     backend, line = tasks[0].backend, len(stored) + 1
     able = backend.abilities
-    facts = provenance.collect(getattr(backend, "guest", None)) | backend.facts
-    facts["tools"] |= backend.tools
+    facts = provenance.collect(getattr(backend, "guest", None))
+    facts |= backend.facts | {"tools": facts["tools"] | backend.facts.get("tools", {})}
     own = {e.id: os.path.relpath(e.file) for e in plan.experiments if e.id not in shipped()}
     facts |= {"abilities": asdict(able), "files": own, "options": plan.options}
     facts |= {"machine": plan.hardware.model_dump()} if able.simulates else {}
@@ -136,10 +134,8 @@ def _execute(tasks: list[Task], plan: Plan, records: Records, stored: list[Sampl
             run, sample = task.run, outcome.sample
             stem = f"{run.experiment.id}/{number:05}-{run.variant}"
             sample.provenance, sample.raw = made_by, records.store(f"raw/{stem}.txt", outcome.raw)
-            if outcome.profile:
-                sample.profile = records.store(
-                    f"profiles/{stem}.csv", profiles.as_csv(outcome.profile)
-                )
+            if table := outcome.profile and profiles.as_csv(outcome.profile):
+                sample.profile = records.store(f"profiles/{stem}.csv", table)
             records.append(sample)
             valid, done_s = valid + sample.valid, done_s + run.estimate_s
             report(min(done_s / total_s, 1), f"after {run.name}")

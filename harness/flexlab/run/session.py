@@ -62,9 +62,7 @@ def run(plan: Plan, asked: Machinery) -> int:
     if plan.label is None and asked.flavour != "release":
         plan = replace(plan, label=asked.flavour)
     elif plan.label is not None and not re.fullmatch(r"\w[\w.+-]{0,39}", plan.label):
-        raise FlexlabError(
-            f"--label takes up to 40 letters, digits and . _ + -, not {plan.label!r}"
-        )
+        raise FlexlabError(f"--label takes up to 40 letters, digits and ._+-, not {plan.label!r}")
 
     # By backend and software, which together make the machines.
     groups: dict[tuple[str, tuple[str, ...], bool], list[Experiment]] = {}

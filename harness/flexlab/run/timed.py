@@ -14,7 +14,7 @@ from flexlab.workloads.server import Server
 # Of the packets of a run, those between these shares mark its steady part.
 STEADY = (0.15, 0.85)
 READINGS = 8
-WARM_UP_SHARE = 0.25
+WARM_UP_SHARE, SHORTEST_WARM_UP_S = 0.25, 0.3
 # So that the first guess at a rate is not of connecting alone.
 FEWEST_REQUESTS = 64
 
@@ -67,7 +67,7 @@ def _steady_loads(readings: list[_Reading]) -> Metrics:
 
 def _warm_up(load: Load, trial: Trial) -> list[str]:
     """Returns the command to measure. A load that takes a count gets one from its own rate."""
-    warm_s = WARM_UP_SHARE * trial.seconds
+    warm_s = max(WARM_UP_SHARE * trial.seconds, SHORTEST_WARM_UP_S)
     if first := load.timed_command(trial, max(warm_s, 1)):
         trial.run_within(trial.client, first, load.limit_s(trial))
         return load.timed_command(trial, trial.seconds) or first
@@ -121,6 +121,5 @@ def measure(server: Server, trial: Trial) -> Measurement:
         metrics["calls_per_op"] = calls / ops
         metrics["spin_share"] = counts["spin_ns"] / 1e9 / max(busy_s, 0.01)
     counted = counters.of_region(trial, machine.take_tallies(), ops, calls)
-    return (
-        Measurement(metrics) | counters.use(trial, counts, ops, server.least_served(ops)) | counted
-    )
+    use = counters.use(trial, counts, ops, server.least_served(ops))
+    return Measurement(metrics) | use | counted

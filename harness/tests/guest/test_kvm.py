@@ -12,11 +12,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from debian import unpacked
 
 from flexlab import backends
 from flexlab.backends import pinning, qemu, ssh, taps
 from flexlab.backends.base import Spec
-from flexlab.build import apt, commands, mirrors, simulators, toolchain
+from flexlab.build import commands, mirrors, simulators, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
 from flexlab.run import catalogue, provenance, runner
@@ -151,15 +152,15 @@ def test_a_wire_is_busy_for_its_bytes_and_their_framing():
 
 def debians_kernel(work):
     """Ours has no KVM. Returns the kernel, and an initramfs for it."""
-    link = apt.unpacked(mirrors.RELEASE, "linux-image-amd64") / "usr/share/doc/linux-image-amd64"
-    files = apt.unpacked(mirrors.RELEASE, package := link.readlink().name)
+    link = unpacked(mirrors.RELEASE, "linux-image-amd64") / "usr/share/doc/linux-image-amd64"
+    files = unpacked(mirrors.RELEASE, package := link.readlink().name)
     release = package.removeprefix("linux-image-")
     commands.run("depmod", "-b", files, release)
     needed = commands.run("modprobe", "-d", files, "-S", release, "--show-depends", "-a", *MODULES)
     (tree := work / "initramfs").mkdir()
     for number, module in enumerate(dict.fromkeys(re.findall(r"insmod (\S+)", needed))):
         commands.run("install", "-D", module, tree / f"modules/{number:02}.ko")
-    busybox = next(apt.unpacked(mirrors.RELEASE, "busybox-static").glob("**/bin/busybox"))
+    busybox = next(unpacked(mirrors.RELEASE, "busybox-static").glob("**/bin/busybox"))
     commands.run("install", "-D", busybox, tree / "bin/busybox")
     (tree / "bin/sh").symlink_to("busybox")
     commands.run("install", Path(__file__).parents[1] / "programs/nested_init.sh", tree / "init")

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from debian import unpacked
 from guests import eventually
 from test_ssh import free_port
 
 from flexlab.backends.qemu import QEMU
-from flexlab.build import apt, live, mirrors
+from flexlab.build import live, mirrors
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
 from flexlab.run import catalogue
@@ -120,7 +121,7 @@ def test_live_image(key, tmp_path):
 
     with ExitStack() as stack:
         ends = [stack.enter_context(end) for end in socket.socketpair()]
-        uefi = apt.unpacked(mirrors.RELEASE, "ovmf") / "usr/share/ovmf/OVMF.fd"
+        uefi = unpacked(mirrors.RELEASE, "ovmf") / "usr/share/ovmf/OVMF.fd"
         server.switch_on(stack, 1, image, ends[0])
         server.choose("1")
         client.switch_on(stack, 2, image, ends[1], "-bios", uefi)

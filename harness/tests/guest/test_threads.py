@@ -9,12 +9,13 @@ from typing import ClassVar
 
 import guests
 import pytest
+from debian import unpacked
 from suites import find
 from test_guest_suites import DEBUG_SIZES, InstructionClock
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import apt, toolchain
+from flexlab.build import toolchain
 
 ADAPTIVE = ["env", "FLEXSC_ENGINE=kernel", *guests.ADAPTIVE]
 PRELOADED = ["env", "FLEXSC_ENGINE=kernel", *guests.PRELOADED]
@@ -235,7 +236,7 @@ def test_a_program_that_takes_no_library_runs_plainly(machine, launcher, command
 
 @pytest.mark.parametrize("launcher", ["flexsc-threads", "flexsc-sockets"])
 def test_a_child_with_musl_loads_the_library_that_it_inherits(machine, tmp_path, launcher):
-    musl = apt.unpacked("bookworm", "musl") / "lib/x86_64-linux-musl/libc.so"
+    musl = unpacked("bookworm", "musl") / "lib/x86_64-linux-musl/libc.so"
     machine.put("/tmp/musl", musl.read_bytes(), mode=0o755)
     (tmp_path / "seven.c").write_text('void _start(void) { asm("syscall" :: "a"(231), "D"(7)); }')
     flags = ["-nostdlib", "-pie", "-Wl,--dynamic-linker=/tmp/musl"]

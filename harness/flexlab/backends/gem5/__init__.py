@@ -79,8 +79,8 @@ class Gem5(Backend):
         )
 
     @property
-    def tools(self) -> dict[str, str]:
-        return {"gem5": self._version}
+    def facts(self) -> dict[str, Any]:
+        return {"tools": {"gem5": self._version}}
 
     def cancel(self) -> None:
         self._cancelled.set()

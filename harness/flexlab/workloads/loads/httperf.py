@@ -78,9 +78,8 @@ class Httperf(Load):
         ]
 
     def read(self, trial: Trial, output: str) -> Metrics:
-        errors = {
-            e: int(number(rf"^Errors: .*\b{e} (\d+)", output)) for e in CLIENT_ERRORS + LOSSES
-        }
+        kinds = CLIENT_ERRORS + LOSSES
+        errors = {kind: int(number(rf"^Errors: .*\b{kind} (\d+)", output)) for kind in kinds}
         if name := next(filter(errors.get, CLIENT_ERRORS), None):
             raise InvalidRunError(f"httperf counted {errors[name]} {name}")
         replies = int(number(r"^Total: .* replies (\d+)", output))
@@ -89,10 +88,8 @@ class Httperf(Load):
 
         # Its duration takes in the wait for the last timeout, which is no part of the load.
         whole_s = number(r"^Total: .* test-duration ([\d.]+)", output)
-        arrivals = (
-            number(r"^Total: connections (\d+)", output) * self.settings.requests_per_connection
-        )
-        arriving_s = min(arrivals / int(trial.params["rate"]), whole_s)
+        asked = number(r"^Total: connections (\d+)", output) * self.settings.requests_per_connection
+        arriving_s = min(asked / int(trial.params["rate"]), whole_s)
         seconds = max(whole_s - self.settings.timeout_s * bool(errors["client-timo"]), arriving_s)
         return {
             "ops": replies,

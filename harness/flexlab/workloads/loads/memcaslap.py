@@ -73,10 +73,8 @@ class Memcaslap(Load):
             raise InvalidRunError("memcaslap made no get")
         # Its Ops and TPS count requests that were sent. The histogram counts the replies.
         sent = max(number(r"^Run time: .* Ops: (\d+)", output), 1)
-        ops, asked = (
-            number(r"^Total Statistics \((\d+) ", output),
-            number(r"^execute.* (\d+)", output),
-        )
+        ops = number(r"^Total Statistics \((\d+) events", output)
+        asked = number(r"^execute number: (\d+)", output)
         # It drops a connection that the server closes without a word, and that one's share with it.
         if ops < asked - asked % self.connections(trial.params):
             raise InvalidRunError(f"memcaslap got {ops:.0f} of {asked:.0f} replies")

@@ -17,19 +17,10 @@ from flexlab.workloads import counters
 from flexlab.workloads.base import InvalidRunError, Measurement, Trial, Workload
 
 STAND_INS = "/usr/share/flexlab"
-# Steps to skip, to get past start-up, and about how many instructions a step takes.
-PROGRAMS = {
-    "xalan": (
-        ["Xalan", "-o", "/dev/null", "/tmp/orders.xml", f"{STAND_INS}/orders.xsl"],
-        100_000,
-        700,
-    ),
-    "warehouse": (
-        ["PYTHONMALLOC=malloc", "python3.11", "-S", f"{STAND_INS}/warehouse.py"],
-        1_000_000,
-        250,
-    ),
-}
+XALAN = ["Xalan", "-o", "/dev/null", "/tmp/orders.xml", f"{STAND_INS}/orders.xsl"]
+WAREHOUSE = ["PYTHONMALLOC=malloc", "python3.11", "-S", f"{STAND_INS}/warehouse.py"]
+# With the steps to skip, to get past start-up, and about how many instructions a step takes.
+PROGRAMS = {"xalan": (XALAN, 100_000, 700), "warehouse": (WAREHOUSE, 1_000_000, 250)}
 # The last of the skipped instructions follow any checkpoint, and so fill the caches again.
 REFILLING_INSTRUCTIONS = 6_000_000
 WARM_UP_SHARE = 4  # as in inject.c
@@ -75,13 +66,8 @@ class Injection(Workload):
         marked = trial.server.hears_programs
         refill = REFILLING_INSTRUCTIONS // step if marked else 1
         # Random addresses or hashes would move the TLB's misses more than the calls do.
-        fixed = ["setarch", "--addr-no-randomize", "env", "PYTHONHASHSEED=0"]
-        argv = [
-            *fixed,
-            "LD_PRELOAD=libflexsc-inject.so",
-            f"FLEXSC_INJECT={skip - refill}",
-            *command,
-        ]
+        argv = ["setarch", "--addr-no-randomize", "env", "PYTHONHASHSEED=0"]
+        argv += ["LD_PRELOAD=libflexsc-inject.so", f"FLEXSC_INJECT={skip - refill}", *command]
         write_orders = ["sh", "-c", 'awk "$0" >/tmp/orders.xml && exec "$@"', ORDERS]
 
         job = trial.server.start_ready(self.settings.program, [*write_orders, *argv])
@@ -104,10 +90,8 @@ class Injection(Workload):
         if clock:
             metrics["user_speed"] = 1000 * calls * every / (counted["cycles"] - counted["in_calls"])
             metrics |= speed_after_calls([cycles / calls for cycles in counted["until_step"]])
-        found = Measurement(metrics)
-        return found | counters.of_region(trial, cores, calls, calls + warming), tallies.total(
-            cores
-        )
+        in_region = counters.of_region(trial, cores, calls, calls + warming)
+        return Measurement(metrics) | in_region, tallies.total(cores)
 
     def measure(self, trial: Trial) -> Measurement:
         return self.inject(trial, trial.variant)[0]
@@ -149,27 +133,16 @@ def speed_after_calls(times: list[float]) -> Metrics:
 def ipc_around_calls(timeline: Timeline) -> Metrics:
     """User IPC in each bucket of user cycles before and after a call, as a mean over the calls."""
     times, done = (np.array([point[column] for point in timeline], float) for column in (1, 2))
-
-    def instructions_at(time: int) -> float:
-        return float(np.interp(time, times, done))
-
-    calls = [
-        time
-        for (was, _, _), (mode, time, _) in pairwise(timeline)
-        if (was, mode) == ("call", "user")
-        and times[0] < time + OFFSETS.start
-        and time + OFFSETS.stop <= times[-1]
+    returns = [
+        at for (was, *_), (mode, at, _) in pairwise(timeline) if (was, mode) == ("call", "user")
     ]
-    if not calls:
+    calls = np.array(
+        [at for at in returns if times[0] - OFFSETS[0] < at <= times[-1] - OFFSETS.stop]
+    )
+    if not calls.size:
         raise InvalidRunError("no call had enough counted cycles before and after it")
-    ipc = {
-        offset: fmean(
-            instructions_at(call + offset + BUCKET_CYCLES) - instructions_at(call + offset)
-            for call in calls
-        )
-        / BUCKET_CYCLES
-        for offset in OFFSETS
-    }
+    reached = [np.interp(calls + offset, times, done).mean() for offset in (*OFFSETS, OFFSETS.stop)]
+    ipc = dict(zip(OFFSETS, (np.diff(reached) / BUCKET_CYCLES).tolist(), strict=True))
     before = fmean(value for offset, value in ipc.items() if offset < 0)
     recovered = (at for at, value in ipc.items() if at >= 0 and value >= RECOVERED * before)
     return {
