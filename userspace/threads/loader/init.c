@@ -29,6 +29,9 @@ enum {
 
 enum {
     DEFAULT_MIN_BATCH = 4,
+    /* The user engine saves no trap, and pays more for each thread that goes home. */
+    USERS_MIN_BATCH = 6,
+    USERS_WAIT_SWEEPS = 4,
     WAIT_SWEEPS = 2,
     /* The published library never sent a waiter home, and its figures should not pay for that. */
     WAIT_SWEEPS_AS_PUBLISHED = 40,
@@ -92,7 +95,7 @@ static uint32_t choose_min_batch(void)
 {
     bool as_published =
         settings.params.nr_cores || (settings.params.flags & FLEXSC_REGISTER_NO_PARKING);
-    uint32_t batch = as_published ? 0 : DEFAULT_MIN_BATCH;
+    uint32_t batch = as_published ? 0 : is_on_user_engine() ? USERS_MIN_BATCH : DEFAULT_MIN_BATCH;
 
     if (flexsc__read_min_batch(&batch))
         _exit(CANNOT_RUN);
@@ -149,8 +152,10 @@ static void take_over(void)
     settings.signal_frame_size = frame_size > 4096 ? frame_size : 4096;
     settings.grace = is_on_user_engine() ? USERS_GRACE : GRACE;
     settings.min_batch = choose_min_batch();
-    settings.wait_sweeps =
-        settings.params.flags & FLEXSC_REGISTER_NO_PARKING ? WAIT_SWEEPS_AS_PUBLISHED : WAIT_SWEEPS;
+    settings.wait_sweeps = settings.params.flags & FLEXSC_REGISTER_NO_PARKING
+                               ? WAIT_SWEEPS_AS_PUBLISHED
+                           : is_on_user_engine() ? USERS_WAIT_SWEEPS
+                                                 : WAIT_SWEEPS;
     settings.required = flexsc_is_required();
     settings.command_pid = is_the_command() ? getpid() : 0;
     settings.has_fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;

@@ -46,6 +46,7 @@ struct carrier {
     uintptr_t fs_base; /* as last set by a trap */
     struct watch watch;
     uint64_t switches_weighed, waits_weighed, trips_weighed;
+    unsigned errands; /* among the trips since then */
     siginfo_t sample; /* a signal for CPU time that found no thread running */
 
     /* Between the carrier and the thread that starts it. */

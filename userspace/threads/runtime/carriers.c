@@ -166,6 +166,7 @@ static int start(struct carrier *carrier)
     carrier->watch = (struct watch){0};
     carrier->portrait = (struct portrait){0};
     carrier->disk_faults = 0;
+    carrier->trips_weighed = carrier->tally.trips_home;
     carrier->answer = UNANSWERED;
 
     int error = start_task(carrier, carry);

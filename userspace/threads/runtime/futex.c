@@ -78,14 +78,21 @@ static void check_for_missed_wake(struct thread *thread, const uint64_t *args)
         thread->waits_at_home = WAITS_AT_HOME;
 }
 
-static long wait_for_the_time_left(struct thread *thread, const uint64_t *args, uint64_t deadline)
+static long wait_for_the_time_left(struct thread *thread, const uint64_t *args,
+                                   const struct deadline *deadline)
 {
-    struct timespec until = to_timespec(deadline);
-    const struct flexsc__call call = {SYS_futex,
-                                      {args[0], FUTEX_WAIT_BITSET_PRIVATE, args[2],
-                                       (uintptr_t)&until, 0, FUTEX_BITSET_MATCH_ANY}};
+    struct timespec until = to_timespec(deadline->ns);
+    const struct flexsc__call call = {
+        SYS_futex,
+        {args[0],
+         FUTEX_WAIT_BITSET_PRIVATE | (deadline->clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0),
+         args[2], args[3] ? (uintptr_t)&until : 0, 0, thread->bitset}};
 
-    return finish_at_home(thread, &call);
+    if (!is_on_user_engine() || thread->waits_at_home)
+        return finish_at_home(thread, &call);
+    long result = wait_as_errand(thread, &call);
+
+    return result == -EINTR && !args[3] && signalled(thread) ? restart_or_fail(thread) : result;
 }
 
 static long route_wait(struct thread *thread, const uint64_t *args, bool with_bitset)
@@ -115,7 +122,9 @@ static long route_wait(struct thread *thread, const uint64_t *args, bool with_bi
     if (signalled(thread))
         return args[3] ? -EINTR : restart_or_fail(thread);
     check_for_missed_wake(thread, args);
-    return args[3] && !with_bitset ? wait_for_the_time_left(thread, args, deadline.ns) : NATIVE;
+    if ((args[3] && !with_bitset) || (is_on_user_engine() && !thread->waits_at_home))
+        return wait_for_the_time_left(thread, args, &deadline);
+    return NATIVE;
 }
 
 static int wake_on_carriers(struct carrier *here, const int *futex, int count, uint32_t bitset)

@@ -149,13 +149,14 @@ static bool passes_examination(struct thread *thread)
     return !differences;
 }
 
-static bool go_to_a_carrier(struct thread *thread, bool insist)
+static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchanged)
 {
     struct flexsc__call wake;
 
     if (!may_leave(thread))
         return false;
-    if (is_on_user_engine() && ((!insist && phase() == CLOSING) || !passes_examination(thread))) {
+    if (is_on_user_engine() && !is_unchanged &&
+        ((!insist && phase() == CLOSING) || !passes_examination(thread))) {
         grant_grace(thread, settings.grace);
         return false;
     }
@@ -180,7 +181,7 @@ static bool go_to_a_carrier(struct thread *thread, bool insist)
 bool leave_home(struct thread *thread, bool insist)
 {
     /* The carriers may close before the thread has had its turn. */
-    while (go_to_a_carrier(thread, insist))
+    while (go_to_a_carrier(thread, insist, false))
         if (thread->carrier || !insist)
             return thread->carrier;
     return false;
@@ -226,6 +227,20 @@ long finish_at_home(struct thread *thread, const struct flexsc__call *call)
     long result = make_unless_signalled(call, thread);
 
     enter_runtime(thread);
+    return result;
+}
+
+long wait_as_errand(struct thread *thread, const struct flexsc__call *call)
+{
+    /* It is at home already if the carriers are closing, but has run nothing there. */
+    if (thread->carrier)
+        thread->carrier->errands++;
+    go_home(thread);
+    long result = make_unless_signalled(call, thread);
+
+    /* A wait that has timed out is no sign of work. */
+    if (result != -ETIMEDOUT && !signalled(thread) && !resting())
+        go_to_a_carrier(thread, false, true);
     return result;
 }
 

@@ -16,6 +16,11 @@ void arrive_home(struct thread *thread);
 /* Makes the rest of a wait that began on a carrier. Any signal makes it give -EINTR.
  */
 long finish_at_home(struct thread *thread, const struct flexsc__call *call);
+/*
+ * The same with the user engine, for a wait that merely lasted too long there. A signal is held, so
+ * none of the program runs, and the thread can go straight back with the portrait that it has.
+ */
+long wait_as_errand(struct thread *thread, const struct flexsc__call *call);
 void evict(struct carrier *carrier, ucontext_t *context);
 _Noreturn void resume_evicted(struct thread *thread);
 void free_home(struct thread *thread);

@@ -11,8 +11,18 @@ enum {
     SHARE = 128,
     WINDOW = 512,
     LIGHT_WINDOWS = 2,
+    USERS_LIGHT_WINDOWS = 8,
+    WINDOWS_OF_A_BURST = 16,
     /* With the user engine, a thread that goes home and comes back costs as much as this. */
-    WAITS_FOR_A_TRIP = 64,
+    WAITS_FOR_A_TRIP = 32,
+    WAITS_FOR_AN_ERRAND = 2,
+    /* Each thread in a try needs a portrait, which costs a hundredth of this many calls. */
+    REST_FOR_A_PORTRAIT = 8 << 10,
+    USERS_LONGEST_REST = 2 << 20,
+    /* Threads have to arrive together, or the first would find batches small. */
+    USERS_GRACE_AT_REST = 24,
+    /* Tries are dear, so only a long run of large batches makes up for one that failed. */
+    USERS_WINDOWS_TO_FORGIVE = 256,
     /* Threads that are still arriving make batches small for a while. */
     MAX_EXCUSED_WINDOWS = 16,
     /* A rest ends early once this many threads have been busy in it. A try that fails raises it. */
@@ -25,7 +35,7 @@ enum {
 /* A child of fork starts from its parent's, which does no harm. */
 static struct {
     uint64_t switches, waits;
-    unsigned rests, arrivals, taking_part, busy_at_rest, light, excused;
+    unsigned rests, arrivals, taking_part, busy_at_rest, light, excused, heavy;
     long last_rest;
     unsigned crowd;
 } load;
@@ -42,7 +52,7 @@ void go_on_resting(struct thread *thread)
 {
     unsigned this_rest = LOAD(load.rests);
 
-    grant_grace(thread, GRACE_AT_REST);
+    grant_grace(thread, is_on_user_engine() ? USERS_GRACE_AT_REST : GRACE_AT_REST);
     __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
     if (EXCHANGE(thread->last_rest, this_rest) == this_rest ||
         __atomic_add_fetch(&load.busy_at_rest, 1, __ATOMIC_RELAXED) != LOAD(load.crowd))
@@ -65,7 +75,9 @@ static void rest(long calls, const char *reason)
 
 void rest_while_idle(void)
 {
-    if (!settings.min_batch) {
+    /* After a pause in a heavy load, the threads come back with the portraits that they have. */
+    if (!settings.min_batch ||
+        (is_on_user_engine() && EXCHANGE(load.heavy, 0) >= WINDOWS_OF_A_BURST)) {
         dismiss_carriers();
         return;
     }
@@ -87,6 +99,15 @@ void give_way(const char *reason)
         dismiss_carriers();
 }
 
+static long longest_rest(void)
+{
+    long calls = is_on_user_engine() ? (long)load.taking_part * REST_FOR_A_PORTRAIT : 0;
+
+    return calls < LONGEST_REST         ? LONGEST_REST
+           : calls < USERS_LONGEST_REST ? calls
+                                        : USERS_LONGEST_REST;
+}
+
 /* Two carriers may judge at once. That can only move a decision by a window. */
 static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
 {
@@ -96,17 +117,21 @@ static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
     load.taking_part += arrivals;
 
     if (switches >= waits * settings.min_batch) {
-        load.light = load.excused = 0;
-        load.last_rest = load.taking_part = 0;
+        /* On the user engine, light windows among heavy ones still add up. */
+        load.light = is_on_user_engine() && load.light ? load.light - 1 : 0;
+        load.excused = 0;
         CHANGE(process.why_resting, too_light, NULL);
+        if (is_on_user_engine() && ++load.heavy < USERS_WINDOWS_TO_FORGIVE)
+            return;
+        load.last_rest = load.taking_part = 0;
         STORE(load.crowd, 0);
     } else if (arriving && load.excused < MAX_EXCUSED_WINDOWS) {
         load.excused++;
-    } else if (++load.light >= LIGHT_WINDOWS) {
+    } else if (++load.light >= (is_on_user_engine() ? USERS_LIGHT_WINDOWS : LIGHT_WINDOWS)) {
         long calls = load.last_rest ? 4 * load.last_rest : SHORTEST_REST;
 
-        load.light = load.excused = 0;
-        load.last_rest = calls < LONGEST_REST ? calls : LONGEST_REST;
+        load.light = load.excused = load.heavy = 0;
+        load.last_rest = calls < longest_rest() ? calls : longest_rest();
         STORE(load.crowd, load.crowd ?: SMALLEST_CROWD);
         if (load.crowd < 2 * load.taking_part)
             STORE(load.crowd, 2 * load.taking_part);
@@ -124,9 +149,14 @@ void weigh_load(struct carrier *carrier)
         return;
     carrier->switches_weighed += switches;
     carrier->waits_weighed += waits;
-    if (is_on_user_engine())
-        waits += WAITS_FOR_A_TRIP * (carrier->tally.trips_home - carrier->trips_weighed);
+    if (is_on_user_engine()) {
+        long trips = (long)(carrier->tally.trips_home - carrier->trips_weighed) - carrier->errands;
+
+        waits +=
+            WAITS_FOR_A_TRIP * (trips > 0 ? trips : 0) + WAITS_FOR_AN_ERRAND * carrier->errands;
+    }
     carrier->trips_weighed = carrier->tally.trips_home;
+    carrier->errands = 0;
     if (resting())
         return;
 

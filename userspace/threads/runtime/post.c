@@ -14,6 +14,7 @@
 enum {
     /* Requests that start together, and so go through the same code together. */
     WAVE = 16,
+    USERS_WAVE = 32,
     /* With the user engine, a call stays parked for about a second. */
     OLD_SWEEPS = 40,
 };
@@ -142,7 +143,7 @@ static inline bool runs_ahead(struct thread *thread, uint32_t nr)
     if (likely(!again) || thread->carrier->core.remote || !calls_park())
         return false;
     return (nr == SYS_accept || nr == SYS_accept4 || nr == SYS_recvfrom || nr == SYS_recvmsg) &&
-           ++thread->handed_out % WAVE;
+           ++thread->handed_out % (is_on_user_engine() ? USERS_WAVE : WAVE);
 }
 
 /* The thread is on a carrier. At the deadline, the call is cancelled. Returns false if no entry is
@@ -174,6 +175,15 @@ post_and_wait(struct thread *thread, const struct flexsc__call *call, uint64_t d
     return true;
 }
 
+static long unless_restarted(const struct thread *thread, const struct flexsc__call *call,
+                             long result)
+{
+    bool restarts =
+        call->nr != SYS_epoll_wait && call->nr != SYS_epoll_pwait && call->nr != SYS_poll;
+
+    return result == -EINTR && signalled(thread) && restarts ? restart_or_fail(thread) : result;
+}
+
 static long make_at_home(const struct flexsc__call *call, void *thread)
 {
     return make_unless_signalled(call, thread);
@@ -192,10 +202,7 @@ static long go_on_at_home(struct thread *thread, const struct flexsc__call *call
 
     if (copy >= 0)
         RAW(SYS_close, copy);
-    return result == -EINTR && signalled(thread) && call->nr != SYS_epoll_wait &&
-                   call->nr != SYS_epoll_pwait
-               ? restart_or_fail(thread)
-               : result;
+    return unless_restarted(thread, call, result);
 }
 
 /* The engine's descriptors count against the program's limit. */
@@ -234,6 +241,9 @@ post_to_user_engine(struct thread *thread, const struct flexsc__call *call, uint
         return likely(thread->result != -EMFILE) ? thread->result : make_room_and_repeat(thread);
     if (copy >= 0 || (thread->outcome & FLEXSC__OUTCOME_UNFINISHED))
         return go_on_at_home(thread, call, copy);
+    if ((thread->outcome & ~FLEXSC_OUTCOME_RESTARTABLE) == FLEXSC_OUTCOME_CANCELLED &&
+        deadline == NEVER && !LOAD(thread->attention))
+        return unless_restarted(thread, call, wait_as_errand(thread, call));
     return unusual_result(thread);
 }
 
