@@ -17,7 +17,7 @@ NEED_ROOT = re.compile(
     r"calls/(file|socket|system|random)_calls|filter|setuid|setgid|right|give_way_to_(threads|fork)"
     r"|lack_of_threads|differs_from|clones_differ|through_a_change|only_a_call_that"
 )
-# A container's filter refuses the unshare() and mount() of their set-up, or what they expect EINVAL of.
+# A container's filter refuses calls that these make for themselves, such as unshare() and mount().
 NOT_IN_A_CONTAINER = re.compile(
     r"calls/(file|socket|system)_calls|raw_call_gave_up|only_a_call_that"
 )

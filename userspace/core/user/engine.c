@@ -131,7 +131,9 @@ static bool run_what_can(struct flexsc__user *user)
     flexsc__run_jobs(user);
     for (; flexsc__take_in(user); took = true)
         flexsc__run_jobs(user);
-    if (user->is_guarded)
+    /* A carrier's threads make no call that the signal could disturb, so theirs is lowered later.
+     */
+    if (user->is_guarded && !user->is_carrier)
         flexsc__lower_guard(user);
     if ((uint32_t)user->highest_fd >= user->nr_watches)
         flexsc__grow_watches(user);
@@ -168,6 +170,8 @@ static int look_around(struct flexsc__user *user, uint64_t deadline)
         user->next_interruption = now + HELPED_SLEEP_NS;
     }
     user->turns_since_poll = 0;
+    if (user->is_guarded)
+        flexsc__lower_guard(user);
     flexsc__admit(user);
     int status = flexsc__gather(user, time_to_sleep(user, now, deadline));
 

@@ -25,6 +25,8 @@ enum {
     BATCH = 32,
     /* A transfer that is larger than this holds the core for too long. */
     LONGEST_TRANSFER = 256 << 10,
+    /* Up to this, to copy a file costs less than to lend its pages to a socket. */
+    LARGEST_COPY = 8 << 10,
     /* The program may have closed the bell, and a cancelling signal may have been lost. */
     HELPED_SLEEP_NS = 100 * NS_PER_MS,
 };
@@ -115,6 +117,7 @@ struct flexsc__user {
     struct job *queues[NR_KINDS], *outside;
     struct wariness wariness[NR_KINDS];
     bool is_wary; /* of the kind that is running */
+    uint64_t now; /* when the last group of calls on files began */
     size_t jobs_size;
 
     /* parking.c */
@@ -144,6 +147,9 @@ struct flexsc__user {
     /* files.c */
     uint64_t last_device;
     long last_type;
+
+    /* sendfile.c */
+    char copy[LARGEST_COPY];
 };
 
 /* Besides a call's result, an attempt may yield these. */
@@ -214,7 +220,7 @@ attempt flexsc__attempt;
 /* The outcome's bits for the signals that a call has left pending on this task. */
 unsigned flexsc__take_signals(uint32_t nr, const uint64_t *args, long result, bool may_be_short);
 
-/* sockets.c, files.c and polls.c */
+/* sockets.c, files.c, sendfile.c and polls.c */
 attempt flexsc__try_accept, flexsc__try_connect, flexsc__try_receive, flexsc__try_send;
 attempt flexsc__try_read, flexsc__try_write, flexsc__try_sendfile;
 attempt flexsc__try_open, flexsc__try_lookup, flexsc__try_close;
@@ -225,6 +231,13 @@ long flexsc__result_unless_blocking(struct job *job, int fd);
 long flexsc__room_in(int fd, size_t bytes);
 /* Whether a send that has found no room may park. */
 bool flexsc__may_wait_to_send(int fd);
+bool flexsc__is_stream(int fd);
+/* Reads at `position`, or with -1 at the file's own. It fails where it would need the disk. */
+long flexsc__read_cached(struct flexsc__user *user, int fd, void *buffer, size_t size,
+                         long position);
+/* Sends a header together with the small file that its chain sends next, or yields ELSEWHERE. */
+long flexsc__send_with_file(struct flexsc__user *user, struct job *job,
+                            const struct flexsc_entry *entry);
 
 /* jobs.c */
 void flexsc__queue(struct flexsc__user *user, struct job *job);

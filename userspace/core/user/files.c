@@ -44,6 +44,14 @@ static long file_system_of(struct flexsc__user *user, int fd, const struct stat 
     return user->last_type;
 }
 
+/* These cannot say what is cached. If they turn out to sleep, the engine grows wary. */
+static bool may_read_directly(struct flexsc__user *user, int fd, const struct stat *status)
+{
+    long type = file_system_of(user, fd, status);
+
+    return type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
+}
+
 /* Only a file in memory has seals. */
 static bool is_in_memory(int fd)
 {
@@ -125,12 +133,8 @@ static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_
     if (result == -EAGAIN)
         return is_pollable(&status) ? wait_on_pollable(job, fd, EPOLLIN) : ELSEWHERE;
 
-    /* These cannot say what is cached. If they turn out to sleep, the engine grows wary. */
-    long type = file_system_of(user, fd, &status);
-
-    return type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC
-               ? make_entry(entry)
-               : leave_to_others(user, fd, &status);
+    return may_read_directly(user, fd, &status) ? make_entry(entry)
+                                                : leave_to_others(user, fd, &status);
 }
 
 long flexsc__try_read(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
@@ -202,81 +206,23 @@ long flexsc__try_write(struct flexsc__user *user, struct job *job, struct flexsc
     return leave_to_others(user, fd, &status);
 }
 
-/* Whether the first byte that a sendfile wants can be had without a disk, as far as Linux says. */
-static bool source_is_cached(struct flexsc__user *user, int fd, const off_t *offset)
+long flexsc__read_cached(struct flexsc__user *user, int fd, void *buffer, size_t size,
+                         long position)
 {
     struct watch *watch = watch_of(user, fd);
+    struct iovec part = {buffer, size};
     struct stat status;
-    char byte;
 
-    if (watch->lacks_nowait && is_in_memory(fd))
-        return true;
-    /* This fails for a pipe or a socket, which the read below would otherwise rob. */
-    long position = offset ? *offset : RAW(SYS_lseek, fd, 0, SEEK_CUR);
-    long result = position < 0 ? -EINVAL
-                               : RAW_IF_ALLOWED(SYS_preadv2, fd, (&(struct iovec){&byte, 1}), 1,
-                                                position, 0, RWF_NOWAIT);
+    if (!watch->lacks_nowait || !is_in_memory(fd)) {
+        long result = RAW_IF_ALLOWED(SYS_preadv2, fd, &part, 1, position, 0, RWF_NOWAIT);
 
-    watch->lacks_nowait = lacks_nowait(result);
-    if (!watch->lacks_nowait)
-        return result >= 0;
-    long type = RAW(SYS_fstat, fd, &status) ? 0 : file_system_of(user, fd, &status);
-
-    return type == TMPFS_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
-}
-
-/* Sends up to `bytes`. It yields -EAGAIN only if the socket has no room. */
-static long send_piece(struct flexsc__user *user, const struct flexsc_entry *entry, size_t bytes,
-                       bool blocks)
-{
-    const __u64 *args = entry->args;
-
-    if (!blocks)
-        return RAW(SYS_sendfile, args[0], args[1], args[2], bytes);
-    long room = flexsc__room_in((int)args[0], bytes);
-
-    if (room <= 0)
-        return room ? ELSEWHERE : -EAGAIN;
-    long result = flexsc__make_guarded(
-        user, &(struct flexsc__call){SYS_sendfile, {args[0], args[1], args[2], room}});
-
-    return result == -EINTR ? ELSEWHERE : result;
-}
-
-long flexsc__try_sendfile(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
-{
-    int fd = (int)entry->args[0];
-    const off_t *offset = (const off_t *)entry->args[2];
-    size_t size = entry->args[3];
-
-    if (user->is_wary || !size || (long)size < 0 || (offset && !plausible(entry->args[2])))
-        return ELSEWHERE;
-    long verdict = flexsc__result_unless_blocking(job, fd);
-
-    if (verdict != PARK && verdict != -EAGAIN)
-        return ELSEWHERE;
-    /* Only a socket's own room bounds a transfer that is large. */
-    if (size > LONGEST_TRANSFER && !job->has_waited && !flexsc__may_wait_to_send(fd))
-        return ELSEWHERE;
-
-    for (;;) {
-        size_t left = size - job->done, bytes = left < LONGEST_TRANSFER ? left : LONGEST_TRANSFER;
-        long result = source_is_cached(user, (int)entry->args[1], offset)
-                          ? send_piece(user, entry, bytes, verdict == PARK)
-                          : ELSEWHERE;
-
-        if (result == ELSEWHERE)
+        if (!(watch->lacks_nowait = lacks_nowait(result)))
             return result;
-        if (result == -EAGAIN && verdict == PARK && !(entry->flags & FLEXSC_ENTRY_DONT_WAIT))
-            return flexsc__may_wait_to_send(fd) ? park_on(job, fd, EPOLLOUT, false) : ELSEWHERE;
-        if (result <= 0)
-            return job->done ? (long)job->done : result;
-        if ((size_t)result == left)
-            return (long)size;
-        job->done += result;
-        if (verdict != PARK && (size_t)result < bytes)
-            return (long)job->done;
+        if (RAW(SYS_fstat, fd, &status) || !may_read_directly(user, fd, &status))
+            return result;
     }
+    return position < 0 ? RAW(SYS_read, fd, buffer, size)
+                        : RAW(SYS_pread64, fd, buffer, size, position);
 }
 
 static long open_if_cached(long directory, uint64_t path, unsigned flags)

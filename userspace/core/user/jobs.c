@@ -288,7 +288,7 @@ static void run_queue_warily(struct flexsc__user *user, enum kind kind)
     struct wariness *wariness = &user->wariness[kind];
     bool is_watched = wariness->suspicion;
     long sleeps = is_watched ? count_sleeps() : 0;
-    uint64_t began = clock_now(CLOCK_MONOTONIC);
+    uint64_t began = user->now = clock_now(CLOCK_MONOTONIC);
 
     user->is_wary = began < wariness->until;
     run_queue(user, kind);

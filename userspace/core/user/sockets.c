@@ -171,10 +171,15 @@ static long send_at_once(const struct flexsc_entry *entry, size_t done, unsigned
     return RAW(SYS_sendmsg, args[0], &piece.message, flags | (done ? MSG_NOSIGNAL : 0));
 }
 
+bool flexsc__is_stream(int fd)
+{
+    return int_option(fd, SO_TYPE) == SOCK_STREAM;
+}
+
 /* epoll does not say when the receiver of a datagram has room. */
 bool flexsc__may_wait_to_send(int fd)
 {
-    return int_option(fd, SO_TYPE) == SOCK_STREAM && !has_timeout(fd, SO_SNDTIMEO);
+    return flexsc__is_stream(fd) && !has_timeout(fd, SO_SNDTIMEO);
 }
 
 long flexsc__try_send(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
@@ -184,7 +189,6 @@ long flexsc__try_send(struct flexsc__user *user, struct job *job, struct flexsc_
                      : entry->nr == SYS_sendmsg ? entry->args[2]
                                                 : 0;
 
-    (void)user;
     if (flags & MSG_DONTWAIT)
         return make_entry(entry);
     if (flags & ~SEND_FLAGS)
@@ -194,8 +198,10 @@ long flexsc__try_send(struct flexsc__user *user, struct job *job, struct flexsc_
         return (long)job->done;
 
     for (bool blocks = job->has_waited;; blocks = true) {
-        long result = send_at_once(entry, job->done, flags);
+        long result = blocks ? ELSEWHERE : flexsc__send_with_file(user, job, entry);
 
+        if (result == ELSEWHERE)
+            result = send_at_once(entry, job->done, flags);
         if (result < 0 && result != -EAGAIN)
             return job->done ? (long)job->done : result;
         if (result >= 0 && job->done + result >= flexsc__bytes_asked(entry->nr, args_of(entry)))
@@ -225,7 +231,7 @@ long flexsc__room_in(int fd, size_t bytes)
 
     if (room > 0 && (size_t)room >= bytes)
         return (long)bytes;
-    if (int_option(fd, SO_TYPE) != SOCK_STREAM)
+    if (!flexsc__is_stream(fd))
         return -1;
     /* Asking also has the socket report when it has room again. */
     if (!is_ready(fd, POLLOUT))

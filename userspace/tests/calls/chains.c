@@ -57,7 +57,7 @@ static void check_serving(const struct sample *sample)
     const long sizes[] = {1, 5000, SAMPLE_BYTES, SAMPLE_BYTES + 1};
     struct iovec iov[] = {{expected, 3}, {expected + 3, HEADER_BYTES - 3}};
     struct msghdr message = {.msg_iov = iov, .msg_iovlen = 2};
-    long fused = counter("fused");
+    long fused = on_user_engine() ? 0 : counter("fused");
 
     for (size_t i = 0; i < LENGTH(sizes); i++) {
         for (int way = 0; way < 5; way++) {
@@ -74,12 +74,12 @@ static void check_serving(const struct sample *sample)
             serve(sample, heads[way % 4], &sink, sizes[i]);
         }
     }
-    EQUAL(counter("fused") - fused,
-          parking_is_on() && sample->cache != NOT_CACHED ? 4 * LENGTH(sizes) : 0);
+    if (!on_user_engine())
+        EQUAL(counter("fused") - fused,
+              parking_is_on() && sample->cache != NOT_CACHED ? 4 * LENGTH(sizes) : 0);
 }
 
-/* Only the kernel fuses calls. */
-TEST_KERNEL(a_header_and_a_file_arrive_whole)
+TEST(a_header_and_a_file_arrive_whole)
 {
     start();
     for_each_sample(check_serving);
@@ -121,8 +121,7 @@ static unsigned check_only_the_header_goes(const struct flexsc__call *body, long
     return links[1].outcome;
 }
 
-/* Only the kernel fuses calls. */
-TEST_KERNEL(each_of_a_pair_that_would_be_fused_fails_by_itself)
+TEST(each_of_a_pair_that_would_be_fused_fails_by_itself)
 {
     make_file_and_sockets();
     check_only_the_header_goes(CALL(sendfile, sockets[0], 999, NULL, 4), -EBADF);
@@ -142,7 +141,9 @@ TEST_KERNEL(each_of_a_pair_that_would_be_fused_fails_by_itself)
     OK(shutdown(sockets[0], SHUT_WR));
     links[0].call = CALL(write, sockets[0], "x", 1);
     run_chain(links, 2);
-    CHECK(links[0].result == -EPIPE && links[0].outcome == FLEXSC_OUTCOME_SIGPIPE);
+    /* With the user engine, the trap itself raises the signal. */
+    CHECK(links[0].result == -EPIPE &&
+          links[0].outcome == (on_user_engine() ? 0 : FLEXSC_OUTCOME_SIGPIPE));
     check_skipped(&links[1]);
     EQUAL(lseek(file, 0, SEEK_CUR), 0);
 }

@@ -13,6 +13,8 @@
 enum {
     /* The waits that a thread makes at home after it has missed a wake-up. */
     WAITS_AT_HOME = 1024,
+    /* There each is a trip, and a word may also change for another waiter's sake. */
+    USERS_WAITS_AT_HOME = 16,
     /* One wake-up in this many goes to the kernel first, so that its waiters cannot starve. */
     KERNEL_FIRST = 8,
 };
@@ -75,7 +77,7 @@ static void check_for_missed_wake(struct thread *thread, const uint64_t *args)
 {
     if (thread->sweeps_waited >= settings.wait_sweeps &&
         RAW(SYS_futex, args[0], FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, args[0], args[2]) == -EAGAIN)
-        thread->waits_at_home = WAITS_AT_HOME;
+        thread->waits_at_home = is_on_user_engine() ? USERS_WAITS_AT_HOME : WAITS_AT_HOME;
 }
 
 static long wait_for_the_time_left(struct thread *thread, const uint64_t *args,
@@ -88,7 +90,7 @@ static long wait_for_the_time_left(struct thread *thread, const uint64_t *args,
          FUTEX_WAIT_BITSET_PRIVATE | (deadline->clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0),
          args[2], args[3] ? (uintptr_t)&until : 0, 0, thread->bitset}};
 
-    if (!is_on_user_engine() || thread->waits_at_home)
+    if (!is_on_user_engine())
         return finish_at_home(thread, &call);
     long result = wait_as_errand(thread, &call);
 
@@ -102,12 +104,15 @@ static long route_wait(struct thread *thread, const uint64_t *args, bool with_bi
     struct deadline deadline = {.ns = NEVER};
 
     thread->bitset = with_bitset ? args[5] : FUTEX_BITSET_MATCH_ANY;
+    if (!thread->bitset || (args[3] && !read_deadline(&deadline, args[3], clock, with_bitset)))
+        return NATIVE;
     if (unlikely(thread->waits_at_home)) {
         thread->waits_at_home--;
-        return NATIVE;
+        return thread->carrier && is_on_user_engine()
+                   ? wait_for_the_time_left(thread, args, &deadline)
+                   : NATIVE;
     }
-    if (!thread->bitset || (args[3] && !read_deadline(&deadline, args[3], clock, with_bitset)) ||
-        !get_on_carrier(thread))
+    if (!get_on_carrier(thread))
         return NATIVE;
     /* If the word cannot be read, the fault comes here, while no lock is held. */
     if (LOAD(*futex) != (int)args[2])
@@ -122,7 +127,7 @@ static long route_wait(struct thread *thread, const uint64_t *args, bool with_bi
     if (signalled(thread))
         return args[3] ? -EINTR : restart_or_fail(thread);
     check_for_missed_wake(thread, args);
-    if ((args[3] && !with_bitset) || (is_on_user_engine() && !thread->waits_at_home))
+    if ((args[3] && !with_bitset) || is_on_user_engine())
         return wait_for_the_time_left(thread, args, &deadline);
     return NATIVE;
 }

@@ -152,12 +152,15 @@ static void examine_clone(void *data)
 /* A clone does not inherit a thread's keyring, so the thread looks at that itself. */
 static void examine(struct examination *found)
 {
-    _Alignas(16) char stack[EXAMINER_STACK];
+    /* The thread's own may be small. */
+    static _Alignas(16) char stack[EXAMINER_STACK];
     struct flexsc__task examiner;
 
     *found = (struct examination){0};
+    lock(&process.examiner_lock);
     if (!flexsc__start_task(&examiner, stack + sizeof(stack), examine_clone, found))
         flexsc__await_task(&examiner);
+    unlock(&process.examiner_lock);
     mix(&found->portrait.rights,
         RAW_IF_ALLOWED(SYS_keyctl, KEYCTL_GET_KEYRING_ID, KEY_SPEC_THREAD_KEYRING, 0));
 }

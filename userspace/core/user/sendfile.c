@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT
+/*
+ * sendfile() can wait for its file and for its socket, and has a flag against neither. A small one
+ * is made as a read and a send, which have, and which cost less. A large one is made in pieces
+ * that look cached and that fit.
+ */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "engine.h"
+
+static off_t *offset_of(const struct flexsc_entry *entry)
+{
+    return (off_t *)entry->args[2];
+}
+
+static bool is_ordinary(const struct flexsc_entry *entry)
+{
+    return (long)entry->args[3] > 0 && (!entry->args[2] || plausible(entry->args[2]));
+}
+
+/* This fails for a pipe or a socket, which a read would rob. */
+static long position_of(const struct flexsc_entry *entry)
+{
+    return offset_of(entry) ? *offset_of(entry) : RAW(SYS_lseek, entry->args[1], 0, SEEK_CUR);
+}
+
+static bool is_regular(int fd)
+{
+    struct stat status;
+
+    return !RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode);
+}
+
+/* Linux refuses a socket with O_APPEND, and would make datagrams of its own choosing. */
+static bool takes_copies(int fd)
+{
+    long flags = RAW(SYS_fcntl, fd, F_GETFL);
+
+    return flags >= 0 && !(flags & O_APPEND) && flexsc__is_stream(fd);
+}
+
+/*
+ * Sends the header and as much of the file as the socket takes, and counts the latter in the job.
+ * Returns the bytes of the header that went, an error, or ELSEWHERE if it sent nothing.
+ */
+static long send_copy(struct flexsc__user *user, struct job *job, struct iovec header,
+                      unsigned flags)
+{
+    const struct flexsc_entry *entry = entry_of(user, job);
+    int fd = (int)entry->args[0], source = (int)entry->args[1];
+    long size = (long)entry->args[3];
+
+    if (!is_ordinary(entry) || size > LARGEST_COPY || user->wariness[SENDFILES].until > user->now)
+        return ELSEWHERE;
+    long position = position_of(entry);
+
+    /* A device may leave the offset as it is. */
+    if (position < 0 || !takes_copies(fd) || (offset_of(entry) && !is_regular(source)))
+        return ELSEWHERE;
+    long got =
+        flexsc__read_cached(user, source, user->copy, size, offset_of(entry) ? position : -1);
+    struct iovec parts[] = {header, {user->copy, size}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+    long sent = got == size ? RAW(SYS_sendmsg, fd, &message, flags | MSG_DONTWAIT) : -EAGAIN;
+
+    job->done = sent > (long)header.iov_len ? sent - header.iov_len : 0;
+    if (offset_of(entry))
+        *offset_of(entry) += (off_t)job->done;
+    else if (got > (long)job->done)
+        RAW(SYS_lseek, source, position + job->done, SEEK_SET);
+    return sent == -EAGAIN ? ELSEWHERE : sent - (long)job->done;
+}
+
+long flexsc__send_with_file(struct flexsc__user *user, struct job *job,
+                            const struct flexsc_entry *entry)
+{
+    if (entry->nr != SYS_sendto || !(entry->flags & FLEXSC_ENTRY_LINK) || job->has_waited ||
+        entry->args[4] || (entry->args[3] & ~(MSG_MORE | MSG_NOSIGNAL)) ||
+        (long)entry->args[2] <= 0)
+        return ELSEWHERE;
+
+    struct job *next = &user->jobs[job->then];
+    const struct flexsc_entry *file = entry_of(user, next);
+
+    if (file->nr != SYS_sendfile || (int)file->args[0] != (int)entry->args[0] ||
+        (entry->flags & FLEXSC_ENTRY_FORWARD))
+        return ELSEWHERE;
+    return send_copy(user, next, (struct iovec){(void *)entry->args[1], entry->args[2]},
+                     entry->args[3] & MSG_NOSIGNAL);
+}
+
+/* Sends up to `bytes`. It yields -EAGAIN only if the socket has no room. */
+static long send_piece(struct flexsc__user *user, const struct flexsc_entry *entry, size_t bytes,
+                       bool blocks)
+{
+    const __u64 *args = entry->args;
+    long position = position_of(entry);
+
+    /* The first byte stands for the piece. Reading it also has Linux read ahead. */
+    if (position < 0 || flexsc__read_cached(user, (int)args[1], user->copy, 1, position) < 0)
+        return ELSEWHERE;
+    if (!blocks)
+        return RAW(SYS_sendfile, args[0], args[1], args[2], bytes);
+    long room = flexsc__room_in((int)args[0], bytes);
+
+    if (room <= 0)
+        return room ? ELSEWHERE : -EAGAIN;
+    long result = flexsc__make_guarded(
+        user, &(struct flexsc__call){SYS_sendfile, {args[0], args[1], args[2], room}});
+
+    return result == -EINTR ? ELSEWHERE : result;
+}
+
+static long send_pieces(struct flexsc__user *user, struct job *job,
+                        const struct flexsc_entry *entry)
+{
+    int fd = (int)entry->args[0];
+    size_t size = entry->args[3];
+    long verdict = flexsc__result_unless_blocking(job, fd);
+    bool blocks = verdict == PARK;
+
+    /* Only a socket's own room bounds a transfer that is large. */
+    if (verdict == ELSEWHERE || (size > LONGEST_TRANSFER && !flexsc__is_stream(fd)))
+        return ELSEWHERE;
+    for (;;) {
+        size_t left = size - job->done, bytes = left < LONGEST_TRANSFER ? left : LONGEST_TRANSFER;
+        long result = send_piece(user, entry, bytes, blocks);
+
+        if (result == ELSEWHERE)
+            return result;
+        if (result == -EAGAIN && blocks && !(entry->flags & FLEXSC_ENTRY_DONT_WAIT))
+            return flexsc__may_wait_to_send(fd) ? park_on(job, fd, EPOLLOUT, false) : ELSEWHERE;
+        if (result <= 0)
+            return job->done ? (long)job->done : result;
+        if ((size_t)result == left)
+            return (long)size;
+        job->done += result;
+        if (!blocks && (size_t)result < bytes)
+            return (long)job->done;
+    }
+}
+
+long flexsc__try_sendfile(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    if (!job->done && !job->has_waited) {
+        long result = send_copy(user, job, (struct iovec){0}, 0);
+
+        if (result < 0 && result != ELSEWHERE)
+            return result;
+    }
+    if (job->done && job->done == entry->args[3])
+        return (long)job->done;
+    return user->is_wary || !is_ordinary(entry) ? ELSEWHERE : send_pieces(user, job, entry);
+}
