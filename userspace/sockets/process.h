@@ -15,6 +15,7 @@ struct settings {
 
 struct totals {
     atomic_uint_fast64_t served, waits, exposed, fallbacks;
+    /* Only events that say there is something to read, since no other leads to a loan. */
     atomic_uint_fast64_t events, events_in_small_batches;
     /* Reads that trapped and named no sender, as those from TCP do not. */
     atomic_uint_fast64_t plain_stream_reads;

@@ -18,13 +18,15 @@ static __thread struct {
     unsigned failed_reads;
 } polled __attribute__((tls_model("initial-exec")));
 
-static __attribute__((noinline)) void count_wait(int events)
+static __attribute__((noinline)) void count_wait(const struct epoll_event *events, int count)
 {
-    uint64_t waits = ++totals.waits;
+    uint64_t waits = ++totals.waits, readable = 0;
 
-    totals.events += events;
-    if ((unsigned)events < settings.min_batch)
-        totals.events_in_small_batches += events;
+    for (int i = 0; i < count; i++)
+        readable += !!(events[i].events & EPOLLIN);
+    totals.events += readable;
+    if ((unsigned)count < settings.min_batch)
+        totals.events_in_small_batches += readable;
     count_round();
     if (!(waits & (waits - 1)) || waits % WAITS_BETWEEN_DRAFTS == 0)
         draft_stats();
@@ -36,19 +38,20 @@ static void before_wait(int call, int epoll, long timeout)
         begin_borrowing(call, epoll, timeout);
 }
 
-static int after_wait(int call, int epoll, long timeout, int events)
+static int after_wait(int call, int epoll, long timeout, const struct epoll_event *events,
+                      int count)
 {
-    if (events >= (int)settings.min_batch && !own_loans())
+    if (count >= (int)settings.min_batch && !own_loans())
         begin_borrowing(call, epoll, timeout);
-    if (events >= 0 && settings.keeps_count)
-        count_wait(events);
-    return events;
+    if (count >= 0 && settings.keeps_count)
+        count_wait(events, count);
+    return count;
 }
 
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)
 {
     before_wait(SYS_epoll_wait, fd, timeout_ms);
-    return after_wait(SYS_epoll_wait, fd, timeout_ms,
+    return after_wait(SYS_epoll_wait, fd, timeout_ms, events,
                       LIBC(epoll_wait)(fd, events, room, timeout_ms));
 }
 
@@ -56,7 +59,7 @@ EXPORT int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout
                        const sigset_t *mask)
 {
     before_wait(SYS_epoll_pwait, fd, timeout_ms);
-    return after_wait(SYS_epoll_pwait, fd, timeout_ms,
+    return after_wait(SYS_epoll_pwait, fd, timeout_ms, events,
                       LIBC(epoll_pwait)(fd, events, room, timeout_ms, mask));
 }
 
@@ -64,7 +67,7 @@ EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int room,
                         const struct timespec *timeout, const sigset_t *mask)
 {
     before_wait(SYS_epoll_pwait2, fd, (long)timeout);
-    return after_wait(SYS_epoll_pwait2, fd, (long)timeout,
+    return after_wait(SYS_epoll_pwait2, fd, (long)timeout, events,
                       LIBC(epoll_pwait2)(fd, events, room, timeout, mask));
 }
 

@@ -298,10 +298,10 @@ def test_the_port_traps_a_tenth_as_often(pool):
     machines = pool.get(Spec(slowed=True), Spec())
     traps = {}
     for variant in ("epoll", "flexsc"):
-        # Long enough for requests to outweigh connecting, however slow the host.
-        seconds = 6
-        while (metrics := measure(Memcached({}), variant, machines, 256, seconds))["ops"] < 6000:
-            seconds *= 2
+        # Connecting takes some 2,000 traps, which requests must outweigh however slow the host.
+        seconds, enough = 6, 20_000 if variant == "flexsc" else 2000
+        while (metrics := measure(Memcached({}), variant, machines, 256, seconds))["ops"] < enough:
+            seconds *= 1.5 * enough / metrics["ops"]
         traps[variant] = metrics["traps_per_op"]
     assert traps["flexsc"] <= 0.1 * traps["epoll"]
 
