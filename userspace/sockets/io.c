@@ -20,7 +20,8 @@ static long report(long result)
 
 static long count_stream_read(long result, bool names_sender)
 {
-    if (settings.keeps_count && result >= 0 && !names_sender)
+    /* Before the first event, the program is reading its own files. */
+    if (settings.keeps_count && totals.events && result >= 0 && !names_sender)
         atomic_fetch_add_explicit(&totals.plain_stream_reads, 1, memory_order_relaxed);
     return result;
 }

@@ -25,7 +25,7 @@ class Slurm:
     partition: str
     minutes: int
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         _submitit()
         if not which("sbatch"):
             raise FlexlabError("there is no sbatch here. Run this on the cluster's login node.")

@@ -44,6 +44,8 @@ def _check(plan: Plan, asked: Machinery, kind: type[Backend], runs: list[Run]) -
     for option, (given, ability) in needs.items():
         if given and not getattr(able, ability):
             raise FlexlabError(f"{option} needs a simulator: --backend {those_that(ability)}")
+    if plan.slurm:
+        plan.slurm.check()
     if asked.flavour != "release" and (able.as_it_is or not able.uses_host):
         raise FlexlabError(f"--flavour chooses a guest, and the {kind.name} backend boots none")
     if asked.hosts != Hosts() and able.uses_host:
