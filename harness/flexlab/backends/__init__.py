@@ -1,7 +1,5 @@
 """Backends: each knows one kind of machine, and no workload."""
 
-from typing import TYPE_CHECKING
-
 from flexlab import ui
 from flexlab.abilities import Abilities
 from flexlab.backends.base import Backend, Options
@@ -15,17 +13,8 @@ from flexlab.backends.ssh import Ssh
 from flexlab.build import Guest
 from flexlab.errors import FlexlabError, unknown
 
-if TYPE_CHECKING:
-    from flexlab.model.hardware import Hardware
-
 BACKENDS: dict[str, type[Backend]] = {
-    Tcg.name: Tcg,
-    Kvm.name: Kvm,
-    CacheSim.name: CacheSim,
-    CycleSim.name: CycleSim,
-    Gem5.name: Gem5,
-    Ssh.name: Ssh,
-    Host.name: Host,
+    kind.name: kind for kind in (Tcg, Kvm, CacheSim, CycleSim, Gem5, Ssh, Host)
 }
 # KVM where it works, and else emulation.
 AUTO = "auto"
@@ -62,12 +51,12 @@ def create(name: str, options: Options) -> Backend:
     return kind_of(name).create(options)
 
 
-def choose(name: str, guest: Guest, hardware: "Hardware | None" = None) -> Qemu:
-    """For `exec` and `shell`. `hardware` is what a simulator models, if not the papers' machine."""
+def choose(name: str, guest: Guest) -> Qemu:
+    """For `exec` and `shell`."""
     if not issubclass(kind_of(name), Qemu):
         raise FlexlabError(kind_of(name).not_interactive)
     if check_name(name) == AUTO:
         name = Tcg.name if kvm_problem(guest) else Kvm.name
-    backend = create(name, Options(lambda: guest, hardware))
+    backend = create(name, Options(lambda: guest))
     assert isinstance(backend, Qemu)
     return backend

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import add, sub
 from typing import ClassVar
 
 from flexlab.backends.base import Job, Machine
@@ -21,18 +22,10 @@ class Traffic:
     faults: int  # the server's page faults
 
     def __add__(self, later: "Traffic") -> "Traffic":
-        return Traffic(
-            self.requests + later.requests,
-            self.replies + later.replies,
-            self.faults + later.faults,
-        )
+        return Traffic(*map(add, astuple(self), astuple(later)))
 
     def __sub__(self, earlier: "Traffic") -> "Traffic":
-        return Traffic(
-            self.requests - earlier.requests,
-            self.replies - earlier.replies,
-            self.faults - earlier.faults,
-        )
+        return Traffic(*map(sub, astuple(self), astuple(earlier)))
 
 
 class Simulated(Machine):

@@ -1,8 +1,6 @@
 """A sandbox on this machine's own kernel, with our agent as its first process."""
 
 import resource
-import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -11,16 +9,15 @@ from pathlib import Path
 
 import psutil
 
-from flexlab.backends.agent import Agent
 from flexlab.backends.base import CpuTimes, Mark, Spec
-from flexlab.backends.guest import GuestMachine
 from flexlab.backends.host.namespaces import Network
 from flexlab.backends.perf import Counted
+from flexlab.backends.piped import PipedMachine
 from flexlab.build import cache
 from flexlab.build.commands import run, tied
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-START_LIMIT_S, HANG_LIMIT_S = 30.0, 60.0
+START_LIMIT_S = 30.0
 # One user is all that can be mapped without root. It is the one that servers change to.
 NOBODY = "65534"
 PMUS = Path("/sys/bus/event_source/devices")
@@ -49,8 +46,8 @@ def _cpu_clock(pid: int) -> int:
     return ~pid << 3 | 2
 
 
-class HostMachine(Counted, GuestMachine):
-    counts_calls = is_disposable = False
+class HostMachine(Counted, PipedMachine):
+    counts_calls = False
 
     def __init__(
         self, spec: Spec, cpus: Sequence[int], address: str, network: Network, stack: ExitStack
@@ -63,7 +60,6 @@ class HostMachine(Counted, GuestMachine):
             dir=cache.work_dir("host"), ignore_cleanup_errors=True
         )
         self.scratch = Path(stack.enter_context(scratch))
-        self._errors = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
     def launch(self, files: Words) -> None:
         # On one core they would preempt each other at each wake-up, as a remote client cannot.
@@ -79,32 +75,9 @@ class HostMachine(Counted, GuestMachine):
             *("--proc", "/proc", "--remount-ro", "/proc", "--setenv", "LANG", "C.UTF-8"),
             *("flexlab-agent", "--stdio"),
         ]
-        ours, theirs = socket.socketpair()
-        with theirs:
-            streams = theirs.fileno()
-            self._process = subprocess.Popen(
-                tied(command),
-                stdin=streams,
-                stdout=streams,
-                stderr=self._errors,
-                start_new_session=True,
-            )
-        self._stack.callback(self._end, ours)
-        self._agent = Agent(ours, HANG_LIMIT_S, self.error)
+        self._spawn(tied(command), self._stack)
         self._agent.await_boot(START_LIMIT_S)
-        (self._first,) = psutil.Process(self._process.pid).children()
-
-    def _end(self, connection: socket.socket) -> None:
-        """The agent exits when we hang up, and the kernel then ends all that it started."""
-        with connection, suppress(OSError, subprocess.TimeoutExpired):
-            connection.shutdown(socket.SHUT_WR)
-            self._process.wait(START_LIMIT_S)
-        self._process.kill()
-        self._process.wait()
-
-    @property
-    def jobs(self) -> Agent:
-        return self._agent
+        (self._first,) = psutil.Process(self.process.pid).children()
 
     @property
     def cpus(self) -> Sequence[int]:
@@ -112,8 +85,7 @@ class HostMachine(Counted, GuestMachine):
 
     def console(self) -> str:
         """What the sandbox has said. The kernel's log is not ours to read."""
-        self._errors.seek(0)
-        return self._errors.read().decode(errors="replace")
+        return self._said()
 
     def cpu_times(self) -> CpuTimes:
         """Those of its own processes, whatever else runs on its cores. The agent's are left out."""
@@ -133,7 +105,5 @@ class HostMachine(Counted, GuestMachine):
     def counted(self) -> list[str]:
         """Only root may count whole cores."""
         pids = self.run("sh", "-c", "cd /proc; for p in [0-9]*; do echo $p $$; done").stdout
-        return [
-            "-p",
-            ",".join(a for a, b in map(str.split, pids.splitlines()) if a not in ("1", b)),
-        ]
+        listed = map(str.split, pids.splitlines())
+        return ["-p", ",".join(pid for pid, shell in listed if pid not in ("1", shell))]

@@ -2,7 +2,6 @@
 
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 from flexlab.build.commands import run, tied
 from flexlab.errors import FlexlabError
@@ -34,14 +33,7 @@ class Network:
             said = holder.communicate()[1].decode(errors="replace").strip()
             raise FlexlabError(f"the host backend needs unprivileged user namespaces: {said}")
         self._pid = str(holder.pid)
-        self.enter: list[str | Path] = [
-            "nsenter",
-            "-t",
-            self._pid,
-            "-U",
-            "-n",
-            "--preserve-credentials",
-        ]
+        self.enter: list[str] = ["nsenter", "-t", self._pid, "-U", "-n", "--preserve-credentials"]
         run(*self.enter, "sh", "-ec", SET_UP)
 
     def link(self, other: "Network", addresses: tuple[str, str]) -> None:

@@ -1,19 +1,16 @@
 """The reference: a server and a client machine that the user names."""
 
 import re
-import socket
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from flexlab import abilities
-from flexlab.backends.agent import Agent
 from flexlab.backends.base import Backend, Options, Spec
-from flexlab.backends.guest import CONSOLE_SHOWN, GuestMachine
+from flexlab.backends.guest import CONSOLE_SHOWN
 from flexlab.backends.perf import Counted
+from flexlab.backends.piped import PipedMachine
 from flexlab.backends.ssh.hosts import Host, Hosts, describe
 from flexlab.build import cache
 from flexlab.build.commands import tied
@@ -22,10 +19,8 @@ from flexlab.model.caveats import Caveat
 
 # Longer than session.sh waits for its lock.
 CONNECT_LIMIT_S = 200.0
-HANG_LIMIT_S = 60.0
 RETRY_PAUSES_S = (2, 5, 15, 30)
 SSH_FAILED = 255
-CLEAN_UP_LIMIT_S = 30.0
 # What Ethernet adds to a packet: the preamble, the checksum and the gap.
 FRAMING_BYTES = 24
 
@@ -42,46 +37,21 @@ def wire_busy_s(devices: str, link: str, mbps: str) -> dict[str, float]:
     }
 
 
-class SshMachine(Counted, GuestMachine):
-    is_disposable = False
-
+class SshMachine(Counted, PipedMachine):
     def __init__(self, hosts: Hosts, host: Host, spec: Spec, stack: ExitStack) -> None:
         self.spec = spec
         self.address = host.facts["address"]
         self.description = f"ssh: {spec.cores} of {host.cores} cores of {host.facts['cpu']}"
         self._name = host.name
         self._link, self._link_mbps = host.facts["link"], host.facts["speed"]
-        self._errors = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
-        self._connection, theirs = socket.socketpair()
         arguments = [str(spec.cores), *(["offline"] if hosts.offline_cores else [])]
         command = hosts.command(host.name, "session.sh", *arguments, sudo=host.facts["user"] != "0")
-        with theirs:
-            self.process = subprocess.Popen(
-                tied(command, "TERM"),
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=self._errors,
-                start_new_session=True,
-            )
-        stack.callback(self._hang_up)
-        self._agent = Agent(self._connection, HANG_LIMIT_S, self.error)
+        self._spawn(tied(command, "TERM"), stack)
         self._began = 0.0
 
     def connect(self) -> None:
         self._agent.await_boot(CONNECT_LIMIT_S)
         self._began = float(self.read("/proc/uptime").split()[0])
-
-    def _hang_up(self) -> None:
-        """Waits for the other end to clean up."""
-        with self._connection, suppress(OSError, subprocess.TimeoutExpired):
-            self._connection.shutdown(socket.SHUT_WR)
-            self.process.wait(CLEAN_UP_LIMIT_S)
-        self.process.kill()
-        self.process.wait()
-
-    @property
-    def jobs(self) -> Agent:
-        return self._agent
 
     def link_busy_s(self) -> dict[str, float]:
         return wire_busy_s(self.read("/proc/net/dev"), self._link, self._link_mbps)
@@ -94,8 +64,7 @@ class SshMachine(Counted, GuestMachine):
     def error(self, reason: str) -> GuestError:
         if not self._agent.lost:
             return GuestError(reason, "")
-        self._errors.seek(0)
-        said = self._errors.read().decode(errors="replace").strip()[-CONSOLE_SHOWN:]
+        said = self._said().strip()[-CONSOLE_SHOWN:]
         return ConnectionLostError(f"the connection to {self._name} ended\n{said}".strip(), "")
 
 
