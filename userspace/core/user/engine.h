@@ -97,6 +97,7 @@ struct watch {
     bool is_signalled : 1; /* since the last receive */
     bool is_drained : 1;
     bool is_no_socket : 1;
+    bool is_regular : 1;
     bool lacks_nowait : 1;
     bool is_nonblocking : 1;
 };
@@ -224,7 +225,7 @@ unsigned flexsc__take_signals(uint32_t nr, const uint64_t *args, long result, bo
 /* sockets.c, files.c, sendfile.c and polls.c */
 attempt flexsc__try_accept, flexsc__try_connect, flexsc__try_receive, flexsc__try_send;
 attempt flexsc__try_read, flexsc__try_write, flexsc__try_sendfile;
-attempt flexsc__try_open, flexsc__try_lookup, flexsc__try_close;
+attempt flexsc__try_fstat, flexsc__try_open, flexsc__try_lookup, flexsc__try_close;
 attempt flexsc__try_poll, flexsc__try_epoll_wait;
 /* For a call that found no data or no room: its result if it does not block, or else PARK. */
 long flexsc__result_unless_blocking(struct job *job, int fd);

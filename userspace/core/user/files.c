@@ -262,6 +262,17 @@ long flexsc__try_open(struct flexsc__user *user, struct job *job, struct flexsc_
     return result;
 }
 
+long flexsc__try_fstat(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
+{
+    long result = user->is_wary ? ELSEWHERE : make_entry(entry);
+
+    (void)job;
+    if (!result)
+        watch_of(user, (int)entry->args[0])->is_regular =
+            S_ISREG(((const struct stat *)entry->args[1])->st_mode);
+    return result;
+}
+
 long flexsc__try_lookup(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
 {
     bool has_directory = entry->nr != SYS_stat && entry->nr != SYS_lstat && entry->nr != SYS_access;

@@ -93,6 +93,7 @@ static attempt *const attempts[NR_CALLS] = {
     [SYS_recvmsg] = flexsc__try_receive,
     [SYS_open] = flexsc__try_open,
     [SYS_openat] = flexsc__try_open,
+    [SYS_fstat] = flexsc__try_fstat,
     [SYS_stat] = flexsc__try_lookup,
     [SYS_lstat] = flexsc__try_lookup,
     [SYS_newfstatat] = flexsc__try_lookup,

@@ -56,6 +56,7 @@ static bool have_watch(struct flexsc__user *user, int fd)
 static void forget_file(struct watch *watch)
 {
     watch->interest = watch->streak = watch->unclaimed = 0;
+    watch->is_regular = false;
     watch->is_signalled = watch->is_drained = watch->is_no_socket = watch->is_nonblocking = false;
 }
 

@@ -25,16 +25,22 @@ static long position_of(const struct flexsc_entry *entry)
     return offset_of(entry) ? *offset_of(entry) : RAW(SYS_lseek, entry->args[1], 0, SEEK_CUR);
 }
 
-static bool is_regular(int fd)
+/* A read would rob a pipe or a socket, and a device may leave the offset as it is. */
+static bool is_regular(struct flexsc__user *user, int fd)
 {
     struct stat status;
 
-    return !RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode);
+    return watch_of(user, fd)->is_regular ||
+           (!RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode));
 }
 
 /* Linux refuses a socket with O_APPEND, and would make datagrams of its own choosing. */
-static bool takes_copies(int fd)
+static bool takes_copies(struct flexsc__user *user, int fd)
 {
+    const struct watch *watch = watch_of(user, fd);
+
+    if (flexsc__is_trusted(watch) && watch->is_drained)
+        return true;
     long flags = RAW(SYS_fcntl, fd, F_GETFL);
 
     return flags >= 0 && !(flags & O_APPEND) && flexsc__is_stream(fd);
@@ -53,13 +59,11 @@ static long send_copy(struct flexsc__user *user, struct job *job, struct iovec h
 
     if (!is_ordinary(entry) || size > LARGEST_COPY || user->wariness[SENDFILES].until > user->now)
         return ELSEWHERE;
-    long position = position_of(entry);
-
-    /* A device may leave the offset as it is. */
-    if (position < 0 || !takes_copies(fd) || (offset_of(entry) && !is_regular(source)))
+    if ((offset_of(entry) && *offset_of(entry) < 0) || !is_regular(user, source) ||
+        !takes_copies(user, fd))
         return ELSEWHERE;
-    long got =
-        flexsc__read_cached(user, source, user->copy, size, offset_of(entry) ? position : -1);
+    long got = flexsc__read_cached(user, source, user->copy, size,
+                                   offset_of(entry) ? *offset_of(entry) : -1);
     struct iovec parts[] = {header, {user->copy, size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     long sent = got == size ? RAW(SYS_sendmsg, fd, &message, flags | MSG_DONTWAIT) : -EAGAIN;
@@ -68,7 +72,7 @@ static long send_copy(struct flexsc__user *user, struct job *job, struct iovec h
     if (offset_of(entry))
         *offset_of(entry) += (off_t)job->done;
     else if (got > (long)job->done)
-        RAW(SYS_lseek, source, position + job->done, SEEK_SET);
+        RAW(SYS_lseek, source, (long)job->done - got, SEEK_CUR);
     return sent == -EAGAIN ? ELSEWHERE : sent - (long)job->done;
 }
 

@@ -45,7 +45,7 @@ long flexsc__result_unless_blocking(struct job *job, int fd)
 
     if (flags < 0 || (flags & O_NONBLOCK))
         return job->done ? (long)job->done : flags < 0 ? flags : -EAGAIN;
-    return flags & O_ASYNC ? ELSEWHERE : PARK;
+    return flags & (O_ASYNC | O_APPEND) ? ELSEWHERE : PARK;
 }
 
 static bool picks(const struct flexsc_entry *entry)

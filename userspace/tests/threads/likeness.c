@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/rseq.h>
 
@@ -24,7 +25,7 @@ static atomic_long finished, answers;
 static void *keep_calling(void *unused)
 {
     while (!finished)
-        COMPARE(getppid(), >, 0);
+        COMPARE(getpgrp(), >=, 0);
     return unused;
 }
 
@@ -81,6 +82,21 @@ static void *give_up_and_try(void *way)
 TEST(a_right_that_a_raw_call_gave_up_stays_lost)
 {
     beside_a_busy_thread(give_up_and_try, 5);
+}
+
+/* The first process of a namespace has no parent, whose inspection could show Landlock. */
+TEST_USER(a_right_that_a_raw_call_gave_up_stays_lost_in_an_orphan)
+{
+    OK(unshare(CLONE_NEWPID | CLONE_NEWNS));
+    OK(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+    pid_t child = (pid_t)OK(fork());
+
+    if (!child) {
+        OK(mount("proc", "/proc", "proc", 0, NULL));
+        beside_a_busy_thread(give_up_and_try, 3);
+        _exit(0);
+    }
+    EQUAL(reap_child(child), 0);
 }
 
 static void *write_for_ever(void *unused)

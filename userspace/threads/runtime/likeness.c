@@ -47,7 +47,7 @@ struct examination {
 
 /* A child of fork keeps these, as it keeps its filters. */
 static long first_filters, first_free_layers;
-static bool could_use_landlock = true;
+static bool could_use_landlock, could_inspect_parent;
 
 static void mix(uint64_t *hash, uint64_t word)
 {
@@ -125,6 +125,21 @@ static long count_free_layers(void)
     return error == -E2BIG || error == -ENOSYS || error == -EPERM ? layers : -1;
 }
 
+/* A layer that the parent lacks would forbid this. */
+static bool can_inspect_parent(void)
+{
+    long parent = RAW(SYS_getppid), head, size;
+
+    return parent && !RAW_IF_ALLOWED(SYS_get_robust_list, parent, &head, &size);
+}
+
+/* Counting them would be most of the cost, and either of these shows that none has been added. */
+static bool may_have_layers(const struct examination *found)
+{
+    return (found->may_use_landlock || could_use_landlock) &&
+           !(could_inspect_parent && can_inspect_parent());
+}
+
 static void examine_clone(void *data)
 {
     struct examination *found = data;
@@ -142,10 +157,7 @@ static void examine_clone(void *data)
     mix(rights, RAW_IF_ALLOWED(SYS_personality, ~0U));
     mix(rights, RAW_IF_ALLOWED(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0) ?: policy);
     mix(rights, RAW(SYS_prctl, PR_GET_TIMERSLACK));
-    /* This is most of the cost. A thread needs one of two things for Landlock, and most lack both.
-     */
-    found->free_layers =
-        found->may_use_landlock || could_use_landlock ? count_free_layers() : first_free_layers;
+    found->free_layers = may_have_layers(found) ? count_free_layers() : first_free_layers;
     found->is_complete = found->free_layers >= 0;
 }
 
@@ -183,6 +195,7 @@ const char *prepare_to_compare(void)
         {SYS_prctl, PR_SET_NAME},
         {SYS_arch_prctl, ARCH_GET_GS},
         {SYS_statx, -1},
+        {SYS_getppid, -1},
         {SYS_readlink, -1},
         {SYS_sched_getattr, -1},
         {SYS_sched_getaffinity, -1},
@@ -205,6 +218,7 @@ const char *prepare_to_compare(void)
         {SYS_rseq, -1},
         {SYS_landlock_create_ruleset, -1},
         {SYS_landlock_restrict_self, -1},
+        {SYS_get_robust_list, -1},
     };
     struct line path;
 
@@ -234,9 +248,11 @@ void note_first_rights(void)
     struct examination found;
 
     could_use_landlock = true;
+    could_inspect_parent = false;
     examine(&found);
     first_free_layers = found.is_complete ? found.free_layers : -1;
     could_use_landlock = found.may_use_landlock;
+    could_inspect_parent = could_use_landlock && can_inspect_parent();
 }
 
 /* Linux compares the address with the one that is registered before it finds it bad. */

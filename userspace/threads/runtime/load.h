@@ -11,7 +11,7 @@ enum {
     /* A trip costs as much as dozens of calls gain, so a thread first makes this many at home. */
     GRACE = 16,
     /* With the user engine, a trip also takes a new portrait. */
-    USERS_GRACE = 128,
+    USERS_GRACE = 64,
     GRACE_AT_REST = 128,
 };
 
