@@ -30,9 +30,11 @@ class Stock:
         words += ["--cap-add", "ALL"] if IS_ROOT else []
         words += ["--ro-bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
         words += ["--ro-bind", "/proc/sys", "/proc/sys", "--ro-bind", "/sys", "/sys"]
-        for directory in ("/tmp", "/dev/shm"):
+        for directory in ("/tmp", "/dev/shm", "/root"):
             words += ["--perms", "1777", "--tmpfs", directory]
         words += ["--bind", self.scratch, "/var/tmp"]
+        # The tree has lost its owners, and the suites need a file that only root can read.
+        words += ["--ro-bind", self.scratch / "shadow", "/etc/shadow"]
         words += ["--ro-bind", PROGRAMS, "/opt", "--chdir", "/tmp", "--clearenv"]
         return [*words, "--setenv", "HOME", "/tmp", "--setenv", "PATH", "/usr/sbin:/usr/bin"]
 
@@ -74,5 +76,6 @@ def stock(stock_root, request):
     # Not tmp_path, which may be in memory.
     scratch = cache.fresh_directory(cache.work_dir(f"stock-{os.getpid()}"))
     scratch.chmod(0o1777)
+    (scratch / "shadow").touch(0o600)
     request.addfinalizer(lambda: commands.run("rm", "-rf", scratch))
     return Stock(stock_root, scratch)

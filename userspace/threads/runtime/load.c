@@ -11,7 +11,9 @@ enum {
     SHARE = 128,
     WINDOW = 512,
     LIGHT_WINDOWS = 2,
-    USERS_LIGHT_WINDOWS = 8,
+    /* On the user engine, a light window counts for this much less while many calls are under way.
+     */
+    DOUBT = 4,
     WINDOWS_OF_A_BURST = 16,
     /* With the user engine, a thread that goes home and comes back costs as much as this. */
     WAITS_FOR_A_TRIP = 32,
@@ -108,6 +110,11 @@ static long longest_rest(void)
                                         : USERS_LONGEST_REST;
 }
 
+static unsigned weight_of_light_window(unsigned under_way)
+{
+    return is_on_user_engine() && under_way >= settings.min_batch ? 1 : DOUBT;
+}
+
 /* Two carriers may judge at once. That can only move a decision by a window. */
 static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
 {
@@ -127,7 +134,7 @@ static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
         STORE(load.crowd, 0);
     } else if (arriving && load.excused < MAX_EXCUSED_WINDOWS) {
         load.excused++;
-    } else if (++load.light >= (is_on_user_engine() ? USERS_LIGHT_WINDOWS : LIGHT_WINDOWS)) {
+    } else if ((load.light += weight_of_light_window(under_way)) >= LIGHT_WINDOWS * DOUBT) {
         long calls = load.last_rest ? 4 * load.last_rest : SHORTEST_REST;
 
         load.light = load.excused = load.heavy = 0;
