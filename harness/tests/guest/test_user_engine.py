@@ -10,7 +10,7 @@ from flexlab.backends.base import Spec
 
 DISABLED = "/proc/sys/kernel/flexsc_disabled"
 # harness/tests/native runs the others, and far faster.
-QUICK = re.compile(r"cgroup|real_time|raw_call_gave_up|no_signal_ends|^loop/.*(sleep|presumption)")
+QUICK = re.compile(r"cgroup|real_time|raw_call_gave_up|no_signal_ends|full_socket|^loop/.*(sleep|descr)")
 LOOP = ["example-chain", "/etc/passwd"]
 THREADS = ["FLEXSC_MIN_BATCH=0", "flexsc-threads", "threadbench", "yield", "100"]
 
@@ -30,7 +30,7 @@ THREADS = ["FLEXSC_MIN_BATCH=0", "flexsc-threads", "threadbench", "yield", "100"
 )
 def test_suite(pool, cores, name):
     (machine,) = pool.get(Spec(cores))
-    result = machine.run(*on_user_engine(name), check=False, timeout=300)
+    result = machine.run(*on_user_engine(name), check=False, timeout=120)
     assert result.status == 0, result.stderr
 
 

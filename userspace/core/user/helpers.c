@@ -169,6 +169,10 @@ void flexsc__hand_off(struct flexsc__user *user, struct job *job)
     if (entry->flags & FLEXSC_ENTRY_DONT_WAIT) {
         long room = flexsc__room_in((int)call.args[0], call.args[3] - job->done);
 
+        if (!room) {
+            flexsc__finish_job(user, job, job->done ? (long)job->done : -EAGAIN, 0);
+            return;
+        }
         call.args[3] = room > 0 ? job->done + room : call.args[3];
     }
     if (class != REFUSED && start_helper(user, job, &call))

@@ -113,7 +113,9 @@ static long send_piece(struct flexsc__user *user, const struct flexsc_entry *ent
     long result = flexsc__make_guarded(
         user, &(struct flexsc__call){SYS_sendfile, {args[0], args[1], args[2], room}});
 
-    return result == -EINTR ? ELSEWHERE : result;
+    if (result != -EINTR)
+        return result;
+    return entry->flags & FLEXSC_ENTRY_DONT_WAIT ? -EAGAIN : ELSEWHERE;
 }
 
 static long send_pieces(struct flexsc__user *user, struct job *job,

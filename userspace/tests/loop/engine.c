@@ -262,10 +262,14 @@ TEST_USER(the_program_may_close_or_replace_the_engines_descriptors)
     }
     EQUAL(epoll_wait(own_epoll, &edge, 1, 0), 1);
     EQUAL(lseek(file, 0, SEEK_END), 0);
+    /* The loop must not close what has taken the place of its own. */
     int highest = highest_descriptor();
 
+    for (int fd = highest - 32; fd <= highest; fd++)
+        OK(dup2(file, fd));
     EQUAL(flexsc_fini(), 0);
-    EQUAL(highest_descriptor(), highest);
+    for (int fd = highest - 32; fd <= highest; fd++)
+        OK(close(fd));
 }
 
 TEST_USER(with_no_descriptor_to_spare_calls_still_wait)
