@@ -10,7 +10,9 @@ from flexlab.backends.base import Spec
 
 DISABLED = "/proc/sys/kernel/flexsc_disabled"
 # harness/tests/native runs the others, and far faster.
-QUICK = re.compile(r"cgroup|real_time|raw_call_gave_up|no_signal_ends|full_socket|^loop/.*(sleep|descr)")
+QUICK = re.compile(
+    r"cgroup|real_time|raw_call_gave_up|no_signal_ends|full_socket|^loop/.*(sleep|descr)"
+)
 LOOP = ["example-chain", "/etc/passwd"]
 THREADS = ["FLEXSC_MIN_BATCH=0", "flexsc-threads", "threadbench", "yield", "100"]
 

@@ -13,7 +13,8 @@ enum {
     LIGHT_WINDOWS = 2,
     /* On the user engine, a light window counts for this much less while many calls are under way.
      */
-    DOUBT = 4,
+    DOUBT = 24,
+    LARGE_POOL = 64,
     WINDOWS_OF_A_BURST = 16,
     /* With the user engine, a thread that goes home and comes back costs as much as this. */
     WAITS_FOR_A_TRIP = 32,
@@ -24,7 +25,7 @@ enum {
     /* Threads have to arrive together, or the first would find batches small. */
     USERS_GRACE_AT_REST = 24,
     /* Tries are dear, so only a long run of large batches makes up for one that failed. */
-    USERS_WINDOWS_TO_FORGIVE = 256,
+    USERS_WINDOWS_TO_FORGIVE = 2048,
     /* Threads that are still arriving make batches small for a while. */
     MAX_EXCUSED_WINDOWS = 16,
     /* A rest ends early once this many threads have been busy in it. A try that fails raises it. */
@@ -110,9 +111,14 @@ static long longest_rest(void)
                                         : USERS_LONGEST_REST;
 }
 
+/* The first to arrive of a large pool is often the one that hands out its work. */
 static unsigned weight_of_light_window(unsigned under_way)
 {
-    return is_on_user_engine() && under_way >= settings.min_batch ? 1 : DOUBT;
+    if (!is_on_user_engine())
+        return DOUBT;
+    if (under_way >= settings.min_batch)
+        return 1;
+    return LOAD(process.nr_threads) > LARGE_POOL ? DOUBT / 4 : DOUBT;
 }
 
 /* Two carriers may judge at once. That can only move a decision by a window. */
