@@ -72,10 +72,10 @@ def stock_root():
 
 
 @pytest.fixture
-def stock(stock_root, request):
+def stock(stock_root):
     # Not tmp_path, which may be in memory.
     scratch = cache.fresh_directory(cache.work_dir(f"stock-{os.getpid()}"))
     scratch.chmod(0o1777)
     (scratch / "shadow").touch(0o600)
-    request.addfinalizer(lambda: commands.run("rm", "-rf", scratch))
-    return Stock(stock_root, scratch)
+    yield Stock(stock_root, scratch)
+    commands.run("rm", "-rf", scratch)
