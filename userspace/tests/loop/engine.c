@@ -20,6 +20,7 @@ enum {
 static struct flexsc_event event, other;
 static int fds[2];
 static char bytes[64];
+static const struct timespec moment = {0, MS};
 
 static long await(struct flexsc_event *awaited)
 {
@@ -32,8 +33,7 @@ static long await(struct flexsc_event *awaited)
 static void check_it_waits(void)
 {
     for (int i = 0; i < 3; i++) {
-        EQUAL(flexsc_syscall(&other, SYS_nanosleep, (long)&(struct timespec){0, MS}, 0, 0, 0, 0, 0),
-              0);
+        EQUAL(flexsc_syscall(&other, SYS_nanosleep, (long)&moment, 0, 0, 0, 0, 0), 0);
         EQUAL(await(&other), 0);
     }
     CHECK(flexsc_pending(&event));
@@ -118,11 +118,13 @@ TEST(a_sendfile_waits_for_room_and_for_the_disk_and_leaves_the_socket_blocking)
         EQUAL(pwrite(large_file, &i, sizeof(i), LARGE - sizeof(i) * (i + 1)), sizeof(i));
     EQUAL(flexsc_init(), 0);
     for (int is_cold = 0; is_cold < 2; is_cold++) {
+        off_t offset = 0;
+
         tcp_pair(fds);
         OK(setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){1 << 16}, sizeof(int)));
         if (is_cold)
             CHECK(!fsync(large_file) && !posix_fadvise(large_file, 0, 0, POSIX_FADV_DONTNEED));
-        EQUAL(flexsc_sendfile(&event, fds[0], large_file, &(off_t){0}, LARGE), 0);
+        EQUAL(flexsc_sendfile(&event, fds[0], large_file, &offset, LARGE), 0);
         check_it_waits();
         CHECK(!(fcntl(fds[0], F_GETFL) & O_NONBLOCK));
         pid_t reader = start_child(receive_the_file);
@@ -303,7 +305,7 @@ TEST_USER(a_call_that_needs_a_helper_waits_out_a_lack_of_threads)
     OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){1, 100}));
     EQUAL(flexsc_init(), 0);
     OK(setuid(100000 + getpid()));
-    EQUAL(flexsc_syscall(&event, SYS_nanosleep, (long)&(struct timespec){0, 1}, 0, 0, 0, 0, 0), 0);
+    EQUAL(flexsc_syscall(&event, SYS_nanosleep, (long)&moment, 0, 0, 0, 0, 0), 0);
     EQUAL(flexsc_timer_start(&relief, 50L * MS), 0);
     EQUAL(flexsc_main_loop(), 0);
     CHECK(event.executed && event.ret == 0);
