@@ -13,8 +13,7 @@
 enum {
     /* The waits that a thread makes at home after it has missed a wake-up. */
     WAITS_AT_HOME = 1024,
-    /* There each is a trip, and a word may also change for another waiter's sake. */
-    USERS_WAITS_AT_HOME = 16,
+    MAX_MISSES = 10,
     /* One wake-up in this many goes to the kernel first, so that its waiters cannot starve. */
     KERNEL_FIRST = 8,
 };
@@ -71,13 +70,25 @@ static long wait_on_carrier(struct thread *thread, const int *futex, int value, 
     return woken ? 0 : NATIVE;
 }
 
+/*
+ * On the user engine each such wait is a trip, and a word may also have changed for another
+ * waiter's sake. So their number doubles with each miss in a row.
+ */
+static uint16_t waits_after_a_miss(struct thread *thread)
+{
+    if (!is_on_user_engine())
+        return WAITS_AT_HOME;
+    thread->misses += thread->misses < MAX_MISSES;
+    return (1U << (thread->misses - 1)) - 1;
+}
+
 /* A wait that ran its course on the carriers, although the word has changed, has missed a wake-up.
  */
 static void check_for_missed_wake(struct thread *thread, const uint64_t *args)
 {
     if (thread->sweeps_waited >= settings.wait_sweeps &&
         RAW(SYS_futex, args[0], FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, args[0], args[2]) == -EAGAIN)
-        thread->waits_at_home = is_on_user_engine() ? USERS_WAITS_AT_HOME : WAITS_AT_HOME;
+        thread->waits_at_home = waits_after_a_miss(thread);
 }
 
 static long wait_for_the_time_left(struct thread *thread, const uint64_t *args,
@@ -120,6 +131,8 @@ static long route_wait(struct thread *thread, const uint64_t *args, bool with_bi
 
     long result = wait_on_carrier(thread, futex, (int)args[2], wake_time(&deadline));
 
+    if (!result && unlikely(thread->misses))
+        thread->misses = 0;
     if (likely(result != NATIVE))
         return result;
     if (has_passed(&deadline))

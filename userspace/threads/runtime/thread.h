@@ -95,6 +95,7 @@ struct thread {
     bool is_filtered;      /* by a filter that it inherited */
     bool held_is_due;      /* the next signal stands for `held` */
     bool has_old_portrait; /* from before an errand, in which its process may have changed */
+    uint8_t misses;        /* of wake-ups, in a row */
     bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
     char *native_instruction;
     struct timer timer;
