@@ -51,6 +51,7 @@ struct portrait {
 };
 
 /* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): its cache lines are laid out by use */
 struct thread {
     /* A posted call touches only this first cache line. */
     _Alignas(64) void *sp;   /* NULL until the context is saved */
