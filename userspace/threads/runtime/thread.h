@@ -51,6 +51,7 @@ struct portrait {
 };
 
 /* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): its cache lines are laid out by use */
 struct thread {
     /* A posted call touches only this first cache line. */
     _Alignas(64) void *sp;   /* NULL until the context is saved */
@@ -95,6 +96,7 @@ struct thread {
     bool is_filtered;      /* by a filter that it inherited */
     bool held_is_due;      /* the next signal stands for `held` */
     bool has_old_portrait; /* from before an errand, in which its process may have changed */
+    uint8_t misses;        /* of wake-ups, in a row */
     bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
     char *native_instruction;
     struct timer timer;
