@@ -3,7 +3,7 @@
 BIN := .venv/bin
 FIGURES := osdi10-fig11 atc11-fig7 atc11-fig5 peers-http osdi10-modeswitch osdi10-fig9 osdi10-fig10
 SIMULATED := osdi10-tab1 osdi10-tab4
-REAL_TIME := stock-apache
+REAL_TIME := stock-apache stock-apache-keep-alive
 OUT ?= out/figures
 BACKEND ?= cyclesim
 EXPERIMENTS ?= all

@@ -87,7 +87,7 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
 
     if (result == UNSERVED) {
         result = LIBC(recvfrom)(fd, buffer, length, flags, address, address_length);
-        return count_stream_read(result, result >= 0 && named && *address_length);
+        return count_stream_read(result, result >= 0 && named && address_length && *address_length);
     }
     /* TCP names no sender. */
     if (result >= 0 && named)

@@ -84,7 +84,7 @@ def _warm_up(load: Load, trial: Trial) -> list[str]:
         return found["ops"], found["ops_per_s"]
 
     ops, rate = run(FEWEST_REQUESTS / load.writes_per_op)
-    if ops < rate * warm_s / 2:
+    while ops < rate * warm_s / 2:
         ops, rate = run(rate * warm_s)
     return command(rate * trial.seconds)
 

@@ -37,7 +37,7 @@ def test_one_file_runs_a_server_with_sweeps_and_variants_of_its_own(flexlab, gue
     ("settings", "complaint"),
     [
         ({"command": "memcached -u absent"}, "exited with 67: can't find the user absent"),
-        ({"command": "echo bye"}, "did not start listening on TCP port 11211. It exited with 0: bye"),
+        ({"command": "echo bye"}, "not start listening on TCP port 11211. It exited with 0: bye"),
         ({"load": "sh -c 'echo refused >&2; exit 3'"}, "exited with 3: refused"),
         ({"ops": r"(\d+) done"}, 'matches nothing in the load\'s output, which ends: {"ops"'),
         ({"check": "false"}, "`false` exited with 1"),

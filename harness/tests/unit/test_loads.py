@@ -23,7 +23,10 @@ Net I/O: {rate} KB/s (0.1*10^6 bps)
 Errors: total 0 client-timo {timeouts} socket-timo 0 connrefused 0 connreset {resets}
 Errors: fd-unavail 0 addrunavail 0 ftab-full 0 other 0
 """
-AB = """Time per request:       {overall} [ms] (mean)
+AB = """Concurrency Level:      16
+Time taken for tests:   2.000 seconds
+Complete requests:      874
+Time per request:       {overall} [ms] (mean)
 Time per request:       2.288 [ms] (mean, across all concurrent requests)
 Waiting:        2    2   0.4      2       6
 Total:          2    2   0.4      2       6

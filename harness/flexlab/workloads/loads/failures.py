@@ -21,8 +21,13 @@ KNOWN = re.compile(
     r"|number of transactions actually|requests completed in|requests per second|Requests/sec: "
 )
 # ab's mean by its clock, and by the requests that it had answers to, in milliseconds.
-AB_MEANS = re.compile(r"^Time per request: +([\d.]+) (?:.*\n)*?Total: +\d+ +(\d+) ", re.MULTILINE)
-STARVED = 4
+AB_MEANS = re.compile(
+    r"^Concurrency Level: +(\d+)\n.*\nComplete requests: +(\d+)\n(?:.*\n)*?"
+    r"Time per request: +([\d.]+) (?:.*\n)*?Total: +\d+ +(\d+) ",
+    re.MULTILINE,
+)
+# In fewer rounds of requests, one slow start is enough to set the two means so far apart.
+STARVED, FEWEST_ROUNDS = 4, 20
 # ab cannot tell a page that changes from a reply that was cut short.
 VARYING_LENGTH = re.compile(rf"Length: {SOME}")
 
@@ -35,8 +40,9 @@ def check(output: str) -> None:
             hint = ". If the page's length varies, give ab -l" * bool(VARYING_LENGTH.search(line))
             raise InvalidRunError(f"some requests failed, by {generator}'s count: {line}{hint}")
     # A timed ab forgets the requests that are unanswered when it ends.
-    for overall, answered in AB_MEANS.findall(output):
-        if float(overall) > STARVED * (int(answered) + 1):
+    for clients, done, overall, answered in AB_MEANS.findall(output):
+        is_long = int(done) > FEWEST_ROUNDS * int(clients)
+        if is_long and float(overall) > STARVED * (int(answered) + 1):
             raise InvalidRunError(
                 f"most of ab's connections starved: a request took {overall} ms on average, "
                 f"but those that were answered took {answered} ms"
