@@ -246,8 +246,10 @@ uint32_t flexsc__user_attempts(const struct flexsc__core *core)
     return __atomic_load_n(&core->user->attempts, __ATOMIC_ACQUIRE);
 }
 
+/* The parked calls go first, since a cancellation from the ring would look at the owner's epoll. */
 void flexsc__user_abandon(struct flexsc__core *core)
 {
+    flexsc__cancel_all(core->user);
     while (flexsc__take_in(core->user))
         continue;
     flexsc__cancel_all(core->user);

@@ -81,6 +81,7 @@ struct job {
     bool takes : 1;      /* what it waits for, so that the next in line may find nothing */
     bool has_waited : 1; /* it is known to be a call that blocks */
     bool is_presumed : 1;
+    bool is_linked : 1; /* the entry may have been reused by the time that a cancellation is read */
     bool is_cancelled : 1; /* in a chain's first step, this stands for the chain */
 };
 

@@ -67,7 +67,7 @@ void flexsc__admit(struct flexsc__user *user)
 
 static struct job *next_step(const struct flexsc__user *user, const struct job *job)
 {
-    return entry_of(user, job)->flags & FLEXSC_ENTRY_LINK ? &user->jobs[job->then] : NULL;
+    return job->is_linked ? &user->jobs[job->then] : NULL;
 }
 
 static void forward(const struct flexsc__user *user, const struct job *job, long result)
@@ -188,9 +188,11 @@ static uint32_t next_word(struct flexsc__user *user)
 static void take_chain(struct flexsc__user *user, uint32_t first)
 {
     for (uint32_t index = first;; index = user->jobs[index].then = next_word(user)) {
-        user->jobs[index] = (struct job){.first = first, .state = HELD};
+        bool is_linked = user->core->entries[index].flags & FLEXSC_ENTRY_LINK;
+
+        user->jobs[index] = (struct job){.first = first, .state = HELD, .is_linked = is_linked};
         COUNT(posted);
-        if (!(user->core->entries[index].flags & FLEXSC_ENTRY_LINK))
+        if (!is_linked)
             break;
         if (index == first)
             COUNT(chains);

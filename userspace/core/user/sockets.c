@@ -203,7 +203,7 @@ long flexsc__try_send(struct flexsc__user *user, struct job *job, struct flexsc_
         if (result == ELSEWHERE)
             result = send_at_once(entry, job->done, flags);
         if (result < 0 && result != -EAGAIN)
-            return job->done ? (long)job->done : result;
+            return job->done && result != -ENOTSOCK ? (long)job->done : result;
         if (result >= 0 && job->done + result >= flexsc__bytes_asked(entry->nr, args_of(entry)))
             return (long)job->done + result;
         job->done += result > 0 ? result : 0;
@@ -260,19 +260,14 @@ long flexsc__try_accept(struct flexsc__user *user, struct job *job, struct flexs
         return accepted(user, make_entry(entry));
 
     struct flexsc__call call = flexsc__call_at(user->core, job - user->jobs);
-    bool has_turn = false;
-
-    for (int i = 0; i < SPINS_FOR_A_TURN && !has_turn; i++) {
-        has_turn = !__atomic_exchange_n(&is_taking, true, __ATOMIC_ACQUIRE);
-        if (!has_turn)
-            __builtin_ia32_pause();
-    }
     long result = -EINTR;
 
+    for (int i = 0; i < SPINS_FOR_A_TURN && __atomic_exchange_n(&is_taking, true, __ATOMIC_ACQUIRE);
+         i++)
+        __builtin_ia32_pause();
     while (result == -EINTR && is_ready(fd, POLLIN))
         result = flexsc__make_guarded(user, &call);
-    if (has_turn)
-        __atomic_store_n(&is_taking, false, __ATOMIC_RELEASE);
+    __atomic_store_n(&is_taking, false, __ATOMIC_RELEASE);
     if (result != -EINTR && result != -EAGAIN)
         return accepted(user, result);
 

@@ -19,6 +19,8 @@ int flexsc__user_wait(struct flexsc__core *core, uint32_t count, const struct ti
 void flexsc__user_stop(struct flexsc__core *core);
 /* It needs an engine that has been stopped, or the child of a fork. */
 void flexsc__user_destroy(struct flexsc__core *core);
+/* For the child of a fork, which has the descriptors that were in its parent's bell. */
+void flexsc__user_close_inherited(const struct flexsc__bell *bell);
 
 int flexsc__user_descriptor(struct flexsc__core *core);
 /* Goes on with the calls that can, for a thread that is about to reap. */
@@ -33,8 +35,6 @@ bool flexsc__user_lists(uint32_t nr);
 int flexsc__user_parks_on(const struct flexsc__call *call);
 /* Returns whether the signal was the engine's own, which has then done its work. */
 bool flexsc__user_heeds(const siginfo_t *info, ucontext_t *context);
-/* For the child of a fork, which has the descriptors that were in its parent's bell. */
-void flexsc__user_close_inherited(const struct flexsc__bell *bell);
 
 /* Another task may ask these. The count is odd while the owner is making a call. */
 uint32_t flexsc__user_attempts(const struct flexsc__core *core);

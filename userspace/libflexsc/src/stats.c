@@ -7,6 +7,7 @@
 #include "clock.h"
 #include "config.h"
 #include "statsline.h"
+#include "user/user.h"
 
 bool flexsc__keeps_stats;
 
@@ -106,6 +107,10 @@ void flexsc__stats_note_requests(unsigned count, bool posted)
 
 static void reset_in_child(void)
 {
+    /* This is the only list of the other threads' cores, whose descriptors the child has too. */
+    for (const struct flexsc__core *core = account.open_cores; core; core = core->next)
+        if (core->user)
+            flexsc__user_close_inherited(&core->bell);
     pthread_mutex_init(&lock, NULL);
     account = (struct account){0};
 }

@@ -132,6 +132,54 @@ TEST(a_sendfile_waits_for_room_and_for_the_disk_and_leaves_the_socket_blocking)
     }
 }
 
+TEST(a_write_to_a_pipe_that_fills_goes_out_whole)
+{
+    large_file = (int)OK(memfd_create("zeroes", 0));
+    OK(ftruncate(large_file, LARGE));
+    void *zeroes = (void *)OK(mmap(NULL, LARGE, PROT_READ, MAP_SHARED, large_file, 0));
+
+    OK(pipe(fds));
+    EQUAL(flexsc_init(), 0);
+    EQUAL(flexsc_write(&event, fds[1], zeroes, LARGE), 0);
+    for (long left = LARGE; left; left -= await(&other)) {
+        static char sink[1 << 16];
+
+        CHECK(flexsc_pending(&event) || event.ret == LARGE);
+        EQUAL(flexsc_read(&other, fds[0], sink, sizeof(sink)), 0);
+    }
+    EQUAL(await(&event), LARGE);
+}
+
+static void cancel_other(struct flexsc_event *unused)
+{
+    (void)unused;
+    EQUAL(flexsc_cancel(&other), 0);
+}
+
+static void post_a_chain(struct flexsc_event *done)
+{
+    static struct flexsc_step steps[] = {{.nr = SYS_getpid}, {.nr = SYS_getppid}};
+
+    done->handler = NULL;
+    EQUAL(flexsc_chain(done, steps, LENGTH(steps)), 0);
+}
+
+TEST_USER(a_late_cancellation_hits_no_other_call)
+{
+    struct flexsc_event canceller = {.handler = cancel_other};
+
+    tcp_pair(fds);
+    EQUAL(flexsc_init(), 0);
+    EQUAL(flexsc_recv(&event, fds[0], bytes, 1, 0), 0);
+    EQUAL(flexsc_flush(), 0);
+    other.handler = post_a_chain;
+    EQUAL(flexsc_syscall(&canceller, SYS_getpid, 0, 0, 0, 0, 0, 0), 0);
+    EQUAL(flexsc_syscall(&other, SYS_getpid, 0, 0, 0, 0, 0, 0), 0);
+    EQUAL(flexsc_flush(), 0);
+    EQUAL(await(&other), getppid());
+    check_it_waits();
+}
+
 static void receive_one(void)
 {
     EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);

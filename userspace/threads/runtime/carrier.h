@@ -19,6 +19,7 @@ struct watch {
     unsigned hogs, stalls; /* in a row */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache lines */
 struct carrier {
     /* Under the lock. */
     int lock;
@@ -46,7 +47,6 @@ struct carrier {
     uintptr_t fs_base; /* as last set by a trap */
     struct watch watch;
     uint64_t switches_weighed, waits_weighed, trips_weighed;
-    unsigned errands; /* among the trips since then */
     siginfo_t sample; /* a signal for CPU time that found no thread running */
 
     /* Between the carrier and the thread that starts it. */
@@ -56,8 +56,9 @@ struct carrier {
     /* With the user engine: what the carrier is like. */
     struct portrait portrait;
     uint64_t scheduling;
-    uint32_t scheduling_epoch;
     long disk_faults;
+    uint32_t scheduling_epoch;
+    unsigned errands; /* among its trips, since the load was weighed */
 
     /* And between it and the watchdog. */
     int watch_lock; /* it keeps the core open while the watchdog looks */

@@ -169,6 +169,7 @@ static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchange
 
     /* Anything may have changed at home, so the carrier compares the two first. */
     thread->checked = 0;
+    thread->has_old_portrait = is_unchanged;
     thread->sp = NULL;
     change_state(&thread->state, AT_HOME, READY);
     struct carrier *sleeper =

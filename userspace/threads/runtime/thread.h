@@ -90,11 +90,12 @@ struct thread {
 
     bool refused; /* that call found no room for a task */
     uint8_t refusals;
-    bool has_renewed;  /* the carriers, and has not been found to be like them since */
-    bool has_stayed;   /* the statistics have counted it */
-    bool is_filtered;  /* by a filter that it inherited */
-    bool held_is_due;  /* the next signal stands for `held` */
-    bool is_confining; /* it was evicted on its way to installing a filter for all threads */
+    bool has_renewed;      /* the carriers, and has not been found to be like them since */
+    bool has_stayed;       /* the statistics have counted it */
+    bool is_filtered;      /* by a filter that it inherited */
+    bool held_is_due;      /* the next signal stands for `held` */
+    bool has_old_portrait; /* from before an errand, in which its process may have changed */
+    bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
     char *native_instruction;
     struct timer timer;
     unsigned waits_on;  /* 1 + the descriptor on which its call may be parked, or 0 */

@@ -97,7 +97,8 @@ bool may_carry(struct carrier *carrier, struct thread *thread)
                                           : flexsc__compare_with(thread->tid);
 
     if (differences) {
-        note_difference(thread, differences);
+        if (!thread->has_old_portrait || thread->checked)
+            note_difference(thread, differences);
         return false;
     }
     thread->checked = epoch;

@@ -80,7 +80,9 @@ static bool look_at(struct carrier *carrier)
         carrier->was_prodded = false;
         return false;
     }
-    if (!is_at_a_safe_point(carrier) || !is_asleep(carrier->task.tid))
+    /* Its thread could exit at any moment, so only a seizure may look inside that. */
+    if ((!LOAD(carrier->current) && flexsc__user_attempts(&carrier->core) % 2 == 0) ||
+        !is_asleep(carrier->task.tid))
         return false;
     STORE(carrier->must_evict, true);
     if (RAW(SYS_tgkill, process.pid, carrier->task.tid, SIGKICK))
