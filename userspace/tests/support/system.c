@@ -131,8 +131,12 @@ int highest_descriptor(void)
     CHECK(directory);
     for (const struct dirent *entry; (entry = readdir(directory));) {
         long fd = strtol(entry->d_name, NULL, 10);
+        char name[256] = "";
 
-        highest = fd > highest && fd != dirfd(directory) ? fd : highest;
+        if (fd > highest && fd != dirfd(directory) &&
+            readlinkat(dirfd(directory), entry->d_name, name, sizeof(name) - 1) > 0 &&
+            strcmp(name, getenv("FLEXSC_STATS") ?: "") != 0)
+            highest = fd;
     }
     closedir(directory);
     return (int)highest;

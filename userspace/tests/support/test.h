@@ -103,6 +103,7 @@ void in_child(void (*body)(void));
 /* Restores the value even if the test fails, since later tests share the guest. */
 void with_sysctl(const char *path, const char *value, void (*body)(void));
 
+/* It passes over that of $FLEXSC_STATS. */
 int highest_descriptor(void);
 
 int tcp_listener(void);

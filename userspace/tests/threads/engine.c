@@ -193,6 +193,10 @@ static void check_none_is_inherited(void)
 
 TEST_USER(the_engines_descriptors_give_way_to_the_program_and_stay_out_of_its_children)
 {
+    /* The file of statistics is opened now, and so gets a number beyond the limit. */
+    finished = 1;
+    run_threads(keep_calling, 1);
+    roam();
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){2 * FEW_DESCRIPTORS, 2 * FEW_DESCRIPTORS}));
     tcp_pair(pair);
     start_blocked(echo, NULL);

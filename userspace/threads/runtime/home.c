@@ -52,6 +52,8 @@ static bool open_carriers(struct thread *thread)
         note_difference(thread, FLEXSC_DIFFERS_REAL_TIME);
         return false;
     }
+    /* The carriers rewrite the line often. */
+    keep_stats_file();
     lock(&process.lock);
     int error = phase() != NO_CARRIERS || LOAD(process.nr_holds) || resting() || LOAD(why_all_stay)
                     ? 0
