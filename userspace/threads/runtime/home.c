@@ -52,6 +52,8 @@ static bool open_carriers(struct thread *thread)
         note_difference(thread, FLEXSC_DIFFERS_REAL_TIME);
         return false;
     }
+    /* The carriers rewrite the line often. */
+    keep_stats_file();
     lock(&process.lock);
     int error = phase() != NO_CARRIERS || LOAD(process.nr_holds) || resting() || LOAD(why_all_stay)
                     ? 0
@@ -169,6 +171,7 @@ static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchange
 
     /* Anything may have changed at home, so the carrier compares the two first. */
     thread->checked = 0;
+    thread->has_old_portrait = is_unchanged;
     thread->sp = NULL;
     change_state(&thread->state, AT_HOME, READY);
     struct carrier *sleeper =
