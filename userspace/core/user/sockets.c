@@ -38,6 +38,15 @@ static bool is_ready(int fd, short events)
     return RAW(SYS_poll, (&(struct pollfd){fd, events, 0}), 1, 0) > 0;
 }
 
+/* An event may be from a file that once had this number, and that is still open under another. */
+static bool has_hung_up(const struct job *job, int fd)
+{
+    struct pollfd polled = {.fd = fd};
+
+    return (job->woken_by & EPOLLHUP) && RAW(SYS_poll, &polled, 1, 0) > 0 &&
+           (polled.revents & POLLHUP);
+}
+
 /* Linux reads the flag once, as a call begins. A call that sleeps also holds back SIGIO. */
 long flexsc__result_unless_blocking(struct job *job, int fd)
 {
@@ -194,7 +203,7 @@ long flexsc__try_send(struct flexsc__user *user, struct job *job, struct flexsc_
     if (flags & ~SEND_FLAGS)
         return ELSEWHERE;
     /* The error that cut it short is left for the next call. */
-    if (job->done && (job->woken_by & EPOLLHUP))
+    if (job->done && has_hung_up(job, fd))
         return (long)job->done;
 
     for (bool blocks = job->has_waited;; blocks = true) {

@@ -327,3 +327,23 @@ TEST(posting_is_worth_it_only_while_batches_are_large)
     EQUAL(flexsc_close(&event, -1), 0);
     EQUAL(await(&event), -EBADF);
 }
+
+TEST_USER(the_end_of_a_file_that_once_had_the_number_cuts_no_send_short)
+{
+    static char large[LARGE];
+    int next[2];
+
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, next));
+    EQUAL(flexsc_init(), 0);
+    receive_one();
+    OK(dup(fds[0]));
+    OK(dup2(next[0], fds[0]));
+    EQUAL(flexsc_send(&event, fds[0], large, LARGE, 0), 0);
+    check_it_waits();
+    OK(close(fds[1]));
+    check_it_waits();
+    EQUAL(flexsc_recv(&other, next[1], large, LARGE, MSG_WAITALL), 0);
+    EQUAL(await(&event), LARGE);
+    EQUAL(await(&other), LARGE);
+}
