@@ -58,6 +58,11 @@ static bool is_in_memory(int fd)
     return RAW(SYS_fcntl, fd, F_GET_SEALS) >= 0;
 }
 
+static bool is_memory_device(const struct stat *status)
+{
+    return S_ISCHR(status->st_mode) && status->st_rdev >> 8 == MEM_MAJOR;
+}
+
 /* Pipes and eventfds say when they are ready. The latter have no type. */
 static bool is_pollable(const struct stat *status)
 {
@@ -95,7 +100,10 @@ static long wait_on_pollable(struct job *job, int fd, unsigned events)
     return verdict == PARK ? park_on(job, fd, events, events == EPOLLIN) : verdict;
 }
 
-/* A short read of a regular file has come to its end, or to a page that is not cached. */
+/*
+ * A short read of a regular file has come to its end, or to a page that is not cached. One of
+ * /dev/zero or /dev/urandom has given way to another task, or to a signal of the engine's.
+ */
 static long read_the_rest(struct job *job, const struct flexsc_entry *entry, size_t size,
                           long result)
 {
@@ -125,7 +133,7 @@ static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_
         return result > 0 ? result : ELSEWHERE;
     watch->is_no_socket = !S_ISSOCK(status.st_mode);
     if (result > 0)
-        return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)
+        return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode) || is_memory_device(&status)
                    ? read_the_rest(job, entry, size, result)
                    : result;
     if (S_ISSOCK(status.st_mode) && !flexsc__is_at_offset(entry->nr))
@@ -175,11 +183,6 @@ static bool may_write_directly(const struct flexsc__user *user, long type)
            (user->is_carrier &&
             (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
              type == F2FS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC));
-}
-
-static bool is_memory_device(const struct stat *status)
-{
-    return S_ISCHR(status->st_mode) && status->st_rdev >> 8 == MEM_MAJOR;
 }
 
 long flexsc__try_write(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)

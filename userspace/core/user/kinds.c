@@ -11,6 +11,8 @@ enum {
     NR_CALLS = 512,
     /* A change to more memory than this takes too long. */
     LARGEST_MAPPING = 4 << 20,
+    /* A signal of the engine's could cut short a request for more random bytes than this. */
+    MOST_RANDOM_BYTES = 256,
 };
 
 static long try_as_it_is(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
@@ -77,8 +79,8 @@ static long try_memory(struct flexsc__user *user, struct job *job, struct flexsc
 
 static long try_getrandom(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
 {
-    return entry->args[1] <= LONGEST_TRANSFER && user->is_carrier ? try_as_it_is(user, job, entry)
-                                                                  : ELSEWHERE;
+    return entry->args[1] <= MOST_RANDOM_BYTES && user->is_carrier ? try_as_it_is(user, job, entry)
+                                                                   : ELSEWHERE;
 }
 
 /* Those that `kinds` lists and this does not are made as they are. */

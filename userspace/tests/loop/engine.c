@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -346,4 +347,30 @@ TEST_USER(the_end_of_a_file_that_once_had_the_number_cuts_no_send_short)
     EQUAL(flexsc_recv(&other, next[1], large, LARGE, MSG_WAITALL), 0);
     EQUAL(await(&event), LARGE);
     EQUAL(await(&other), LARGE);
+}
+
+static void compete_for_the_core(void)
+{
+    for (;;)
+        usleep(100);
+}
+
+TEST_USER(a_read_of_a_memory_device_is_whole_although_another_task_wants_the_core)
+{
+    static char zeroes[128 << 10];
+    int device = (int)OK(open("/dev/zero", O_RDONLY));
+    cpu_set_t one = {0};
+
+    CPU_SET(sched_getcpu(), &one);
+    OK(sched_setaffinity(0, sizeof(one), &one));
+    pid_t rival = start_child(compete_for_the_core);
+    int whole = 0;
+
+    EQUAL(flexsc_init(), 0);
+    for (int i = 0; i < 5000; i++)
+        whole +=
+            !flexsc_read(&event, device, zeroes, sizeof(zeroes)) && await(&event) == sizeof(zeroes);
+    OK(kill(rival, SIGKILL));
+    reap_child(rival);
+    EQUAL(whole, 5000);
 }
