@@ -100,6 +100,7 @@ struct watch {
     bool is_regular : 1;
     bool lacks_nowait : 1;
     bool is_nonblocking : 1;
+    bool is_unread : 1; /* since this engine opened it */
 };
 
 /* Whether calls of one kind have been found to sleep, as on a network's file system. */

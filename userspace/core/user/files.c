@@ -113,17 +113,41 @@ static long read_the_rest(struct job *job, const struct flexsc_entry *entry, siz
     return result == -EAGAIN ? ELSEWHERE : (long)job->done;
 }
 
+/*
+ * Threads that share a file's position each get one stretch of it, so their reads cannot be made in
+ * pieces. The last byte stands for the stretch. If another part sleeps, a carrier has its watchdog.
+ */
+static long read_in_one(struct flexsc__user *user, const struct flexsc_entry *entry, size_t size,
+                        const struct stat *status)
+{
+    int fd = (int)entry->args[0];
+    long position = RAW(SYS_lseek, fd, 0, SEEK_CUR);
+
+    if (position < 0)
+        return ELSEWHERE;
+    long left = status->st_size - position;
+    long last = left <= 0 ? position : position + (left < (long)size ? left : (long)size) - 1;
+
+    return flexsc__read_cached(user, fd, user->copy, 1, last) < 0 ? ELSEWHERE : make_entry(entry);
+}
+
 static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry,
                       size_t size)
 {
     int fd = (int)entry->args[0];
     struct watch *watch = watch_of(user, fd);
+    bool may_share = user->is_carrier && !flexsc__is_at_offset(entry->nr);
+    bool is_first = watch->is_unread;
     struct stat status;
 
+    watch->is_unread = false;
     if (size > LONGEST_TRANSFER || user->is_wary)
         return ELSEWHERE;
     if (watch->lacks_nowait && is_in_memory(fd))
         return make_entry(entry);
+    /* A server reads most files once, just after opening them, and is spared the three traps. */
+    if (may_share && !is_first && !RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode))
+        return read_in_one(user, entry, size, &status);
     long result = move_at_once(SYS_preadv2, entry, 0);
 
     watch->lacks_nowait = lacks_nowait(result);
@@ -132,6 +156,10 @@ static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_
     if (RAW(SYS_fstat, fd, &status))
         return result > 0 ? result : ELSEWHERE;
     watch->is_no_socket = !S_ISSOCK(status.st_mode);
+    /* The piece is put back, since other threads would read before this one was home. */
+    if (may_share && result > 0 && S_ISREG(status.st_mode) && result < status.st_size &&
+        RAW(SYS_lseek, fd, -result, SEEK_CUR) >= 0)
+        return read_in_one(user, entry, size, &status);
     if (result > 0)
         return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode) || is_memory_device(&status)
                    ? read_the_rest(job, entry, size, result)
@@ -260,8 +288,11 @@ long flexsc__try_open(struct flexsc__user *user, struct job *job, struct flexsc_
         result = open_if_cached(entry->nr == SYS_openat ? (int)entry->args[0] : AT_FDCWD, args[0],
                                 flags);
     }
-    if (result >= 0)
-        flexsc__renew_watch(user, (int)result)->is_no_socket = true;
+    if (result >= 0) {
+        struct watch *watch = flexsc__renew_watch(user, (int)result);
+
+        watch->is_no_socket = watch->is_unread = true;
+    }
     return result;
 }
 

@@ -58,6 +58,7 @@ static void forget_file(struct watch *watch)
     watch->interest = watch->streak = watch->unclaimed = 0;
     watch->is_regular = false;
     watch->is_signalled = watch->is_drained = watch->is_no_socket = watch->is_nonblocking = false;
+    watch->is_unread = false;
 }
 
 /* An attempt may not move the table, so room for the descriptor is made only afterwards. */

@@ -211,3 +211,36 @@ TEST_USER(the_engines_descriptors_give_way_to_the_program_and_stay_out_of_its_ch
     EQUAL(last, 2 * FEW_DESCRIPTORS - 1);
     ask(1);
 }
+
+enum {
+    RECORD_WORDS = 2500,
+    RECORDS = 2000,
+};
+
+static int records;
+
+static void *read_records(void *unused)
+{
+    int record[RECORD_WORDS];
+
+    for (long got; (got = OK(read(records, record, sizeof(record)))); turns++) {
+        EQUAL(got, sizeof(record));
+        EQUAL(record[0], record[RECORD_WORDS - 1]);
+    }
+    return unused;
+}
+
+TEST_USER(threads_that_share_a_position_each_read_one_stretch_of_a_cold_file)
+{
+    int record[RECORD_WORDS] = {0};
+
+    records = (int)OK(open("/var/tmp", O_TMPFILE | O_RDWR, 0600));
+    for (int i = 0; i < RECORDS; i++) {
+        record[0] = record[RECORD_WORDS - 1] = i;
+        EQUAL(write(records, record, sizeof(record)), sizeof(record));
+    }
+    CHECK(!fsync(records) && !posix_fadvise(records, 0, 0, POSIX_FADV_DONTNEED));
+    OK(lseek(records, 0, SEEK_SET));
+    run_threads(read_records, 16);
+    EQUAL(turns, RECORDS);
+}
