@@ -236,14 +236,17 @@ long flexsc__room_in(int fd, size_t bytes)
     if (get_option(fd, SO_MEMINFO, memory, sizeof(memory)))
         return -1;
     long used = memory[SK_MEMINFO_WMEM_QUEUED] ?: memory[SK_MEMINFO_WMEM_ALLOC];
-    long room = ((long)memory[SK_MEMINFO_SNDBUF] - used) / 2;
+    long unused = (long)memory[SK_MEMINFO_SNDBUF] - used, room = unused / 2;
 
     if (room > 0 && (size_t)room >= bytes)
         return (long)bytes;
     if (!flexsc__is_stream(fd))
         return -1;
-    /* Asking also has the socket report when it has room again. */
-    if (!is_ready(fd, POLLOUT))
+    /*
+     * A socket stops polling as writable long before it is full, and what fits must not wait for
+     * the peer. Asking also has the socket report when it has room again.
+     */
+    if (unused < (long)bytes && !is_ready(fd, POLLOUT))
         return 0;
     return room > LEAST_ROOM ? room : bytes < LEAST_ROOM ? (long)bytes : LEAST_ROOM;
 }

@@ -374,3 +374,17 @@ TEST_USER(a_read_of_a_memory_device_is_whole_although_another_task_wants_the_cor
     reap_child(rival);
     EQUAL(whole, 5000);
 }
+
+TEST_USER(a_sendfile_that_fits_the_socket_does_not_wait_for_the_peer)
+{
+    int file = (int)OK(memfd_create("zeroes", 0)), size = 0;
+
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+    OK(setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){100000}, sizeof(int)));
+    OK(getsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)}));
+    size -= size / 10;
+    OK(ftruncate(file, size));
+    EQUAL(flexsc_init(), 0);
+    EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, size), 0);
+    EQUAL(await(&event), size);
+}
