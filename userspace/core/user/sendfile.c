@@ -25,12 +25,15 @@ static long position_of(const struct flexsc_entry *entry)
     return offset_of(entry) ? *offset_of(entry) : RAW(SYS_lseek, entry->args[1], 0, SEEK_CUR);
 }
 
-/* A read would rob a pipe or a socket, and a device may leave the offset as it is. */
-static bool is_regular(struct flexsc__user *user, int fd)
+/*
+ * A read would rob a pipe or a socket, and a device may leave the offset as it is. The number may
+ * have come to mean a pipe, so what was seen of it will do only for a read at an offset.
+ */
+static bool is_regular(struct flexsc__user *user, int fd, bool is_at_offset)
 {
     struct stat status;
 
-    return watch_of(user, fd)->is_regular ||
+    return (is_at_offset && watch_of(user, fd)->is_regular) ||
            (!RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode));
 }
 
@@ -59,8 +62,8 @@ static long send_copy(struct flexsc__user *user, struct job *job, struct iovec h
 
     if (!is_ordinary(entry) || size > LARGEST_COPY || user->wariness[SENDFILES].until > user->now)
         return ELSEWHERE;
-    if ((offset_of(entry) && *offset_of(entry) < 0) || !is_regular(user, source) ||
-        !takes_copies(user, fd))
+    if ((offset_of(entry) && *offset_of(entry) < 0) ||
+        !is_regular(user, source, offset_of(entry)) || !takes_copies(user, fd))
         return ELSEWHERE;
     long got = flexsc__read_cached(user, source, user->copy, size,
                                    offset_of(entry) ? *offset_of(entry) : -1);
@@ -73,7 +76,7 @@ static long send_copy(struct flexsc__user *user, struct job *job, struct iovec h
         *offset_of(entry) += (off_t)job->done;
     else if (got > (long)job->done)
         RAW(SYS_lseek, source, (long)job->done - got, SEEK_CUR);
-    return sent == -EAGAIN ? ELSEWHERE : sent - (long)job->done;
+    return sent == -EAGAIN || sent == -ENOTSOCK ? ELSEWHERE : sent - (long)job->done;
 }
 
 long flexsc__send_with_file(struct flexsc__user *user, struct job *job,

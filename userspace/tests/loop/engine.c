@@ -388,3 +388,25 @@ TEST_USER(a_sendfile_that_fits_the_socket_does_not_wait_for_the_peer)
     EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, size), 0);
     EQUAL(await(&event), size);
 }
+
+TEST_USER(a_small_sendfile_is_not_misled_by_what_a_number_once_meant)
+{
+    int file = (int)OK(memfd_create("source", 0)), ends[2];
+    struct stat status;
+
+    OK(ftruncate(file, 100));
+    OK(pipe2(ends, O_NONBLOCK));
+    earn_trust();
+    OK(dup2((int)OK(memfd_create("target", 0)), fds[0]));
+    EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, 100), 0);
+    EQUAL(await(&event), 100);
+
+    tcp_pair(fds);
+    EQUAL(flexsc_fstat(&event, file, &status), 0);
+    EQUAL(await(&event), 0);
+    OK(dup2(ends[0], file));
+    EQUAL(write(ends[1], "x", 1), 1);
+    EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, 100), 0);
+    EQUAL(await(&event), -EINVAL);
+    EQUAL(read(file, bytes, sizeof(bytes)), 1);
+}
