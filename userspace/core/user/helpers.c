@@ -203,12 +203,12 @@ static void take_result(struct flexsc__user *user, struct helper *helper)
     if (helper->raised)
         RAW(SYS_tgkill, RAW(SYS_getpid), user->core->bell.owner,
             helper->raised == FLEXSC_OUTCOME_SIGPIPE ? SIGPIPE : SIGXFSZ);
+    user->is_checked = false;
     if (helper->call.nr == SYS_close)
-        flexsc__end_waits_on(user, (int)helper->call.args[0]);
+        flexsc__end_waits_if_closed(user, (int)helper->call.args[0]);
     if (helper->call.nr == SYS_dup2 || helper->call.nr == SYS_dup3)
         watch_of(user, (int)helper->call.args[1])->streak = 0;
     COUNT(threads_exited);
-    user->is_checked = false;
     user->nr_helped--;
     user->nr_cancelling -= helper->stop;
     flexsc__finish_job(user, helper->job, result, outcome);

@@ -160,6 +160,15 @@ void flexsc__end_waits_on(struct flexsc__user *user, int fd)
     user->is_checked &= fd != user->core->bell.epoll;
 }
 
+/* A close that lingers frees the number at once, so calls may be waiting on its next file. */
+void flexsc__end_waits_if_closed(struct flexsc__user *user, int fd)
+{
+    unsigned interest = watch_of(user, fd)->interest;
+
+    if (!interest || !flexsc__have_epoll(user) || control(user, EPOLL_CTL_MOD, fd, interest))
+        flexsc__end_waits_on(user, fd);
+}
+
 static bool is_tcp(int fd)
 {
     int protocol = 0;

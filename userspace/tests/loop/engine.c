@@ -410,3 +410,27 @@ TEST_USER(a_small_sendfile_is_not_misled_by_what_a_number_once_meant)
     EQUAL(await(&event), -EINVAL);
     EQUAL(read(file, bytes, sizeof(bytes)), 1);
 }
+
+TEST_USER(a_close_that_lingers_ends_no_wait_on_the_next_file_with_its_number)
+{
+    static char large[LARGE];
+    struct flexsc_event closing = {0};
+    int next[2];
+
+    tcp_pair(fds);
+    tcp_pair(next);
+    EQUAL(flexsc_init(), 0);
+    OK(send(fds[0], large, LARGE, MSG_DONTWAIT));
+    OK(setsockopt(fds[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 60}, sizeof(struct linger)));
+    EQUAL(flexsc_close(&closing, fds[0]), 0);
+    EVENTUALLY(flexsc_flush() == 0 && fcntl(fds[0], F_GETFD) < 0);
+    OK(dup2(next[0], fds[0]));
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    check_it_waits();
+    while (OK(read(fds[1], large, LARGE)))
+        continue;
+    EQUAL(await(&closing), 0);
+    check_it_waits();
+    EQUAL(write(next[1], "x", 1), 1);
+    EQUAL(await(&event), 1);
+}
