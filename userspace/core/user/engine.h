@@ -269,6 +269,8 @@ void flexsc__grow_watches(struct flexsc__user *user);
 void flexsc__end_waits_on(struct flexsc__user *user, int fd);
 /* For one that was closed some time ago. */
 void flexsc__end_waits_if_closed(struct flexsc__user *user, int fd);
+/* For one that a call has just given out, and that was therefore closed. */
+void flexsc__end_waits_from_before(struct flexsc__user *user, int fd);
 void flexsc__note_event(struct flexsc__user *user, int fd, unsigned events);
 void flexsc__audit(struct flexsc__user *user, uint64_t now);
 /* For when the epoll has been lost. */

@@ -238,6 +238,12 @@ static void count_attempt(struct flexsc__user *user)
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
+static bool gives_descriptor(uint32_t nr)
+{
+    return nr == SYS_accept || nr == SYS_accept4 || nr == SYS_socket ||
+           flexsc__kind_of(nr) == OPENS;
+}
+
 static void run_job(struct flexsc__user *user, struct job *job)
 {
     struct flexsc_entry *entry = entry_of(user, job);
@@ -256,6 +262,8 @@ static void run_job(struct flexsc__user *user, struct job *job)
         COUNT(executed_by_owner);
         if (entry->nr == SYS_close)
             flexsc__end_waits_on(user, (int)entry->args[0]);
+        else if (result >= 0 && gives_descriptor(entry->nr))
+            flexsc__end_waits_from_before(user, (int)result);
         flexsc__finish_job(user, job, result, raised);
     } else if (result == NO_BUFFER || result == SEND_BACK) {
         flexsc__finish_job(user, job, result == NO_BUFFER ? -ENOBUFS : -ENOSYS,

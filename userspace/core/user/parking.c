@@ -169,6 +169,17 @@ void flexsc__end_waits_if_closed(struct flexsc__user *user, int fd)
         flexsc__end_waits_on(user, fd);
 }
 
+/* Left alone, a receive that is presumed to wait would begin on the new file, and take its data. */
+void flexsc__end_waits_from_before(struct flexsc__user *user, int fd)
+{
+    struct watch *watch = watch_of(user, fd);
+
+    for (struct job *job; (job = watch->takers);) {
+        flexsc__unpark(user, job);
+        flexsc__finish_job(user, job, -EBADF, 0);
+    }
+}
+
 static bool is_tcp(int fd)
 {
     int protocol = 0;

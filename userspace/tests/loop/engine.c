@@ -434,3 +434,19 @@ TEST_USER(a_close_that_lingers_ends_no_wait_on_the_next_file_with_its_number)
     EQUAL(write(next[1], "x", 1), 1);
     EQUAL(await(&event), 1);
 }
+
+TEST_USER(a_receive_on_a_closed_socket_takes_nothing_from_the_next_connection)
+{
+    int listener = tcp_listener(), client = tcp_connect(listener);
+
+    earn_trust();
+    EQUAL(write(client, "x", 1), 1);
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    EQUAL(flexsc_flush(), 0);
+    while (OK(dup(listener)) < fds[0])
+        continue;
+    OK(close(fds[0]));
+    EQUAL(flexsc_accept(&other, listener, NULL, NULL), 0);
+    EQUAL(await(&other), fds[0]);
+    EQUAL(await(&event), -EBADF);
+}
