@@ -100,6 +100,7 @@ struct watch {
     bool is_regular : 1;
     bool lacks_nowait : 1;
     bool is_nonblocking : 1;
+    bool is_unread : 1; /* since this engine opened it */
 };
 
 /* Whether calls of one kind have been found to sleep, as on a network's file system. */
@@ -266,6 +267,10 @@ struct watch *flexsc__renew_watch(struct flexsc__user *user, int fd);
 void flexsc__grow_watches(struct flexsc__user *user);
 /* For one that has been closed. */
 void flexsc__end_waits_on(struct flexsc__user *user, int fd);
+/* For one that was closed some time ago. */
+void flexsc__end_waits_if_closed(struct flexsc__user *user, int fd);
+/* For one that a call has just given out, and that was therefore closed. */
+void flexsc__end_waits_from_before(struct flexsc__user *user, int fd);
 void flexsc__note_event(struct flexsc__user *user, int fd, unsigned events);
 void flexsc__audit(struct flexsc__user *user, uint64_t now);
 /* For when the epoll has been lost. */

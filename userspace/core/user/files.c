@@ -58,6 +58,11 @@ static bool is_in_memory(int fd)
     return RAW(SYS_fcntl, fd, F_GET_SEALS) >= 0;
 }
 
+static bool is_memory_device(const struct stat *status)
+{
+    return S_ISCHR(status->st_mode) && status->st_rdev >> 8 == MEM_MAJOR;
+}
+
 /* Pipes and eventfds say when they are ready. The latter have no type. */
 static bool is_pollable(const struct stat *status)
 {
@@ -95,7 +100,10 @@ static long wait_on_pollable(struct job *job, int fd, unsigned events)
     return verdict == PARK ? park_on(job, fd, events, events == EPOLLIN) : verdict;
 }
 
-/* A short read of a regular file has come to its end, or to a page that is not cached. */
+/*
+ * A short read of a regular file has come to its end, or to a page that is not cached. One of
+ * /dev/zero or /dev/urandom has given way to another task, or to a signal of the engine's.
+ */
 static long read_the_rest(struct job *job, const struct flexsc_entry *entry, size_t size,
                           long result)
 {
@@ -105,17 +113,41 @@ static long read_the_rest(struct job *job, const struct flexsc_entry *entry, siz
     return result == -EAGAIN ? ELSEWHERE : (long)job->done;
 }
 
+/*
+ * Threads that share a file's position each get one stretch of it, so their reads cannot be made in
+ * pieces. The last byte stands for the stretch. If another part sleeps, a carrier has its watchdog.
+ */
+static long read_in_one(struct flexsc__user *user, const struct flexsc_entry *entry, size_t size,
+                        const struct stat *status)
+{
+    int fd = (int)entry->args[0];
+    long position = RAW(SYS_lseek, fd, 0, SEEK_CUR);
+
+    if (position < 0)
+        return ELSEWHERE;
+    long left = status->st_size - position;
+    long last = left <= 0 ? position : position + (left < (long)size ? left : (long)size) - 1;
+
+    return flexsc__read_cached(user, fd, user->copy, 1, last) < 0 ? ELSEWHERE : make_entry(entry);
+}
+
 static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry,
                       size_t size)
 {
     int fd = (int)entry->args[0];
     struct watch *watch = watch_of(user, fd);
+    bool may_share = user->is_carrier && !flexsc__is_at_offset(entry->nr);
+    bool is_first = watch->is_unread;
     struct stat status;
 
+    watch->is_unread = false;
     if (size > LONGEST_TRANSFER || user->is_wary)
         return ELSEWHERE;
     if (watch->lacks_nowait && is_in_memory(fd))
         return make_entry(entry);
+    /* A server reads most files once, just after opening them, and is spared the three traps. */
+    if (may_share && !is_first && !RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode))
+        return read_in_one(user, entry, size, &status);
     long result = move_at_once(SYS_preadv2, entry, 0);
 
     watch->lacks_nowait = lacks_nowait(result);
@@ -124,8 +156,12 @@ static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_
     if (RAW(SYS_fstat, fd, &status))
         return result > 0 ? result : ELSEWHERE;
     watch->is_no_socket = !S_ISSOCK(status.st_mode);
+    /* The piece is put back, since other threads would read before this one was home. */
+    if (may_share && result > 0 && S_ISREG(status.st_mode) && result < status.st_size &&
+        RAW(SYS_lseek, fd, -result, SEEK_CUR) >= 0)
+        return read_in_one(user, entry, size, &status);
     if (result > 0)
-        return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)
+        return S_ISREG(status.st_mode) || S_ISBLK(status.st_mode) || is_memory_device(&status)
                    ? read_the_rest(job, entry, size, result)
                    : result;
     if (S_ISSOCK(status.st_mode) && !flexsc__is_at_offset(entry->nr))
@@ -175,11 +211,6 @@ static bool may_write_directly(const struct flexsc__user *user, long type)
            (user->is_carrier &&
             (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
              type == F2FS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC));
-}
-
-static bool is_memory_device(const struct stat *status)
-{
-    return S_ISCHR(status->st_mode) && status->st_rdev >> 8 == MEM_MAJOR;
 }
 
 long flexsc__try_write(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
@@ -257,8 +288,11 @@ long flexsc__try_open(struct flexsc__user *user, struct job *job, struct flexsc_
         result = open_if_cached(entry->nr == SYS_openat ? (int)entry->args[0] : AT_FDCWD, args[0],
                                 flags);
     }
-    if (result >= 0)
-        flexsc__renew_watch(user, (int)result)->is_no_socket = true;
+    if (result >= 0) {
+        struct watch *watch = flexsc__renew_watch(user, (int)result);
+
+        watch->is_no_socket = watch->is_unread = true;
+    }
     return result;
 }
 

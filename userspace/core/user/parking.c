@@ -58,6 +58,7 @@ static void forget_file(struct watch *watch)
     watch->interest = watch->streak = watch->unclaimed = 0;
     watch->is_regular = false;
     watch->is_signalled = watch->is_drained = watch->is_no_socket = watch->is_nonblocking = false;
+    watch->is_unread = false;
 }
 
 /* An attempt may not move the table, so room for the descriptor is made only afterwards. */
@@ -157,6 +158,26 @@ void flexsc__end_waits_on(struct flexsc__user *user, int fd)
     end_line(user, &watch->others);
     forget_file(watch);
     user->is_checked &= fd != user->core->bell.epoll;
+}
+
+/* A close that lingers frees the number at once, so calls may be waiting on its next file. */
+void flexsc__end_waits_if_closed(struct flexsc__user *user, int fd)
+{
+    unsigned interest = watch_of(user, fd)->interest;
+
+    if (!interest || !flexsc__have_epoll(user) || control(user, EPOLL_CTL_MOD, fd, interest))
+        flexsc__end_waits_on(user, fd);
+}
+
+/* Left alone, a receive that is presumed to wait would begin on the new file, and take its data. */
+void flexsc__end_waits_from_before(struct flexsc__user *user, int fd)
+{
+    struct watch *watch = watch_of(user, fd);
+
+    for (struct job *job; (job = watch->takers);) {
+        flexsc__unpark(user, job);
+        flexsc__finish_job(user, job, -EBADF, 0);
+    }
 }
 
 static bool is_tcp(int fd)

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -325,5 +326,127 @@ TEST(posting_is_worth_it_only_while_batches_are_large)
     while (flexsc_worth_posting(1))
         continue;
     EQUAL(flexsc_close(&event, -1), 0);
+    EQUAL(await(&event), -EBADF);
+}
+
+TEST_USER(the_end_of_a_file_that_once_had_the_number_cuts_no_send_short)
+{
+    static char large[LARGE];
+    int next[2];
+
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, next));
+    EQUAL(flexsc_init(), 0);
+    receive_one();
+    OK(dup(fds[0]));
+    OK(dup2(next[0], fds[0]));
+    EQUAL(flexsc_send(&event, fds[0], large, LARGE, 0), 0);
+    check_it_waits();
+    OK(close(fds[1]));
+    check_it_waits();
+    EQUAL(flexsc_recv(&other, next[1], large, LARGE, MSG_WAITALL), 0);
+    EQUAL(await(&event), LARGE);
+    EQUAL(await(&other), LARGE);
+}
+
+static void compete_for_the_core(void)
+{
+    for (;;)
+        usleep(100);
+}
+
+TEST_USER(a_read_of_a_memory_device_is_whole_although_another_task_wants_the_core)
+{
+    static char zeroes[128 << 10];
+    int device = (int)OK(open("/dev/zero", O_RDONLY));
+    cpu_set_t one = {0};
+
+    CPU_SET(sched_getcpu(), &one);
+    OK(sched_setaffinity(0, sizeof(one), &one));
+    pid_t rival = start_child(compete_for_the_core);
+    int whole = 0;
+
+    EQUAL(flexsc_init(), 0);
+    for (int i = 0; i < 5000; i++)
+        whole +=
+            !flexsc_read(&event, device, zeroes, sizeof(zeroes)) && await(&event) == sizeof(zeroes);
+    OK(kill(rival, SIGKILL));
+    reap_child(rival);
+    EQUAL(whole, 5000);
+}
+
+TEST_USER(a_sendfile_that_fits_the_socket_does_not_wait_for_the_peer)
+{
+    int file = (int)OK(memfd_create("zeroes", 0)), size = 0;
+
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+    OK(setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){100000}, sizeof(int)));
+    OK(getsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)}));
+    size -= size / 10;
+    OK(ftruncate(file, size));
+    EQUAL(flexsc_init(), 0);
+    EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, size), 0);
+    EQUAL(await(&event), size);
+}
+
+TEST_USER(a_small_sendfile_is_not_misled_by_what_a_number_once_meant)
+{
+    int file = (int)OK(memfd_create("source", 0)), ends[2];
+    struct stat status;
+
+    OK(ftruncate(file, 100));
+    OK(pipe2(ends, O_NONBLOCK));
+    earn_trust();
+    OK(dup2((int)OK(memfd_create("target", 0)), fds[0]));
+    EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, 100), 0);
+    EQUAL(await(&event), 100);
+
+    tcp_pair(fds);
+    EQUAL(flexsc_fstat(&event, file, &status), 0);
+    EQUAL(await(&event), 0);
+    OK(dup2(ends[0], file));
+    EQUAL(write(ends[1], "x", 1), 1);
+    EQUAL(flexsc_sendfile(&event, fds[0], file, NULL, 100), 0);
+    EQUAL(await(&event), -EINVAL);
+    EQUAL(read(file, bytes, sizeof(bytes)), 1);
+}
+
+TEST_USER(a_close_that_lingers_ends_no_wait_on_the_next_file_with_its_number)
+{
+    static char large[LARGE];
+    struct flexsc_event closing = {0};
+    int next[2];
+
+    tcp_pair(fds);
+    tcp_pair(next);
+    EQUAL(flexsc_init(), 0);
+    OK(send(fds[0], large, LARGE, MSG_DONTWAIT));
+    OK(setsockopt(fds[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 60}, sizeof(struct linger)));
+    EQUAL(flexsc_close(&closing, fds[0]), 0);
+    EVENTUALLY(flexsc_flush() == 0 && fcntl(fds[0], F_GETFD) < 0);
+    OK(dup2(next[0], fds[0]));
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    check_it_waits();
+    while (OK(read(fds[1], large, LARGE)))
+        continue;
+    EQUAL(await(&closing), 0);
+    check_it_waits();
+    EQUAL(write(next[1], "x", 1), 1);
+    EQUAL(await(&event), 1);
+}
+
+TEST_USER(a_receive_on_a_closed_socket_takes_nothing_from_the_next_connection)
+{
+    int listener = tcp_listener(), client = tcp_connect(listener);
+
+    earn_trust();
+    EQUAL(write(client, "x", 1), 1);
+    EQUAL(flexsc_recv(&event, fds[0], bytes, sizeof(bytes), 0), 0);
+    EQUAL(flexsc_flush(), 0);
+    while (OK(dup(listener)) < fds[0])
+        continue;
+    OK(close(fds[0]));
+    EQUAL(flexsc_accept(&other, listener, NULL, NULL), 0);
+    EQUAL(await(&other), fds[0]);
     EQUAL(await(&event), -EBADF);
 }
