@@ -54,9 +54,11 @@ def test_its_machines_reach_each_other_and_can_change_nothing(host):
 
 
 def test_no_process_or_file_outlives_a_machine(host):
+    # Other tests' guests may still be running.
+    others = set(psutil.Process().children(recursive=True))
     with host.boot(Spec()) as machine:
         machine.run("sh", "-c", "touch /var/tmp/left; setsid -f sleep 1000 >/dev/null 2>&1")
-        started = psutil.Process().children(recursive=True)
+        started = set(psutil.Process().children(recursive=True)) - others
         assert (machine.scratch / "var/tmp/left").exists()
     assert len(started) >= 4
     assert not any(process.is_running() for process in started)

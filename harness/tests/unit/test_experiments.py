@@ -30,8 +30,9 @@ def test_shipped_profiles_follow_the_rules(name):
     (experiment,) = catalogue.resolve([name])
     quick, full = (experiment.points(experiment.profile(name)) for name in ("quick", "full"))
     assert experiment.id == name
-    once = all(BACKENDS[name].abilities.runs_once for name in experiment.backends or BACKENDS)
-    assert experiment.profile("full").repeats >= 5 or once
+    for backend in experiment.backends or BACKENDS:
+        repeats = catalogue.form_on(experiment, backend).profile("full").repeats
+        assert repeats >= 5 or BACKENDS[backend].abilities.runs_once
     assert all(point in full for point in quick)
 
     headline = {"cores": min(p["cores"] for p in full), "mitigations": "off"}
