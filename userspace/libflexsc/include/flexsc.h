@@ -114,7 +114,7 @@ int flexsc_reap(void);
 int flexsc_timeout_ms(void);
 
 /* For a server that has an ordinary path too. See flexsc_worth_posting(3). */
-bool flexsc_worth_posting(unsigned requests);
+bool flexsc_worth_posting(unsigned requests, unsigned fewest);
 
 int flexsc_cancel(struct flexsc_event *event);
 /* A timeout for the event's pending call, which then ends with -ETIMEDOUT. */

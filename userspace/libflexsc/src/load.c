@@ -5,8 +5,7 @@
 #include "stats.h"
 
 enum {
-    /* The kernel's engine saves traps even in a small batch. The user engine saves none. */
-    USERS_MIN_BATCH = 8,
+    LEFT_TO_SERVER = -1,
     /* The average is over about this many requests, and is kept times this much. */
     SPAN = 1024,
     LARGEST_TURN = 64,
@@ -14,31 +13,36 @@ enum {
 
 int flexsc__set_up_load(struct flexsc__loop *loop)
 {
-    loop->load.min_batch = loop->core.user ? USERS_MIN_BATCH : 0;
+    /* The kernel's engine saves traps even in a small batch. The user engine saves none. */
+    loop->load.min_batch = loop->core.user ? LEFT_TO_SERVER : 0;
     return flexsc__read_min_batch(&loop->load.min_batch);
 }
 
 /* Each request counts, so one large batch outweighs a few small ones. */
-static bool weigh(struct flexsc__load *load, unsigned requests)
+static bool weigh(struct flexsc__load *load, unsigned requests, unsigned fewest)
 {
     unsigned batch = requests < LARGEST_TURN ? requests : LARGEST_TURN;
 
+    if (load->min_batch != (uint32_t)LEFT_TO_SERVER)
+        fewest = load->min_batch;
+    else if (fewest > LARGEST_TURN)
+        fewest = LARGEST_TURN;
     load->average += batch * batch - load->average * batch / SPAN;
     /* It is slow to stop, since a server may pay for each change. */
-    if (load->average >= load->min_batch * (SPAN - LARGEST_TURN))
+    if (load->average >= fewest * (SPAN - LARGEST_TURN))
         load->posts = true;
-    else if (load->average < load->min_batch * SPAN * 2 / 3)
+    else if (load->average < fewest * SPAN * 2 / 3)
         load->posts = false;
     return load->posts;
 }
 
-bool flexsc_worth_posting(unsigned requests)
+bool flexsc_worth_posting(unsigned requests, unsigned fewest)
 {
     struct flexsc__loop *loop = flexsc__loop;
 
     if (!loop)
         return false;
-    bool posts = weigh(&loop->load, requests);
+    bool posts = weigh(&loop->load, requests, fewest);
 
     if (flexsc__keeps_stats)
         flexsc__stats_note_requests(requests, posts);

@@ -314,16 +314,16 @@ TEST_USER(a_call_that_needs_a_helper_waits_out_a_lack_of_threads)
 
 TEST(posting_is_worth_it_only_while_batches_are_large)
 {
-    CHECK(!flexsc_worth_posting(1));
+    CHECK(!flexsc_worth_posting(1, 0));
     OK(setenv("FLEXSC_MIN_BATCH", "8", 1));
     OK(setenv("FLEXSC_STATS", "/tmp/stats", 1));
     write_file("/tmp/stats", "");
     EQUAL(flexsc_init(), 0);
     for (int i = 0; i < 5000; i++)
-        CHECK(!flexsc_worth_posting(1 + i % 3));
-    EVENTUALLY(!flexsc_worth_posting(1) && strstr(read_file("/tmp/stats"), "\"light_load\""));
-    EVENTUALLY(flexsc_worth_posting(64) && !strstr(read_file("/tmp/stats"), "\"light_load\""));
-    while (flexsc_worth_posting(1))
+        CHECK(!flexsc_worth_posting(1 + i % 3, 0));
+    EVENTUALLY(!flexsc_worth_posting(1, 0) && strstr(read_file("/tmp/stats"), "\"light_load\""));
+    EVENTUALLY(flexsc_worth_posting(64, 0) && !strstr(read_file("/tmp/stats"), "\"light_load\""));
+    while (flexsc_worth_posting(1, 0))
         continue;
     EQUAL(flexsc_close(&event, -1), 0);
     EQUAL(await(&event), -EBADF);

@@ -3,6 +3,7 @@
 #include "ngx_flexsc_internal.h"
 
 #define PATIENCE 4
+#define FEWEST_WORTH_POSTING 8
 
 ngx_flexsc_slot_t *ngx_flexsc_current;
 
@@ -33,7 +34,7 @@ ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *co
     for (ngx_uint_t i = 0; i < listening.nelts; i++)
         listeners[i] = (ngx_flexsc_listener_t){.credit = 1, .patience = PATIENCE};
     ngx_queue_init(&waiting);
-    rounds_pay = flexsc_worth_posting(0);
+    rounds_pay = flexsc_worth_posting(0, FEWEST_WORTH_POSTING);
     return NGX_OK;
 }
 
@@ -217,7 +218,7 @@ void ngx_flexsc_run_rounds(void)
 {
     bool has_room = true;
 
-    rounds_pay = flexsc_worth_posting(slots_wanted + passed_over);
+    rounds_pay = flexsc_worth_posting(slots_wanted + passed_over, FEWEST_WORTH_POSTING);
     passed_over = 0;
     for (ngx_event_t *rev; (rev = next_waiting());) {
         ngx_uint_t size = 0;
