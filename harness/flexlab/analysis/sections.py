@@ -71,8 +71,9 @@ class Section:
         for (variant, _), samples in self._valid.items():
             ours, base = (self.curve(v, samples[0].params) for v in (variant, self.baseline))
             met = [x for x, value in ours.items() if x >= 0 and x in base and value >= base[x]]
-            for sample in samples if met and variant != self.baseline else ():
-                sample.metrics["cycles_behind"] = met[0]
+            # It is one figure for all the runs together, and copies would pass for an interval.
+            if met and variant != self.baseline:
+                samples[0].metrics["cycles_behind"] = met[0]
 
     def _add_best_points(self, name: str) -> None:
         def speed(samples: list[Sample]) -> float:
