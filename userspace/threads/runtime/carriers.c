@@ -196,11 +196,23 @@ void forget_carriers(void)
     parents.count = 0;
 }
 
+static bool is_programs_thread(pid_t tid)
+{
+    lock(&process.lock);
+    const struct thread *thread = process.youngest;
+
+    while (thread && thread->tid != tid)
+        thread = thread->older;
+    unlock(&process.lock);
+    return thread;
+}
+
+/* A task that is ending can still be signalled, and once it has gone its ID can be given out. */
 bool is_own_task(pid_t tid)
 {
     for (unsigned i = 0; i < LOAD(process.nr_slabs); i++)
-        if (LOAD(carrier_at(i)->task.alive) && carrier_at(i)->task.tid == tid)
-            return true;
+        if (tid > 0 && carrier_at(i)->task.tid == tid)
+            return LOAD(carrier_at(i)->task.alive) || !is_programs_thread(tid);
     return false;
 }
 

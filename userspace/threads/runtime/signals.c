@@ -225,14 +225,14 @@ void deliver_held(struct thread *thread)
 }
 
 /*
- * A program may signal every task that it finds in /proc, and wait for as many handlers to run. Our
- * kernel passes on what is sent to a task of the runtime's. On any other, this does.
+ * A program may signal every task that it finds in /proc, and wait for as many handlers to run. A
+ * task of the runtime's can end with such a signal pending, so it goes to the process instead.
  */
 long route_signal_task(struct thread *thread, struct frame *frame)
 {
     const uint64_t *args = frame->call.args + (frame->call.nr != SYS_tkill);
 
-    if (!is_on_user_engine() || is_confined(thread) || !is_own_task((pid_t)args[0]) ||
+    if (is_confined(thread) || !is_own_task((pid_t)args[0]) ||
         (frame->call.nr != SYS_tkill && (pid_t)frame->call.args[0] != process.pid))
         return NATIVE;
     go_home(thread);
