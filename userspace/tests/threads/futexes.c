@@ -268,6 +268,8 @@ static void *pass_the_token(void *number)
         OK(TEMP_FAILURE_RETRY(sem_wait(&ring[(long)number])));
         OK(sem_post(&ring[((long)number + 1) % LENGTH(ring)]));
     }
+    /* The token may have come round to this thread since it last posted. */
+    OK(sem_post(&ring[((long)number + 1) % LENGTH(ring)]));
     return NULL;
 }
 
