@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
 #include "calls.h"
 #include "samples.h"
@@ -156,6 +157,8 @@ TEST_KERNEL(the_owner_runs_only_what_will_not_wait)
     for_each_sample(check_who_runs);
 
     write_file("/var/tmp/cold", "x");
+    /* Linux does not update an access time that is of the present tick. */
+    OK(utimes("/var/tmp/cold", (struct timeval[2]){0}));
     sync();
     write_file("/proc/sys/vm/drop_caches", "2");
     int fd = (int)run_by(false, CALL(open, "/var/tmp/cold", O_RDONLY));

@@ -2,6 +2,7 @@
 #include "samples.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "../support/test.h"
 
@@ -32,10 +33,10 @@ static void make(struct sample *sample, bool in_memory)
 
     OK(write(fd, content, in_memory ? cached_bytes(sample) : SAMPLE_BYTES));
     OK(ftruncate(fd, SAMPLE_BYTES));
+    /* An access time that is later than the last change needs no update, and so no disk. */
+    OK(futimens(fd, (struct timespec[]){{.tv_sec = time(NULL) + 3600}, {.tv_nsec = UTIME_OMIT}}));
     OK(fsync(fd));
     close(fd);
-    /* Or its access time would stay due. */
-    usleep(20000);
     sample->fd = (int)OK(open(sample->path, O_RDONLY));
     set_cache(sample);
 }
