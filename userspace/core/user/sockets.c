@@ -91,8 +91,9 @@ static long receive_at_once(const struct flexsc_entry *entry)
     }
 }
 
-static long wait_to_receive(struct job *job, int fd, struct watch *watch)
+static long wait_to_receive(struct job *job, const struct flexsc_entry *entry, struct watch *watch)
 {
+    int fd = (int)entry->args[0];
     long verdict = flexsc__result_unless_blocking(job, fd);
 
     watch->is_nonblocking = verdict == -EAGAIN;
@@ -101,6 +102,9 @@ static long wait_to_receive(struct job *job, int fd, struct watch *watch)
     /* Some sockets report their end only to a call that blocks. */
     if ((job->woken_by & (EPOLLRDHUP | EPOLLHUP)) ||
         (!job->has_waited && has_timeout(fd, SO_RCVTIMEO)))
+        return ELSEWHERE;
+    /* TCP ends a receive of no bytes at any wake-up, and returns 0 even if a signal caused it. */
+    if (!flexsc__bytes_asked(entry->nr, args_of(entry)))
         return ELSEWHERE;
     return park_on(job, fd, EPOLLIN, true);
 }
@@ -133,7 +137,7 @@ static long receive(struct flexsc__user *user, struct job *job, struct flexsc_en
     else if (!blocks || job->woken_by || is_ready(fd, POLLIN))
         return NO_BUFFER;
     if (result == -EAGAIN)
-        return blocks ? wait_to_receive(job, fd, watch) : result;
+        return blocks ? wait_to_receive(job, entry, watch) : result;
 
     watch->is_drained = watch->is_signalled && result > 0 && !flags &&
                         (size_t)result < flexsc__bytes_asked(entry->nr, args_of(entry));
@@ -148,7 +152,10 @@ long flexsc__try_receive(struct flexsc__user *user, struct job *job, struct flex
                      : entry->nr == SYS_recvmsg ? entry->args[2]
                                                 : 0;
 
-    job->is_presumed = !flags && !job->has_waited && !job->woken_by &&
+    /* A message's length cannot be read until Linux has found its header valid. */
+    bool is_plain = !flags && entry->nr != SYS_recvmsg && entry->args[2];
+
+    job->is_presumed = is_plain && !job->has_waited && !job->woken_by &&
                        flexsc__may_presume(user, watch_of(user, fd));
     if (job->is_presumed)
         return park_on(job, fd, EPOLLIN, true);

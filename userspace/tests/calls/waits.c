@@ -72,6 +72,16 @@ TEST(data_for_a_read_that_waits_raises_no_sigio)
     EQUAL(await(&call), 1);
 }
 
+TEST(a_receive_of_no_bytes_that_is_interrupted_returns_0)
+{
+    struct call call;
+
+    tcp_pair(fds);
+    block_in(&call, CALL(recvfrom, fds[0], &byte, 0, 0, NULL, NULL));
+    flexsc__cancel(&core, call.index);
+    EQUAL(await(&call), 0);
+}
+
 static void cut_short(const struct flexsc__call *what, int next_error)
 {
     struct call call;
