@@ -13,8 +13,8 @@ L2_OVERHEAD = 3
 L3_OVERHEAD = 3
 MEMORY_OVERHEAD = 14
 
-# Nehalem's fill buffers, super queue and global queue.
-L1_MISSES, L2_MISSES, L3_MISSES = 10, 16, 32
+# The misses that can be outstanding for ten in L1, as in Nehalem's super queue and global queue.
+L2_MISSES, L3_MISSES = 16, 32
 
 
 def _cache(shape: dict[str, int], cycles: int, misses: int, **more: Any) -> Any:
@@ -40,6 +40,10 @@ def _step(hardware: Hardware, level: str, inner: str | None, overhead: int) -> i
     return cycles
 
 
+def _outstanding(hardware: Hardware, for_ten: int) -> int:
+    return max(int(hardware["core"]["l1d_misses"]) * for_ten // 10, 1)
+
+
 def _bus() -> Any:
     # It must be able to track every line of the caches above it.
     return g.L2XBar(width=64, snoop_filter=g.SnoopFilter(lookup_latency=0, max_capacity="1GiB"))
@@ -47,7 +51,9 @@ def _bus() -> Any:
 
 def add_shared(system: Any, hardware: Hardware, cycle_ticks: int) -> None:
     system.l3_bus = _bus()
-    system.l3 = _cache(hardware["l3"], _step(hardware, "l3", "l2", L3_OVERHEAD), L3_MISSES)
+    system.l3 = _cache(
+        hardware["l3"], _step(hardware, "l3", "l2", L3_OVERHEAD), _outstanding(hardware, L3_MISSES)
+    )
     system.l3.cpu_side = system.l3_bus.mem_side_ports
     system.l3.mem_side = system.memory_bus.cpu_side_ports
     system.memory_bus.snoop_filter.max_capacity = "1GiB"
@@ -55,16 +61,22 @@ def add_shared(system: Any, hardware: Hardware, cycle_ticks: int) -> None:
 
 
 def add_private(core: Any, system: Any, hardware: Hardware) -> None:
+    misses, prefetchers = hardware["core"]["l1d_misses"], hardware["prefetchers"]
     # gem5's fetch stage stalls for a hit, so the rest of that latency is in the pipeline.
-    core.l1i = _cache(hardware["l1i"], 1, L1_MISSES, is_read_only=True)
-    core.l1d = _cache(hardware["l1d"], _step(hardware, "l1d", None, L1_OVERHEAD), L1_MISSES)
-    core.l2 = _cache(hardware["l2"], _step(hardware, "l2", "l1d", L2_OVERHEAD), L2_MISSES)
+    core.l1i = _cache(hardware["l1i"], 1, misses, is_read_only=True)
+    core.l1d = _cache(hardware["l1d"], _step(hardware, "l1d", None, L1_OVERHEAD), misses)
+    core.l2 = _cache(
+        hardware["l2"], _step(hardware, "l2", "l1d", L2_OVERHEAD), _outstanding(hardware, L2_MISSES)
+    )
     # These stand in for the caches of upper page-table levels, which gem5's walker lacks.
     core.i_walks, core.d_walks = (_cache({"kib": 2, "ways": 4}, 1, 4) for _ in range(2))
-    if hardware["prefetch"]:
-        core.l1i.prefetcher = g.TaggedPrefetcher(degree=1)
-        core.l1d.prefetcher = g.StridePrefetcher(degree=1)
-        core.l2.prefetcher = g.TaggedPrefetcher(degree=2)
+    for cache, key in [(core.l1i, "l1i_lines"), (core.l2, "l2_lines")]:
+        if hardware["prefetch"] and prefetchers[key]:
+            cache.prefetcher = g.TaggedPrefetcher(degree=prefetchers[key])
+    if hardware["prefetch"] and prefetchers["strides"]:
+        core.l1d.prefetcher = g.StridePrefetcher(
+            degree=1, table_entries=str(prefetchers["strides"])
+        )
 
     core.l2_bus = _bus()
     cpu = core.fast

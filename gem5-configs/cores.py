@@ -15,50 +15,73 @@ CLIENT_WIDTH = 8
 BOOT_MEMORY_LATENCY = "100ns"
 
 
-def _units() -> Any:
-    """Nehalem's three ports for arithmetic, one for loads and one for stores."""
+def _units(width: int) -> Any:
+    """At Nehalem's width, three ports for arithmetic, one for loads and one for stores."""
+    arithmetic, memory = max(3 * width // 4, 1), max(width // 2 - 1, 1)
     counts = [
-        *((g.IntALU, 3), (g.X86IntMultDiv, 1), (g.FP_ALU, 1), (g.FP_MultDiv, 1)),
-        *(
-            (g.SIMD_Unit, 3),
-            (g.ReadPort, 1),
-            (g.WritePort, 1),
-        ),
+        *((g.IntALU, arithmetic), (g.X86IntMultDiv, 1), (g.FP_ALU, 1), (g.FP_MultDiv, 1)),
+        *((g.SIMD_Unit, arithmetic), (g.ReadPort, memory), (g.WritePort, memory)),
     ]
     # gem5 25 has other units for internal registers.
     counts += [(getattr(g, name), 1) for name in ("IprPort", "System_Unit") if hasattr(g, name)]
     return g.FUPool(FUList=[unit(count=count) for unit, count in counts])
 
 
-def _issue_queue(entries: int) -> dict[str, Any]:
+def _issue_queue(entries: int, units: Any) -> dict[str, Any]:
     """From gem5 25.1 on, a processor can have several."""
     if hasattr(g, "IQUnit"):
-        return {"instQueues": [g.IQUnit(numEntries=entries, fuPool=_units())]}
-    return {"numIQEntries": entries, "fuPool": _units()}
+        return {"instQueues": [g.IQUnit(numEntries=entries, fuPool=units)]}
+    return {"numIQEntries": entries, "fuPool": units}
 
 
-def _predictor() -> Any:
+def _directions(predictor: dict[str, Any]) -> Any:
     """x86's branches are not aligned, so every bit of their addresses counts."""
-    directions = g.TournamentBP(instShiftAmt=0)
+    entries, tables = predictor["entries"], predictor["tables"]
+    if predictor["kind"] == "tournament":
+        local = dict.fromkeys(["localPredictorSize", "localHistoryTableSize"], entries // 4)
+        shared = dict.fromkeys(["globalPredictorSize", "choicePredictorSize"], entries)
+        return g.TournamentBP(instShiftAmt=0, **local, **shared)
+    # gem5's history has the branches that were not taken too, which are about half.
+    tage = g.TAGEBase(
+        nHistoryTables=tables,
+        maxHist=2 * predictor["history"],
+        tagTableTagWidths=[0, *[12] * tables],
+        logTagTableSizes=[entries.bit_length(), *[entries.bit_length() - 1] * tables],
+    )
+    return g.TAGE(instShiftAmt=0, tage=tage)
+
+
+def _predictor(predictor: dict[str, Any]) -> Any:
+    whole = _directions(predictor)
     # From gem5 25.1 on, that is only a part of the predictor.
     if hasattr(g, "ConditionalPredictor"):
-        return g.BranchPredictor(instShiftAmt=0, conditionalBranchPred=directions)
-    return directions
+        whole = g.BranchPredictor(instShiftAmt=0, conditionalBranchPred=whole)
+    # gem5's two tables of targets take only powers of two.
+    targets, indirect = (1 << predictor[key].bit_length() - 1 for key in ("targets", "indirect"))
+    whole.btb = g.SimpleBTB(numEntries=targets)
+    whole.ras = g.ReturnAddrStack(numEntries=predictor["returns"])
+    whole.indirectBranchPred = g.SimpleIndirectPredictor(indirectSets=indirect // 2)
+    return whole
 
 
-def _nehalem(number: int, hardware: Hardware) -> Any:
+def _detailed(number: int, hardware: Hardware) -> Any:
+    core = hardware["core"]
     return g.X86O3CPU(
         cpu_id=number,
         switched_out=True,
-        **dict.fromkeys(["fetchWidth", "decodeWidth", "renameWidth", "commitWidth"], 4),
-        **dict.fromkeys(["dispatchWidth", "issueWidth", "wbWidth"], 6),
-        numROBEntries=128,
+        **dict.fromkeys(["fetchWidth", "decodeWidth"], core["decode_width"]),
+        **dict.fromkeys(["renameWidth", "commitWidth"], core["width"]),
+        **dict.fromkeys(["dispatchWidth", "issueWidth", "wbWidth"], core["issue_width"]),
+        numROBEntries=core["window"],
         # A misprediction empties the buffer at once.
-        squashWidth=128,
-        **_issue_queue(36),
-        LQEntries=48,
-        SQEntries=32,
-        fetchQueueSize=28,
+        squashWidth=core["window"],
+        # As many as gem5 has by default for Nehalem's window.
+        numPhysIntRegs=max(2 * core["window"], 256),
+        numPhysFloatRegs=max(2 * core["window"], 256),
+        **_issue_queue(core["issue_queue"], _units(core["width"])),
+        LQEntries=core["load_queue"],
+        SQEntries=core["store_queue"],
+        fetchQueueSize=core["fetch_queue"],
         fetchToDecodeDelay=hardware["l1i"]["cycles"],
         decodeToRenameDelay=3,
         renameToIEWDelay=3,
@@ -66,7 +89,7 @@ def _nehalem(number: int, hardware: Hardware) -> Any:
         backComSize=max(hardware["l1i"]["cycles"], 3) + 2,
         # The default of 16 bytes takes stores to a neighbouring word for conflicts.
         LSQDepCheckShift=0,
-        branchPred=_predictor(),
+        branchPred=_predictor(hardware["predictor"]),
     )
 
 
@@ -116,7 +139,7 @@ def add_server(system: Any, settings: Settings) -> list[Any]:
     ]
     for number, core in enumerate(cores):
         caches.add_private(core, system, hardware)
-        core.detailed = _nehalem(number, hardware)
+        core.detailed = _detailed(number, hardware)
         core.detailed.isa = core.fast.isa
         core.detailed.function_trace = settings["trace_functions"]
         core.detailed.createThreads()

@@ -22,7 +22,6 @@ STATISTICS = [
     "detailed.commitStats0.numInsts",
     "detailed.commitStats0.numOps",
     "detailed.commit.branchMispredicts",
-    *(f"detailed.mmu.{tlb}.{kind}Misses" for tlb in ("itb", "dtb") for kind in ("rd", "wr")),
     *(
         f"{cache}.{kind}MshrMisses"
         for cache in ("l1i", "l1d", "l2")
@@ -59,14 +58,20 @@ class CoreLedger:
 
     def bind(self, system: Any) -> None:
         """The statistics exist only once gem5 has instantiated the machine."""
-        self._statistics = {name: self._core.resolveStat(name) for name in STATISTICS}
+        self._statistics = {name: [self._core.resolveStat(name)] for name in STATISTICS}
+        # gem5 24 counts a fetch that misses under wrMisses, and later ones under exMisses.
+        for tlb in ("itb", "dtb"):
+            every = getattr(self._core.detailed.mmu, tlb).getStats()
+            self._statistics[f"{tlb}.misses"] = [s for s in every if s.name.endswith("Misses")]
+            if not self._statistics[f"{tlb}.misses"]:
+                raise ValueError(f"this gem5 has no statistic of misses in the {tlb}")
         self._shared = system.resolveStat(SHARED_STATISTIC)
         name = self._core.get_name()
         self._mine = [i for i, who in enumerate(self._shared.subnames) if f"{name}." in who]
 
     def statistic(self, name: str) -> int:
         if name != SHARED_STATISTIC:
-            return int(self._statistics[name].total)
+            return int(sum(part.total for part in self._statistics[name]))
         shared = self._shared.result
         return int(sum(shared[i] for i in self._mine))
 
@@ -81,7 +86,7 @@ class CoreLedger:
         return fast + self.statistic("detailed.commitStats0.numInsts")
 
     def read(self) -> dict[str, int]:
-        values = {name: self.statistic(name) for name in (*STATISTICS, SHARED_STATISTIC)}
+        values = {name: self.statistic(name) for name in (*self._statistics, SHARED_STATISTIC)}
         return values | {k: self.passed(k) for k in ("call_entry", "interrupt_entry", "set_tls")}
 
     def settle(self, region: int | None) -> None:

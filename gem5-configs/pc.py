@@ -69,7 +69,9 @@ def _add_devices(system: Any, computer: Computer, disk: str, number: int) -> Non
     )
     # From gem5 25.1 on, PCI has a bus of its own.
     if hasattr(g, "PciBus"):
+        # That joins only the ports, and the NIC would look for its host among its ancestors.
         pc.attachPciDevice(system.nic)
+        system.nic.upstream = pc.pci_host
     else:
         system.nic.host, system.nic.pci_bus = pc.pci_host, 0
         system.nic.pio = system.io_bus.mem_side_ports

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-# A machine file of flexlab's, as flexlab/hardware.py reads it.
+# A machine file of flexlab's, as flexlab/model/hardware.py reads it.
 Hardware = dict[str, Any]
 
 

@@ -12,8 +12,6 @@ CYCLES = "cycles"
 # And `on.hardware` for those whose time is real.
 HARDWARE = "hardware"
 KINDS = frozenset({CYCLES, HARDWARE})
-# A trap's round trip on gem5. A model takes the same, unless its machine file says otherwise.
-GEM5_TRAP_CYCLES = 509
 
 
 @dataclass(frozen=True)

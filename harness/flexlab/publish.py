@@ -18,6 +18,8 @@ from flexlab.report.tables import Rows
 RESULTS = PROJECT / "results"
 # Points on both simulators with FlexSC as first released. They still show how good the model is.
 EARLIER = "first-release"
+# Runs that are there only to be set beside gem5's, or beside a real machine's.
+CHECKS = "studies/model"
 TRIED = RESULTS / "studies/compatibility"
 README = PROJECT / "README.md"
 SPEED_PAGE = PROJECT / "docs/measurements.md"
@@ -25,7 +27,7 @@ MODEL_PAGE = PROJECT / "docs/cyclesim.md"
 COMPATIBILITY_PAGE = PROJECT / "docs/own-servers.md"
 LIBRARY_PAGE = PROJECT / "docs/libflexsc.md"
 ECHO = PROJECT / "userspace/examples/echo.c"
-UNMEASURED = "The model's error is unmeasured: no stored point has run steadily on both simulators."
+ERRORS_PAGE = "model-error.md"
 WIDTH = 120
 
 
@@ -56,11 +58,14 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     earlier = gather([results / EARLIER])[0] if (results / EARLIER).exists() else []
     for section in earlier:
         section.label = EARLIER
-    errors = model_error.measure([*sections, *earlier], model_error.load_fitted())
+    checks = gather([results / CHECKS])[0] if (results / CHECKS).exists() else []
+    errors = model_error.measure([*sections, *earlier, *checks])
     summaries = model_error.Summaries.dump_json(model_error.summarise(errors), indent=1)
     yield model_error.SUMMARY, summaries.decode() + "\n"
+    model_error.attach(sections)
     text, rows = error_table.table(errors)
-    yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text or UNMEASURED, rows))
+    yield results / ERRORS_PAGE, f"# The model's error\n\n{_as_markdown(text, rows)}\n"
+    yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text, []))
     _, listing = ECHO.read_text().split("\n", 1)
     yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
     yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility())

@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: MIT
-/*
- * Each set is in order of use, the latest first. An entry is its key, a valid bit and the mode that
- * last used it. L3 includes every private cache. L2 neither includes nor excludes L1.
- */
+/* L3 includes every private cache. L2 neither includes nor excludes L1. */
 #include "model.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define MODE_BIT 1UL
-#define VALID_BIT 2UL
-#define KEY_SHIFT 2
+#include "sets.h"
 
 /* A TLB's key: the page number, then enough of the frame to notice a remapping, then flags. */
 #define PAGE_BITS 12
@@ -20,43 +15,10 @@
 #define GLOBAL_KEY (1UL << (NUMBER_BITS + FRAME_BITS))
 #define FETCH_KEY (GLOBAL_KEY << 1)
 
-struct cache {
-    uint64_t *entries;
-    uint64_t set_mask;
-    uint32_t ways;
-};
-
 struct model {
     struct geometry geometry;
     struct cache caches[][NR_ARRAYS]; /* by core. All have the same L3. */
 };
-
-static inline uint64_t entry_of(uint64_t key)
-{
-    return key << KEY_SHIFT | VALID_BIT;
-}
-
-static inline uint64_t *set_of(const struct cache *cache, uint64_t key)
-{
-    return cache->entries + (key & cache->set_mask) * cache->ways;
-}
-
-/* Returns true on a hit. Otherwise `victim` is the entry that made room, or 0. */
-static inline bool use(const struct cache *cache, uint64_t key, enum mode mode, uint64_t *victim)
-{
-    uint64_t *set = set_of(cache, key), wanted = entry_of(key), moving = wanted | mode;
-
-    for (uint32_t way = 0; way < cache->ways; way++) {
-        uint64_t found = set[way];
-
-        set[way] = moving;
-        if ((found & ~MODE_BIT) == wanted)
-            return true;
-        moving = found;
-    }
-    *victim = moving;
-    return false;
-}
 
 /* Returns the entry, or 0 if it was not there. */
 static uint64_t drop(const struct cache *cache, uint64_t key)
@@ -153,8 +115,8 @@ static inline uint64_t low_bits(uint64_t value, unsigned count)
     return value & ((1UL << count) - 1);
 }
 
-bool model_translate(struct model *model, const struct actor *actor, const struct page *page,
-                     bool fetch)
+enum translation model_translate(struct model *model, const struct actor *actor,
+                                 const struct page *page, bool fetch)
 {
     unsigned bits = page->large ? LARGE_PAGE_BITS : PAGE_BITS;
     uint64_t key = low_bits(page->address >> bits, NUMBER_BITS) |
@@ -165,17 +127,16 @@ bool model_translate(struct model *model, const struct actor *actor, const struc
     uint64_t victim;
 
     if (look_up(model, actor, array, level, key, &victim))
-        return true;
-    if (page->large)
-        actor->tally->of[TLB].misses++;
-    else
-        look_up(model, actor, TLB, TLB, key, &victim);
-    return false;
+        return FIRST_LEVEL;
+    if (!page->large)
+        return look_up(model, actor, TLB, TLB, key, &victim) ? SECOND_LEVEL : PAGE_WALK;
+    actor->tally->of[TLB].misses++;
+    return PAGE_WALK;
 }
 
 static void flush(const struct cache *cache, uint64_t keep)
 {
-    for (uint64_t index = 0; index <= cache->set_mask; index++) {
+    for (uint64_t index = 0; index < cache->sets; index++) {
         uint64_t *set = set_of(cache, index);
         uint32_t kept = 0;
 
@@ -210,7 +171,7 @@ struct model *model_create(const struct geometry *geometry)
     for (enum array array = 0; array < NR_ARRAYS; array++) {
         struct shape shape = geometry->shapes[array];
 
-        if (!shape.sets || (shape.sets & (shape.sets - 1)) || !shape.ways)
+        if (!shape.sets || !shape.ways)
             return NULL;
         total += (size_t)shape.sets * shape.ways * (array == L3 ? 1 : geometry->cores);
     }
@@ -232,7 +193,7 @@ struct model *model_create(const struct geometry *geometry)
                 model->caches[core][L3] = model->caches[0][L3];
                 continue;
             }
-            model->caches[core][array] = (struct cache){next, shape.sets - 1, shape.ways};
+            model->caches[core][array] = (struct cache){next, shape.sets, shape.ways};
             next += (size_t)shape.sets * shape.ways;
         }
     }

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* flexlab/hardware.py has these lists, and the layout of struct tally, in the same order. */
+/* flexlab/model has these lists, and the layout of struct tally, in the same order. */
 enum array {
     L1I,
     L1D,
@@ -40,8 +40,7 @@ struct tally {
 };
 
 struct shape {
-    uint32_t sets; /* a power of two */
-    uint32_t ways;
+    uint32_t sets, ways;
 };
 
 struct geometry {
@@ -80,9 +79,15 @@ enum array model_fill_l2(struct model *model, const struct actor *actor, uint64_
 /* From every cache, as when a device writes the line. */
 void model_evict(struct model *model, uint64_t address);
 
-/* Returns whether the first level had it. */
-bool model_translate(struct model *model, const struct actor *actor, const struct page *page,
-                     bool fetch);
+/* Where a translation came from. */
+enum translation {
+    FIRST_LEVEL,
+    SECOND_LEVEL,
+    PAGE_WALK
+};
+
+enum translation model_translate(struct model *model, const struct actor *actor,
+                                 const struct page *page, bool fetch);
 /* Entries for the upper half of the address space are global, and go only if `global` is set. */
 void model_flush_tlbs(struct model *model, uint32_t core, bool global);
 

@@ -24,6 +24,8 @@
 #define HOST_ADDRESS(data) ((uintptr_t)(data) & ((1UL << TAG_SHIFT) - 1))
 #define TAG(data) ((uintptr_t)(data) >> TAG_SHIFT)
 
+QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
+
 static struct geometry geometry;
 static struct model *model;
 static uint64_t line_size;
@@ -47,12 +49,11 @@ static void become(uint32_t core, enum mode mode)
  * QEMU reuses a translated block wherever its frame is mapped, so the virtual address of code is
  * not known here. The frame stands in for it.
  */
-static void on_fetch(unsigned told, void *data)
+static void on_fetch(unsigned core, void *data)
 {
     if (!running)
         return;
 
-    unsigned core = running_core(told);
     enum mode mode = TAG(data);
     uint64_t frame = HOST_ADDRESS(data) - guest_memory;
     struct page page = {mode == KERNEL ? IMAGE + frame : frame, frame, mode == KERNEL};
@@ -63,7 +64,7 @@ static void on_fetch(unsigned told, void *data)
     model_fetch(model, &actor, frame);
 }
 
-static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
+static void on_access(unsigned core, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
 {
     (void)unused;
     if (!running)
@@ -71,7 +72,6 @@ static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t addres
 
     const struct qemu_plugin_hwaddr *target = qemu_plugin_get_hwaddr(info, address);
     bool store = qemu_plugin_mem_is_store(info);
-    unsigned core = running_core(told);
 
     if (core != actor.core)
         become(core, (int64_t)address < 0 ? KERNEL : USER);
@@ -90,26 +90,26 @@ static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t addres
 }
 
 /* QEMU runs a `rep` instruction once for each element. A processor retires it once. */
-static void on_repeat(unsigned told, void *instruction)
+static void on_repeat(unsigned core, void *instruction)
 {
     static void *previous;
     static uint64_t previous_at;
 
-    (void)told;
+    (void)core;
     if (running && instruction == previous && executed == previous_at + 1)
         settled++;
     previous = instruction;
     previous_at = executed;
 }
 
-static void on_flush(unsigned told, void *global)
+static void on_flush(unsigned core, void *global)
 {
     if (running)
-        model_flush_tlbs(model, running_core(told), global || isolated);
+        model_flush_tlbs(model, core, global || isolated);
 }
 
 /* A mark reads its own first bytes, which tells where QEMU keeps the guest's memory. */
-static void on_mark(unsigned told, qemu_plugin_meminfo_t info, uint64_t address, void *data)
+static void on_mark(unsigned core, qemu_plugin_meminfo_t info, uint64_t address, void *data)
 {
     const struct qemu_plugin_hwaddr *target = qemu_plugin_get_hwaddr(info, address);
     unsigned mark = TAG(data);
@@ -121,7 +121,7 @@ static void on_mark(unsigned told, qemu_plugin_meminfo_t info, uint64_t address,
         model_clear(model);
     running = mark != FLEXMARK_OFF;
     region = mark < FLEXMARK_REGIONS ? &regions[mark * geometry.cores * NR_MODES] : unmeasured;
-    become(running_core(told), USER);
+    become(core, USER);
 }
 
 static void *tagged(const void *host_address, uintptr_t tag)
@@ -159,7 +159,7 @@ static int control_register(const uint8_t *code, size_t size)
 static void instrument(struct qemu_plugin_insn *insn, uint8_t *host)
 {
     static const uint8_t mark[] = {FLEXMARK_BYTES};
-    const uint8_t *code = bytes_of(insn);
+    const uint8_t *code = qemu_plugin_insn_data(insn);
     size_t size = qemu_plugin_insn_size(insn);
     bool is_mark = size == sizeof(mark) + 1 && memcmp(code, mark, sizeof(mark)) == 0;
     int control = control_register(code, size);

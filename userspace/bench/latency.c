@@ -3,15 +3,18 @@
  * The cycles from a load to its use, by chasing pointers in random order. Prints one line of JSON.
  *
  *     latency BYTES LINE_BYTES cached|flushed
+ *     latency clock
  *
  * BYTES decides which cache serves the loads. Memory is reached by flushing, since an area larger
- * than the last cache would measure page walks too.
+ * than the last cache would measure page walks too. Cycles are the time-stamp counter's, and
+ * `clock` gives its rate and the core's own.
  */
 #include <err.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <x86intrin.h>
 
 #include "flexmark.h"
@@ -20,6 +23,7 @@ enum {
     PAGE = 4096,
     UNROLL = 16,
     CACHED_LOADS = 8192,
+    ADDITIONS = 1 << 24,
 };
 
 /* Sattolo's shuffle, which gives one cycle through every line. */
@@ -52,8 +56,34 @@ static uint64_t read_tsc(void)
     return __rdtsc();
 }
 
+static double read_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+    return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
+}
+
+/* An addition that needs the last one's result takes one cycle on every x86. */
+static void print_clocks(void)
+{
+    double began = read_ns();
+    uint64_t first = read_tsc(), sum = first;
+
+    for (size_t i = 0; i < ADDITIONS; i += UNROLL)
+        __asm__ volatile(".rept %c1; add %0, %0; .endr" : "+r"(sum) : "i"(UNROLL));
+    double ticks = (double)(read_tsc() - first), ns = read_ns() - began;
+
+    printf("{\"ghz\": %.3f, \"tsc_ghz\": %.3f}\n", ADDITIONS / ns, ticks / ns);
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "clock") == 0) {
+        print_clocks();
+        return 0;
+    }
+
     size_t bytes = argc == 4 ? strtoul(argv[1], NULL, 10) : 0;
     size_t line = argc == 4 ? strtoul(argv[2], NULL, 10) : 0;
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flexlab import metrics
-from flexlab.analysis import corrections, stats
+from flexlab.analysis import stats
 from flexlab.analysis.sections import Section
 from flexlab.analysis.stats import Estimate
 from flexlab.model.caveats import PACING, Caveat
@@ -49,15 +49,6 @@ class Comparison:
         if point == self.point or not metrics.get(self.metric).decided_by(self.section.abilities):
             return None
         return compare(self.section, self.variant, point, self.against, self.metric)
-
-    def with_nehalems_traps(self, sections: Sequence[Section]) -> float | None:
-        """The speed-up, if the model's traps cost what the papers measured."""
-        metric = "busy_cycles_per_op" if self.in_busy_time else "cycles_per_op"
-        ours, base = (
-            corrections.cycles(self.section, sections, side, self.point, metric)
-            for side in (self.variant, self.against)
-        )
-        return base / ours if base and ours else None
 
     @property
     def outcome(self) -> Outcome:

@@ -73,7 +73,7 @@ def collect(sections: Sequence[Section], offered: Offered) -> list[Finding]:
         judged: list[Judged] = [
             (verdict, section)
             for section in groups.get(name, [])
-            for verdict in verdicts.judge(section, sections, offered)
+            for verdict in verdicts.judge(section, offered)
         ]
         if name in files and experiment.source == (today := load(files[name])).source:
             judged += [(verdict, None) for verdict in _unmeasured(today, offered)]

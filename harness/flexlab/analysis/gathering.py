@@ -11,6 +11,7 @@ from flexlab import variants
 from flexlab.abilities import Abilities
 from flexlab.analysis.sections import Section, abilities_of
 from flexlab.errors import FlexlabError
+from flexlab.model import hardware
 from flexlab.model.experiment import Experiment, Figure, load, shipped
 from flexlab.model.records import SAMPLES, SETUPS, Records, Sample, Setup
 
@@ -58,8 +59,9 @@ def _series(sample: Sample, machine: str) -> Series:
     return sample.experiment, sample.backend, sample.label, machine
 
 
-def _machine(facts: dict[str, Any]) -> str:
-    return str(facts.get("machine", {}).get("title", ""))
+def _machine(backend: str, facts: dict[str, Any]) -> str:
+    stored = facts.get("machine")
+    return str(hardware.upgraded(stored, abilities_of(backend, [facts]))["title"]) if stored else ""
 
 
 def _current(samples: list[Located], asked: list[Setup]) -> dict[Series, str]:
@@ -107,7 +109,9 @@ class _Gatherer:
         samples, asked = records.samples(), records.setups()
         as_asked = {setup.key: setup.experiment for setup in asked}
         facts = {name: records.provenance(name) for name in {s.provenance for s in samples}}
-        located = [(sample, _machine(facts[sample.provenance])) for sample in samples]
+        titles = {s.provenance: s.backend for s in samples}
+        titles = {name: _machine(backend, facts[name]) for name, backend in titles.items()}
+        located = [(sample, titles[sample.provenance]) for sample in samples]
         current, files = _current(located, asked), records.experiments()
         by_series: dict[Series, list[Sample]] = defaultdict(list)
         for sample, machine in located:
@@ -127,16 +131,20 @@ class _Gatherer:
                 points = form.all_points()
                 kept = [s for s in kept if s.variant in form.variants and s.params in points]
             for sample in kept:
-                group = self._add(sample, form, facts[sample.provenance], records)
+                group = self._add(sample, series, form, facts[sample.provenance], records)
             if kept:
                 group.superseded = max(group.superseded, len(found) - len(kept))
 
     def _add(
-        self, sample: Sample, form: Experiment, facts: dict[str, Any], records: Records
+        self,
+        sample: Sample,
+        series: Series,
+        form: Experiment,
+        facts: dict[str, Any],
+        records: Records,
     ) -> _Group:
         able = abilities_of(sample.backend, [facts])
         host = host_of(able, facts)
-        series = _series(sample, _machine(facts))
         group = self.groups.setdefault((series, sample.setup, host), _Group(form))
         group.experiment = form
         run = {"experiment", "backend", "label", "setup", "variant", "params"}

@@ -57,9 +57,7 @@ def decisive(goal: Goal, sections: Sequence[Section]) -> Comparison | None:
     return next(filter(None, map(goal.in_section, ranked)), None)
 
 
-def outcome(goal: Goal, found: Comparison, sections: Sequence[Section]) -> str:
+def outcome(goal: Goal, found: Comparison) -> str:
     if found.speed_up.value < goal.goal:
         return "missed"
-    if (fair := found.with_nehalems_traps(sections)) and fair < goal.goal:
-        return "met only by the model's costly trap"
     return "met" if found.speed_up.bounds[0] >= goal.goal else "too close to call"

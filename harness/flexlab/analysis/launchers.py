@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from flexlab import variants
-from flexlab.abilities import GEM5_TRAP_CYCLES
 from flexlab.analysis.comparison import Comparison, compare
 from flexlab.analysis.sections import Section
 from flexlab.metrics import MODES
@@ -14,8 +13,6 @@ from flexlab.model.records import Sample
 
 # A launcher changes only what happens in the kernel, and at its border.
 LITTLE_KERNEL_TIME = 0.25
-# As MISPREDICT in the timing model.
-WRONG_BRANCH_CYCLES = 14
 # A launcher only adds user instructions. With this share gone, the program did other work.
 OTHER_WORK = 0.2
 # A launcher cannot tell a light load from a server that more load would not help.
@@ -118,9 +115,9 @@ class Launch:
         """A speed-up that no port could pass, and what would have to be free for it."""
         machine, cycles = self.section.machine, self.per_op("cycles")
         if cycles and machine:
-            saved = (self.mean("traps_per_op") or 0) * (machine["trap_cycles"] or GEM5_TRAP_CYCLES)
+            saved = (self.mean("traps_per_op") or 0) * machine["trap_cycles"]
             saved += self.per_op("l1i_misses") * machine["l2"]["cycles"]
-            saved += self.per_op("branch_misses") * WRONG_BRANCH_CYCLES
+            saved += self.per_op("branch_misses") * machine["costs"]["mispredict"]
             if saved < cycles:
                 return cycles / (cycles - saved), "traps, L1i misses or wrong branches"
         share = self.kernel_share

@@ -1,5 +1,6 @@
-"""How far modelled cycles are from simulated ones, wherever both have measured a point."""
+"""How far a model is from gem5, or from the real machine that it was made to resemble."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,17 +14,16 @@ from pydantic import BaseModel, TypeAdapter
 from flexlab.analysis import labels
 from flexlab.analysis.comparison import compare
 from flexlab.analysis.sections import BEST, Section
+from flexlab.model import hardware
 from flexlab.model.experiment import Grid, Name, Names, Params
-from flexlab.model.hardware import ARRAYS
 from flexlab.model.records import Sample
 from flexlab.model.tomlfile import Table, read_toml
 
 FITTED = Path(__file__).with_name("fitted.toml")
-# It ships with the package, for users who have no records of the simulator.
+# It ships with the package, for users who have no records of the references.
 SUMMARY = Path(__file__).with_suffix(".json")
 CYCLES, BUSY = "cycles_per_op", "busy_cycles_per_op"
-# The keys of a machine file in which the two must agree.
-MACHINE = ("ghz", "line_bytes", "memory_cycles", "trap_cycles", "prefetch", *ARRAYS[:4])
+UNMEASURED = "no error was measured for this machine"
 
 
 class Fitted(Table):
@@ -53,9 +53,8 @@ class PointError:
     variant: str
     point: Params
     fitted: bool
-    cycles: Pair
-    busy: Pair | None  # where the server idles
-    speed_up: Pair | None  # over the baseline, in busy cycles if that idles
+    cycles: Pair  # busy ones where the server idles, since idle time is the link's
+    speed_up: Pair | None
 
 
 class Spread(BaseModel):
@@ -70,11 +69,20 @@ class Spread(BaseModel):
 
 
 class Summary(BaseModel):
-    """Of the unseen points alone."""
+    """Of one machine, from the unseen points alone."""
 
+    machine: str
     reference: str
     cycles: Spread
     speed_ups: Spread | None = None
+
+    def __str__(self) -> str:
+        speed_ups = self.speed_ups
+        more = f", and {speed_ups.points} speed-ups by {speed_ups}" if speed_ups else ""
+        return (
+            f"At {self.cycles.points} points that it was not fitted to, the model of "
+            f"{self.machine} differs from {self.reference} in cycles by {self.cycles}{more}."
+        )
 
 
 Summaries = TypeAdapter(dict[str, Summary])
@@ -84,72 +92,82 @@ def load_fitted() -> list[Fitted]:
     return [Fitted.model_validate(entry) for entry in read_toml(FITTED).get("fitted", [])]
 
 
-def _is_steady(samples: Sequence[Sample]) -> bool:
-    """A microbenchmark, which has no server, needs no windows."""
-    return bool(samples) and all(s.windows or "server_idle" not in s.metrics for s in samples)
+def _identity(section: Section) -> str:
+    """Of its machine, by what it has. gem5 traps to switch TLS, whatever the file says."""
+    parts = {k: v for k, v in section.machine.items() if k not in ("format", "title", "tls_traps")}
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _work(section: Section) -> str:
-    machine, experiment = [section.machine.get(key) for key in MACHINE], section.experiment
-    return json.dumps(
-        [experiment.workload, experiment.settings, section.label, machine], sort_keys=True
+    experiment = section.experiment
+    return json.dumps([experiment.workload, experiment.settings, section.label], sort_keys=True)
+
+
+def _is_model_of(model: Section, reference: Section) -> bool:
+    if model.abilities.time != "modelled" or _work(model) != _work(reference):
+        return False
+    if not reference.abilities.as_it_is:
+        return reference.abilities.time == "simulated" and _identity(model) == _identity(reference)
+    hosts = [facts.get("host") for facts in reference.provenance]
+    return any(
+        hardware.HOST in f.get("options", ()) and f["host"] in hosts for f in model.provenance
     )
 
 
-def _pair(reference: Section, model: Section, variant: str, at: Params, metric: str) -> Pair | None:
-    first, second = (section.mean(variant, at, metric) for section in (reference, model))
-    return Pair(first, second) if first and second else None
+def _is_steady(reference: Section, samples: Sequence[Sample]) -> bool:
+    """Only a simulated server needs windows."""
+    has_windows = all(s.windows or "server_idle" not in s.metrics for s in samples)
+    return bool(samples) and (has_windows or reference.abilities.as_it_is)
 
 
-def _speed_up(reference: Section, model: Section, variant: str, point: Params) -> Pair | None:
-    against = reference.baseline
-    if variant == against or not _is_steady(reference.valid(against, point)):
+def _at(reference: Section, model: Section, variant: str, point: Params) -> PointError | None:
+    # A model's client keeps the server busy, as one does that takes turns with it on a real core.
+    own = {name: value for name, value in point.items() if (name, value) != ("sharing", "client")}
+    if is_real := reference.abilities.as_it_is:
+        metric, ns = BUSY, reference.mean(variant, point, "cpu_ns_per_op")
+        first = ns and ns * model.machine["ghz"]
+    else:
+        metric = BUSY if reference.is_idle(variant, point) else CYCLES
+        first = reference.mean(variant, point, metric)
+    second, against = model.mean(variant, own, metric), reference.baseline
+    if not (first and second and _is_steady(reference, reference.valid(variant, point))):
         return None
-    first = compare(reference, variant, point)
-    second = first and compare(model, variant, point, against, first.metric)
-    return Pair(first.speed_up.value, second.speed_up.value) if first and second else None
+    speed_up = None
+    if variant != against and _is_steady(reference, reference.valid(against, point)):
+        true = compare(reference, variant, point)
+        found = true and compare(model, variant, own, against, BUSY if is_real else true.metric)
+        speed_up = Pair(true.speed_up.value, found.speed_up.value) if true and found else None
+    return PointError(reference, model, variant, own, False, Pair(first, second), speed_up)
 
 
 def _traps_for_tls(section: Section) -> bool:
     return any(sample.metrics.get("tls_traps_per_op", 0) > 0.1 for sample in section.samples)
 
 
-def _against(
-    reference: Section, models: Sequence[Section], fitted: Sequence[Fitted]
-) -> Iterator[PointError]:
+def _against(reference: Section, sections: Sequence[Section]) -> Iterator[PointError]:
     def likeness(model: Section) -> tuple[bool, bool]:
         """A machine file can have the model trap where the reference has to."""
         return _traps_for_tls(model) == _traps_for_tls(reference), model.name == reference.name
 
+    models = sorted((s for s in sections if _is_model_of(s, reference)), key=likeness, reverse=True)
     points = [point for point in reference.points if BEST not in point.values()]
-    for model in sorted(models, key=likeness, reverse=True):
-        for point, variant in product(points, reference.variants):
-            samples = reference.valid(variant, point)
-            cycles = _pair(reference, model, variant, point, CYCLES)
-            if not cycles or not _is_steady(samples):
-                continue
-            names = reference.name, model.name
-            seen = any(f.covers(name, variant, point) for f in fitted for name in names)
-            busy = _pair(reference, model, variant, point, BUSY)
-            busy = busy if reference.is_idle(variant, point) else None
-            speed_up = _speed_up(reference, model, variant, point)
-            yield PointError(reference, model, variant, point, seen, cycles, busy, speed_up)
+    for model, point, variant in product(models, points, reference.variants):
+        yield from filter(None, [_at(reference, model, variant, point)])
 
 
-def measure(sections: Sequence[Section], fitted: Sequence[Fitted]) -> list[PointError]:
+def measure(sections: Sequence[Section]) -> list[PointError]:
     """Two experiments can share a point. It counts once, and as fitted if either is."""
     ranked = sorted(sections, key=lambda section: section.rank, reverse=True)
-    errors: list[PointError] = []
-    for reference in (section for section in ranked if section.abilities.time == "simulated"):
-        models = [
-            s for s in ranked if s.abilities.time == "modelled" and _work(s) == _work(reference)
-        ]
-        errors += _against(reference, models, fitted)
-
+    fitted = load_fitted()
     alike: dict[str, list[PointError]] = defaultdict(list)
-    for e in errors:
-        alike[repr((e.model.backend, e.variant, e.point, _work(e.reference)))].append(e)
-    unique = [replace(each[0], fitted=any(e.fitted for e in each)) for each in alike.values()]
+    for e in (error for reference in ranked for error in _against(reference, ranked)):
+        alike[repr((_identity(e.model), e.variant, e.point, _work(e.reference)))].append(e)
+
+    def is_fitted(e: PointError) -> bool:
+        names = () if e.reference.abilities.as_it_is else (e.reference.name, e.model.name)
+        return any(f.covers(name, e.variant, e.point) for f in fitted for name in names)
+
+    unique = [replace(each[0], fitted=any(map(is_fitted, each))) for each in alike.values()]
     return sorted(unique, key=lambda error: labels.natural_order(error.reference.name))
 
 
@@ -159,40 +177,28 @@ def _spread(pairs: Sequence[Pair]) -> Spread:
 
 
 def summarise(errors: Sequence[PointError]) -> dict[str, Summary]:
-    """For each model. Idle time is the link's, and would make a server that waits look exact."""
     summaries = {}
-    for backend in sorted({error.model.backend for error in errors if not error.fitted}):
-        unseen = [e for e in errors if e.model.backend == backend and not e.fitted]
+    for machine in sorted({_identity(error.model) for error in errors if not error.fitted}):
+        unseen = [e for e in errors if _identity(e.model) == machine and not e.fitted]
         speed_ups = [error.speed_up for error in unseen if error.speed_up]
-        summaries[backend] = Summary(
+        summaries[machine] = Summary(
+            machine=unseen[0].model.machine.get("title", "its machine"),
             reference=unseen[0].reference.backend,
-            cycles=_spread([error.busy or error.cycles for error in unseen]),
+            cycles=_spread([error.cycles for error in unseen]),
             speed_ups=_spread(speed_ups) if speed_ups else None,
         )
     return summaries
 
 
-def shipped() -> dict[str, Summary]:
-    return Summaries.validate_json(SUMMARY.read_bytes())
-
-
-def sentence(backend: str, summary: Summary | None) -> str:
-    if not summary:
-        return f"The error of {backend} is unmeasured."
-    speed_ups = f", and its speed-ups by {summary.speed_ups}" if summary.speed_ups else ""
-    points = f"{summary.cycles.points} point{'s' * (summary.cycles.points > 1)}"
-    return (
-        f"On {points} that it was not fitted to, {backend}'s cycles differ from "
-        f"{summary.reference}'s by {summary.cycles}{speed_ups}."
-    )
-
-
-def note(section: Section) -> str:
-    """To stand beside each verdict of a model. Empty for any other backend."""
-    if section.abilities.time != "modelled":
-        return ""
-    if not (summary := shipped().get(section.backend)):
-        return "modelled; its error is unmeasured"
-    worst = [f"{summary.cycles.worst:.1%} in cycles"]
-    worst += [f"{summary.speed_ups.worst:.1%} in speed-up"] if summary.speed_ups else []
-    return f"modelled; off {summary.reference} by up to {' and '.join(worst)}"
+def attach(sections: Sequence[Section]) -> None:
+    """Gives each modelled section its machine's error, as shipped or else as these show it."""
+    known = summarise(measure(sections)) | Summaries.validate_json(SUMMARY.read_bytes())
+    for section in (section for section in sections if section.abilities.time == "modelled"):
+        summary = known.get(_identity(section))
+        if summary and not any(sample.machine for sample in section.samples):
+            what = "speed-ups" if summary.speed_ups else "cycles"
+            section.error = (
+                f"{what} off {summary.reference} by {summary.speed_ups or summary.cycles}"
+            )
+        else:
+            section.error = UNMEASURED

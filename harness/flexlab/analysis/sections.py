@@ -39,21 +39,25 @@ class Section:
     label: str | None = None
     # For each sample, the file of its profile, or else of its raw output.
     files: list[Path | None] = field(default_factory=list)
+    # What a report says of a model's error, beside its figures.
+    error: str = ""
 
     def __post_init__(self) -> None:
         self.abilities = abilities_of(self.backend, self.provenance)
         self.samples = [upgraded(each, self.experiment, self.abilities) for each in self.samples]
         machines = [facts["machine"] for facts in self.provenance if "machine" in facts]
-        self.machine: dict[str, Any] = machines[0] if machines else {}
-        usual = not machines or self.machine["title"] == hardware.load().title
-        # What sets it apart from a run of the usual build on the papers' machine.
-        build = f"build {self.label}" if self.label else ""
-        self.edition = ", ".join(filter(None, [build, "" if usual else self.machine["title"]]))
+        self.machine = hardware.upgraded(machines[0], self.abilities) if machines else {}
+        papers = [hardware.title(name) for name in (hardware.DEFAULT, hardware.GEM5S)]
+        title = self.machine.get("title", papers[0])
+        self._is_papers = title in papers
         steady = any(sample.windows for sample in self.samples)
         self.started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
-        # Of an experiment's sections, the highest in rank gives its verdicts. The best backend
-        # comes first, then the usual build and machine, then windows, and then the latest.
-        self.rank = (self.abilities.rank, not self.label, usual, steady, self.started)
+        # Of an experiment's sections, the highest in rank gives its verdicts. Real time comes
+        # first, and then cycles with the papers' own trap. After that come the best backend, the
+        # usual build, the papers' machine, windows, and the latest.
+        best = self.abilities.counts_cycles and title == papers[0] and not self.label
+        by_backend = self.abilities.time == "real", best, self.abilities.rank
+        self.rank = (*by_backend, not self.label, self._is_papers, steady, self.started)
 
         self._valid: dict[tuple[str, str], list[Sample]] = defaultdict(list)
         for sample in self.samples:
@@ -107,9 +111,9 @@ class Section:
     @property
     def place(self) -> str:
         """The same in short, for a table."""
-        return (
-            self.backend + (f", {self.label}" if self.label else "") + labels.time(self.abilities)
-        )
+        is_named = self.abilities.time == "modelled" or not self._is_papers
+        words = [self.backend, self.machine.get("title") if is_named else "", self.label]
+        return ", ".join(filter(None, words)) + labels.time(self.abilities)
 
     @property
     def variants(self) -> list[str]:

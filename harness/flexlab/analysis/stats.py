@@ -40,13 +40,6 @@ class Estimate:
         ends = self.value * (1 - ONE_RUN_ERROR), self.value / (1 - ONE_RUN_ERROR)
         return self.interval or (min(ends), max(ends))
 
-    def moved_to(self, value: float) -> "Estimate":
-        """With an interval of the same relative width."""
-        if not self.interval:
-            return Estimate(value, None)
-        scale = value / self.value
-        return Estimate(value, (self.interval[0] * scale, self.interval[1] * scale))
-
     def to_the(self, power: int) -> "Estimate":
         ends = [end**power for end in self.interval or ()]
         return Estimate(self.value**power, (min(ends), max(ends)) if ends else None)

@@ -98,21 +98,6 @@ def _decide(claim: Claim, fair: Measured, missing: list[Params]) -> _Outcome:
     return replace(shown, word=ranges.weakest(words))
 
 
-def _with_nehalems_traps(
-    section: Section, sections: Sequence[Section], claim: Claim, variant: str, fair: Measured
-) -> Measured:
-    metric = metrics.get(claim.metric)
-    if not (claim.relative and metric.is_speed):
-        return fair
-    corrected = []
-    for estimate, point in fair:
-        found = compare(section, variant, point, None, claim.metric)
-        speed_up = found and found.with_nehalems_traps(sections)
-        moved = estimate.moved_to(speed_up**metric.power) if speed_up else estimate
-        corrected.append((moved, point))
-    return corrected
-
-
 def _written_as(claim: Claim) -> str:
     """A ratio of two shares is no percentage."""
     return "" if claim.relative else claim.metric
@@ -133,9 +118,7 @@ def _basis(claim: Claim, outcome: _Outcome, points: list[Params], fair: int) -> 
     return " ".join(reasons)
 
 
-def _judge(
-    section: Section, sections: Sequence[Section], claim: Claim, variant: str, run: str
-) -> Verdict:
+def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
     def verdict(word: str, reason: str, shown: tuple[Estimate, Params] | None = None) -> Verdict:
         measured = mitigated = ""
         if shown:
@@ -179,12 +162,6 @@ def _judge(
     missing = [point for point in points if point not in covered]
     outcome = _decide(claim, fair, missing)
     shown = outcome.estimate, outcome.point
-    other = _decide(claim, _with_nehalems_traps(section, sections, claim, variant, fair), missing)
-    if outcome.word not in (other.word, INCONCLUSIVE):
-        reason = (
-            f"The model's traps decide it. Nehalem's give {labels.number(other.estimate.value)}."
-        )
-        return verdict(INCONCLUSIVE, reason, shown)
     strict, value = claim.model_copy(update={"tolerance": 0}), outcome.estimate.value
     if outcome.word == AGREES and ranges.compare(strict, (value, value)) != AGREES:
         of = " of the gain" if claim.relative else ""
@@ -194,12 +171,11 @@ def _judge(
     return replace(given, partial=outcome.word == INCONCLUSIVE and bool(missing))
 
 
-def judge(section: Section, sections: Sequence[Section], offered: Offered) -> list[Verdict]:
-    """`sections` may hold a calibration of the simulator's traps."""
+def judge(section: Section, offered: Offered) -> list[Verdict]:
     verdicts = []
     for claim in section.experiment.claims:
         run = command(section.experiment, [claim.metric], {section.backend: section.abilities})
         if not metrics.get(claim.metric).decided_by(section.abilities):
             run = command(section.experiment, [claim.metric], offered)
-        verdicts += [_judge(section, sections, claim, name, run) for name in claim.variants]
+        verdicts += [_judge(section, claim, name, run) for name in claim.variants]
     return verdicts

@@ -99,6 +99,8 @@ class Machine(ABC):
     counts_calls: bool = True
     # Whether we booted it, so that its kernel's settings are ours to change.
     is_disposable: bool = True
+    # Whether its NIC has a queue for each core, and a throttle that only the backend sets.
+    has_queue_per_core: bool = False
     # Whether clflush takes a line out of its caches.
     flushes_lines: bool = True
     # Whether it is far quicker to copy a large file in than to make it there.
@@ -226,6 +228,11 @@ class Backend(ABC):
     def create(cls, options: Options) -> Self:
         """Raises FlexlabError if this host cannot give it."""
         return cls()
+
+    @staticmethod
+    def as_modelled(machine: "Hardware") -> "Hardware":
+        """What becomes of a machine on this backend, which its records then name."""
+        return machine
 
     def preflight(self) -> str:
         """What the user should read before the runs begin."""

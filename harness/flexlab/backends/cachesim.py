@@ -4,12 +4,13 @@ import os
 import struct
 from collections import Counter
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, ClassVar, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from flexlab import abilities
 from flexlab.backends.base import Mark, Options, Spec
-from flexlab.backends.qemu import Qemu, QemuMachine, Tcg
-from flexlab.build import Guest, cache
+from flexlab.backends.qemu import QEMU, Qemu, QemuMachine, Tcg
+from flexlab.build import Guest, cache, toolchain
 from flexlab.model import tallies
 
 if TYPE_CHECKING:
@@ -41,24 +42,38 @@ class SimulatedMachine(QemuMachine):
         return [Counter(dict(zip(NAMES, core, strict=True))) for core in CORE.iter_unpack(data)]
 
 
-class CacheSim(Qemu):
-    name = "cachesim"
-    abilities = abilities.RELEASED[name]
-    ignores = r"ghz|prefetch|tls_traps|.*cycles"
-    # An instruction takes a nanosecond, which is about what the papers' servers managed.
-    accelerator: ClassVar[list[str]] = ["-icount", "shift=0", "-cpu", "Nehalem"]
+class Simulator(Qemu):
+    """A plugin reaches into QEMU, so it runs on the one in our own Debian root, on every host."""
 
     def __init__(self, guest: Guest, hardware: "Hardware") -> None:
         super().__init__(guest, boot_limit_s=LIMIT_S)
-        self.hardware: Hardware = hardware
+        self.hardware = hardware
+
+    def _find_binary(self) -> Path:
+        return Path(toolchain.on_the_host(QEMU)[-1])
+
+    @property
+    def command(self) -> list[str]:
+        root = self.binary.parents[2]
+        return [
+            *("env", f"QEMU_MODULE_DIR={root / toolchain.LIBRARIES}/qemu"),
+            *(*toolchain.on_the_host(QEMU), "-name", "process=qemu"),
+            *("-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"),
+        ]
+
+    @property
+    def setup(self) -> str:
+        return cache.key(super().setup, self.guest.simulator.name, self.hardware.model_dump_json())
+
+
+class CacheSim(Simulator):
+    name = "cachesim"
+    abilities = abilities.RELEASED[name]
+    ignores = r"(?!cpu|line_bytes|\w+\.(kib|ways)|\w*tlb\.entries)"
 
     @classmethod
     def create(cls, options: Options) -> Self:
         return cls(options.guest(), options.hardware)
-
-    @property
-    def setup(self) -> str:
-        return cache.key(self.guest.simulator.name, self.hardware.model_dump_json())
 
     def _machine(
         self, stack: ExitStack, spec: Spec, address: str, is_client: bool
@@ -70,4 +85,6 @@ class CacheSim(Qemu):
         geometry = ":".join(map(str, self.hardware.geometry()))
         plugin = self.guest.simulator / "libcachesim.so"
         options = f"fd={machine.counts},isolated={int(spec.mitigations)},geometry={geometry}"
-        return machine, [*self.accelerator, "-plugin", f"{plugin},{options}"]
+        # An instruction takes a nanosecond, which is about what the papers' servers managed.
+        processors = ["-icount", "shift=0", "-cpu", self.hardware.cpu]
+        return machine, [*processors, "-plugin", f"{plugin},{options}"]

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 from flexlab import abilities, ui
@@ -75,11 +75,11 @@ class QemuMachine(GuestMachine):
         # Nameless, so that nothing is left behind if we are killed.
         self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
-    def launch(self, arguments: list[str], hang_limit_s: float) -> None:
+    def launch(self, qemu: list[str], hang_limit_s: float) -> None:
         ours, theirs = socket.socketpair()
         self._stack.enter_context(ours)
         command = [
-            *(QEMU, *arguments, "-serial", "stdio"),
+            *(*qemu, "-serial", "stdio"),
             *("-chardev", f"socket,id=agent,fd={theirs.fileno()}"),
             *("-device", "virtio-serial-pci,max_ports=2"),
             *("-device", "virtserialport,chardev=agent"),
@@ -143,11 +143,28 @@ class Qemu(Backend):
     def __init__(
         self, guest: Guest, boot_limit_s: float = BOOT_LIMIT_S, hang_limit_s: float = HANG_LIMIT_S
     ) -> None:
-        if not shutil.which(QEMU):
-            raise FlexlabError(f"{QEMU} is not installed. Run `make guest`, which installs it.")
+        self.binary = self._find_binary()
         self.guest = guest
         self._boot_limit_s = boot_limit_s * (DEBUG_BOOT_FACTOR if guest.flavour == "debug" else 1)
         self._hang_limit_s = hang_limit_s
+
+    def _find_binary(self) -> Path:
+        if not (found := shutil.which(QEMU)):
+            raise FlexlabError(f"{QEMU} is not installed. Run `make guest`, which installs it.")
+        return Path(found)
+
+    @property
+    def command(self) -> list[str]:
+        return [QEMU]
+
+    @property
+    def setup(self) -> str:
+        return cache.large_file_hash(self.binary)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        version = subprocess.check_output([*self.command, "--version"], text=True)
+        return {"tools": {"qemu": version.partition("\n")[0]}}
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -168,18 +185,13 @@ class Qemu(Backend):
     def _kernel_arguments(self, spec: Spec) -> list[str]:
         return [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
 
-    def _network(self, machine: QemuMachine, link: socket.socket) -> tuple[socket.socket, str]:
-        """The socket that the machine's card sends to, and the card."""
-        return link, "virtio-net-pci"
-
-    def _plug(self, machine: QemuMachine, link: End) -> tuple[str, str]:
-        """QEMU's back end for the link, and the card."""
+    def _plug(self, machine: QemuMachine, link: End) -> list[str]:
+        """The arguments for the netdev "link", and last those of the NIC."""
         if isinstance(link, taps.Tap):
             machine.inherited += link.queues
-            return link.netdev, link.card
-        wire, card = self._network(machine, link)
-        machine.inherited.append(wire.fileno())
-        return f"socket,fd={wire.fileno()}", card
+            return ["-netdev", f"{link.netdev},id=link", "-device", link.card]
+        machine.inherited.append(link.fileno())
+        return ["-netdev", f"socket,fd={link.fileno()},id=link", "-device", "virtio-net-pci"]
 
     def _link(self, stack: ExitStack, server: Spec, client: Spec) -> Sequence[End]:
         return [stack.enter_context(end) for end in socket.socketpair(type=self.link_type)]
@@ -199,11 +211,8 @@ class Qemu(Backend):
         network = []
         if link:
             words.append(f"flexlab_address={address}/24")
-            netdev, card = self._plug(machine, link)
-            network = [
-                *("-netdev", f"{netdev},id=link"),
-                *("-device", f"{card},netdev=link,romfile=,mac=52:54:00:00:00:0{host}"),
-            ]
+            network = self._plug(machine, link)
+            network[-1] += f",netdev=link,romfile=,mac=52:54:00:00:00:0{host}"
         arguments = [
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", *NO_HOTPLUG),
             *(*processors, "-smp", str(spec.cores), "-m", str(spec.memory_mb)),
@@ -211,7 +220,7 @@ class Qemu(Backend):
             *("-drive", f"file={disk},format=raw,if=virtio,snapshot=on"),
             *network,
         ]
-        machine.launch(arguments, self._hang_limit_s)
+        machine.launch([*self.command, *arguments], self._hang_limit_s)
         _running.add(machine)
         if self._cancelled:
             machine.kill()

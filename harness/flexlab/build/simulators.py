@@ -4,7 +4,6 @@ from pathlib import Path
 
 from flexlab import ui
 from flexlab.build import apt, cache, toolchain
-from flexlab.build.commands import package_versions
 from flexlab.paths import PROJECT, USERSPACE
 
 SOURCE = PROJECT / "harness/simulators"
@@ -25,7 +24,7 @@ def qemu_headers() -> Path:
 def build() -> Path:
     """Returns a directory with libcachesim.so and libcyclesim.so, and libmodel.so for the tests."""
     caches = SOURCE / "model.c"
-    timing: list[Path | str] = [caches, *sorted(SOURCE.glob("timing/*.c")), "-lZydis"]
+    timing: list[Path | str] = [caches, *sorted(SOURCE.glob("timing/*.c")), "-lZydis", "-lm"]
 
     def plugin(out: Path, *sources: Path | str) -> None:
         toolchain.run(
@@ -41,6 +40,5 @@ def build() -> Path:
         plugin(out / "libcachesim.so", caches, SOURCE / "plugin.c")
         plugin(out / "libcyclesim.so", *sorted(SOURCE.glob("cyclesim/*.c")), *timing)
 
-    # QEMU is in the key so that runs on two versions of it are never pooled.
-    tools = toolchain.versions("gcc", "libzydis-dev") + package_versions("qemu-system-x86")
+    tools = toolchain.versions("gcc", "libzydis-dev")
     return cache.artefact("cachesim", cache.key(tools, SOURCE, MARKS, Path(__file__)), make)

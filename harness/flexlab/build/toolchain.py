@@ -11,6 +11,7 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT, cache_dir
 
 HOST = Path("/")
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
 PACKAGES = PROJECT / "harness/build-packages.txt"
 # harness/setup-host.sh asks the same.
 PROBE = ("bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "true")
@@ -71,6 +72,13 @@ def run(
     return commands.run(*argv, cwd=cwd, env=env, on_line=on_line, prefix=_enter(cwd))
 
 
+def on_the_host(program: str) -> list[str]:
+    """Words that run one of the root's programs among the host's files, on its own libraries."""
+    libraries = root() / LIBRARIES
+    loader = libraries / "ld-linux-x86-64.so.2", "--library-path", libraries
+    return [*map(str, loader), str(root() / "usr/bin" / program)]
+
+
 def as_root(script: str, *arguments: str | Path, cwd: Path) -> None:
     """Runs a bash script under fakeroot, so that files keep their owners without our being root."""
     # In a user namespace, a real chown fails in a way that fakeroot does not expect.
@@ -85,4 +93,4 @@ def versions(*packages: str) -> str:
 def copy_libraries(out: Path, *names: str) -> None:
     """For what is compiled here but runs on the host, which may lack them."""
     for name in names:
-        shutil.copy(root() / "usr/lib/x86_64-linux-gnu" / name, out)
+        shutil.copy(root() / LIBRARIES / name, out)

@@ -14,16 +14,13 @@ from flexlab import backends
 from flexlab.backends import taps
 from flexlab.backends.base import Spec
 from flexlab.backends.gem5 import process as gem5
-from flexlab.backends.qemu import QEMU
 from flexlab.build import Guest, build_guest, cache, host, kernel_source, mirrors, toolchain
-from flexlab.build.commands import run
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
 from flexlab.run import provenance
 
 NEEDED_GB = 8
 CORES_FOR_FAIR_SWEEPS = 8
-QEMU_TRIED = ("7.2", "10.0")
 SUBUID = Path("/etc/subuid")
 
 
@@ -62,19 +59,13 @@ def _toolchain() -> Finding:
     return Finding("compilers", "Debian 12's, in a root of their own")
 
 
-def _qemu() -> Finding:
-    version = run(QEMU, "--version").split()[3]
-    mend = f"The simulators have been tried on QEMU {' and '.join(QEMU_TRIED)} only."
-    return Finding("qemu", version, "" if version.rpartition(".")[0] in QEMU_TRIED else mend)
-
-
 def _simulator(name: str, gives: str, guest: Guest) -> Finding:
     """They reach into QEMU, so only a boot will tell."""
     try:
         with backends.choose(name, guest).boot(Spec()):
             return Finding(name, gives)
     except GuestError as error:
-        return Finding(name, error.reason, f"Use QEMU {' or '.join(QEMU_TRIED)}.")
+        return Finding(name, error.reason, "The other backends do not need it.")
 
 
 def _link() -> Finding:
@@ -143,7 +134,7 @@ def _findings() -> Iterator[Finding]:
         yield (finding := needed())
         if finding.fatal:
             return
-    yield from (_toolchain(), _qemu(), _space(), _cores())
+    yield from (_toolchain(), _space(), _cores())
     yield from _guest()
     yield _gem5()
 

@@ -134,9 +134,9 @@ def run(
 ) -> None:
     """Measure. Running the same command again resumes it."""
     from flexlab.model import hardware
-    from flexlab.run import catalogue, runner, schedule, session
+    from flexlab.run import catalogue, machines, runner, schedule, session
 
-    asked, modelled = backends.check_name(backend), hardware.load(machine)
+    asked, modelled = backends.check_name(backend), machines.load(machine)
     if (names := [name.lower() for name in experiments]) in ([catalogue.ALL], [catalogue.PAPERS]):
         has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
         experiments = catalogue.all_for(asked, has_client, names == [catalogue.PAPERS])

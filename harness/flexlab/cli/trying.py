@@ -20,7 +20,7 @@ from flexlab.model import hardware
 from flexlab.model.experiment import FORMAT, parse
 from flexlab.paths import write_atomically
 from flexlab.report.answer import answer
-from flexlab.run import catalogue, runner, session
+from flexlab.run import catalogue, machines, runner, session
 from flexlab.workloads.own.base import split
 
 FILE = "experiment.toml"
@@ -94,7 +94,7 @@ def run(
     request: Request, backend: str, out: Path | None, machine: str, jobs: int | None
 ) -> tuple[str, bool]:
     """Returns the answer, and whether the plain run gave one."""
-    out, modelled = out or Path("out") / request.name, hardware.load(machine)
+    out, modelled = out or Path("out") / request.name, machines.load(machine)
     data = _experiment(request, out, backend == Host.name)
     out.mkdir(parents=True, exist_ok=True)
     experiment = parse(data, out / FILE)
@@ -113,7 +113,8 @@ def run(
     ours = [
         s for s in gather([out])[0] if (s.name, s.backend, s.label) == (request.name, backend, None)
     ]
-    section = next(s for s in ours if s.machine.get("title", modelled.title) == modelled.title)
+    title = backends.kind_of(backend).as_modelled(modelled).title
+    section = next(s for s in ours if s.machine.get("title", title) == title)
     point = catalogue.form_on(experiment, backend).all_points()[0]
     again = shlex.join(["flexlab", "run", str(out / FILE), "--backend", backend, *options])
     text = f"{answer(section, point)}\n\nTo repeat or change it: {again}"

@@ -1,21 +1,34 @@
-"""Machine files: the caches and TLBs that a simulating backend models."""
+"""Machine files: the processor that a simulating backend models. docs/machines.md has the keys."""
 
+import functools
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, ValidationError, model_validator
 
+from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError, unknown
-from flexlab.model.experiment import Params
 from flexlab.model.tomlfile import Table, explain, read_toml
 
-FORMAT = 1
+FORMAT = 2
 DIRECTORY = Path(__file__).parents[1] / "machines"
-DEFAULT = "nehalem"
+DEFAULT, GEM5S, HOST = "nehalem", "nehalem-gem5", "host"
+# What the records of format 1 call their default machine.
+FIRST_TITLE = "the papers' Core i7, with 512 KB of L2"
 # In the order of harness/simulators/model.h.
 ARRAYS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb", "large_itlb", "large_dtlb")
+FIRST_KEYS = ("ghz", "line_bytes", "memory_cycles", *ARRAYS)
 
+Keys = dict[str, Any]
 Positive = Annotated[StrictInt, Field(ge=1, le=1 << 20)]
+Cycles = Annotated[StrictInt, Field(ge=0, le=10_000)]
+Width = Annotated[StrictInt, Field(ge=1, le=16)]
+Lines = Annotated[StrictInt, Field(ge=0, le=16)]
+# The limits of these two are in harness/simulators/timing/processor.h too.
+Queue = Annotated[StrictInt, Field(ge=1, le=256)]
+Entries = Annotated[StrictInt, Field(ge=16, le=65536)]
 
 
 class Cache(Table):
@@ -29,18 +42,70 @@ class Tlb(Table):
     ways: Positive
 
 
-class Hardware(Table):
-    """The speeds and the prefetching are for backends that model time."""
+class Core(Table):
+    micro_ops: Literal["fused", "gem5"]
+    width: Width
+    decode_width: Width
+    issue_width: Width
+    window: Annotated[StrictInt, Field(ge=16, le=2048)]
+    issue_queue: Queue
+    load_queue: Queue
+    store_queue: Queue
+    l1d_misses: Queue
+    fetch_queue: Queue
+    fetch_ahead: Annotated[StrictInt, Field(ge=0, le=256)]
+    micro_op_cache: Annotated[StrictInt, Field(ge=0, le=65536, multiple_of=64)]
+    string_bytes: Annotated[StrictInt, Field(ge=0, le=64, multiple_of=8)]
+    early_stores: bool
 
-    format: StrictInt = FORMAT
+
+class Predictor(Table):
+    kind: Literal["tage", "tournament"]
+    entries: Entries
+    tables: Annotated[StrictInt, Field(ge=1, le=8)]
+    history: Annotated[StrictInt, Field(ge=1, le=64)]
+    targets: Entries
+    target_ways: Width
+    indirect: Annotated[Entries, Field(multiple_of=2)]
+    returns: Queue
+
+
+class Prefetchers(Table):
+    l1i_lines: Lines
+    l2_lines: Lines
+    strides: Annotated[StrictInt, Field(ge=0, le=256)]
+    instructions: bool
+
+
+class Costs(Table):
+    line_fetch: Cycles
+    mispredict: Cycles
+    redecode: Cycles
+    store: Cycles
+    forward: Cycles
+    second_tlb: Cycles
+    page_walk: Cycles
+    drain: Cycles
+    locked: Cycles
+    system: Cycles
+    interrupt: Cycles
+    string: Cycles
+    entry_code: Cycles
+
+
+class Hardware(Table):
+    format: StrictInt
     title: str
+    cpu: Annotated[str, Field(pattern=r"^\w[\w.,=+-]*$", max_length=400)]
     ghz: Annotated[float, Field(ge=0.01, le=20)]
     line_bytes: Annotated[StrictInt, Field(ge=16, le=4096)]
     memory_cycles: Positive
+    trap_cycles: Positive
+    nic: Literal["virtio", "e1000"]
     prefetch: bool = True
-    # For cyclesim: a trap's round trip if it is not gem5's, and whether switching TLS takes one.
-    trap_cycles: Positive | None = None
     tls_traps: bool = False
+    tlb_levels: Annotated[StrictInt, Field(ge=1, le=2)]
+    pcid: bool
     l1i: Cache
     l1d: Cache
     l2: Cache
@@ -50,6 +115,10 @@ class Hardware(Table):
     tlb: Tlb
     large_itlb: Tlb
     large_dtlb: Tlb
+    core: Core
+    predictor: Predictor
+    prefetchers: Prefetchers
+    costs: Costs
 
     def shape(self, array: str) -> tuple[int, int]:
         """Its entries and its ways."""
@@ -65,13 +134,23 @@ class Hardware(Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.line_bytes.bit_count() != 1:
-            raise ValueError(f"line_bytes is {self.line_bytes}, which is not a power of two")
-        for array in ARRAYS:
-            entries, ways = self.shape(array)
-            if entries % ways or (entries // ways).bit_count() != 1:
-                sets = f"{entries / ways:g} sets"
-                raise ValueError(f"{array} has {sets}, which is not a power of two")
+        powers = {"line_bytes": self.line_bytes, "predictor.entries": self.predictor.entries}
+        for key in (key for key in powers if powers[key].bit_count() != 1):
+            raise ValueError(f"{key} is {powers[key]}, which is not a power of two")
+        shapes = {array: self.shape(array) for array in ARRAYS}
+        shapes["predictor.targets"] = self.predictor.targets, self.predictor.target_ways
+        for array, (entries, ways) in shapes.items():
+            if entries % ways or not entries:
+                raise ValueError(f"{array} has {entries / ways:g} sets, which is no whole number")
+        # Format 1 took any speeds, since cachesim ignores them.
+        if self.format == 1:
+            return self
+        cycles = {f"{level}.cycles": getattr(self, level).cycles for level in ARRAYS[1:4]}
+        cycles["memory_cycles"] = self.memory_cycles
+        trap = ("costs.entry_code", self.costs.entry_code), ("trap_cycles", self.trap_cycles)
+        for (part, least), (whole, given) in [*pairwise(cycles.items()), trap]:
+            if given < least:
+                raise ValueError(f"{whole} is {given}, but it takes in {part}, which is {least}")
         return self
 
 
@@ -79,40 +158,75 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(DIRECTORY.glob("*.toml"))}
 
 
-def _read(path: Path) -> dict[str, Any]:
-    data = {key.lower(): value for key, value in read_toml(path).items()}
-    if (version := data.get("format", FORMAT)) != FORMAT:
-        raise FlexlabError(f"{path} has format {version!r}, but this flexlab reads {FORMAT}")
-    data.setdefault("title", path.stem)
-    if (like := data.pop("like", None)) is None:
-        return data
-    if (name := str(like).lower()) not in shipped():
-        raise FlexlabError(f"{path}: like: {unknown('machine', name, shipped())}")
-    return _read(shipped()[name]) | data
+def merged(base: Keys, changes: Keys) -> Keys:
+    """A table of `changes` replaces only the keys that it has."""
+    lowered = {key.lower(): value for key, value in changes.items()}
+    both = (key for key in lowered if type(lowered[key]) is type(base.get(key)) is dict)
+    return base | lowered | {key: merged(base[key], lowered[key]) for key in both}
 
 
-def at(point: Params, usual: Hardware, directory: Path) -> Hardware:
-    """The machine of a point, whose `machine` is a name or a file in `directory`."""
-    data = (load(str(point["machine"]), directory) if "machine" in point else usual).model_dump()
-    for name in (name for name in point if name.startswith("machine.")):
-        *parts, key = name.split(".")[1:]
-        if not isinstance(table := data.get(parts[0]) if parts else data, dict):
-            raise FlexlabError(f"sweeps.{name}: {unknown('array', parts[0], ARRAYS)}")
-        table[key] = point[name]
+@functools.cache
+def _own_keys(name: str) -> Keys:
+    return {key: value for key, value in read_toml(shipped()[name]).items() if key != "like"}
+
+
+def title(name: str) -> str:
+    return str(_own_keys(name)["title"])
+
+
+def _of_format_1(base: Keys, data: Keys, core: str = GEM5S) -> Keys:
+    """Such a file describes the memory around gem5's core, which was then the only one."""
+    unsaid = {key: value for key, value in _own_keys(DEFAULT).items() if key not in FIRST_KEYS}
+    return merged(merged(unsaid | base, {} if core == DEFAULT else _own_keys(core)), data)
+
+
+def upgraded(stored: Keys, able: Abilities) -> Keys:
+    """A stored machine as today's records would describe it."""
+    given = {key: value for key, value in stored.items() if value not in (None, FIRST_TITLE)}
+    core = GEM5S if able.counts_cycles else DEFAULT
+    return stored if "core" in stored else _of_format_1({}, given, core)
+
+
+def on_gem5(machine: Hardware) -> Hardware:
+    """With gem5's trap, microcode, TLB and NIC. A predictor of Nehalem's is gem5's own too."""
+    if machine.core.micro_ops == "gem5":
+        return machine
+    changes = _own_keys(GEM5S) | {"title": f"gem5's likeness of {machine.title}"}
+    changes |= {} if machine.predictor == load().predictor else {"predictor": {}}
+    return validated(merged(machine.model_dump(), changes), machine.title)
+
+
+def _read(path: Path, known: Callable[[str], dict[str, Path]]) -> Keys:
+    data = merged({"format": 1, "title": path.stem}, read_toml(path))
+    if (version := data["format"]) not in (1, FORMAT):
+        raise FlexlabError(f"{path} has format {version!r}, but this flexlab reads 1 and {FORMAT}")
+    like = str(data.get("like", "")).lower()
+    if like and like not in known(like):
+        raise FlexlabError(f"{path}: like: {unknown('machine', like, [*shipped(), HOST])}")
+    base = _read(known(like)[like], known) if like else {}
+    is_old = version == 1 and (not like or like.startswith(DEFAULT))
+    whole = (_of_format_1 if is_old else merged)(base, data)
+    return {key: value for key, value in whole.items() if key != "like"}
+
+
+def validated(data: Keys, origin: str) -> Hardware:
     try:
         return Hardware.model_validate(data)
     except ValidationError as error:
-        raise FlexlabError(explain(error, "sweeps.machine")) from None
+        raise FlexlabError(f"{origin}: {explain(error)}") from None
 
 
-def load(name: str = DEFAULT, directory: Path = Path()) -> Hardware:
-    """`name` is a shipped machine's, or a path."""
-    path = shipped().get(name.lower(), directory / name)
+def load(
+    name: str = DEFAULT, directory: Path = Path(), host: Callable[[], Path] | None = None
+) -> Hardware:
+    """`name` is a shipped machine's, or a path. `host` measures this one, and gives its file."""
+
+    def known(wanted: str) -> dict[str, Path]:
+        return shipped() | ({HOST: host()} if host and wanted == HOST else {})
+
+    path = known(name.lower()).get(name.lower(), directory / name)
     if not path.is_file():
         if name.lower().endswith(".toml") or "/" in name:
             raise FlexlabError(f"there is no machine file {name}")
-        raise FlexlabError(unknown("machine", name, shipped()))
-    try:
-        return Hardware.model_validate(_read(path))
-    except ValidationError as error:
-        raise FlexlabError(f"{path}: {explain(error)}") from None
+        raise FlexlabError(unknown("machine", name, [*shipped(), HOST]))
+    return validated(_read(path, known), str(path))

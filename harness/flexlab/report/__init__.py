@@ -80,8 +80,7 @@ def _paragraphs(section: Section) -> list[str]:
     source = f"{section.experiment.source}. " if section.experiment.source else ""
     paragraphs = [f"{source}Measured on the {section.setting}."]
     paragraphs += filter(None, [section.abilities.caveat])
-    if section.abilities.time == "modelled":
-        paragraphs.append(errors.sentence(section.backend, errors.shipped().get(section.backend)))
+    paragraphs += [f"The model's error: {section.error}."] if section.error else []
     if section.abilities.time == "emulated":
         paragraphs += [EMULATED, *{SLOWED for s in section.samples if "server_idle" in s.metrics}]
         paragraphs += {FLUSHED for point in section.points if point.get("mitigations") == "on"}
@@ -99,9 +98,9 @@ def _paragraphs(section: Section) -> list[str]:
 
 def _place(section: Section, sections: Sequence[Section]) -> str:
     """With whatever tells it from others of its experiment."""
-    alike = [s for s in sections if (s.name, s.place) == (section.name, section.place)]
+    alike = [s for s in sections if (s.name, s.backend) == (section.name, section.backend)]
     words = [section.backend, section.label]
-    if len(alike) > 1:
+    if sum(other.label == section.label for other in alike) > 1:
         hosts = (facts.get("host_cpu") for facts in section.provenance)
         words.append(section.machine.get("title") or next(hosts, None))
     return ", ".join(filter(None, words))
@@ -138,7 +137,7 @@ def _chapter(
     elif section.points:
         undrawn = TOO_WIDE
     all_tables = {
-        "Verdicts": verdicts.table(section, sections, offered),
+        "Verdicts": verdicts.table(section, offered),
         "Measurements": tables.measurements(section),
         "Published": tables.published(section),
         "Invalid runs": tables.invalid_runs(section),
@@ -191,13 +190,12 @@ def escape_markdown(text: str) -> str:
 
 
 def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
-    found = findings.collect(sections, offered)
+    found, measured_errors = findings.collect(sections, offered), errors.measure(sections)
     parts = [Part("In real time, on a stock kernel", *headlines.table(sections, real=True))]
     parts += [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]
     for paper, own in verdicts.by_paper(found).items():
         aliases = {f.experiment.id: f.experiment.covers for f in own if f.experiment.covers}
         parts.append(Part(paper, "", verdicts.claims(own), aliases))
-    measured_errors = errors.measure(sections, errors.load_fitted())
     parts += [
         Part("Inputs of the models", INPUTS, verdicts.inputs(found)),
         Part("Builds side by side", "", changes.builds(sections)),
@@ -214,6 +212,7 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
     sections, samples = gather(directories)
     sections.sort(key=lambda section: section.rank, reverse=True)
     sections.sort(key=lambda section: labels.natural_order(section.name))
+    errors.attach(sections)
     stems = _stems(sections)
     chapters = _chapters(sections, stems, out, offered)
     write_atomically(out / "samples.csv", sheets.samples(samples).encode())

@@ -15,11 +15,7 @@ from flexlab.report.tables import Rows, without_empty_columns
 # Of the kernel's cycles, those that get a call made. `flexlab run --functions` counts them.
 OVERHEADS = [f"profile_{name}_cycles" for name in ("entry", "scheduler", "flexsc")]
 
-METHOD = (
-    "Each is the variant's speed over its baseline's, by the rule of the headlines. The figure "
-    "with Nehalem's traps takes out what a model's traps cost beyond those, and any traps to "
-    "switch TLS."
-)
+METHOD = "Each is the variant's speed over its baseline's, by the rule of the headlines."
 MISSES = "Cycles and instructions are for each operation, on all of the server's cores."
 
 
@@ -36,28 +32,25 @@ def _by_hour(found: Comparison) -> str:
     return f"In {len(figures)} different hours: {'; '.join(figures)}." if figures[1:] else ""
 
 
-def _cells(goal: Goal, found: Comparison | None, sections: Sequence[Section]) -> list[str]:
+def _cells(goal: Goal, found: Comparison | None) -> list[str]:
     if not found:
         backend = "host" if goal.real else "cyclesim"
         run = f"Run: flexlab run {goal.experiment} --backend {backend} --profile {goal.profile}"
-        return ["", "", "", "", "", "not run", run]
-    corrected, mitigated = found.with_nehalems_traps(sections), found.mitigated
+        return ["", "", "", "", "not run", run]
     cells = [found.section.place, labels.name(found.metric), labels.estimate(found.speed_up)]
-    cells += [
-        labels.number(n) if n else "" for n in (corrected, mitigated and mitigated.speed_up.value)
-    ]
-    return [*cells, goals.outcome(goal, found, sections), _by_hour(found)]
+    cells += [labels.number(found.mitigated.speed_up.value) if found.mitigated else ""]
+    return [*cells, goals.outcome(goal, found), found.section.error or _by_hour(found)]
 
 
 def table(sections: Sequence[Section]) -> Rows:
     """Empty unless one of them has been measured."""
     found = [(goal, goals.decisive(goal, sections)) for goal in goals.load()]
     rows = [["Work", "Variant", "Against", "Goal", "Set by", "Backend", "Measure"]]
-    rows[0] += ["Measured [95%]", "With Nehalem's traps", "With mitigations", "Outcome", "Note"]
+    rows[0] += ["Measured [95%]", "With mitigations", "Outcome", "Note"]
     for goal, comparison in found if any(comparison for _, comparison in found) else ():
         start = [goal.work, goal.variant, goal.against, f"{goal.goal:g}"]
         source = "the papers" if goal.published else "us"
-        rows.append([*start, source, *_cells(goal, comparison, sections)])
+        rows.append([*start, source, *_cells(goal, comparison)])
     return without_empty_columns(rows)
 
 

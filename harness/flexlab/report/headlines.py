@@ -2,44 +2,30 @@
 
 from collections.abc import Sequence
 
-from flexlab.analysis import headlines, labels, model_error
+from flexlab.analysis import headlines, labels
 from flexlab.analysis.comparison import Comparison
-from flexlab.analysis.headlines import Headline
 from flexlab.analysis.sections import Section
 from flexlab.report.tables import Rows, without_empty_columns
+from flexlab.variants import OURS, PAPER, USER
 
 DESIGNS = (
-    "Ours is the variant flexsc, or flexsc-sockets on exposed sockets. The papers' design is "
-    "flexsc-paper."
+    "Ours is the variant flexsc, or flexsc-sockets on exposed sockets. The user engine is "
+    "flexsc-user, and the papers' design is flexsc-paper."
 )
 ON_THE_HOST = (
     "Ours is the variant flexsc-user, which needs no patched kernel. The measure is the server's "
     "CPU time for each request, on {} with Linux {}."
 )
 ONE_RUN = "A figure without an interval is from one run, which can be a fifth out."
-DETAILS = ("With Nehalem's traps", "With mitigations", "Outcome")
+COLUMNS = {OURS: "Ours", USER: "On the user engine", PAPER: "The papers' design"}
 EMULATED = "Emulated time shows that the pipeline works, and says nothing of speed."
 
 
-def _cell(found: Sequence[Comparison], backend: str) -> str:
-    return "".join(labels.estimate(s.speed_up) for s in found if s.section.backend == backend)
-
-
-def _backends(lines: Sequence[Headline]) -> dict[str, Section]:
-    sections = [s.section for line in lines for s in (*line.ours, *line.paper)]
-    sections.sort(key=lambda section: section.rank, reverse=True)
-    return {section.backend: section for section in sections}
-
-
-def _of_the_best(best: Comparison, sections: Sequence[Section]) -> list[str]:
-    corrected, mitigated = best.with_nehalems_traps(sections), best.mitigated
-    outcome = headlines.outcome(best, sections)
-    outcome += ", in busy time" * (best.in_busy_time and not best.section.abilities.as_it_is)
-    return [
-        labels.number(corrected) if corrected else "",
-        labels.estimate(mitigated.speed_up) if mitigated else "",
-        "; ".join([outcome, *(caveat.text for caveat in best.caveats)]),
-    ]
+def _details(ours: Comparison) -> list[str]:
+    outcome = headlines.outcome(ours)
+    outcome += ", in busy time" * (ours.in_busy_time and not ours.section.abilities.as_it_is)
+    mitigated = labels.estimate(ours.mitigated.speed_up) if ours.mitigated else ""
+    return [mitigated, "; ".join([outcome, *(caveat.text for caveat in ours.caveats)])]
 
 
 def table(sections: Sequence[Section], real: bool = False, brief: bool = False) -> tuple[str, Rows]:
@@ -47,30 +33,21 @@ def table(sections: Sequence[Section], real: bool = False, brief: bool = False) 
     found = headlines.collect([each for each in sections if each.abilities.as_it_is == real])
     if not (lines := [line for line in found if line.brief or not brief]):
         return "", []
-    backends = _backends(lines)
-    places = [name + labels.time(section.abilities) for name, section in backends.items()]
-    rows = [["Work", "Against", *(f"Ours, on {place}" for place in places)]]
-    rows[0] += DETAILS
-    rows[0] += [*(f"The papers' design, on {place}" for place in places), "Published"]
+    rows = [["Work", "Against", "Backend", *COLUMNS.values(), "Published"]]
+    rows[0] += ["Ours with mitigations", "Outcome", "The model's error"]
     for line in lines:
-        row = [line.work, line.against, *(_cell(line.ours, name) for name in backends)]
-        row += _of_the_best(line.ours[0], sections) if line.ours and not brief else ["", "", ""]
-        row += [_cell(line.paper, name) for name in backends]
-        rows.append([*row, labels.number(line.published) if line.published else ""])
+        section, ours = line.first.section, line.found.get(OURS)
+        row = [line.work, line.first.against, "" if real and brief else section.place]
+        row += [labels.estimate(line.found[c].speed_up) if c in line.found else "" for c in COLUMNS]
+        row += [labels.number(line.published) if line.published else ""]
+        rows.append([*row, *(_details(ours) if ours and not brief else ["", ""]), section.error])
 
+    facts = [*lines[0].first.section.provenance, {}][0]
     text = ["Speed-ups, with 95% intervals. Below 1 is a loss."]
-    facts = [*(facts for section in backends.values() for facts in section.provenance), {}][0]
     text += [
         ON_THE_HOST.format(facts.get("host_cpu"), facts.get("kernel_version")) if real else DESIGNS
     ]
-    if len(backends) > 1:
-        text.append("The outcome is that of the first backend with a figure.")
-    shown = [s for line in lines for s in (*line.ours, *line.paper)]
-    if any(s.section.abilities.runs_once and not s.ratio.interval for s in shown):
-        text.append(ONE_RUN)
-    for name, section in backends.items():
-        if section.abilities.time == "modelled":
-            text.append(model_error.sentence(name, model_error.shipped().get(name)))
-        elif section.abilities.time == "emulated":
-            text.append(EMULATED)
+    shown = [each for line in lines for each in line.found.values()]
+    text += {ONE_RUN for s in shown if s.section.abilities.runs_once and not s.ratio.interval}
+    text += {EMULATED for s in shown if s.section.abilities.time == "emulated"}
     return " ".join(text), without_empty_columns(rows)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from flexlab.analysis import findings, model_error
+from flexlab.analysis import findings
 from flexlab.analysis.findings import Finding
 from flexlab.analysis.ranges import INCONCLUSIVE
 from flexlab.analysis.sections import Section
@@ -17,13 +17,13 @@ UNPUBLISHED = "Other claims"
 
 
 def _word(verdict: Verdict, section: Section | None) -> str:
-    note = model_error.note(section) if section and verdict.verdict not in (NOT_RUN, INPUT) else ""
-    return verdict.verdict + (f" ({note})" if note else "")
+    note = section.error if section and verdict.verdict not in (NOT_RUN, INPUT) else ""
+    return verdict.verdict + (f" (modelled; {note})" if note else "")
 
 
-def table(section: Section, sections: Sequence[Section], offered: Offered) -> Rows:
+def table(section: Section, offered: Offered) -> Rows:
     rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
-    for v in judge(section, sections, offered):
+    for v in judge(section, offered):
         variant = f"{v.variant} (ours)" if v.ours else v.variant
         rows.append([v.claim, variant, _word(v, section), v.measured, v.reason])
     return without_empty_columns(rows)

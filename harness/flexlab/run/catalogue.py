@@ -9,7 +9,7 @@ from flexlab.backends import AUTO, BACKENDS, kind_of
 from flexlab.errors import FlexlabError, unknown
 from flexlab.model import doubts, hardware
 from flexlab.model.experiment import Experiment, id_from_name, load, shipped
-from flexlab.run import plan
+from flexlab.run import machines, plan
 
 ALL, PAPERS = "all", "papers"
 
@@ -61,7 +61,7 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
                 for profile in form.profiles:
                     workloads.create(form, profile)
                 for point in form.all_points():
-                    hardware.at(point, usual, path.parent)
+                    machines.at(point, usual, path.parent)
         except FlexlabError as error:
             raise FlexlabError(f"{path}: {error}") from None
         for doubt in doubts.about(forms):

@@ -12,7 +12,7 @@ from flexlab.errors import FlexlabError
 from flexlab.model import hardware
 from flexlab.model.experiment import Experiment, Params
 from flexlab.model.hardware import Hardware
-from flexlab.run import provenance
+from flexlab.run import machines, provenance
 from flexlab.workloads.base import BaseWorkload
 from flexlab.workloads.loads.base import USUAL_CONNECTIONS
 
@@ -98,12 +98,12 @@ def _runs(form: Experiment, name: str, backend: type[Backend], usual: Hardware) 
     work = cache.key(
         *(form.workload, workload.setup(form.sweeps.values().keys()), type(workload).__module__),
         repr((seconds, profile.windows if able.counts_cycles else None)),
-        *(hardware.load(each, form.file.parent).model_dump_json() for each in named),
+        *(machines.load(each, form.file.parent).model_dump_json() for each in named),
     )
     boots: dict[tuple[tuple[Spec, ...], Hardware], list[Params]] = {}
     for point in form.points(profile):
         _check_effect(point, workload.at(point), backend)
-        machine = hardware.at(point, usual, form.file.parent)
+        machine = backend.as_modelled(machines.at(point, usual, form.file.parent))
         boots.setdefault((_specs(workload.at(point), point, backend), machine), []).append(point)
 
     for (specs, machine), points in boots.items():

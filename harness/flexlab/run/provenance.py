@@ -11,7 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from flexlab.backends.qemu import QEMU
 from flexlab.build import Guest, cache, toolchain
 from flexlab.paths import PROJECT, cache_dir
 
@@ -42,8 +41,7 @@ def portable(text: str) -> str:
 
 def _of_guest(guest: Guest) -> dict[str, Any]:
     packages = re.findall(r"^([^:\t]+)\S*\t(.*)", guest.packages.read_text(), re.MULTILINE)
-    tools = {"qemu": _output(QEMU, "--version").partition("\n")[0]}
-    tools["gcc"] = toolchain.run("gcc", "-dumpfullversion").strip()
+    tools = {"gcc": toolchain.run("gcc", "-dumpfullversion").strip()}
     return {
         "kernel_version": guest.release,
         "kernel_config_sha256": cache.large_file_hash(guest.kernel_dir / "config"),

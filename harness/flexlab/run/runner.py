@@ -9,6 +9,8 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+import tomli_w
+
 from flexlab import ui, variants
 from flexlab.backends.base import Backend
 from flexlab.build import cache
@@ -120,6 +122,8 @@ def _execute(tasks: list[Task], plan: Plan, records: Records, stored: list[Sampl
     facts |= {"abilities": asdict(able), "files": own, "options": plan.options}
     facts |= {"machine": plan.hardware.model_dump()} if able.simulates else {}
     made_by = records.store(f"provenance/{line:05}.json", json.dumps(facts, indent=1) + "\n")
+    if able.simulates:
+        records.store(f"machines/{line:05}.toml", tomli_w.dumps(plan.hardware.model_dump()))
 
     jobs = plan.jobs or (provenance.host_cores() if able.runs_once else 1)
     if plan.slurm:

@@ -81,5 +81,6 @@ def run(plan: Plan, asked: Machinery) -> int:
         guest = functools.cache(functools.partial(build_guest, asked.flavour, packages=packages))
         given = asked.limit_s, asked.functions, asked.hosts, packages, host_files
         backend_for = functools.partial(_backend, name, Options(guest, None, *given))
-        invalid += runner.run(replace(plan, experiments=group), backend_for)
+        machine = backends.kind_of(name).as_modelled(plan.hardware)
+        invalid += runner.run(replace(plan, experiments=group, hardware=machine), backend_for)
     return invalid

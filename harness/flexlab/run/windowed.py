@@ -64,7 +64,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
 
     server.prepare(trial)
     held = trial.client.start_ready(argv[0], GATE + argv) if load.starts_slowly else None
-    for each in (machine, trial.client):
+    for each in () if machine.has_queue_per_core else (machine, trial.client):
         each.run("ethtool", "-C", "eth0", "rx-usecs", str(THROTTLE_US * machine.spec.throttled))
     with server.serving(trial):
         server.fill(trial)

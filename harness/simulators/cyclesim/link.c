@@ -18,12 +18,11 @@
 #include "qemu.h"
 
 enum {
-    MAX_FRAME = 2048,
     SHORTEST_FRAME = 60,
     /* The preamble, the checksum and the gap. */
     FRAMING_BYTES = 24,
-    /* More than the wire carries between two meetings, and less than fills a socket. */
-    MESSAGE_BYTES = 32768,
+    /* More than the longest frame that a NIC offloads, and less than fills a socket. */
+    MESSAGE_BYTES = 96 << 10,
     SLICE_NS = 500000,
 };
 
@@ -31,10 +30,10 @@ struct frame {
     STAILQ_ENTRY(frame) next;
     uint64_t arrives;
     uint32_t length;
-    uint8_t bytes[MAX_FRAME];
+    uint8_t bytes[];
 };
 
-/* What each side sends at a meeting. Each frame is cut short after its last byte. */
+/* What each side sends at a meeting. */
 struct message {
     struct outlook outlook;
     uint64_t writes;
@@ -46,20 +45,25 @@ STAILQ_HEAD(frames, frame);
 static struct frames outgoing = STAILQ_HEAD_INITIALIZER(outgoing);
 static struct frames incoming = STAILQ_HEAD_INITIALIZER(incoming);
 static uint64_t wire_free;
-static int wire, peer;
+static int peer;
 
-void link_open(int wire_fd, int peer_fd)
+void link_open(int peer_fd)
 {
-    wire = wire_fd;
     peer = peer_fd;
 }
 
-static struct frame *new_frame(void)
+static size_t size_for(size_t length)
 {
-    struct frame *frame = calloc(1, sizeof(*frame));
+    return roundup(offsetof(struct frame, bytes) + length, sizeof(uint64_t));
+}
+
+static struct frame *new_frame(size_t length)
+{
+    struct frame *frame = calloc(1, size_for(length));
 
     if (!frame)
         err(1, "cyclesim");
+    frame->length = length;
     return frame;
 }
 
@@ -71,41 +75,25 @@ static void free_first(struct frames *frames)
     free(frame);
 }
 
-void link_collect(uint64_t now)
+void link_send(const uint8_t *bytes, size_t length, uint64_t now)
 {
-    uint8_t bytes[MAX_FRAME];
-    ssize_t length;
+    struct frame *frame = new_frame(MAX(length, SHORTEST_FRAME));
 
-    while (wire && (length = recv(wire, bytes, sizeof(bytes), MSG_DONTWAIT)) > 0) {
-        struct frame *frame = new_frame();
-
-        memcpy(frame->bytes, bytes, length);
-        frame->length = MAX(length, SHORTEST_FRAME);
-        wire_free = MAX(wire_free, now) + 8 * (frame->length + FRAMING_BYTES) / LINK_BITS_PER_NS;
-        frame->arrives = wire_free + LINK_DELAY_NS;
-        STAILQ_INSERT_TAIL(&outgoing, frame, next);
-        nic_follow_dma();
-    }
+    memcpy(frame->bytes, bytes, length);
+    wire_free = MAX(wire_free, now) + 8 * (frame->length + FRAMING_BYTES) / LINK_BITS_PER_NS;
+    frame->arrives = wire_free + LINK_DELAY_NS;
+    STAILQ_INSERT_TAIL(&outgoing, frame, next);
 }
 
 void link_deliver(uint64_t now)
 {
-    for (; link_next_arrival() <= now; free_first(&incoming)) {
-        struct frame *frame = STAILQ_FIRST(&incoming);
-
-        qemu_send_packet(qemu_find_netdev("link"), frame->bytes, (int)frame->length);
-        nic_follow_dma();
-    }
+    for (; link_next_arrival() <= now; free_first(&incoming))
+        nic_deliver(STAILQ_FIRST(&incoming)->bytes, STAILQ_FIRST(&incoming)->length);
 }
 
 uint64_t link_next_arrival(void)
 {
     return STAILQ_EMPTY(&incoming) ? UINT64_MAX : STAILQ_FIRST(&incoming)->arrives;
-}
-
-static size_t size_of(const struct frame *frame)
-{
-    return roundup(offsetof(struct frame, bytes) + frame->length, sizeof(uint64_t));
 }
 
 /* Returns the message's size. Frames that do not fit wait for the next. */
@@ -117,10 +105,10 @@ static size_t pack(struct message *message)
         const struct frame *frame = STAILQ_FIRST(&outgoing);
 
         message->outlook.next_event = MIN(message->outlook.next_event, frame->arrives);
-        if (used + size_of(frame) > sizeof(message->frames))
+        if (used + size_for(frame->length) > sizeof(message->frames))
             break;
-        memcpy(message->frames + used, frame, size_of(frame));
-        used += size_of(frame);
+        memcpy(message->frames + used, frame, size_for(frame->length));
+        used += size_for(frame->length);
     }
     return offsetof(struct message, frames) + used;
 }
@@ -129,10 +117,10 @@ static void unpack(const struct message *message, size_t size)
 {
     for (size_t at = 0; offsetof(struct message, frames) + at < size;) {
         const struct frame *packed = (const struct frame *)(message->frames + at);
-        struct frame *frame = memcpy(new_frame(), packed, size_of(packed));
+        struct frame *frame = memcpy(new_frame(packed->length), packed, size_for(packed->length));
 
         STAILQ_INSERT_TAIL(&incoming, frame, next);
-        at += size_of(packed);
+        at += size_for(packed->length);
     }
 }
 

@@ -3,19 +3,20 @@
 #ifndef CYCLESIM_LINK_H
 #define CYCLESIM_LINK_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* As in gem5-configs/simulate.py. */
 #define LINK_DELAY_NS 10000
 #define LINK_BITS_PER_NS 10
 
-/* `wire` is the far end of the netdev "link", and `peer` the other plugin. Without them, 0. */
-void link_open(int wire, int peer);
+/* `peer` is a socket to the other plugin. */
+void link_open(int peer);
 /* For the thread that will call link_exchange(). */
 void link_ask_for_short_slices(void);
-/* Takes what the card has sent. */
-void link_collect(uint64_t now);
-/* Gives the card what has arrived. */
+/* Takes what the NIC sends. */
+void link_send(const uint8_t *bytes, size_t length, uint64_t now);
+/* Gives the NIC what has arrived. */
 void link_deliver(uint64_t now);
 uint64_t link_next_arrival(void);
 

@@ -31,7 +31,8 @@ struct panel {
     volatile uint64_t hold_at;      /* stand still once the other machine has made so many writes */
     volatile uint64_t mark;         /* one more than a mark, until the plugin has acted on it */
     volatile uint64_t pace_fs;      /* femtoseconds for an instruction that is not modelled */
-    volatile uint64_t nic;          /* the physical address of the network card's registers */
+    volatile uint64_t nic;          /* the physical address of the NIC's registers */
+    volatile uint64_t nic_vectors;  /* and of its MSI-X table, if it has one */
     volatile uint64_t sample_slots; /* between the points of a timeline, or 0 for none */
     volatile uint64_t booted;
     /* The plugin writes these. */

@@ -1,86 +1,153 @@
 // SPDX-License-Identifier: MIT
-/* The registers and descriptors are those of Intel's 8254x. */
+/*
+ * QEMU's virtio NIC gets a queue for each netdev of one name, and does no more with them. So this
+ * spreads the flows, as receive-side scaling would, and spaces each queue's interrupts.
+ */
 #include "nic.h"
 
-#include <stddef.h>
+#include <linux/virtio_net.h>
+#include <net/ethernet.h>
+#include <netinet/ip.h>
+#include <string.h>
+#include <sys/param.h>
 
-#include "machine.h"
+#include "link.h"
 #include "qemu.h"
+#include "turns.h"
 
 enum {
-    RECEIVE_RING = 0x2800,
-    TRANSMIT_RING = 0x3800,
-    /* From either of those */
-    BASE_LOW = 0x00,
-    BASE_HIGH = 0x04,
-    BYTES = 0x08,
-    HEAD = 0x10,
-    /* A received frame's status */
-    CHECKSUMS_IGNORED = 0x04,
-    CHECKSUMS_VERIFIED = 0x60,
+    SOCKET_NETDEV = 5, /* any kind will do that QEMU's NICs have no special code for */
+    NETDEV_BYTES = 4096,
 };
 
-struct descriptor {
-    uint64_t buffer;
-    uint16_t length, checksum;
-    uint8_t status, errors;
-    uint16_t special;
+struct queue {
+    struct netdev *netdev;
+    bool has_written;      /* since it was last followed */
+    bool has_interrupted;  /* or would have, since it was last masked */
+    uint64_t masked_until; /* 0 unless it is masked */
 };
 
-static uint64_t read_register(unsigned offset)
-{
-    uint32_t value;
+static struct queue queues[MAX_CORES];
+static unsigned nr_queues;
+static bool virtio;
+static uint64_t throttle;
 
-    cpu_physical_memory_rw(machine.panel->nic + offset, &value, sizeof(value), false);
-    return value;
-}
-
-static void evict(uint64_t address, uint64_t length)
+void nic_evict(uint64_t address, uint64_t length)
 {
-    uint64_t line = 1UL << machine.cores[0]->memory.line_bits;
+    uint64_t line = 1UL << machine.cores[0]->processor.line_bits;
 
     for (uint64_t at = address & -line; machine.modelled && at < address + length; at += line)
         model_evict(machine.caches, at);
 }
 
-/* The real card verifies checksums. QEMU's leaves that to Linux, and our link damages nothing. */
-static void finish_receiving(uint64_t address)
+uint64_t nic_read(uint64_t address, size_t size)
 {
-    struct descriptor descriptor;
+    uint64_t value = 0;
 
-    cpu_physical_memory_rw(address, &descriptor, sizeof(descriptor), false);
-    if (!(descriptor.status & CHECKSUMS_IGNORED))
-        return;
-    descriptor.status ^= CHECKSUMS_IGNORED | CHECKSUMS_VERIFIED;
-    cpu_physical_memory_rw(address, &descriptor, sizeof(descriptor), true);
-    evict(descriptor.buffer, descriptor.length);
+    cpu_physical_memory_rw(address, &value, size, false);
+    return value;
 }
 
-static void follow(unsigned ring, uint64_t *seen)
+void nic_write(uint64_t address, size_t size, uint64_t value)
 {
-    uint64_t head = read_register(ring + HEAD);
+    cpu_physical_memory_rw(address, &value, size, true);
+}
 
-    if (head == *seen)
-        return;
+static ssize_t on_sent(struct netdev *netdev, const uint8_t *frame, size_t length)
+{
+    for (struct queue *queue = queues; queue < queues + nr_queues; queue++)
+        queue->has_written |= queue->netdev == netdev;
+    link_send(frame, length, turns_now_ns());
+    return (ssize_t)length;
+}
 
-    uint64_t base = read_register(ring + BASE_HIGH) << 32 | read_register(ring + BASE_LOW);
-    uint64_t count = read_register(ring + BYTES) / sizeof(struct descriptor);
+/* With virtio's header on each frame, checksums and segmentation are offloaded. */
+static bool has_header(struct netdev *netdev)
+{
+    return netdev != NULL;
+}
 
-    for (; head < count && *seen != head; *seen = (*seen + 1) % count) {
-        uint64_t address = base + *seen * sizeof(struct descriptor);
+static bool has_header_of(struct netdev *netdev, int length)
+{
+    return netdev && length == sizeof(struct virtio_net_hdr_v1);
+}
 
-        evict(address, sizeof(struct descriptor));
-        if (ring == RECEIVE_RING)
-            finish_receiving(address);
+void nic_open(bool is_virtio, uint64_t throttle_ns)
+{
+    static struct netdev_kind kind = {SOCKET_NETDEV, NETDEV_BYTES, on_sent,
+                                      .has_header = has_header, .has_header_of = has_header_of};
+
+    virtio = is_virtio;
+    /* The e1000 has a throttle of its own. */
+    throttle = virtio ? throttle_ns : 0;
+    nr_queues = virtio ? machine.nr_cores : 1;
+    for (unsigned i = 0; i < nr_queues; i++)
+        queues[i].netdev = qemu_new_net_client(&kind, NULL, "cyclesim", "link");
+}
+
+/* The link joins two addresses, so the ports of TCP or UDP tell its flows apart. */
+static unsigned queue_for(const uint8_t *frame, size_t length)
+{
+    struct __attribute__((packed)) {
+        struct virtio_net_hdr_v1 virtio;
+        struct ether_header ethernet;
+        struct iphdr ip;
+        uint32_t ports;
+    } headers = {0};
+
+    memcpy(&headers, frame, MIN(length, sizeof(headers)));
+    if (ntohs(headers.ethernet.ether_type) != ETHERTYPE_IP)
+        return 0;
+
+    uint64_t hash = headers.ports * 0x9e3779b97f4a7c15UL;
+
+    return ((hash ^ hash >> 32) * 0x9e3779b97f4a7c15UL >> 32) * nr_queues >> 32;
+}
+
+void nic_deliver(const uint8_t *frame, size_t length)
+{
+    struct queue *queue = &queues[virtio ? queue_for(frame, length) : 0];
+
+    qemu_send_packet(queue->netdev, frame, (int)length);
+    queue->has_written = true;
+}
+
+/* The first frame after a pause interrupts at once, and those that follow it wait their turn. */
+static void space_interrupts(unsigned number, uint64_t now)
+{
+    struct queue *queue = &queues[number];
+
+    if (queue->masked_until && queue->masked_until <= now) {
+        virtio_mask(number, false);
+        queue->masked_until = 0;
+    }
+    if (!queue->masked_until && queue->has_interrupted) {
+        virtio_mask(number, true);
+        queue->masked_until = now + throttle;
+        queue->has_interrupted = false;
     }
 }
 
-void nic_follow_dma(void)
+void nic_serve(uint64_t now)
 {
-    static uint64_t received, transmitted;
+    for (unsigned number = 0; number < nr_queues && machine.panel->nic; number++) {
+        struct queue *queue = &queues[number];
 
-    if (machine.panel->nic) {
-        follow(RECEIVE_RING, &received);
-        follow(TRANSMIT_RING, &transmitted);
+        if (queue->has_written) {
+            virtio ? virtio_follow(number) : e1000_follow();
+            queue->has_written = false;
+            queue->has_interrupted = true;
+        }
+        if (throttle)
+            space_interrupts(number, now);
     }
+}
+
+uint64_t nic_next_event(void)
+{
+    uint64_t next = UINT64_MAX;
+
+    for (const struct queue *queue = queues; queue < queues + nr_queues; queue++)
+        next = MIN(next, queue->masked_until ?: UINT64_MAX);
+    return next;
 }

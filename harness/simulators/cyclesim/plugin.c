@@ -3,8 +3,8 @@
  * The QEMU plugin that feeds a guest's instructions to the timing model. Its arguments:
  *
  *     fd=N                    the panel
- *     wire=N peer=N           the link's sockets, if there is one
- *     mhz=N speeds=N:N...     the clock, and struct speeds
+ *     peer=N throttle_ns=N    the link's socket if there is one, and the NIC's throttle
+ *     mhz=N KEY=VALUE...      the clock, and the keys of a machine file
  *     geometry=, isolated=    as for cachesim
  *     profile=0|1
  *     watch=A:A:A:A           the kernel's functions, in the order of enum watched
@@ -21,6 +21,8 @@
 #include "../options.h"
 #include "ledger.h"
 #include "link.h"
+#include "nic.h"
+#include "prefetches.h"
 #include "qemu.h"
 #include "turns.h"
 
@@ -38,7 +40,6 @@ enum watched {
 enum {
     KNOWN_PAGES = 256,
     HLT = 0xf4,
-    PACE_FRACTION_BITS = 16,
 };
 
 /* Asking QEMU for a frame takes longer than modelling the access. */
@@ -46,10 +47,12 @@ struct known_page {
     uint64_t page, frame;
 };
 
+QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
+
 struct machine machine;
 
 static uint64_t watched[NR_WATCHED];
-static bool isolated, profiled;
+static bool isolated, has_pcid, profiled;
 static struct obstack ops;
 static struct known_page known_pages[MAX_CORES][KNOWN_PAGES];
 
@@ -60,33 +63,32 @@ static inline void take_turn(unsigned number)
         turns_check(number);
 }
 
-static void on_unmodelled_block(unsigned told, void *instructions)
+static void on_unmodelled_block(unsigned number, void *instructions)
 {
-    static uint64_t fraction;
-    unsigned number = running_core(told);
     struct core *core = machine.cores[number];
-    double slots = (double)machine.panel->pace_fs * machine.slots_per_ns * 1e-6;
+    double pace = (double)machine.panel->pace_fs * machine.slots_per_ns * 1e-6;
+    uint64_t slots = (uint64_t)(pace * (double)(uintptr_t)instructions);
 
     take_turn(number);
-    fraction += (uintptr_t)instructions * (uint64_t)(slots * (1 << PACE_FRACTION_BITS));
-    core_skip_to(core, core->retired + (fraction >> PACE_FRACTION_BITS));
-    machine.panel->unmodelled += fraction >> PACE_FRACTION_BITS;
-    fraction %= 1 << PACE_FRACTION_BITS;
+    core_skip_to(core, core->retired + slots);
+    machine.panel->unmodelled += slots;
 }
 
+/* The TLBs' keys have the frame in them, so with PCIDs no process finds another's entries. */
 static void change_mappings(unsigned number, enum kind kind)
 {
     memset(known_pages[number], 0, sizeof(known_pages[number]));
-    if (kind != INVALIDATES_PAGE)
+    if (kind == SETS_CR4 || (kind == SETS_CR3 && !has_pcid))
         model_flush_tlbs(machine.caches, number, kind == SETS_CR4 || isolated);
 }
 
-static void on_instruction(unsigned told, void *data)
+static void on_instruction(unsigned number, void *data)
 {
-    unsigned number = running_core(told);
     struct core *core = machine.cores[number];
     const struct op *op = data;
 
+    if (prefetches_waiting && op->starts_block)
+        prefetches_make();
     core_end(core, op->address);
     if (op->mode != core->op.mode || op->site != core->op.site ||
         core->retired >= ledger_next_point)
@@ -108,13 +110,14 @@ static void access_device(unsigned number, uint64_t address, bool store)
         turns_note_ipi(number);
 }
 
-static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
+static void on_access(unsigned number, qemu_plugin_meminfo_t info, uint64_t address, void *unused)
 {
-    unsigned number = running_core(told);
     struct known_page *known = &known_pages[number][address / PAGE_SIZE % KNOWN_PAGES];
     bool store = qemu_plugin_mem_is_store(info);
 
     (void)unused;
+    if (prefetches_waiting)
+        prefetches_make();
     if (known->page != address / PAGE_SIZE) {
         const struct qemu_plugin_hwaddr *target = qemu_plugin_get_hwaddr(info, address);
 
@@ -129,40 +132,40 @@ static void on_access(unsigned told, qemu_plugin_meminfo_t info, uint64_t addres
                 1U << qemu_plugin_mem_size_shift(info), store);
 }
 
-static void on_halt(unsigned told, void *unused)
+static void on_halt(unsigned number, void *unused)
 {
     (void)unused;
-    turns_halt(running_core(told));
+    turns_halt(number);
 }
 
-static void on_set_tls(unsigned told, void *unused)
+static void on_set_tls(unsigned number, void *unused)
 {
     (void)unused;
-    machine.cores[running_core(told)]->counts.tls_traps++;
+    machine.cores[number]->counts.tls_traps++;
 }
 
-static void on_mark(unsigned told, void *mark)
+static void on_mark(unsigned number, void *mark)
 {
-    ledger_mark((uintptr_t)mark, machine.cores[running_core(told)]->retired);
+    ledger_mark((uintptr_t)mark, machine.cores[number]->retired);
 }
 
 /* The model may have missed any number of changes to the mappings, too. */
 static void on_flush(qemu_plugin_id_t id)
 {
     (void)id;
+    prefetches_waiting = 0;
     obstack_free(&ops, NULL);
     obstack_init(&ops);
     memset(known_pages, 0, sizeof(known_pages));
-    /* QEMU 7.2 leaves a core pointing at the callbacks of its last block, which it now frees. */
-    for (unsigned core = 0; qemu_plugin_disable_mem_helpers && core < machine.nr_cores; core++)
+    /* QEMU leaves a core pointing at the callbacks of its last block, which it now frees. */
+    for (unsigned core = 0; core < machine.nr_cores; core++)
         qemu_plugin_disable_mem_helpers(qemu_get_cpu((int)core));
 }
 
-static void model(struct qemu_plugin_insn *insn, uint32_t site)
+static void model(struct qemu_plugin_insn *insn, struct op *op, uint32_t site)
 {
-    struct op *op = obstack_alloc(&ops, sizeof(*op));
-
-    op_decode(op, bytes_of(insn), qemu_plugin_insn_size(insn));
+    op_decode(op, &machine.cores[0]->processor, qemu_plugin_insn_data(insn),
+              qemu_plugin_insn_size(insn));
     /* The frame of a block's second page is not known. */
     if (qemu_plugin_insn_haddr(insn))
         op->address = qemu_ram_addr_from_host(qemu_plugin_insn_haddr(insn));
@@ -173,11 +176,26 @@ static void model(struct qemu_plugin_insn *insn, uint32_t site)
                                      NULL);
 }
 
+static void model_block(struct qemu_plugin_tb *block)
+{
+    size_t count = qemu_plugin_tb_n_insns(block);
+    uint32_t site = profiled ? ledger_add_site(qemu_plugin_tb_vaddr(block)) : 0;
+    struct op *first = obstack_alloc(&ops, count * sizeof(*first));
+
+    for (size_t i = 0; i < count; i++)
+        model(qemu_plugin_tb_get_insn(block, i), first + i, site);
+    first->starts_block = true;
+    for (size_t i = 0; i < count; i++)
+        if (first[i].prefetches && machine.cores[0]->processor.prefetchers.instructions)
+            prefetches_watch(qemu_plugin_tb_get_insn(block, i), first + i + 1, first + count,
+                             obstack_alloc(&ops, sizeof(struct hint)));
+}
+
 /* What is watched whether or not the model runs. */
 static void notice(struct qemu_plugin_insn *insn)
 {
     static const uint8_t mark[] = {FLEXMARK_BYTES};
-    const uint8_t *code = bytes_of(insn);
+    const uint8_t *code = qemu_plugin_insn_data(insn);
     uint64_t address = qemu_plugin_insn_vaddr(insn);
     size_t size = qemu_plugin_insn_size(insn);
 
@@ -197,33 +215,17 @@ static void on_translation(qemu_plugin_id_t id, struct qemu_plugin_tb *block)
 {
     static bool started;
     size_t instructions = qemu_plugin_tb_n_insns(block);
-    uint32_t site = machine.modelled && profiled ? ledger_add_site(qemu_plugin_tb_vaddr(block)) : 0;
 
     (void)id;
     if (!started && !(started = turns_start()))
         errx(1, "cyclesim: cannot replace the clock of this QEMU");
-    if (!machine.modelled)
+    if (machine.modelled)
+        model_block(block);
+    else
         qemu_plugin_register_vcpu_tb_exec_cb(block, on_unmodelled_block, QEMU_PLUGIN_CB_NO_REGS,
                                              (void *)instructions);
-    for (size_t i = 0; i < instructions; i++) {
-        struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(block, i);
-
-        if (machine.modelled)
-            model(insn, site);
-        notice(insn);
-    }
-}
-
-static struct speeds option_speeds(const struct options *options)
-{
-    const char *numbers = option_text(options, "speeds=");
-    struct speeds speeds;
-
-    for (enum array level = L1I; level <= MEMORY; level++)
-        speeds.latency[level] = take_number(&numbers);
-    speeds.trap = take_number(&numbers);
-    speeds.prefetch = take_number(&numbers);
-    return speeds;
+    for (size_t i = 0; i < instructions; i++)
+        notice(qemu_plugin_tb_get_insn(block, i));
 }
 
 static int refuse(const char *reason)
@@ -238,16 +240,17 @@ QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_
     const struct options options = {argc, argv};
     const char *addresses = option_text(&options, "watch=");
     struct geometry geometry = option_geometry(&options, info->system.smp_vcpus);
-    struct speeds speeds = option_speeds(&options);
+    const struct processor *processor = processor_read(&options);
+    int peer = (int)option_number(&options, "peer=");
 
     for (enum watched which = 0; which < NR_WATCHED; which++)
         watched[which] = take_number(&addresses);
     isolated = option_number(&options, "isolated=");
     profiled = option_number(&options, "profile=");
-    link_open((int)option_number(&options, "wire="), (int)option_number(&options, "peer="));
+    has_pcid = option_number(&options, "pcid=");
 
     machine.nr_cores = geometry.cores;
-    machine.slots_per_ns = WIDTH * (double)option_number(&options, "mhz=") / 1000;
+    machine.slots_per_ns = CYCLE * (double)option_number(&options, "mhz=") / 1000;
     machine.panel = mmap(NULL, sizeof(struct panel), PROT_READ | PROT_WRITE, MAP_SHARED,
                          (int)option_number(&options, "fd="), 0);
     if (machine.panel == MAP_FAILED)
@@ -255,8 +258,13 @@ QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_
     if (geometry.cores > MAX_CORES || !(machine.caches = model_create(&geometry)))
         return refuse("too many cores, or geometry= is not valid, or there is no memory for it");
     for (unsigned core = 0; core < geometry.cores; core++)
-        if (!(machine.cores[core] = core_create(machine.caches, core, geometry.line_bits, &speeds)))
+        if (!(machine.cores[core] = core_create(machine.caches, core, processor)))
             return refuse("out of memory");
+    if (peer) {
+        link_open(peer);
+        nic_open(strcmp(option_text(&options, "nic="), "virtio") == 0,
+                 option_number(&options, "throttle_ns="));
+    }
 
     obstack_init(&ops);
     qemu_plugin_register_flush_cb(id, on_flush);

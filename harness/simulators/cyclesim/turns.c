@@ -12,6 +12,7 @@
 
 #include "ledger.h"
 #include "link.h"
+#include "nic.h"
 #include "qemu.h"
 
 enum {
@@ -58,14 +59,14 @@ uint64_t turns_now(void)
     return now;
 }
 
-static int64_t guest_ns(void)
+int64_t turns_now_ns(void)
 {
     return (int64_t)to_ns(turns_now());
 }
 
 static int64_t guest_cycles(void)
 {
-    return (int64_t)(turns_now() / WIDTH);
+    return (int64_t)(turns_now() / CYCLE);
 }
 
 static bool is_booting(void)
@@ -100,15 +101,16 @@ static uint64_t next_event_ns(void)
         return time;
 
     uint64_t timer = qemu_clock_deadline_ns_all(VIRTUAL_CLOCK, ALL_TIMERS);
+    uint64_t network = MIN(link_next_arrival(), nic_next_event());
 
-    return MAX(time, MIN(guest_ns() + MIN(timer, LONGEST_SKIP_NS), link_next_arrival()));
+    return MAX(time, MIN(turns_now_ns() + MIN(timer, LONGEST_SKIP_NS), network));
 }
 
 static void serve_harness(void)
 {
     struct panel *panel = machine.panel;
 
-    panel->now_ns = guest_ns();
+    panel->now_ns = turns_now_ns();
     for (;;) {
         uint64_t hold_at = panel->hold_at;
 
@@ -142,12 +144,12 @@ static void step(struct cpu *cpu, void *unused)
 {
     (void)unused;
     stepped = true;
-    link_collect(guest_ns());
     while (!any_awake_before(horizon)) {
         now = MAX(turns_now(), horizon);
         turn_began = horizon;
-        link_deliver(guest_ns());
+        link_deliver(turns_now_ns());
         qemu_clock_run_timers(VIRTUAL_CLOCK);
+        nic_serve(turns_now_ns());
         if (horizon >= meeting)
             meet();
 
@@ -211,7 +213,7 @@ static void *nudge(void *unused)
 /* With -icount, the accelerator's two clocks are the only members that are icount_get(). */
 static bool replace_clocks(void)
 {
-    int64_t (*const ours[])(void) = {guest_ns, guest_cycles};
+    int64_t (*const ours[])(void) = {turns_now_ns, guest_cycles};
     int64_t (**members)(void) = cpus_get_accel();
     int replaced = 0;
 

@@ -17,5 +17,6 @@ void turns_halt(unsigned core);
 void turns_note_ipi(unsigned core);
 /* In slots. It never goes back. */
 uint64_t turns_now(void);
+int64_t turns_now_ns(void);
 
 #endif

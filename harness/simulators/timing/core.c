@@ -10,49 +10,34 @@
 
 #include "../layout.h"
 
-#define NO_LINE UINT64_MAX
-
-struct core *core_create(struct model *caches, uint32_t number, uint32_t line_bits,
-                         const struct speeds *speeds)
+struct core *core_create(struct model *caches, uint32_t number, const struct processor *processor)
 {
     struct core *core = calloc(1, sizeof(*core));
-    uint64_t trap = CYCLES(MAX(speeds->trap, TRAP_CODE) - TRAP_CODE);
+    uint32_t entry_code = processor->costs.entry_code;
+    uint64_t trap = CYCLES(MAX(processor->trap_cycles, entry_code) - entry_code);
 
     if (!core)
         return NULL;
-    core->line = NO_LINE;
+    core->processor = *processor;
     core->op.results[0] = core->op.results[1] = core->op.results[2] = NO_RESULT;
+    while (core->window_mask + 1 < processor->core.window)
+        core->window_mask = 2 * core->window_mask + 1;
     core->memory.caches = caches;
     core->memory.actor = (struct actor){number, USER, &core->counts.tally};
     core->memory.prefetches = &core->counts.prefetches;
-    core->memory.speeds = *speeds;
-    core->memory.line_bits = line_bits;
+    core->memory.processor = &core->processor;
+    front_init(&core->front, &core->processor, &core->memory);
 
     for (enum kind kind = PRIVILEGED; kind <= INVALIDATES_PAGE; kind++)
-        core->stalls[kind] = CYCLES(SYSTEM);
-    core->stalls[ATOMIC] = CYCLES(LOCKED);
-    core->stalls[DRAINS] = CYCLES(DRAIN);
+        core->stalls[kind] = CYCLES(processor->costs.system);
+    core->stalls[ATOMIC] = CYCLES(processor->costs.locked);
+    core->stalls[DRAINS] = CYCLES(processor->costs.drain);
     core->stalls[PORT] = CYCLES(DEVICE);
-    core->stalls[IRET] = CYCLES(INTERRUPT);
+    core->stalls[IRET] = CYCLES(processor->costs.interrupt);
     core->stalls[SYSCALL] = trap * SYSCALL_SHARE / 16;
     core->stalls[SYSRET] = trap * SYSRET_SHARE / 16;
     core->stalls[SWAPGS] = trap * SWAPGS_SHARE / 16;
     return core;
-}
-
-static inline uint64_t next_cycle(uint64_t time)
-{
-    return roundup(time, WIDTH);
-}
-
-static inline void fetch(struct core *core, uint64_t address)
-{
-    uint64_t line = address >> core->memory.line_bits;
-
-    if (line != core->line) {
-        core->line = line;
-        core->fetched = memory_fetch(&core->memory, address, next_cycle(core->fetched));
-    }
 }
 
 static bool waits_for_stores(enum kind kind)
@@ -60,27 +45,44 @@ static bool waits_for_stores(enum kind kind)
     return kind == ATOMIC || kind == FENCE || kind == PORT;
 }
 
+/* QEMU gives a string's elements one by one. Returns whether an earlier step has moved this one. */
+static bool step_string(struct core *core, const struct op *op, bool goes_on)
+{
+    if (!goes_on)
+        core->front.fetched += CYCLES(core->processor.costs.string);
+    core->is_within_step = goes_on && core->step_left;
+    if (!core->is_within_step)
+        core->step_left = core->processor.core.string_bytes;
+    core->step_left -= op->element;
+    return core->is_within_step;
+}
+
 void core_begin(struct core *core, const struct op *op)
 {
     const uint64_t *registers = core->registers;
-    uint64_t last_byte = op->address + op->length - 1;
+    struct front *front = &core->front;
+    bool goes_on = op->kind == REPEATED && op->address == core->op.address;
+    /* A comparison and the branch after it are one micro-operation. */
+    unsigned micro_ops = op->kind == CONDITIONAL && core->op.fuses ? 0 : op->micro_ops;
 
-    if (op->kind != REPEATED || op->address != core->op.address) {
+    if (op->element && step_string(core, op, goes_on))
+        return;
+    core->op = *op;
+    core->op.micro_ops = micro_ops;
+    if (!goes_on) {
         core->counts.tally.instructions++;
         core->memory.actor.mode = op->mode;
-        fetch(core, op->address);
-        /* The frame of a following page is not known. */
-        if ((last_byte ^ op->address) < PAGE_SIZE)
-            fetch(core, last_byte);
+        front_fetch(front, &core->op);
     }
-    core->op = *op;
-    core->fetched += op->micro_ops;
+    front_deliver(front, micro_ops);
 
-    uint64_t has_room = core->window[(core->micro_ops + op->micro_ops - 1) % WINDOW];
-    uint64_t start = MAX(MAX(core->dispatched + op->micro_ops, core->fetched), has_room);
+    uint64_t leaving = core->micro_ops + micro_ops - 1 - core->processor.core.window;
+    uint64_t has_room = micro_ops ? core->window[leaving & core->window_mask] : 0;
+    uint64_t in_order = core->dispatched + (uint64_t)micro_ops * front->slot;
+    uint64_t start = MAX(MAX(in_order, front->fetched), has_room);
 
     core->dispatched = start;
-    core->fetched = MAX(core->fetched + FETCH_LEAD, start) - FETCH_LEAD;
+    front->fetched = MAX(front->fetched + front->lead, start) - front->lead;
     /* If swapgs waited too, no trap could be as cheap as Nehalem's. */
     if (op->kind >= ATOMIC && op->kind != SWAPGS)
         start = MAX(start, waits_for_stores(op->kind) ? MAX(core->retired, core->stores_done)
@@ -93,8 +95,10 @@ void core_begin(struct core *core, const struct op *op)
 
 static void queue_store(struct core *core, uint64_t done)
 {
-    uint64_t *place = &core->store_queue[core->stores++ % STORE_QUEUE];
+    uint64_t *place = &core->store_queue[core->oldest_store];
 
+    if (++core->oldest_store == core->processor.core.store_queue)
+        core->oldest_store = 0;
     core->dispatched = MAX(core->dispatched, *place);
     core->ready = MAX(core->ready, *place);
     *place = core->stores_done = done;
@@ -112,7 +116,7 @@ static inline uint64_t touch(struct core *core, uint64_t frame, unsigned size, b
     uint64_t last = frame + size - 1;
     uint64_t done = memory_access(memory, core->op.address, frame, store, time);
 
-    if ((frame ^ last) >> memory->line_bits && (frame ^ last) < PAGE_SIZE) {
+    if ((frame ^ last) >> core->processor.line_bits && (frame ^ last) < PAGE_SIZE) {
         uint64_t second = memory_access(memory, core->op.address, last, store, time);
 
         done = MAX(done, second);
@@ -120,14 +124,31 @@ static inline uint64_t touch(struct core *core, uint64_t frame, unsigned size, b
     return done;
 }
 
+/* Stores reach L1d in order. A real core asks for their lines before that, so misses overlap. */
+static uint64_t store_ends(struct core *core, uint64_t frame, unsigned size, uint64_t addressed)
+{
+    uint64_t starts = store_starts(core);
+    uint64_t queued = MAX(addressed, core->store_queue[core->oldest_store]);
+    uint64_t owned =
+        touch(core, frame, size, true, core->processor.core.early_stores ? queued : starts);
+
+    return MAX(owned, starts + CYCLES(core->processor.costs.store));
+}
+
 void core_access(struct core *core, uint64_t address, uint64_t frame, unsigned size, bool store)
 {
+    if (core->is_within_step)
+        return;
+
+    const struct processor *processor = &core->processor;
     uint64_t time = memory_translate(&core->memory, address, frame, core->addressed);
     struct stored *stored = &core->stored[frame / 8 % STORED_WORDS];
 
+    if (core->op.element)
+        size = processor->core.string_bytes;
     if (store) {
         core->ready = MAX(core->ready, time);
-        queue_store(core, touch(core, frame, size, true, store_starts(core)));
+        queue_store(core, store_ends(core, frame, size, time));
         stored->word = frame / 8;
         core->storing = stored;
         return;
@@ -136,8 +157,9 @@ void core_access(struct core *core, uint64_t address, uint64_t frame, unsigned s
     uint64_t done = touch(core, frame, size, false, time);
 
     /* The store may still be queued. If it is not, its line is in L1d. */
-    if (stored->word == frame / 8 && stored->time + CYCLES(WINDOW) > time)
-        done = MAX(time + CYCLES(core->memory.speeds.latency[L1D]), stored->time + CYCLES(FORWARD));
+    if (stored->word == frame / 8 && stored->time + CYCLES(processor->core.window) > time)
+        done = MAX(time + CYCLES(processor->latency[L1D]),
+                   stored->time + CYCLES(processor->costs.forward));
     core->ready = MAX(core->ready, done);
 }
 
@@ -151,44 +173,22 @@ void core_access_device(struct core *core, unsigned cycles, bool store)
         core->ready = done;
 }
 
-static void mispredict(struct core *core, uint64_t done)
+void core_prefetch(struct core *core, uint64_t address, uint64_t frame, uint64_t time)
 {
-    core->counts.branch_misses++;
-    core->fetched = MAX(core->fetched, done + CYCLES(MISPREDICT));
-    core->line = NO_LINE;
-}
-
-/* Fetch runs on in a straight line until it is called back, and fills the caches as it goes. */
-static void stray(struct core *core, uint64_t until)
-{
-    uint64_t address = core->predictor.astray, line = 1UL << core->memory.line_bits;
-
-    for (uint64_t time = core->fetched, lines = 0; time < until && lines < STRAY_LINES; lines++) {
-        time = memory_fetch(&core->memory, address, time) + CYCLES(STRAY_LINE);
-        address += line;
-    }
-}
-
-static void end_branch(struct core *core, uint64_t next, uint64_t done)
-{
-    enum guess guess = predictor_resolve(&core->predictor, &core->op, next);
-
-    if (guess == WRONG) {
-        stray(core, done + CYCLES(MISPREDICT) / 2);
-        mispredict(core, done);
-    } else if (guess == RIGHT_ONCE_DECODED) {
-        stray(core, core->fetched + CYCLES(REDECODE));
-        core->fetched = next_cycle(core->fetched) + CYCLES(REDECODE);
-    } else if (guess == RIGHT_TAKEN) {
-        core->fetched = next_cycle(core->fetched);
-    }
+    memory_prefetch(&core->memory, frame, memory_translate(&core->memory, address, frame, time));
 }
 
 void core_end(struct core *core, uint64_t next)
 {
+    if (core->is_within_step) {
+        core->is_within_step = false;
+        return;
+    }
+
     const struct op *op = &core->op;
     uint64_t done = core->ready + CYCLES(op->cycles) + core->stalls[op->kind];
-    uint64_t retired = MAX(core->retired + op->micro_ops, done + CYCLES(RETIRE));
+    uint64_t in_order = core->retired + (uint64_t)op->micro_ops * core->front.slot;
+    uint64_t retired = MAX(in_order, done + CYCLES(RETIRE));
 
     for (size_t i = 0; i < sizeof(op->results); i++)
         core->registers[op->results[i]] = done;
@@ -197,30 +197,31 @@ void core_end(struct core *core, uint64_t next)
         core->storing = NULL;
     }
     for (unsigned i = 0; i < op->micro_ops; i++)
-        core->window[core->micro_ops++ % WINDOW] = retired;
+        core->window[core->micro_ops++ & core->window_mask] = retired;
     core->counts.micro_ops += op->micro_ops;
     core->counts.busy += retired - core->retired;
     core->retired = retired;
 
-    if (op->kind == PLAIN)
+    if (op->kind == PLAIN || op->element)
         return;
-    if (op->kind < REPEATED) {
-        end_branch(core, next, done);
-    } else if (op->kind == REPEATED) {
-        /* Its loop is a branch in microcode, which waits for no data. */
-        if (predictor_resolve(&core->predictor, op, next) == WRONG)
-            mispredict(core, core->dispatched);
+    if (op->kind <= REPEATED) {
+        /* A string's loop waits for no data. */
+        uint64_t known = op->kind == REPEATED ? core->dispatched : done;
+
+        core->counts.branch_misses += front_branch(&core->front, op, next, known);
     } else {
         core->counts.traps += op->kind == SYSCALL;
         core->dispatched = MAX(core->dispatched, done);
         /* Only now is it known where to fetch from. */
         if (op->kind >= SYSCALL && op->kind != SWAPGS)
-            core->fetched = MAX(core->fetched, done);
+            front_restart(&core->front, done);
     }
 }
 
 void core_skip_to(struct core *core, uint64_t time)
 {
-    if (time > core->retired)
-        core->retired = core->dispatched = core->fetched = core->addressed = core->ready = time;
+    if (time > core->retired) {
+        core->retired = core->dispatched = core->addressed = core->ready = time;
+        core->front.fetched = core->front.predicted = time;
+    }
 }

@@ -6,8 +6,7 @@
 #ifndef TIMING_CORE_H
 #define TIMING_CORE_H
 
-#include "memory.h"
-#include "predictor.h"
+#include "front.h"
 
 /* flexlab/backends/cyclesim has the same layout. */
 struct counts {
@@ -26,32 +25,37 @@ enum {
 
 struct core {
     uint64_t retired; /* the core's clock */
-    uint64_t fetched, dispatched, stores_done;
-    uint64_t line;
+    uint64_t dispatched, stores_done;
     /* The instruction in hand, when its addresses are known, and when it has all its operands. */
     struct op op;
     uint64_t addressed, ready;
     struct stored *storing;
+    /* Of a fast string: the bytes that are left of the last step, and whether this is among them.
+     */
+    uint32_t step_left;
+    bool is_within_step;
 
+    struct processor processor;
     uint64_t registers[NR_REGISTERS];
-    uint64_t micro_ops, window[WINDOW];
-    uint64_t stores, store_queue[STORE_QUEUE];
-    struct stored stored[STORED_WORDS];
     uint64_t stalls[NR_KINDS];
-
     struct counts counts; /* the caller takes them, and clears them */
-    struct predictor predictor;
+
+    uint64_t micro_ops, window_mask, window[MAX_WINDOW];
+    uint64_t oldest_store, store_queue[MAX_QUEUE];
+    struct stored stored[STORED_WORDS];
     struct memory memory;
+    struct front front;
 };
 
-struct core *core_create(struct model *caches, uint32_t number, uint32_t line_bits,
-                         const struct speeds *speeds);
+struct core *core_create(struct model *caches, uint32_t number, const struct processor *processor);
 
 /* For each instruction: begin it, give its accesses, and end it once its successor is known. */
 void core_begin(struct core *core, const struct op *op);
 void core_access(struct core *core, uint64_t address, uint64_t frame, unsigned size, bool store);
 void core_access_device(struct core *core, unsigned cycles, bool store);
 void core_end(struct core *core, uint64_t next);
+/* For a prefetch instruction, whose `addressed` was `time`. It may have ended since. */
+void core_prefetch(struct core *core, uint64_t address, uint64_t frame, uint64_t time);
 
 /* Moves its clock on, without counting the time as busy. */
 void core_skip_to(struct core *core, uint64_t time);

@@ -9,17 +9,18 @@
 #include <sys/param.h>
 
 #include "../layout.h"
+#include "../sets.h"
 
 static struct arrival *arrival_of(struct memory *memory, enum array level, uint64_t address)
 {
-    return &memory->arrivals[level][(address >> memory->line_bits) % ARRIVALS];
+    return &memory->arrivals[level][(address >> memory->processor->line_bits) % ARRIVALS];
 }
 
 static void expect(struct memory *memory, enum array level, uint64_t address, uint64_t time,
                    bool prefetched)
 {
     *arrival_of(memory, level, address) =
-        (struct arrival){address >> memory->line_bits, time, prefetched};
+        (struct arrival){address >> memory->processor->line_bits, time, prefetched};
 }
 
 /* For a hit. Returns whether it is the first use of a prefetch, which prompts the next. */
@@ -27,7 +28,7 @@ static inline bool await(struct memory *memory, enum array level, uint64_t addre
 {
     struct arrival *arrival = arrival_of(memory, level, address);
 
-    if (arrival->line != address >> memory->line_bits)
+    if (arrival->line != address >> memory->processor->line_bits)
         return false;
 
     bool prefetched = arrival->prefetched;
@@ -39,12 +40,13 @@ static inline bool await(struct memory *memory, enum array level, uint64_t addre
 
 static uint64_t latency(const struct memory *memory, enum array source)
 {
-    return CYCLES(memory->speeds.latency[source]);
+    return CYCLES(memory->processor->latency[source]);
 }
 
-static bool may_prefetch(const struct memory *memory, uint64_t from, uint64_t to)
+/* A hardware prefetcher has only physical addresses. */
+static bool may_prefetch(uint64_t from, uint64_t to)
 {
-    return memory->speeds.prefetch && (from ^ to) < PAGE_SIZE;
+    return (from ^ to) < PAGE_SIZE;
 }
 
 static struct actor prefetcher(const struct memory *memory)
@@ -61,10 +63,10 @@ static uint64_t from_below(struct memory *memory, enum array source, uint64_t ad
 
     if (source == L2 && !await(memory, L2, address, &arrives))
         return arrives;
-    for (uint64_t ahead = 1; ahead <= L2_PREFETCH_LINES; ahead++) {
-        uint64_t next = address + (ahead << memory->line_bits);
+    for (uint64_t ahead = 1; ahead <= memory->processor->prefetchers.l2_lines; ahead++) {
+        uint64_t next = address + (ahead << memory->processor->line_bits);
 
-        if (!may_prefetch(memory, address, next))
+        if (!may_prefetch(address, next))
             break;
         source = model_fill_l2(memory->caches, &actor, next);
         if (source != L2)
@@ -79,7 +81,9 @@ static uint64_t to_l1(struct memory *memory, enum array level, enum array source
 {
     uint64_t arrives = from_below(memory, source, address, time);
 
-    return level == L1I ? arrives + CYCLES(LINE_FETCH) - latency(memory, L1D) : arrives;
+    if (level != L1I)
+        return arrives;
+    return arrives + CYCLES(memory->processor->costs.line_fetch) - latency(memory, L1D);
 }
 
 static void prefetch(struct memory *memory, enum array level, uint64_t from, int64_t step,
@@ -88,7 +92,7 @@ static void prefetch(struct memory *memory, enum array level, uint64_t from, int
     struct actor actor = prefetcher(memory);
     uint64_t to = from + step;
 
-    if (!may_prefetch(memory, from, to))
+    if (!may_prefetch(from, to))
         return;
 
     enum array source = level == L1I ? model_fetch(memory->caches, &actor, to)
@@ -98,38 +102,47 @@ static void prefetch(struct memory *memory, enum array level, uint64_t from, int
         expect(memory, level, to, to_l1(memory, level, source, to, time), true);
 }
 
+static inline uint64_t translate(struct memory *memory, const struct page *page, bool fetch)
+{
+    enum translation source = model_translate(memory->caches, &memory->actor, page, fetch);
+
+    if (source == FIRST_LEVEL)
+        return 0;
+    return CYCLES(source == SECOND_LEVEL ? memory->processor->costs.second_tlb
+                                         : memory->processor->costs.page_walk);
+}
+
 uint64_t memory_fetch(struct memory *memory, uint64_t address, uint64_t time)
 {
+    const struct processor *processor = memory->processor;
     bool kernel = memory->actor.mode == KERNEL;
     /* QEMU does not tell the virtual address of code. The frame stands in for it. */
     struct page page = {kernel ? IMAGE + address : address, address, kernel};
 
-    if (!model_translate(memory->caches, &memory->actor, &page, true))
-        time += CYCLES(PAGE_WALK);
+    time += translate(memory, &page, true);
 
     enum array source = model_fetch(memory->caches, &memory->actor, address);
-    uint64_t arrives = time + CYCLES(LINE_FETCH);
+    uint64_t arrives = time + CYCLES(processor->costs.line_fetch);
 
     if (source != L1I)
         arrives = to_l1(memory, L1I, source, address, time);
     if (source != L1I || await(memory, L1I, address, &arrives))
-        prefetch(memory, L1I, address, 1L << memory->line_bits, time);
+        for (int64_t ahead = 1; ahead <= processor->prefetchers.l1i_lines; ahead++)
+            prefetch(memory, L1I, address, ahead << processor->line_bits, time);
     return arrives;
 }
 
 uint64_t memory_translate(struct memory *memory, uint64_t address, uint64_t frame, uint64_t time)
 {
-    struct page page = {address, frame, is_large(address)};
-
-    return model_translate(memory->caches, &memory->actor, &page, false) ? time
-                                                                         : time + CYCLES(PAGE_WALK);
+    return time + translate(memory, &(struct page){address, frame, is_large(address)}, false);
 }
 
 static void follow_stride(struct memory *memory, uint64_t instruction, uint64_t address,
                           uint64_t time)
 {
-    struct stride *stride = &memory->strides[instruction % STRIDE_ENTRIES];
-    int64_t step = address - stride->address, line = 1L << memory->line_bits;
+    struct stride *stride =
+        &memory->strides[index_among(memory->processor->prefetchers.strides, instruction)];
+    int64_t step = address - stride->address, line = 1L << memory->processor->line_bits;
     bool same = stride->instruction == instruction && stride->step == step;
 
     *stride = (struct stride){instruction, address, step, same ? stride->repeats + 1 : 0};
@@ -137,22 +150,42 @@ static void follow_stride(struct memory *memory, uint64_t instruction, uint64_t 
         prefetch(memory, L1D, address, labs(step) >= line ? step : step < 0 ? -line : line, time);
 }
 
+/* A miss waits for the buffer of the oldest one, and then holds it until its line has come. */
+static uint64_t miss(struct memory *memory, enum array source, uint64_t address, uint64_t time,
+                     bool takes_buffer)
+{
+    uint64_t *buffer = &memory->misses[memory->oldest_miss];
+    uint64_t arrives =
+        from_below(memory, source, address, takes_buffer ? MAX(time, *buffer) : time);
+
+    if (++memory->oldest_miss == memory->processor->core.l1d_misses)
+        memory->oldest_miss = 0;
+    if (takes_buffer)
+        *buffer = arrives;
+    expect(memory, L1D, address, arrives, false);
+    return arrives;
+}
+
 uint64_t memory_access(struct memory *memory, uint64_t instruction, uint64_t address, bool store,
                        uint64_t time)
 {
+    const struct processor *processor = memory->processor;
     enum array source = model_access(memory->caches, &memory->actor, address, store);
-    uint64_t arrives = time + (store ? CYCLES(STORE) : latency(memory, L1D));
+    uint64_t arrives = time + (store ? 0 : latency(memory, L1D));
 
-    if (source != L1D) {
-        uint64_t *buffer = &memory->misses[memory->oldest_miss++ % L1_MISSES];
-
-        /* Stores miss one at a time, long after the loads around them. */
-        arrives = from_below(memory, source, address, store ? time : MAX(time, *buffer));
-        if (!store)
-            *buffer = arrives;
-        expect(memory, L1D, address, arrives, false);
-    }
-    if (source != L1D || await(memory, L1D, address, &arrives))
+    /* Stores that do not start early miss one at a time, long after the loads around them. */
+    if (source != L1D)
+        arrives = miss(memory, source, address, time, !store || processor->core.early_stores);
+    if ((source != L1D || await(memory, L1D, address, &arrives)) && processor->prefetchers.strides)
         follow_stride(memory, instruction, address, time);
     return arrives;
+}
+
+void memory_prefetch(struct memory *memory, uint64_t address, uint64_t time)
+{
+    struct actor actor = prefetcher(memory);
+    enum array source = model_access(memory->caches, &actor, address, false);
+
+    if (source != L1D)
+        miss(memory, source, address, time, true);
 }

@@ -3,15 +3,8 @@
 #ifndef TIMING_MEMORY_H
 #define TIMING_MEMORY_H
 
-#include "../model.h"
 #include "costs.h"
-
-/* From the machine file. flexlab/backends/cyclesim has them in the same order. */
-struct speeds {
-    uint32_t latency[MEMORY + 1]; /* in cycles, from a load to its use */
-    uint32_t trap;
-    uint32_t prefetch;
-};
+#include "processor.h"
 
 /* A line that was lately asked for, and may not be there yet. */
 struct arrival {
@@ -33,12 +26,11 @@ struct memory {
     struct model *caches;
     struct actor actor;
     struct tally *prefetches; /* whose misses are not the program's */
-    struct speeds speeds;
-    unsigned line_bits;
-    struct arrival arrivals[L2 + 1][ARRIVALS];
-    struct stride strides[STRIDE_ENTRIES];
-    uint64_t misses[L1_MISSES]; /* when each of the last ones ends */
+    const struct processor *processor;
     unsigned oldest_miss;
+    uint64_t misses[MAX_QUEUE]; /* when each of the last ones ends */
+    struct arrival arrivals[L2 + 1][ARRIVALS];
+    struct stride strides[MAX_QUEUE];
 };
 
 /* Each takes the time of the request, and returns that of the answer. */
@@ -46,5 +38,7 @@ uint64_t memory_fetch(struct memory *memory, uint64_t address, uint64_t time);
 uint64_t memory_translate(struct memory *memory, uint64_t address, uint64_t frame, uint64_t time);
 uint64_t memory_access(struct memory *memory, uint64_t instruction, uint64_t address, bool store,
                        uint64_t time);
+/* Nothing waits for this one. */
+void memory_prefetch(struct memory *memory, uint64_t address, uint64_t time);
 
 #endif

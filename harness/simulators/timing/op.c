@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* The counts of micro-operations are those of gem5's microcode, which fuses nothing. */
+/*
+ * Micro-operations are counted in one of two ways. gem5's microcode fuses nothing, and has about
+ * two for an instruction. A real core renames about one, since a load or a store rides along.
+ */
 #include "op.h"
 
 #include <Zydis/Zydis.h>
-#include <stdbool.h>
 
 struct rule {
     uint8_t kind, micro_ops, cycles;
@@ -11,9 +13,9 @@ struct rule {
 
 #define RULE(name) [ZYDIS_MNEMONIC_##name]
 
-/* For the form with registers. Any other instruction is one micro-operation of one cycle. */
+/* gem5's, for the form with registers. Any other is one micro-operation of one cycle. */
 /* clang-format off */
-static const struct rule rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
+static const struct rule gem5s_rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
     RULE(PUSH) = {PLAIN, 2, 1},         RULE(POP) = {PLAIN, 3, 1},
     RULE(LEAVE) = {PLAIN, 4, 1},        RULE(XCHG) = {PLAIN, 3, 3},
     RULE(MUL) = {PLAIN, 3, 4},          RULE(IMUL) = {PLAIN, 3, 4},
@@ -41,14 +43,36 @@ static const struct rule rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
     RULE(SWAPGS) = {SWAPGS, 4, 1},      RULE(IRETQ) = {IRET, 100, 1},
     RULE(HLT) = {HALT, 1, 1},
 };
+
+/*
+ * A real core's, rounded from the tables at uops.info and agner.org. An instruction that only takes
+ * time in the microcode sequencer has as many micro-operations as fill that time.
+ */
+static const struct rule fused_rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
+    RULE(LEAVE) = {PLAIN, 2, 1},        RULE(XCHG) = {PLAIN, 3, 2},
+    RULE(MUL) = {PLAIN, 2, 3},          RULE(IMUL) = {PLAIN, 1, 3},
+    RULE(DIV) = {PLAIN, 10, 25},        RULE(IDIV) = {PLAIN, 10, 25},
+    RULE(BSF) = {PLAIN, 1, 3},          RULE(BSR) = {PLAIN, 1, 3},
+    RULE(TZCNT) = {PLAIN, 1, 3},        RULE(LZCNT) = {PLAIN, 1, 3},
+    RULE(CMPXCHG) = {PLAIN, 5, 2},      RULE(CMPXCHG16B) = {PLAIN, 20, 4},
+    RULE(XADD) = {PLAIN, 3, 2},         RULE(PUSHFQ) = {PLAIN, 4, 1},
+    RULE(POPFQ) = {PLAIN, 60, 1},       RULE(RDTSC) = {PLAIN, 100, 1},
+    RULE(CLI) = {PLAIN, 16, 1},         RULE(STI) = {PLAIN, 16, 1},
+    RULE(STAC) = {PLAIN, 8, 1},         RULE(CLAC) = {PLAIN, 8, 1},
+    RULE(LDMXCSR) = {PLAIN, 6, 1},      RULE(FLDCW) = {PLAIN, 6, 1},
+    RULE(FXSAVE64) = {PLAIN, 120, 1},   RULE(XSAVE64) = {PLAIN, 120, 1},
+    RULE(XSAVEOPT64) = {PLAIN, 120, 1}, RULE(XRSTOR64) = {PRIVILEGED, 120, 1},
+    RULE(RDTSCP) = {DRAINS, 100, 2},    RULE(WRFSBASE) = {DRAINS, 8, 1},
+    RULE(WRGSBASE) = {DRAINS, 8, 1},    RULE(PAUSE) = {PLAIN, 40, 1},
+};
 /* clang-format on */
 
-static struct rule rule_of(const ZydisDecodedInstruction *in)
+static struct rule gem5s_rule(const ZydisDecodedInstruction *in)
 {
     bool direct = in->raw.imm[0].is_relative;
 
-    if (rules[in->mnemonic].micro_ops)
-        return rules[in->mnemonic];
+    if (gem5s_rules[in->mnemonic].micro_ops)
+        return gem5s_rules[in->mnemonic];
     switch (in->meta.category) {
     case ZYDIS_CATEGORY_COND_BR:
         return (struct rule){CONDITIONAL, 3, 1};
@@ -64,6 +88,17 @@ static struct rule rule_of(const ZydisDecodedInstruction *in)
     default:
         return (struct rule){PLAIN, 1, 1};
     }
+}
+
+static struct rule fused_rule(const ZydisDecodedInstruction *in)
+{
+    struct rule rule = gem5s_rule(in);
+
+    if (fused_rules[in->mnemonic].micro_ops)
+        return fused_rules[in->mnemonic];
+    if (rule.kind > REPEATED)
+        return rule;
+    return (struct rule){rule.kind, rule.kind == CALL || rule.kind == INDIRECT_CALL ? 2 : 1, 1};
 }
 
 /* Returns NO_SOURCE for a register that the model does not follow. */
@@ -112,18 +147,27 @@ static void add_register(struct op *op, const ZydisDecodedOperand *operand)
         op->kind = PRIVILEGED;
 }
 
-static void add_memory(struct op *op, const ZydisDecodedOperand *operand, bool only_moves)
+static void add_memory(struct op *op, const ZydisDecodedOperand *operand)
 {
     bool computed = operand->mem.type == ZYDIS_MEMOP_TYPE_AGEN;
     uint8_t *slots = computed ? op->sources : op->pointers;
 
     add(slots, sizeof(op->pointers), NO_SOURCE, slot_of(operand->mem.base));
     add(slots, sizeof(op->pointers), NO_SOURCE, slot_of(operand->mem.index));
-    op->micro_ops += operand->mem.base == ZYDIS_REGISTER_RIP;
-    if (computed || only_moves || operand->visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN)
-        return;
-    op->micro_ops += !!(operand->actions & ZYDIS_OPERAND_ACTION_MASK_READ) +
-                     !!(operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE);
+    op->accesses |= !computed && !op->prefetches;
+}
+
+/* The micro-operations that an operand in memory adds. */
+static unsigned for_memory(const ZydisDecodedOperand *operand, bool only_moves, bool fuses)
+{
+    bool reads = operand->actions & ZYDIS_OPERAND_ACTION_MASK_READ;
+    bool writes = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
+    unsigned for_address = !fuses && operand->mem.base == ZYDIS_REGISTER_RIP;
+
+    if (operand->mem.type == ZYDIS_MEMOP_TYPE_AGEN || only_moves ||
+        operand->visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN)
+        return for_address;
+    return for_address + (fuses ? reads && writes : reads + writes);
 }
 
 static bool loads_an_immediate(const ZydisDecodedInstruction *in, const ZydisDecodedOperand *first)
@@ -134,45 +178,72 @@ static bool loads_an_immediate(const ZydisDecodedInstruction *in, const ZydisDec
            !(in->mnemonic == ZYDIS_MNEMONIC_MOV && first->type == ZYDIS_OPERAND_TYPE_REGISTER);
 }
 
-void op_decode(struct op *op, const void *code, size_t length)
+static bool decode(const void *code, size_t length, ZydisDecodedInstruction *in,
+                   ZydisDecodedOperand *operands)
+{
+    ZydisDecoder decoder;
+
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    return ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code, length, in, operands));
+}
+
+/* What only a real core does: it fuses comparisons, and knows that x ^ x waits for nothing. */
+static void add_idioms(struct op *op, const ZydisDecodedInstruction *in,
+                       const ZydisDecodedOperand *operands)
+{
+    op->fuses = in->mnemonic == ZYDIS_MNEMONIC_CMP || in->mnemonic == ZYDIS_MNEMONIC_TEST;
+    if ((in->mnemonic == ZYDIS_MNEMONIC_XOR || in->mnemonic == ZYDIS_MNEMONIC_PXOR) &&
+        operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER && operands[1].type == operands[0].type &&
+        operands[0].reg.value == operands[1].reg.value)
+        memset(op->sources, NO_SOURCE, sizeof(op->sources));
+}
+
+void op_decode(struct op *op, const struct processor *processor, const void *code, size_t length)
 {
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
     ZydisDecodedInstruction in;
-    ZydisDecoder decoder;
+    bool fuses = processor->core.fuses;
 
     *op = (struct op){.length = length,
                       .micro_ops = 1,
                       .cycles = 1,
                       .results = {NO_RESULT, NO_RESULT, NO_RESULT}};
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-    if (ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, code, length, &in, operands)) ||
-        in.mnemonic == ZYDIS_MNEMONIC_NOP)
+    if (!decode(code, length, &in, operands) || in.mnemonic == ZYDIS_MNEMONIC_NOP)
         return;
 
-    struct rule rule = rule_of(&in);
-    bool only_moves = in.meta.category == ZYDIS_CATEGORY_DATAXFER &&
-                      in.mnemonic != ZYDIS_MNEMONIC_MOVZX && in.mnemonic != ZYDIS_MNEMONIC_MOVSX &&
-                      in.mnemonic != ZYDIS_MNEMONIC_MOVSXD;
+    struct rule rule = fuses ? fused_rule(&in) : gem5s_rule(&in);
+    bool extends = in.mnemonic == ZYDIS_MNEMONIC_MOVZX || in.mnemonic == ZYDIS_MNEMONIC_MOVSX ||
+                   in.mnemonic == ZYDIS_MNEMONIC_MOVSXD;
+    bool only_moves = in.meta.category == ZYDIS_CATEGORY_DATAXFER && (fuses || !extends);
     bool has_memory = false, wide = false;
 
     op->kind = rule.kind;
-    op->micro_ops = rule.micro_ops + loads_an_immediate(&in, operands);
+    op->micro_ops = rule.micro_ops + (!fuses && loads_an_immediate(&in, operands));
     op->cycles = rule.cycles;
+    op->prefetches = in.meta.category == ZYDIS_CATEGORY_PREFETCH;
     if (in.meta.category == ZYDIS_CATEGORY_STRINGOP &&
         in.attributes & (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE))
         op->kind = REPEATED;
+    /* Strings that are compared or scanned have another prefix, and are never fast. */
+    if (op->kind == REPEATED && (in.attributes & ZYDIS_ATTRIB_HAS_REP) &&
+        processor->core.string_bytes)
+        op->element = in.operand_width / 8;
     for (const ZydisDecodedOperand *each = operands; each < operands + in.operand_count; each++) {
         if (each->type == ZYDIS_OPERAND_TYPE_REGISTER)
             add_register(op, each);
         if (each->type == ZYDIS_OPERAND_TYPE_MEMORY) {
-            add_memory(op, each, only_moves);
+            add_memory(op, each);
+            op->micro_ops += for_memory(each, only_moves, fuses);
             has_memory = true;
         }
         wide |= each->size == 128 && in.mnemonic != ZYDIS_MNEMONIC_CMPXCHG16B;
     }
 
-    /* A vector is two halves. */
-    op->micro_ops <<= wide;
+    /* To gem5, a vector is two halves. */
+    if (fuses)
+        add_idioms(op, &in, operands);
+    else
+        op->micro_ops <<= wide;
     /* Such a load's latency is the cache's alone. */
     if (only_moves && has_memory && op->kind == PLAIN)
         op->cycles = 0;
@@ -181,4 +252,16 @@ void op_decode(struct op *op, const void *code, size_t length)
         op->kind = ATOMIC;
         op->micro_ops += 2;
     }
+}
+
+struct hint op_hint(const void *code, size_t length, uint64_t address)
+{
+    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT] = {0};
+    const ZydisDecodedOperandMem *memory = &operands->mem;
+    ZydisDecodedInstruction in;
+
+    decode(code, length, &in, operands);
+    return (struct hint){memory->disp.value +
+                             (memory->base == ZYDIS_REGISTER_RIP ? address + length : 0),
+                         slot_of(memory->base), slot_of(memory->index), memory->scale};
 }

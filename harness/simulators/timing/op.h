@@ -3,8 +3,7 @@
 #ifndef TIMING_OP_H
 #define TIMING_OP_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "processor.h"
 
 enum kind {
     PLAIN,
@@ -49,9 +48,22 @@ struct op {
     uint8_t kind, mode, length;
     uint8_t micro_ops, cycles;
     uint8_t pointers[2], sources[4], results[3];
+    uint8_t element; /* the bytes of each, in a string that is moved several at a step */
+    bool fuses;      /* with a conditional branch that follows it */
+    bool accesses;   /* memory */
+    bool prefetches;
+    bool starts_block; /* as QEMU translates them */
 };
 
-/* Fills in all but `address`, `site` and `mode`. */
-void op_decode(struct op *op, const void *code, size_t length);
+/* The address of a prefetch instruction. */
+struct hint {
+    uint64_t displacement;
+    uint8_t base, index, scale; /* the two registers may be NO_SOURCE */
+};
+
+/* Fills in all but `address`, `site`, `mode` and `starts_block`. */
+void op_decode(struct op *op, const struct processor *processor, const void *code, size_t length);
+/* For an instruction that prefetches, and whose virtual address is `address`. */
+struct hint op_hint(const void *code, size_t length, uint64_t address);
 
 #endif

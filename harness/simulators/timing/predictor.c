@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "predictor.h"
 
-#include <stdbool.h>
-
 #include "../layout.h"
+#include "../sets.h"
 
-#define LOW(value, bits) ((value) & ((1U << (bits)) - 1))
+void predictor_init(struct predictor *predictor, const struct processor *processor)
+{
+    predictor->processor = processor;
+    predictor->target_sets = processor->predictor.targets / processor->predictor.target_ways;
+    directions_init(&predictor->directions, processor);
+}
 
 /* Addresses are physical, so only the offsets in their pages can be compared. */
 static bool follows(uint64_t end, uint64_t next)
@@ -13,41 +17,37 @@ static bool follows(uint64_t end, uint64_t next)
     return (end - next) % PAGE_SIZE == 0;
 }
 
-static bool says_yes(const uint8_t *counter)
+static bool is_for(const struct target *target, const struct op *branch)
 {
-    return *counter > 1;
+    return target->branch == (uint32_t)branch->address;
 }
 
-static void train(uint8_t *counter, bool up)
+/*
+ * Returns the branch's entry, which becomes the first of its set. If there is none, and the branch
+ * was taken, the least recently used one comes first instead, for the caller to replace.
+ */
+static struct target *target_of(struct predictor *predictor, const struct op *branch, bool taken)
 {
-    *counter += up ? *counter < 3 : -(*counter > 0);
-}
+    uint32_t ways = predictor->processor->predictor.target_ways, way = 0;
+    struct target *set =
+        &predictor->targets[(size_t)index_among(predictor->target_sets, branch->address) * ways];
 
-static bool guess_direction(struct predictor *predictor, uint64_t address, bool taken)
-{
-    uint16_t *history = &predictor->histories[LOW(address, LOCAL_BITS)];
-    uint32_t recent = LOW(predictor->history, GLOBAL_BITS);
-    uint8_t *local = &predictor->local[LOW(*history, LOCAL_BITS)];
-    uint8_t *global = &predictor->global[recent], *choice = &predictor->prefers_global[recent];
-    bool guess = says_yes(says_yes(choice) ? global : local);
+    while (way + 1 < ways && !is_for(&set[way], branch))
+        way++;
+    if (taken || is_for(&set[way], branch)) {
+        struct target found = set[way];
 
-    if (says_yes(local) != says_yes(global))
-        train(choice, says_yes(global) == taken);
-    train(local, taken);
-    train(global, taken);
-    *history = *history << 1 | taken;
-    return guess;
-}
-
-static struct target *target_of(struct predictor *predictor, const struct op *branch)
-{
-    return &predictor->targets[branch->address % TARGETS];
+        for (; way; way--)
+            set[way] = set[way - 1];
+        *set = found;
+    }
+    return set;
 }
 
 /* Returns whether the entry was right already. */
 static bool learn(struct target *target, const struct op *branch, uint32_t next)
 {
-    bool known = target->branch == (uint32_t)branch->address && target->address == next;
+    bool known = is_for(target, branch) && target->address == next;
 
     *target = (struct target){branch->address, next};
     return known;
@@ -56,13 +56,20 @@ static bool learn(struct target *target, const struct op *branch, uint32_t next)
 static enum guess conditional(struct predictor *predictor, const struct op *branch, uint64_t next,
                               bool taken)
 {
-    struct target *target = target_of(predictor, branch);
+    struct directions *directions = &predictor->directions;
+    struct target *target = target_of(predictor, branch, taken);
+    bool known = is_for(target, branch), guess = false;
+
+    /* A real front end does not see a branch until it has been taken once. */
+    if (!predictor->processor->predictor.is_tage)
+        guess = tournament_resolve(&directions->tournament, branch->address, taken);
+    else if (known || taken)
+        guess = tage_resolve(&directions->tage, branch->address, taken);
     /* Fetch cannot follow a branch whose target it lacks. */
-    bool guess = guess_direction(predictor, branch->address, taken) &&
-                 target->branch == (uint32_t)branch->address;
+    guess &= known;
 
     if (guess)
-        predictor->astray = target->address;
+        predictor->wrong_path = target->address;
     if (taken)
         learn(target, branch, next);
     if (guess != taken)
@@ -70,48 +77,79 @@ static enum guess conditional(struct predictor *predictor, const struct op *bran
     return taken ? RIGHT_TAKEN : RIGHT_NOT_TAKEN;
 }
 
-/* The same branch has an entry for each way of getting there. */
-static enum guess indirect(struct predictor *predictor, const struct op *branch, uint64_t next)
+/* The same branch has an entry for each way of getting there. Returns it, or one to replace. */
+static struct target *in_context(struct predictor *predictor, const struct op *branch,
+                                 uint32_t context)
+{
+    struct target *set =
+        predictor->indirect[index_among(predictor->processor->predictor.indirect / 2, context)];
+
+    return &set[is_for(&set[0], branch)   ? 0
+                : is_for(&set[1], branch) ? 1
+                                          : predictor->replaced++ % 2];
+}
+
+static bool follow_target(struct predictor *predictor, struct target *target,
+                          const struct op *branch, uint64_t next)
+{
+    if (is_for(target, branch))
+        predictor->wrong_path = target->address;
+    return learn(target, branch, next);
+}
+
+static bool gem5s_indirect(struct predictor *predictor, const struct op *branch, uint64_t next)
 {
     uint32_t *path = predictor->path, context = path[0] >> 2 ^ path[1] >> 4 ^ path[2] >> 6;
-    struct target *set =
-        predictor->indirect[(branch->address >> 2 ^ predictor->history ^ context) % INDIRECT_SETS];
-    unsigned way = set[0].branch == (uint32_t)branch->address   ? 0
-                   : set[1].branch == (uint32_t)branch->address ? 1
-                                                                : predictor->replaced++ % 2;
 
-    if (set[way].branch == (uint32_t)branch->address)
-        predictor->astray = set[way].address;
+    context ^= branch->address >> 2 ^ predictor->directions.tournament.history;
     path[2] = path[1];
     path[1] = path[0];
     path[0] = next;
-    return learn(&set[way], branch, next) ? RIGHT_TAKEN : WRONG;
+    return follow_target(predictor, in_context(predictor, branch, context), branch, next);
+}
+
+/* A branch that always goes to one place needs only the buffer of targets. */
+static bool real_indirect(struct predictor *predictor, const struct op *branch, uint64_t next)
+{
+    const struct tage *tage = &predictor->directions.tage;
+    uint32_t context = tage_hash(tage, (tage->tables - 1) / 2, branch->address) >> 40;
+    struct target *usual = target_of(predictor, branch, true);
+    struct target *special = in_context(predictor, branch, context);
+    bool known = is_for(usual, branch), right = follow_target(predictor, usual, branch, next);
+
+    if (is_for(special, branch) || (known && !right))
+        return follow_target(predictor, special, branch, next) && known;
+    return right;
 }
 
 enum guess predictor_resolve(struct predictor *predictor, const struct op *branch, uint64_t next)
 {
     uint64_t end = branch->address + branch->length;
+    uint32_t deepest = predictor->processor->predictor.returns, *depth = &predictor->depth;
     bool decides = branch->kind == CONDITIONAL || branch->kind == REPEATED;
-    bool taken = !decides || !follows(end, next);
+    bool taken = !decides || !follows(end, next), is_tage = predictor->processor->predictor.is_tage;
     enum guess guess;
 
-    predictor->astray = end;
-    /* Every branch has its place in the global table. */
-    if (!decides)
-        train(&predictor->global[LOW(predictor->history, GLOBAL_BITS)], true);
+    predictor->wrong_path = end;
     if (decides) {
         guess = conditional(predictor, branch, next, taken);
     } else if (branch->kind == RETURN) {
-        guess =
-            follows(predictor->returns[predictor->depth-- % RETURNS], next) ? RIGHT_TAKEN : WRONG;
+        guess = follows(predictor->returns[*depth], next) ? RIGHT_TAKEN : WRONG;
+        *depth = (*depth ?: deepest) - 1;
     } else if (branch->kind == JUMP || branch->kind == CALL) {
-        guess =
-            learn(target_of(predictor, branch), branch, next) ? RIGHT_TAKEN : RIGHT_ONCE_DECODED;
+        guess = learn(target_of(predictor, branch, true), branch, next) ? RIGHT_TAKEN
+                                                                        : RIGHT_ONCE_DECODED;
     } else {
-        guess = indirect(predictor, branch, next);
+        guess = (is_tage ? real_indirect : gem5s_indirect)(predictor, branch, next) ? RIGHT_TAKEN
+                                                                                    : WRONG;
     }
-    if (branch->kind == CALL || branch->kind == INDIRECT_CALL)
-        predictor->returns[++predictor->depth % RETURNS] = end;
-    predictor->history = predictor->history << 1 | taken;
+    if (branch->kind == CALL || branch->kind == INDIRECT_CALL) {
+        *depth = *depth + 1 == deepest ? 0 : *depth + 1;
+        predictor->returns[*depth] = end;
+    }
+    if (!is_tage)
+        tournament_follow(&predictor->directions.tournament, decides, taken);
+    else if (taken)
+        tage_follow(&predictor->directions.tage, branch->address, next);
     return guess;
 }

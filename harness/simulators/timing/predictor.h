@@ -1,24 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* A tournament of local and global history, with buffers of targets and of return addresses. */
+/* Branch prediction: directions, a buffer of targets, indirect targets and return addresses. */
 #ifndef TIMING_PREDICTOR_H
 #define TIMING_PREDICTOR_H
 
-#include "costs.h"
+#include "directions.h"
 #include "op.h"
 
 struct target {
     uint32_t branch, address;
 };
 
-/* All zeros is a predictor that has seen nothing. */
 struct predictor {
-    uint16_t histories[1 << LOCAL_BITS];
-    uint8_t local[1 << LOCAL_BITS], global[1 << GLOBAL_BITS], prefers_global[1 << GLOBAL_BITS];
-    struct target targets[TARGETS], indirect[INDIRECT_SETS][2];
-    uint32_t returns[RETURNS];
-    uint32_t history, depth, replaced;
-    uint32_t path[3]; /* where the last indirect branches went */
-    uint32_t astray;  /* where fetch went, after a guess that was not right at once */
+    const struct processor *processor;
+    uint32_t target_sets, depth, replaced;
+    uint32_t path[3];    /* where the last indirect branches went */
+    uint32_t wrong_path; /* where fetch went, after a guess that was not right at once */
+    uint32_t returns[MAX_QUEUE];
+    struct directions directions;
+    struct target targets[MAX_ENTRIES], indirect[MAX_ENTRIES / 2][2];
 };
 
 enum guess {
@@ -28,6 +27,8 @@ enum guess {
     WRONG
 };
 
+/* For a predictor that is all zeros. */
+void predictor_init(struct predictor *predictor, const struct processor *processor);
 /* Guesses where `branch` goes, and learns that it went to `next`. */
 enum guess predictor_resolve(struct predictor *predictor, const struct op *branch, uint64_t next);
 

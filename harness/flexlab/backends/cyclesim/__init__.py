@@ -1,74 +1,63 @@
 """QEMU with our timing model, which gives cycles and keeps the guests' clocks by them."""
 
-import functools
 import socket
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
-from flexlab.abilities import GEM5_TRAP_CYCLES, Abilities
+from flexlab.abilities import Abilities
 from flexlab.backends import symbols
 from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
-from flexlab.backends.cachesim import LIMIT_S
+from flexlab.backends.cachesim import Simulator
 from flexlab.backends.cyclesim.machine import CycleMachine
 from flexlab.backends.cyclesim.panel import MAX_CORES
-from flexlab.backends.qemu import QEMU, Qemu, QemuMachine
-from flexlab.build import Guest, cache
+from flexlab.backends.qemu import End, QemuMachine
+from flexlab.backends.simulated import THROTTLE_US
+from flexlab.build import Guest
 from flexlab.errors import FlexlabError
-from flexlab.model.caveats import Caveat
 
 if TYPE_CHECKING:
     from flexlab.model.hardware import Hardware
 
 # In the order of `enum watched` in harness/simulators/cyclesim/plugin.c.
 WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
-# Instructions a cycle for each of the server's cores, as on gem5, so that the client keeps ahead.
-CLIENT_IPC = 4
 TLB_WAYS = 16
-CARD = "e1000-82545em"
-# QEMU's card takes no packet for a second after its driver has set it up.
+# QEMU's e1000 takes no packet for a second after its driver has set it up.
 DEAF_S = 1.1
-# Room for all that a card can send in one turn.
-WIRE_BYTES = 4 << 20
-
-
-@functools.cache
-def throttle_has_switch() -> bool:
-    """QEMU 7.2's has, and QEMU 10's has not."""
-    return "mitigation=" in subprocess.check_output([QEMU, "-device", f"{CARD},help"], text=True)
 
 
 def geometry(hardware: "Hardware") -> list[int]:
-    """As on gem5, the TLBs have one level, of the size of the machine's last."""
+    """As on gem5, TLBs of one level have the size of `tlb`, and nothing behind them."""
+    if hardware.tlb_levels > 1:
+        return hardware.geometry()
     tlb = hardware.tlb
     ways = tlb.ways * min(max(TLB_WAYS // tlb.ways, 1), tlb.entries // tlb.ways)
-    wide = tlb.model_copy(update={"ways": ways}) if (ways // tlb.ways).bit_count() == 1 else tlb
-    first_levels = ("itlb", "dtlb", "large_itlb", "large_dtlb")
-    return hardware.model_copy(update=dict.fromkeys(first_levels, wide)).geometry()
+    wide = tlb.model_copy(update={"ways": ways}) if tlb.entries % ways == 0 else tlb
+    arrays = dict.fromkeys(("itlb", "dtlb", "large_itlb", "large_dtlb"), wide)
+    arrays["tlb"] = tlb.model_copy(update={"entries": 1, "ways": 1})
+    return hardware.model_copy(update=arrays).geometry()
 
 
-def speeds(hardware: "Hardware") -> list[int]:
-    """As in `struct speeds`."""
-    caches = (hardware.l1i, hardware.l1d, hardware.l2, hardware.l3)
-    trap = hardware.trap_cycles or GEM5_TRAP_CYCLES
-    return [*(c.cycles for c in caches), hardware.memory_cycles, trap, int(hardware.prefetch)]
+def keys(hardware: "Hardware") -> dict[str, object]:
+    """As the plugin takes them, such as core.width."""
+    found: dict[str, object] = {}
+    for name, part in hardware.model_dump(exclude={"title", "cpu"}).items():
+        found |= {f"{name}.{k}": part[k] for k in part} if isinstance(part, dict) else {name: part}
+    return {key: int(value) if isinstance(value, bool) else value for key, value in found.items()}
 
 
-class CycleSim(Qemu):
+class CycleSim(Simulator):
     name = "cyclesim"
     abilities = Abilities(
         "modelled",
         counts_cycles=True,
         simulates=True,
         runs_once=True,
-        caveat="These are the cycles of a fast model of gem5's machine. It fetches down a "
-        "mispredicted path but loads nothing there, and ignores a program's own prefetches.",
+        caveat="These are the cycles of a fast model. It fetches down a mispredicted path, but "
+        "loads nothing there.",
     )
-    # The plugin replaces the clock that this sets up.
-    accelerator: ClassVar[list[str]] = ["-icount", "shift=0,sleep=off", "-cpu", "Nehalem"]
-    ignores = r"(large_)?[id]tlb\."
+    ignores = r"core\.(issue_|load_)|l1i\.cycles"
     link_type = socket.SOCK_SEQPACKET
 
     def __init__(
@@ -78,8 +67,7 @@ class CycleSim(Qemu):
         limit_s: float = SIMULATED_LIMIT_S,
         trace_functions: bool = False,
     ) -> None:
-        super().__init__(guest, boot_limit_s=LIMIT_S)
-        self.hardware = hardware
+        super().__init__(guest, hardware)
         self.trace_functions = trace_functions
         self._limit_s = limit_s
 
@@ -87,16 +75,8 @@ class CycleSim(Qemu):
     def create(cls, options: Options) -> Self:
         return cls(options.guest(), options.hardware, options.limit_s, options.functions)
 
-    @property
-    def setup(self) -> str:
-        return cache.key(self.guest.simulator.name, self.hardware.model_dump_json())
-
     def why_not(self, spec: Spec) -> str:
         return f"cyclesim has at most {MAX_CORES} cores" if spec.cores > MAX_CORES else ""
-
-    def caveats(self, spec: Spec) -> list[Caveat]:
-        stuck = not spec.throttled and not throttle_has_switch()
-        return [Caveat("throttled", "this QEMU's card always spaces its interrupts")] * stuck
 
     def _kernel_arguments(self, spec: Spec) -> list[str]:
         return [
@@ -112,25 +92,30 @@ class CycleSim(Qemu):
             raise FlexlabError(reason)
         machine = CycleMachine(spec, address, stack, self.guest, self._limit_s)
         functions = symbols.of_kernel(self.guest.kernel_dir / "vmlinux").addresses
-        machine.plugin_options |= {
+        machine.has_queue_per_core = self.hardware.nic == "virtio"
+        machine.plugin_options |= keys(self.hardware) | {
             "mhz": round(self.hardware.ghz * 1000),
-            "speeds": ":".join(map(str, speeds(self.hardware))),
+            "throttle_ns": 1000 * THROTTLE_US * spec.throttled,
             "geometry": ":".join(map(str, geometry(self.hardware))),
             "isolated": int(spec.mitigations),
             "profile": int(self.trace_functions),
             "watch": ":".join(str(functions[name]) for name in WATCHED),
         }
-        return machine, self.accelerator
+        # The plugin replaces the clock that this sets up.
+        return machine, ["-icount", "shift=0,sleep=off", "-cpu", self.hardware.cpu]
 
-    def _network(self, machine: QemuMachine, link: socket.socket) -> tuple[socket.socket, str]:
-        """gem5's card, with the plugin between it and the link."""
+    def _plug(self, machine: QemuMachine, link: End) -> list[str]:
+        """The plugin makes the netdev. A NIC must do nothing in QEMU's own time."""
         assert isinstance(machine, CycleMachine)
-        card_end, plugin_end = map(machine.keep, socket.socketpair(type=socket.SOCK_DGRAM))
-        card_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WIRE_BYTES)
-        machine.give_plugin("wire", plugin_end.fileno())
+        assert isinstance(link, socket.socket)
         machine.give_plugin("peer", link.fileno())
-        switch = f",mitigation={'on' if machine.spec.throttled else 'off'}"
-        return card_end, CARD + (switch if throttle_has_switch() else "")
+        if not machine.has_queue_per_core:
+            return [
+                "-device",
+                f"e1000-82545em,mitigation={'on' if machine.spec.throttled else 'off'}",
+            ]
+        queues = f"mq=on,vectors={2 * machine.spec.cores + 2}"
+        return ["-device", f"virtio-net-pci,{queues},ioeventfd=off,tx=timer,x-txtimer=1"]
 
     def _await_boot(self, machine: QemuMachine) -> None:
         assert isinstance(machine, CycleMachine)
@@ -148,6 +133,6 @@ class CycleSim(Qemu):
             assert isinstance(second, CycleMachine)
             first.join(second)
             second.join(first)
-            first.sleep(DEAF_S)
-            second.set_pace(1 / self.hardware.ghz / CLIENT_IPC / server.cores)
+            first.sleep(0 if first.has_queue_per_core else DEAF_S)
+            second.set_pace(1 / self.hardware.ghz / self.hardware.core.width / server.cores)
             yield pair

@@ -45,16 +45,19 @@ class CycleMachine(Simulated, QemuMachine):
         self.plugin_options[name] = descriptor
         self.inherited.append(descriptor)
 
-    def launch(self, arguments: list[str], hang_limit_s: float) -> None:
+    def launch(self, qemu: list[str], hang_limit_s: float) -> None:
         options = ",".join(f"{name}={value}" for name, value in self.plugin_options.items())
         plugin = self._guest.simulator / "libcyclesim.so"
-        super().launch([*arguments, "-plugin", f"{plugin},{options}"], hang_limit_s)
+        super().launch([*qemu, "-plugin", f"{plugin},{options}"], hang_limit_s)
 
     def join(self, peer: "CycleMachine") -> None:
         self.peer = peer
         while self.read(f"{CARD}/operstate") != "up\n":
             self.sleep(0.1)
-        self.panel.nic = int(self.read(f"{CARD}/device/resource").split()[0], 16)
+        # A virtio NIC is a child of its PCI device, whose second and fifth ranges we need.
+        ranges = self.read(f"{CARD}/device/{'../' * self.has_queue_per_core}resource").splitlines()
+        starts = [int(line.split()[0], 16) for line in ranges]
+        self.panel.nic_vectors, self.panel.nic = starts[1], starts[4 * self.has_queue_per_core]
 
     def set_pace(self, instruction_ns: float) -> None:
         """For while the model is off."""

@@ -10,7 +10,7 @@ from flexlab.model import tallies
 
 MAX_CORES = 8
 MAX_SITES = MAX_POINTS = 1 << 21
-SLOTS_PER_CYCLE = 4
+SLOTS_PER_CYCLE = 1024
 MODES = (*tallies.MODES, "call")
 COUNTS = (
     *tallies.FIELDS,
@@ -30,8 +30,6 @@ def _count(names: tuple[str, ...], words: "ctypes.Array[Word]") -> Counter[str]:
 def _core(modes: list[Counter[str]], elapsed: int) -> Counter[str]:
     core = Counter({"elapsed_cycles": elapsed})
     for mode, counts in zip(MODES, modes, strict=True):
-        # The TLBs have one level, so every miss is a walk.
-        counts["tlb_misses"] = counts["itlb_misses"] + counts["dtlb_misses"]
         for level in ("l1i", "l1d", "l2"):
             counts[f"{level}_fills"] = (
                 counts[f"{level}_misses"] + counts[f"prefetch_{level}_misses"]
@@ -51,8 +49,8 @@ class Site(ctypes.Structure):
 class Panel(ctypes.Structure):
     nr_points: int
     _fields_ = [
-        *((name, Word) for name in ("hold_at", "mark", "pace_fs", "nic", "sample_slots")),
-        ("booted", Word),
+        *((name, Word) for name in ("hold_at", "mark", "pace_fs", "nic", "nic_vectors")),
+        *((name, Word) for name in ("sample_slots", "booted")),
         *((name, Word) for name in ("held_at", "now_ns", "peer_writes", "writes", "faults")),
         *((name, Word) for name in ("unmodelled", "nr_sites", "nr_points")),
         ("elapsed", Word * REGIONS),

@@ -16,6 +16,7 @@ from flexlab.backends.gem5.session import TICKS_PER_S, Session
 from flexlab.backends.guest import CLIENT, SERVER
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError
+from flexlab.model.caveats import Caveat
 from flexlab.paths import GEM5_CONFIGS
 
 if TYPE_CHECKING:
@@ -39,7 +40,10 @@ KERNEL_ARGUMENTS = [
 class Gem5(Backend):
     name = "gem5"
     abilities = abilities.RELEASED[name]
-    ignores = r"trap_cycles|tls_traps|(large_)?[id]tlb\."
+    ignores = (
+        r"cpu|nic|pcid|trap_cycles|tls_traps|tlb_levels|(large_)?[id]tlb\.|tlb\.ways|costs\."
+        r"|core\.(micro_op|fetch_ahead|string|early)|predictor\.target_ways|prefetchers\.instr"
+    )
     not_interactive = "gem5 is not interactive. Use an experiment with the command workload."
 
     def __init__(
@@ -65,6 +69,13 @@ class Gem5(Backend):
         process.find()  # before the guest is built
         return cls(options.guest(), options.hardware, options.limit_s, options.functions)
 
+    @staticmethod
+    def as_modelled(machine: "Hardware") -> "Hardware":
+        # Only now, since importing pydantic would slow `flexlab exec` down.
+        from flexlab.model.hardware import on_gem5
+
+        return on_gem5(machine)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """For a Slurm job, which finds its own gem5."""
         return Gem5, (self.guest, self.hardware, self._limit_s, self.trace_functions)
@@ -72,11 +83,13 @@ class Gem5(Backend):
     def preflight(self) -> str:
         return process.doubt(self._version)
 
+    def caveats(self, spec: Spec) -> list[Caveat]:
+        return [Caveat("untried_gem5", text) for text in filter(None, [self.preflight()])]
+
     @property
     def setup(self) -> str:
-        return cache.key(
-            self._version, self._scripts_key, self.hardware.model_dump_json(), repr(self.plan)
-        )
+        tools = cache.large_file_hash(self._binary), self._scripts_key
+        return cache.key(*tools, self.hardware.model_dump_json(), repr(self.plan))
 
     @property
     def facts(self) -> dict[str, Any]:

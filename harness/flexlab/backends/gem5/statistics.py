@@ -7,9 +7,7 @@ from typing import Any
 from flexlab.errors import FlexlabError
 from flexlab.model.tallies import Tallies
 
-# gem5 counts a fetch that misses the TLB as a write.
-ITLB = ["detailed.mmu.itb.rdMisses", "detailed.mmu.itb.wrMisses"]
-DTLB = ["detailed.mmu.dtb.rdMisses", "detailed.mmu.dtb.wrMisses"]
+ITLB, DTLB = ["itb.misses"], ["dtb.misses"]
 # Each of our counts, and the statistics that add up to it. A miss to a line that is already on
 # its way is not another miss, and a fill may be a prefetch.
 SOURCES = {

@@ -6,20 +6,20 @@ from flexlab.model.hardware import Hardware
 from flexlab.workloads.base import Measurement, Trial, Workload, on_first_core
 from flexlab.workloads.micro.calls import ModeSwitch, flexbench
 
-# In lines. The chase must not use those that a next-line prefetcher brings in.
-SPACING = 4
 
-
-def _areas(hardware: Hardware, flushes: bool) -> dict[str, tuple[int, str]]:
-    """Each overflows the level inside it, whatever frames it gets, and fits its own."""
+def chases(hardware: Hardware, flushes: bool) -> dict[str, list[str]]:
+    """Each area overflows the level inside it, whatever frames it gets, and fits its own."""
     l1d, l2 = hardware.l1d.kib << 10, hardware.l2.kib << 10
-    return {
+    areas = {
         "l1d": (l1d // 2, "cached"),
         "l2": (min(4 * l1d, l2 // 2), "cached"),
         "l3": (3 * l2, "cached"),
         # Without flushing, this measures a page walk too.
         "memory": (2 * l2, "flushed") if flushes else (2 * hardware.l3.kib << 10, "cached"),
     }
+    # The chase must not use the lines that a prefetcher brings in.
+    spacing = str(2 * max(hardware.prefetchers.l2_lines, 2) * hardware.line_bytes)
+    return {level: ["latency", str(size), spacing, state] for level, (size, state) in areas.items()}
 
 
 class Calibration(Workload):
@@ -29,11 +29,11 @@ class Calibration(Workload):
         return 4 * seconds + 2
 
     def measure(self, trial: Trial) -> Measurement:
-        pinned, spacing = on_first_core(trial.server), SPACING * trial.hardware.line_bytes
-        metrics = {}
-        for level, (size, state) in _areas(trial.hardware, trial.server.flushes_lines).items():
-            argv = [*pinned, "latency", str(size), str(spacing), state]
-            metrics[f"{level}_cycles"] = json.loads(trial.run(trial.server, argv))["cycles"]
+        pinned, metrics = on_first_core(trial.server), {}
+        for level, argv in chases(trial.hardware, trial.server.flushes_lines).items():
+            metrics[f"{level}_cycles"] = json.loads(trial.run(trial.server, pinned + argv))[
+                "cycles"
+            ]
 
         calls = {"trap": ModeSwitch({}).measure_once(trial)}
         for name, mode in (("getppid", "sync"), ("tls_trap", "tls")):

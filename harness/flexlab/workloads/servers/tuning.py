@@ -70,8 +70,11 @@ class Tuned(Server):
         return super().setup(swept) + repr([tunings, threads])
 
     def _wanted(self, trial: Trial) -> frozenset[str]:
-        usual = self.default(trial.variant, trial.server.spec.cores).tuning
-        return split(str(trial.params.get("tuning", usual)))
+        if "tuning" in trial.params:
+            return split(str(trial.params["tuning"]))
+        usual = split(self.default(trial.variant, trial.server.spec.cores).tuning)
+        # The defaults steer packets only to make up for a NIC with one queue.
+        return usual - steering.ON_SEVERAL_CORES if trial.server.has_queue_per_core else usual
 
     def switches(self, trial: Trial) -> frozenset[str]:
         """A default never changes the kernel of a machine that is someone's own."""

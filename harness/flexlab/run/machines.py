@@ -1,0 +1,90 @@
+"""Finds the machine of a run or a point, and measures this one when it is asked for as `host`."""
+
+import functools
+import json
+import platform
+import re
+from pathlib import Path
+from statistics import median
+
+import tomli_w
+
+from flexlab import ui
+from flexlab.backends.host import Host
+from flexlab.build import cache, toolchain, userspace
+from flexlab.model import hardware
+from flexlab.model.experiment import Params
+from flexlab.model.hardware import Hardware, Keys
+from flexlab.workloads.micro import calibration
+
+CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+LEVELS = {"1Instruction": "l1i", "1Data": "l1d", "2Unified": "l2", "3Unified": "l3"}
+TRIES = 9
+# What the guest's own mitigations add to a trap on each core, by osdi10-modeswitch.
+MITIGATION_CYCLES = {"nehalem": 355, "zen4": 120}
+
+
+def _caches() -> Keys:
+    found = {}
+    for index in CACHES.glob("index*"):
+        names = ("level", "type", "size", "ways_of_associativity")
+        level, kind, size, ways = ((index / name).read_text().strip() for name in names)
+        if name := LEVELS.get(level + kind):
+            found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
+    return found
+
+
+def _measured(key: str, *argv: str) -> float:
+    ours = userspace.build("release") / "usr"
+    variables = {"PATH": f"{ours}/bin:/usr/bin", "LD_LIBRARY_PATH": f"{ours}/lib"}
+    printed = [json.loads(toolchain.run(*argv, env=variables)) for _ in range(TRIES)]
+    return float(median(each[key] / each.get("calls", 1) for each in printed))
+
+
+def _speeds(machine: Hardware, nearest: str) -> Keys:
+    """The programs count by the time-stamp counter, which need not run at the core's clock."""
+    ghz = _measured("ghz", "latency", "clock")
+    scale = ghz / _measured("tsc_ghz", "latency", "clock")
+    found: Keys = {"ghz": round(ghz, 1)}
+    for level, argv in calibration.chases(machine, flushes=True).items():
+        # The two larger areas overflow the first level of the TLB.
+        for_tlb = machine.costs.second_tlb * (level in ("l3", "memory"))
+        cycles = round(scale * _measured("cycles", *argv)) - for_tlb
+        found |= {"memory_cycles": cycles} if level == "memory" else {level: {"cycles": cycles}}
+    trap = round(scale * _measured("cycles", "flexbench", "trap", "64", "0.02"))
+    trap -= MITIGATION_CYCLES[nearest] * (Host.abilities.mitigations == "on")
+    return found | {"trap_cycles": max(trap, machine.costs.entry_code)}
+
+
+@functools.cache
+def _host() -> Path:
+    """It is measured once, so that a run can be resumed on the same machine."""
+    text = Path("/proc/cpuinfo").read_text()
+    cpu = dict(re.findall(r"^(model name|cpu family|model|flags)\s*: (.*)", text, re.MULTILINE))
+    nearest = "zen4" if "avx2" in cpu["flags"].split() else hardware.DEFAULT
+    title = f"{cpu['model name']} (family {cpu['cpu family']}, model {cpu['model']}), as measured"
+    known = hardware.merged(hardware.load(nearest).model_dump(), _caches() | {"title": title})
+
+    def make(out: Path) -> None:
+        ui.say("Measuring this machine's clock, latencies and trap")
+        speeds = _speeds(hardware.validated(known, "this machine's caches"), nearest)
+        whole = hardware.validated(hardware.merged(known, speeds), "this machine, as measured")
+        (out / "host.toml").write_text(tomli_w.dumps(whole.model_dump()))
+
+    key = cache.key(repr(known), platform.release(), str(Host.abilities.mitigations))
+    return cache.artefact("host-machine", key, make) / "host.toml"
+
+
+def load(name: str, directory: Path = Path()) -> Hardware:
+    return hardware.load(name, directory, _host)
+
+
+def at(point: Params, usual: Hardware, directory: Path) -> Hardware:
+    """The machine of a point, whose `machine` is a name or a file in `directory`."""
+    data = (load(str(point["machine"]), directory) if "machine" in point else usual).model_dump()
+    for name in (name for name in point if name.startswith("machine.")):
+        *table, key = name.split(".")[1:]
+        data = hardware.merged(
+            data, {table[0]: {key: point[name]}} if table else {key: point[name]}
+        )
+    return hardware.validated(data, "sweeps.machine")
