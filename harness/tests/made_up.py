@@ -47,11 +47,6 @@ def simulated(variant, cycles, traps=0, overhead=0, windows=NOISE, busy=1, **fie
     return sample(variant, 0, backend="gem5") | {"metrics": measured(cycles)} | parts | fields
 
 
-def dear_traps(**fields):
-    costs = {"trap_cycles": 650, "tls_trap_cycles": 800}
-    return sample("sync", 0, "gem5", experiment="gem5-calibration", metrics=costs) | fields
-
-
 def store(directory, samples, **facts):
     directory.mkdir(exist_ok=True)
     if facts:

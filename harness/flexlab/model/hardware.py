@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, ValidationError, model_validator
 
+from flexlab import ui
 from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError, unknown
 from flexlab.model.tomlfile import Table, explain, read_toml
@@ -20,6 +21,8 @@ FIRST_TITLE = "the papers' Core i7, with 512 KB of L2"
 # In the order of harness/simulators/model.h.
 ARRAYS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb", "large_itlb", "large_dtlb")
 FIRST_KEYS = ("ghz", "line_bytes", "memory_cycles", *ARRAYS)
+
+_say_once = functools.cache(ui.say)
 
 Keys = dict[str, Any]
 Positive = Annotated[StrictInt, Field(ge=1, le=1 << 20)]
@@ -205,6 +208,8 @@ def _read(path: Path, known: Callable[[str], dict[str, Path]]) -> Keys:
         raise FlexlabError(f"{path}: like: {unknown('machine', like, [*shipped(), HOST])}")
     base = _read(known(like)[like], known) if like else {}
     is_old = version == 1 and (not like or like.startswith(DEFAULT))
+    if is_old and like in (DEFAULT, f"{DEFAULT}-256k"):
+        _say_once(f"{path} has format 1, and so gem5's core and trap. For {like}'s, set format = 2")
     whole = (_of_format_1 if is_old else merged)(base, data)
     return {key: value for key, value in whole.items() if key != "like"}
 

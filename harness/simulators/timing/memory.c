@@ -13,7 +13,10 @@
 
 static struct arrival *arrival_of(struct memory *memory, enum array level, uint64_t address)
 {
-    return &memory->arrivals[level][(address >> memory->processor->line_bits) % ARRIVALS];
+    uint64_t line = address >> memory->processor->line_bits;
+
+    /* Otherwise lines that are 64 KB apart would take each other's place. */
+    return &memory->arrivals[level][(line + line / ARRIVALS) % ARRIVALS];
 }
 
 static void expect(struct memory *memory, enum array level, uint64_t address, uint64_t time,

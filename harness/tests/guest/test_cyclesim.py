@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 
 import pytest
@@ -9,12 +10,14 @@ import pytest
 from flexlab import workloads
 from flexlab.backends.base import Spec
 from flexlab.backends.cyclesim import CycleSim
+from flexlab.backends.simulated import THROTTLE_US
 from flexlab.model import hardware, tallies
 from flexlab.run import catalogue
 from flexlab.workloads.base import Trial
 from flexlab.workloads.micro.calls import ModeSwitch, NullCall
 
 NEHALEM = hardware.load()
+L1D_BYTES = 188  # _SC_LEVEL1_DCACHE_SIZE
 HTTP = """
 workload = "http"
 variants = ["epoll", "flexsc"]
@@ -85,9 +88,61 @@ def test_a_trap_costs_what_the_machine_file_says(guest, modelled):
         trial = Trial("sync", {}, 0.3, machine, machine)
         return min(ModeSwitch({}).measure_once(trial).metrics["cycles_per_op"] for _ in range(5))
 
-    assert trap(modelled) == pytest.approx(509, rel=0.05)
-    with CycleSim(guest, NEHALEM.model_copy(update={"trap_cycles": 150})).boot(Spec()) as machine:
-        assert trap(machine) == pytest.approx(150, rel=0.15)
+    assert trap(modelled) == pytest.approx(150, rel=0.05)
+    for machine in map(hardware.load, (hardware.GEM5S, "zen4")):
+        with CycleSim(guest, machine).boot(Spec()) as booted:
+            assert trap(booted) == pytest.approx(machine.trap_cycles, rel=0.05)
+            assert ("avx2" in booted.read("/proc/cpuinfo")) == ("Zen" in machine.title)
+            booted.check_kernel_log()
+
+
+def test_a_programs_prefetches_take_its_misses(guest, modelled, patterns):
+    def misses(machine):
+        machine.put("patterns", patterns.read_bytes(), 0o755)
+        machine.run("./patterns", "prefetch")
+        return tallies.total(machine.take_tallies())["user_l1d_misses"] / (1 << 16)
+
+    assert misses(modelled) < 0.01
+    deaf = hardware.merged(NEHALEM.model_dump(), {"prefetchers": {"instructions": False}})
+    with CycleSim(guest, hardware.validated(deaf, "")).boot(Spec()) as machine:
+        assert misses(machine) > 0.95
+
+
+def test_each_core_takes_the_interrupts_of_its_own_queue(guest):
+    with CycleSim(guest, NEHALEM).boot_pair(Spec(cores=4), Spec()) as (server, client):
+        client.run("nc", "-z", server.address, "1-200", check=False)
+        rows = re.findall(r":((?: +\d+){4}) .*input", server.read("/proc/interrupts"))
+    # Linux may take one as it sets a queue up, before it has chosen the core.
+    busy = [[int(count) > 10 for count in row.split()] for row in rows]
+    assert busy == [[core == queue for core in range(4)] for queue in range(4)]
+
+
+@pytest.mark.parametrize("name", ["nehalem", hardware.GEM5S])
+def test_a_throttled_nic_spaces_its_interrupts(guest, name):
+    def round_trip_us(throttled):
+        backend, spec = CycleSim(guest, hardware.load(name)), Spec(throttled=throttled)
+        with backend.boot_pair(spec, Spec()) as (server, client):
+            server.start(["memcached", "-u", "nobody"])
+            while client.run("nc", "-z", server.address, "11211", check=False).status:
+                client.sleep(0.05)
+            load = client.run("pipeload", server.address, "11211", "1", "1", "500", "99")
+            return 1e6 / json.loads(load.stdout)["ops_per_s"]
+
+    assert round_trip_us(False) < THROTTLE_US / 2
+    assert round_trip_us(True) > 0.95 * THROTTLE_US
+
+
+def test_this_machine_is_modelled_without_its_qemu_and_stored(flexlab, guest, tmp_path):
+    (fake := tmp_path / "qemu-system-x86_64").write_text("#!/bin/sh\nexit 1\n")
+    fake.chmod(0o755)
+    argv = ["gem5-calibration", "--backend", "cyclesim", "--machine", "host", "--out", "out"]
+    result = flexlab("run", *argv, env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert result.returncode == 0, result.stderr
+    machine = hardware.load(str(tmp_path / "out/machines/00001.toml"))
+    assert machine.l1d.kib << 10 == os.sysconf(L1D_BYTES)
+    sample = json.loads((tmp_path / "out/samples.jsonl").read_text())
+    assert sample["metrics"]["l1d_cycles"] == pytest.approx(machine.l1d.cycles, rel=0.05)
+    assert "1 of 1 runs are in out already" in flexlab("run", *argv).stderr
 
 
 def test_eight_cores_all_count(guest):

@@ -64,15 +64,16 @@ def test_without_a_gem5_nothing_runs(flexlab, tmp_path, binary, complaint):
 @pytest.mark.parametrize("version", ["24.0.0.1", "25.1.0.0"])
 def test_a_gem5_that_was_not_tried_gets_a_warning(guest, monkeypatch, version):
     monkeypatch.setattr("flexlab.backends.gem5.process.find", lambda: ("gem5", version))
-    warning = Gem5(guest, hardware.load()).preflight()
-    assert (f"{version} may fail" in warning) == (version != "24.0.0.1")
+    backend = Gem5(guest, hardware.load(hardware.GEM5S))
+    for warning in (backend.preflight(), str(backend.caveats(Spec()))):
+        assert (f"{version} may fail" in warning) == (version != "24.0.0.1")
 
 
 @pytest.fixture
 def gem5(guest):
     if not os.environ.get("GEM5"):
         pytest.skip("not run: set GEM5 to an unmodified gem5 24.0 or later, built for x86")
-    return Gem5(guest, hardware.load())
+    return Gem5(guest, hardware.load(hardware.GEM5S))
 
 
 def measure(gem5, workload, variant, **params):
@@ -88,6 +89,26 @@ def test_the_latencies_are_the_machine_files(gem5):
     for level in ("l1d", "l2", "l3"):
         assert metrics[f"{level}_cycles"] == pytest.approx(getattr(machine, level).cycles, abs=1)
     assert metrics["memory_cycles"] == pytest.approx(machine.memory_cycles, rel=0.1)
+
+
+@pytest.mark.long
+def test_the_core_is_the_machine_files(gem5):
+    def cycles(machine):
+        backend = Gem5(gem5.guest, machine)
+        return measure(backend, NullCall, "io_uring", batch=64).metrics["cycles_per_op"]
+
+    zen4 = hardware.load("zen4").model_copy(update={"ghz": gem5.hardware.ghz})
+    assert cycles(hardware.on_gem5(zen4)) < 0.95 * cycles(gem5.hardware)
+
+
+@pytest.mark.long
+def test_a_fetch_that_misses_the_tlb_is_counted(gem5):
+    with gem5.boot(Spec()) as machine:
+        machine.mark("count")
+        machine.run("true")
+        machine.mark("off")
+        (counts,) = machine.take_tallies()
+    assert min(counts["user_itlb_misses"], counts["user_dtlb_misses"]) > 10
 
 
 @pytest.mark.long

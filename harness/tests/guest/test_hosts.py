@@ -139,16 +139,16 @@ def test_debian_13(guest, tmp_path):
     assert not (root / "usr/bin/gcc").exists()
     figures = root / CHECKOUT / "out/figures"
     samples = list(map(json.loads, (figures / "samples.jsonl").read_text().splitlines()))
-    assert {sample["backend"] for sample in samples} == {"cyclesim", "cachesim"}
+    assert {sample["backend"] for sample in samples} == {"cyclesim", "cachesim", "host"}
     assert (figures / "report.html").exists()
 
     facts = json.loads((figures / samples[0]["provenance"]).read_text())
-    assert "version 10." in facts["tools"]["qemu"]
+    assert "version 7.2." in facts["tools"]["qemu"]
     assert facts["tools"]["gcc"].startswith("12.")
     assert facts["tools"]["libc6"].startswith("2.36")
 
     findings = as_told(root, ".venv/bin/flexlab doctor")
-    for topic in ("system", "packages", "compilers", "qemu", "guest", "cachesim", "cyclesim"):
+    for topic in ("system", "packages", "compilers", "guest", "cachesim", "cyclesim"):
         assert re.search(rf"^ok +{topic} ", findings, re.MULTILINE), findings
     as_told(root, "make test")
     shutil.rmtree(root)

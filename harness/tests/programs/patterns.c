@@ -74,6 +74,21 @@ static void roam(void)
     FLEXMARK(FLEXMARK_OFF);
 }
 
+/* Reads scattered lines of 4 MB, and prefetches each some steps before. */
+static void prefetch(void)
+{
+    static volatile char lines[1 << 16][64];
+
+    for (unsigned i = 0; i < 1 << 16; i++)
+        lines[i][0] = 1;
+    FLEXMARK(0);
+    for (unsigned i = 0; i < 1 << 16; i++) {
+        __builtin_prefetch((const void *)lines[(i + 8) * 40503 % (1 << 16)]);
+        (void)lines[i * 40503 % (1 << 16)][0];
+    }
+    FLEXMARK(FLEXMARK_OFF);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 2)
@@ -82,6 +97,8 @@ int main(int argc, char **argv)
         count();
     else if (strcmp(argv[1], "share") == 0)
         share();
+    else if (strcmp(argv[1], "prefetch") == 0)
+        prefetch();
     else
         roam();
     return 0;

@@ -7,7 +7,6 @@ from collections import Counter, OrderedDict
 import pytest
 
 from flexlab.build import simulators
-from flexlab.errors import FlexlabError
 from flexlab.model import hardware, tallies
 
 USER, KERNEL = range(2)
@@ -18,7 +17,7 @@ TINY = hardware.Hardware.model_validate(
     NEHALEM.model_dump()
     | {
         name: {"kib": kib, "ways": ways, "cycles": 1}
-        for name, kib, ways in [("l1i", 1, 2), ("l1d", 1, 4), ("l2", 2, 4), ("l3", 6, 6)]
+        for name, kib, ways in [("l1i", 1, 2), ("l1d", 1, 4), ("l2", 2, 4), ("l3", 9, 6)]
     }
     | {name: {"entries": 4, "ways": 2} for name in ("itlb", "dtlb", "large_itlb", "large_dtlb")}
     | {"tlb": {"entries": 12, "ways": 3}}
@@ -211,26 +210,3 @@ def test_it_knows_whose_line_went():
         model.access(way * PAGE, mode=USER if way < 8 else KERNEL)
     assert model.counts[0, "kernel_l1d_evicts_user"] == 8
     assert model.counts[0, "kernel_l1d_evicts_kernel"] == 2
-
-
-def test_the_shipped_machines_differ_in_their_l2():
-    papers, shipped = NEHALEM.model_dump(), hardware.load("Nehalem-256K").model_dump()
-    assert {key for key in papers if papers[key] != shipped[key]} == {"title", "l2"}
-    assert (papers["l2"]["kib"], shipped["l2"]["kib"]) == (512, 256)
-
-
-@pytest.mark.parametrize(
-    ("text", "complaint"),
-    [
-        ("", "ghz: Field required"),
-        ("format = 2", "has format 2"),
-        ('like = "nehalam"', "Did you mean 'nehalem'"),
-        ('like = "nehalem"\nl4 = 1', "unknown key 'l4'"),
-        ('like = "nehalem"\nline_bytes = 48', "line_bytes is 48"),
-        ('like = "nehalem"\nl2 = { kib = 384, ways = 8, cycles = 1 }', "l2 has 768 sets"),
-    ],
-)
-def test_a_bad_machine_is_explained(tmp_path, text, complaint):
-    (tmp_path / "mine.toml").write_text(text)
-    with pytest.raises(FlexlabError, match=complaint):
-        hardware.load(str(tmp_path / "mine.toml"))

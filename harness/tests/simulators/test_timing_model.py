@@ -1,103 +1,45 @@
-"""cyclesim's timing model alone, on patterns whose cost is known. No guest is needed."""
+"""The timing model as gem5's likeness, on patterns whose cost is known. No guest is needed."""
 
 import ctypes
-import functools
 import random
-from ctypes import c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import c_uint64
 
 import pytest
+from modelled import (
+    ADD,
+    BRANCH,
+    CALL,
+    CHASE,
+    CODE,
+    COPY,
+    DATA,
+    LINE,
+    LOAD,
+    LOCKED_ADD,
+    MULTIPLY,
+    PAGE,
+    RETURN,
+    STORE,
+    TRAP,
+    Core,
+    changed,
+    chase,
+    library,
+    scattered,
+)
 
-from flexlab.backends import cyclesim
-from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE
-from flexlab.build import simulators
 from flexlab.model import hardware
 
-NEHALEM = hardware.load()
+NEHALEM = hardware.load(hardware.GEM5S)
 NO_PREFETCH = hardware.load("nehalem-no-prefetch")
-LINE, PAGE, CODE, DATA = 64, 4096, 0x10_0000, 0x4000_0000
-# Linux maps all memory here with large pages, so that the TLB plays no part.
-DIRECT_MAP = 0xFFFF_8880_0000_0000
-
-ADD = {"rax": "48 01 d8", "rcx": "48 01 d9", "rdx": "48 01 da", "rsi": "48 01 de"}
-MULTIPLY = "48 0f af c3"  # rax by rbx
-CHASE = "48 8b 00"  # rax from (rax)
-LOAD = "48 8b 03"  # rax from (rbx)
-STORE = "48 89 03"
-LOCKED_ADD = "f0 48 01 03"
-COPY = "f3 48 a5"
-BRANCH, CALL, RETURN = "75 10", "e8 00 00 00 00", "c3"
-TRAP = ("0f 05", "0f 01 f8", "0f 01 f8", "48 0f 07")  # syscall, swapgs twice, sysret
-
-
-class Op(ctypes.Structure):
-    _fields_ = [("address", c_uint64), ("rest", c_uint8 * 24)]
-
-
-@functools.cache
-def library():
-    model = ctypes.CDLL(str(simulators.build() / "libmodel.so"))
-    model.model_create.restype = model.core_create.restype = c_void_p
-    return model
-
-
-@functools.cache
-def decoded(code):
-    op, raw = Op(), bytes.fromhex(code)
-    library().op_decode(ctypes.byref(op), raw, ctypes.c_size_t(len(raw)))
-    return op
-
-
-def words(numbers):
-    return (c_uint32 * len(numbers))(*numbers)
-
-
-class Core:
-    def __init__(self, machine=NEHALEM, beside=None):
-        shapes = cyclesim.geometry(machine)
-        self.caches = beside.caches if beside else library().model_create(words([2, *shapes]))
-        speeds = words(cyclesim.speeds(machine))
-        self.core = c_void_p(
-            library().core_create(c_void_p(self.caches), int(bool(beside)), shapes[0], speeds)
-        )
-
-    @property
-    def cycles(self):
-        return c_uint64.from_address(self.core.value).value / SLOTS_PER_CYCLE
-
-    def run(self, code, at=CODE, then=None, load=None, store=None, base=DIRECT_MAP):
-        op = decoded(code)
-        op.address = at
-        library().core_begin(self.core, ctypes.byref(op))
-        for frame, stores in ((load, False), (store, True)):
-            if frame is not None:
-                library().core_access(self.core, c_uint64(base + frame), c_uint64(frame), 8, stores)
-        library().core_end(self.core, c_uint64(at + len(code.split()) if then is None else then))
-
-    def cost(self, step, items=range(2000)):
-        """In cycles for each item, the second time through."""
-        for _ in range(2):
-            began = self.cycles
-            for item in items:
-                step(self, item)
-        return (self.cycles - began) / len(items)
-
-
-def scattered(size, spacing=LINE):
-    places = list(range(DATA, DATA + size, spacing))
-    random.Random(1).shuffle(places)
-    return places
 
 
 @pytest.mark.parametrize(
     ("codes", "cycles"), [([*ADD.values()], 0.25), ([ADD["rax"]], 1), ([MULTIPLY], 4)]
 )
 def test_arithmetic_is_bound_by_the_width_or_by_its_operands(codes, cycles):
-    cost = Core().cost(lambda core, i: core.run(codes[i % len(codes)]))
+    cost = Core(NEHALEM).cost(lambda core, i: core.run(codes[i % len(codes)]))
     assert cost == pytest.approx(cycles, rel=0.01)
-
-
-def chase(core, place):
-    core.run(CHASE, load=place)
 
 
 @pytest.mark.parametrize(("level", "kib"), [("l1d", 16), ("l2", 128), ("l3", 2048)])
@@ -138,8 +80,8 @@ def test_small_pages_beyond_the_tlb_cost_a_walk_each():
 
 def test_prefetching_hides_part_of_a_stream_and_none_of_a_scatter():
     stream, scatter = range(DATA, DATA + (2 << 20), LINE), scattered(8 << 20, 4 * LINE)
-    assert Core().cost(chase, stream) < 0.6 * Core(NO_PREFETCH).cost(chase, stream)
-    assert Core().cost(chase, scatter) > 0.95 * Core(NO_PREFETCH).cost(chase, scatter)
+    assert Core(NEHALEM).cost(chase, stream) < 0.6 * Core(NO_PREFETCH).cost(chase, stream)
+    assert Core(NEHALEM).cost(chase, scatter) > 0.95 * Core(NO_PREFETCH).cost(chase, scatter)
 
 
 def test_code_beyond_l1i_waits_for_l2_less_with_a_prefetcher():
@@ -160,7 +102,9 @@ def test_a_pattern_of_branches_is_learnt_and_a_coin_is_not():
     coin = random.Random(1)
 
     def cost(taken):
-        return Core().cost(lambda core, i: core.run(BRANCH, then=CODE + (18 if taken(i) else 2)))
+        return Core(NEHALEM).cost(
+            lambda core, i: core.run(BRANCH, then=CODE + (18 if taken(i) else 2))
+        )
 
     assert cost(lambda i: i % 3 == 0) < 1.1
     # Half of them go wrong, at about the pipeline's depth each.
@@ -175,7 +119,7 @@ def test_returns_are_foretold_up_to_sixteen_deep():
             for level in reversed(range(depth)):
                 core.run(RETURN, at=CODE + 8 * level + 13, then=CODE + 8 * level + 5)
 
-        return Core().cost(step, range(50))
+        return Core(NEHALEM).cost(step, range(50))
 
     assert nest(16) == pytest.approx(2 * nest(8), rel=0.1)
     assert nest(24) > nest(16) + 8 * 14
@@ -183,10 +127,9 @@ def test_returns_are_foretold_up_to_sixteen_deep():
 
 def test_a_traps_cost_is_the_machine_files():
     def cost(trap_cycles):
-        core = Core(NEHALEM.model_copy(update={"trap_cycles": trap_cycles}))
+        core = Core(changed(NEHALEM, format=1, trap_cycles=trap_cycles))
         return core.cost(lambda core, _: [core.run(code) for code in TRAP], range(100))
 
-    assert cost(None) == cost(cyclesim.GEM5_TRAP_CYCLES)
     assert cost(509) - cost(209) == pytest.approx(300, abs=2)
     # Linux's own entry and exit code takes more than this.
     assert cost(100) == cost(150)
@@ -212,7 +155,7 @@ def test_a_string_copy_costs_by_its_length():
                 more = CODE if at + 8 < size else None
                 core.run(COPY, then=more, load=DATA + at, store=DATA + 2 * PAGE + at)
 
-        return Core().cost(step, range(10))
+        return Core(NEHALEM).cost(step, range(10))
 
     assert cost(4096) - cost(2048) == pytest.approx(2 * (cost(2048) - cost(1024)), rel=0.05)
     assert 1 <= (cost(4096) - cost(2048)) / 256 <= 4
@@ -233,9 +176,9 @@ def test_a_line_that_another_core_wrote_has_to_come_over(written):
 
 def test_a_devices_register_is_slow_to_read():
     def step(core, _):
-        op = decoded(LOAD)
+        op = core.decoded(LOAD)
         library().core_begin(core.core, ctypes.byref(op))
         library().core_access_device(core.core, 300, False)
         library().core_end(core.core, c_uint64(CODE))
 
-    assert 300 <= Core().cost(step) < 320
+    assert 300 <= Core(NEHALEM).cost(step) < 320

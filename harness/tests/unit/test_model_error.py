@@ -1,12 +1,16 @@
-"""A model's error against gem5, on made-up samples."""
+"""A model's error against gem5 and a real machine, on made-up samples."""
+
+from dataclasses import asdict
 
 import pytest
-from made_up import POINT, as_dicts, simulated, store, store_modelled
+from made_up import POINT, as_dicts, comparison, simulated, store, store_modelled
 
 from flexlab import publish
+from flexlab.abilities import Abilities
 from flexlab.analysis import model_error
 from flexlab.analysis.gathering import gather
 from flexlab.analysis.model_error import Fitted
+from flexlab.model import hardware
 from flexlab.report import headlines, verdicts
 from flexlab.report.model_error import table
 
@@ -23,22 +27,20 @@ def results(tmp_path):
 
 
 def errors(directory, *fitted):
-    return model_error.measure(gather([directory])[0], fitted)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(model_error, "load_fitted", lambda: fitted)
+        return model_error.measure(gather([directory])[0])
 
 
 def test_each_point_has_its_errors_and_only_unseen_ones_count(results):
     found = errors(results, Fitted(experiment="atc11-fig5", variants=["epoll"]))
     alone, baseline, loaded = found
     assert [row["Use"] for row in as_dicts(table(found)[1])] == ["unseen", "fitted", "unseen"]
-    assert (alone.cycles.error, alone.busy.error) == pytest.approx((0, 0.2))
-    assert (baseline.cycles.error, baseline.busy, baseline.speed_up) == (
-        pytest.approx(0.1),
-        None,
-        None,
-    )
+    assert (alone.cycles.error, baseline.cycles.error) == pytest.approx((0.2, 0.1))
+    assert not baseline.speed_up
     assert loaded.speed_up.error == pytest.approx(1.1 / 1.05 - 1)
 
-    summary = model_error.summarise(found)["cyclesim"]
+    (summary,) = model_error.summarise(found).values()
     assert summary.cycles.model_dump() == {"points": 2, "mean": 0.125, "worst": 0.2}
     assert summary.speed_ups.points == 1
     assert not model_error.summarise(errors(results, Fitted(experiment="atc11-fig5")))
@@ -65,13 +67,37 @@ def test_a_microbenchmark_needs_no_windows(results):
     assert len(errors(results)) == 1
 
 
-def test_the_shipped_error_stands_beside_each_modelled_verdict(results, monkeypatch):
+def test_a_model_of_this_machine_is_held_against_its_real_time(tmp_path):
+    at = POINT | {"mitigations": "on"}
+    real = comparison(1, backend="host", params=at | {"sharing": "client"})
+    for each in real:
+        each["metrics"]["cpu_ns_per_op"] = 1000 if each["variant"] == "epoll" else 800
+    store(tmp_path / "real", real, abilities=asdict(Abilities("real", mitigations="on")), host="a")
+    model = [simulated("epoll", 4400, params=at), simulated("flexsc", 3200, params=at)]
+    facts = {"machine": hardware.load("zen4").model_dump() | {"ghz": 4}}
+    for host, options in [("b", ["--machine", "host"]), ("a", ["--machine", "zen4"])]:
+        store_modelled(tmp_path / "model", model, host=host, options=options, **facts)
+        assert not errors(tmp_path)
+    store_modelled(tmp_path / "model", model, host="a", options=["--machine", "host"], **facts)
+    baseline, ours = errors(tmp_path)
+    assert (baseline.cycles.error, ours.speed_up.error) == pytest.approx((0.1, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [({}, "off gem5 by 4.8%"), ({"trap_cycles": 200}, "no error was measured")],
+)
+def test_a_machines_own_error_stands_beside_its_figures(results, monkeypatch, changes, words):
+    machine = hardware.load(hardware.GEM5S).model_dump()
+    pair = [simulated("epoll", 1100), simulated("flexsc", 800 * 1.05)]
+    store(results / "gem5", [simulated("epoll", 1000), simulated("flexsc", 800)], machine=machine)
+    store_modelled(results / "model", pair, machine=machine)
     monkeypatch.setattr(model_error, "SUMMARY", results / "error.json")
-    monkeypatch.setattr(model_error, "load_fitted", list)
     path, text = next(publish.pages(results))
-    (section,), _ = gather([results / "model"])
-    for content, words in [("{}", "unmeasured"), (text, "20.0%")]:
-        path.write_text(content)
-        given = [row["Verdict"] for row in as_dicts(verdicts.table(section, [], {}))]
-        assert {words in word for word in given if word != "not run"} == {True}
-        assert words in headlines.table([section])[0]
+    path.write_text(text)
+
+    (section,), _ = gather([store_modelled(results / "new", pair, machine=machine | changes)])
+    model_error.attach([section])
+    given = [row["Verdict"] for row in as_dicts(verdicts.table(section, {}))]
+    assert {words in word for word in given if word != "not run"} == {True}
+    assert words in as_dicts(headlines.table([section])[1])[0]["The model's error"]

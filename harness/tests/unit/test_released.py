@@ -31,7 +31,7 @@ def test_its_records_open_whole(path):
 def test_its_records_get_todays_report(tmp_path):
     write_report([RELEASED / "records"], tmp_path, backends.offered())
     report = (tmp_path / "report.md").read_text()
-    assert "| memcached, one core, 256 connections | epoll | 1.21 |" in report
+    assert "| memcached, one core, 256 connections | epoll | gem5 | 1.21 |" in report
     assert "Busy cycles for each operation" in report
     assert "| agrees |" not in report
     stacks = sorted(tmp_path.glob("stacks/atc11-fig5-gem5/*.folded"))

@@ -7,7 +7,7 @@ import re
 import shutil
 
 import pytest
-from made_up import POINT, as_dicts, comparison, dear_traps, sample, simulated, store
+from made_up import POINT, as_dicts, comparison, sample, simulated, store
 from markdown_it import MarkdownIt
 from scipy.stats import ttest_ind
 
@@ -182,21 +182,16 @@ def test_hardware_and_gem5_stand_side_by_side(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cycles", "speeds", "outcome"),
-    [
-        (10000, ["2.00", "1.80"], "met"),
-        (16000, ["1.25", "1.12"], "met only by the model's costly trap"),
-        (18000, ["1.11", "1.00"], "missed"),
-    ],
+    ("cycles", "speed", "outcome"), [(10000, "2.00", "met"), (18000, "1.11", "missed")]
 )
-def test_a_goal_is_judged_with_and_without_the_models_traps(tmp_path, cycles, speeds, outcome):
-    samples = [dear_traps(), simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
+def test_a_goal_is_judged_and_a_miss_explained(tmp_path, cycles, speed, outcome):
+    samples = [simulated("epoll", 20000, 4), simulated("flexsc", cycles, 0, 2000)]
     found, _ = gather([store(tmp_path, samples)])
 
     rows = {(row["Work"], row["Set by"]): row for row in as_dicts(goals.table(found))}
     row = rows["memcached, one core, 256 connections", "the papers"]
-    shown = [row["Backend"], row["Measured [95%]"][:4], row["With Nehalem's traps"], row["Outcome"]]
-    assert shown == ["gem5", *speeds, outcome]
+    shown = [row["Backend"], row["Measured [95%]"][:4], row["Outcome"]]
+    assert shown == ["gem5", speed, outcome]
     assert rows["nginx, four cores", "us"]["Note"].endswith("--backend cyclesim --profile goals")
     # A heading, and two rows for a miss. Our own goal for this point is the higher.
     misses = as_dicts(goals.misses(found) or [[]])
@@ -219,7 +214,7 @@ def test_one_title_has_one_figure(tmp_path, busy, figure):
     assert (
         goal["Work"] == headline["Work"] == "memcached, one core, at the worst light load measured"
     )
-    assert goal["Measured [95%]"] == headline["Ours, on gem5"]
+    assert goal["Measured [95%]"] == headline["Ours"]
     assert goal["Measured [95%]"].startswith(figure)
     assert ("Busy" in goal["Measure"]) == ("busy" in headline["Outcome"]) == (busy < 1)
 

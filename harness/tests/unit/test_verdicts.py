@@ -5,7 +5,6 @@ from made_up import (
     POINT,
     as_dicts,
     comparison,
-    dear_traps,
     sample,
     simulated,
     store,
@@ -15,7 +14,7 @@ from made_up import (
 from flexlab.abilities import RELEASED
 from flexlab.analysis import findings, ranges, verdicts
 from flexlab.analysis.gathering import gather
-from flexlab.model import experiment
+from flexlab.model import experiment, hardware
 from flexlab.model.experiment import Claim
 from flexlab.model.records import Records
 from flexlab.report import headlines, tables
@@ -166,8 +165,8 @@ def test_no_shipped_claim_is_decided_by_our_design():
 @pytest.mark.parametrize(("backend", "inputs", "agreements"), [("gem5", 4, 0), ("ssh", 0, 4)])
 def test_what_a_model_was_given_is_no_agreement(tmp_path, backend, inputs, agreements):
     latencies = {"l1d_cycles": 4, "l2_cycles": 11, "l3_cycles": 38, "memory_cycles": 250}
-    fields = {"backend": backend, "params": {"cores": 1, "mitigations": "off"}}
-    samples = [dear_traps(metrics=latencies, repeat=n, **fields) for n in range(2)]
+    fields = {"experiment": "gem5-calibration", "params": {"cores": 1, "mitigations": "off"}}
+    samples = [sample("sync", 0, backend, metrics=latencies, repeat=n, **fields) for n in range(2)]
     found = findings.collect(gather([store(tmp_path, samples)])[0], RELEASED)
     assert findings.counts(found)[0]["agrees"] == agreements
     assert len(verdict_tables.inputs(found)[1:]) == inputs
@@ -221,27 +220,15 @@ def test_a_best_at_an_end_of_its_sweep_is_flagged(tmp_path, name, baseline, flag
     assert (flag or "") in result.reason
 
 
-@pytest.mark.parametrize("keep", [store, store_modelled])
-@pytest.mark.parametrize(("traps", "verdict"), [(1, "agrees"), (8, "inconclusive")])
-def test_a_verdict_does_not_rest_on_the_models_traps(tmp_path, keep, traps, verdict):
-    samples = [dear_traps(), simulated("epoll", 20000, traps), simulated(PAPER, 15000)]
-    result = finding(own(keep(tmp_path, samples), GAIN)).verdict
-    assert result.verdict == verdict
-    assert result.reason.endswith("Nehalem's give 1.07.") == (verdict == "inconclusive")
-
-
-def test_a_calibration_corrects_its_own_backend_alone(tmp_path):
-    store_modelled(tmp_path / "model", [dear_traps()])
-    samples = [simulated("epoll", 20000, 8), simulated(PAPER, 15000)]
-    own(store(tmp_path / "gem5", samples), GAIN)
-    assert finding(tmp_path).verdict.verdict == "agrees"
-
-
-def test_a_models_trap_is_corrected_without_a_calibration(tmp_path):
-    samples = [simulated("epoll", 20000, 8), simulated(PAPER, 15000)]
-    result = finding(own(store_modelled(tmp_path, samples), GAIN)).verdict
-    assert result.verdict == "inconclusive"
-    assert result.reason.endswith("Nehalem's give 1.14.")
+def test_the_papers_own_trap_outranks_gem5s_and_that_another_processor(tmp_path):
+    for keep, name in [
+        (store_modelled, "zen4"),
+        (store, "nehalem-gem5"),
+        (store_modelled, "nehalem"),
+    ]:
+        machine = hardware.load(name)
+        own(keep(tmp_path / name, pair(1.3), machine=machine.model_dump()), GAIN)
+        assert finding(tmp_path).section.machine["title"] == machine.title
 
 
 def test_hardware_outranks_gem5_and_gem5_the_model(tmp_path):
@@ -276,11 +263,12 @@ def test_the_headlines_prefer_gem5_and_give_losses(tmp_path):
     store(tmp_path / "emulated", comparison(9, backend="tcg"))
 
     _, rows = headlines.table(gather([tmp_path])[0])
-    loaded, idle = as_dicts(rows)
-    figures = [cell[:4] for cell in loaded.values()][2:]
-    assert figures == ["0.80", "2.00", "", "loss", "1.10", "1.25"]
-    assert rows[0][2:4] == ["Ours, on gem5", "Ours, on cyclesim, modelled time"]
-    assert idle["Ours, on cyclesim, modelled time"].startswith("0.500 [")
+    on_gem5, modelled, idle = as_dicts(rows)
+    columns = ("Ours", "The papers' design", "Published", "Outcome")
+    figures = [[row[column][:4] for column in columns] for row in (on_gem5, modelled)]
+    assert figures == [["0.80", "", "1.25", "loss"], ["2.00", "1.10", "1.25", "gain"]]
+    assert [on_gem5["Backend"], modelled["Backend"]] == ["gem5", "cyclesim, modelled time"]
+    assert idle["Ours"].startswith("0.500 [")
     assert idle["Outcome"] == "loss, in busy time"
 
 

@@ -1,0 +1,95 @@
+"""Machine files. No guest is needed."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from flexlab import abilities
+from flexlab.errors import FlexlabError
+from flexlab.model import hardware
+from flexlab.paths import PROJECT
+
+NEHALEM, GEM5S = hardware.load(), hardware.load(hardware.GEM5S)
+RELEASED = Path(__file__).parents[1] / "released/nehalem.toml"
+LIKE = 'format = 2\nlike = "nehalem"\n'
+
+
+def written(tmp_path, text):
+    (tmp_path / "mine.toml").write_text(text)
+    return hardware.load(str(tmp_path / "mine.toml"))
+
+
+def differences(one, other):
+    return {key for key, value in one if value != getattr(other, key)} - {"format", "title"}
+
+
+def test_the_default_has_the_papers_trap():
+    assert (NEHALEM.trap_cycles, GEM5S.trap_cycles) == (150, 509)
+    assert differences(NEHALEM, hardware.load("Nehalem-256K")) == {"l2"}
+
+
+def test_a_file_of_format_1_keeps_gem5s_core(tmp_path):
+    assert not differences(hardware.load(str(RELEASED)), GEM5S)
+    assert differences(written(tmp_path, 'like = "nehalem"\nghz = 3'), GEM5S) == {"ghz"}
+    mine = written(tmp_path, 'format = 1\nlike = "nehalem-256k"\ntrap_cycles = 150')
+    assert differences(mine, GEM5S) == {"l2", "trap_cycles"}
+    assert not differences(written(tmp_path, 'like = "zen4"'), hardware.load("zen4"))
+
+
+def test_a_stored_machine_of_format_1_is_what_its_backend_modelled():
+    stored = tomllib.loads(RELEASED.read_text()) | {"trap_cycles": None}
+    for backend, machine in (("gem5", GEM5S), ("cachesim", NEHALEM)):
+        upgraded = hardware.validated(hardware.upgraded(stored, abilities.of(backend)), backend)
+        assert (upgraded.title, differences(upgraded, machine)) == (machine.title, set())
+
+
+def test_a_table_replaces_only_the_keys_that_it_has(tmp_path):
+    mine = written(tmp_path, f"{LIKE}l3 = {{ KiB = 30720, ways = 12 }}\n[Core]\nwidth = 6")
+    assert (mine.l3.kib, mine.l3.cycles) == (30720, NEHALEM.l3.cycles)
+    assert (mine.core.width, mine.core.window) == (6, NEHALEM.core.window)
+
+
+@pytest.mark.parametrize("name", hardware.shipped())
+def test_a_resolved_file_gives_the_same_machine(tmp_path, name):
+    machine = hardware.load(name)
+    assert written(tmp_path, tomli_w.dumps(machine.model_dump())) == machine
+
+
+def test_gem5_records_the_machine_that_it_can_be():
+    assert hardware.on_gem5(NEHALEM) == hardware.on_gem5(GEM5S) == GEM5S
+    zen4 = hardware.on_gem5(hardware.load("zen4"))
+    assert (zen4.trap_cycles, zen4.predictor.kind, zen4.core.window) == (509, "tage", 320)
+
+
+def test_the_manual_has_every_key():
+    page, keys = (PROJECT / "docs/machines.md").read_text(), NEHALEM.model_dump()
+    inner = [key for table in keys.values() if isinstance(table, dict) for key in table]
+    assert not [key for key in [*keys, *inner] if f"`{key}`" not in page]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "ghz: Field required"),
+        ("format = 2", "core: Field required"),
+        ("format = 3", "has format 3"),
+        ('like = "nehalam"', "Did you mean 'nehalem'"),
+        (LIKE + "l4 = 1", "unknown key 'l4'"),
+        (LIKE + "line_bytes = 48", "line_bytes is 48"),
+        (LIKE + "l2 = { kib = 385, ways = 7, cycles = 9 }\nl1d.ways = 7", "l1d has 73.1429 sets"),
+        (LIKE + "core.width = 0", "core.width: Input should be greater"),
+        (LIKE + "core.window = 1000000", "core.window: Input should be less"),
+        (LIKE + "core = 4", "core: Input should be"),
+        (LIKE + "predictor.entries = 3000", "predictor.entries is 3000"),
+        (LIKE + "predictor.target_ways = 3", "predictor.targets has"),
+        (LIKE + 'predictor.kind = "oracle"', "'tage' or 'tournament'"),
+        (LIKE + "l2.cycles = 2", "l2.cycles is 2, but it takes in l1d.cycles"),
+        (LIKE + "trap_cycles = 10", "trap_cycles is 10, but it takes in costs.entry_code"),
+        (LIKE + 'cpu = "max -drive x"', "cpu: String should match"),
+    ],
+)
+def test_a_bad_machine_is_explained(tmp_path, text, complaint):
+    with pytest.raises(FlexlabError, match=complaint):
+        written(tmp_path, text)
