@@ -198,7 +198,7 @@ def test_the_return_stack_has_any_depth(depth, wrong):
     assert round((cost - 2 * depth) / ZEN4.costs.mispredict) == wrong
 
 
-@pytest.mark.parametrize(("ahead", "share"), [(0, 1), (1, 1 / 2), (4, 1 / 5)])
+@pytest.mark.parametrize(("ahead", "share"), [(0, 1), (1, 1 / 2), (3, 1 / 4)])
 def test_a_prefetch_instruction_hides_a_miss_by_its_distance(ahead, share):
     def step(core, i):
         frame = FAR[(i + ahead) % len(FAR)]
