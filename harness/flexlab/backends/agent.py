@@ -108,12 +108,17 @@ class Jobs(ABC):
         self.error = error
         self._jobs: dict[int, AgentJob] = {}
         self._numbers = itertools.count(1)
+        # Whether a frame has come yet.
+        self.alive = False
 
     @abstractmethod
     def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool: ...
 
     @abstractmethod
-    def send(self, kind: Frame, number: int, payload: bytes) -> None: ...
+    def transmit(self, frame: bytes) -> None: ...
+
+    def send(self, kind: Frame, number: int, payload: bytes) -> None:
+        self.transmit(HEADER.pack(kind, number, len(payload)) + payload)
 
     def start(self, kind: Frame, payload: bytes, name: str, sink: OutputSink | None) -> Job:
         number = next(self._numbers)
@@ -121,11 +126,18 @@ class Jobs(ABC):
         self.send(kind, number, payload)
         return job
 
-    def deliver(self, kind: int, number: int, payload: bytes) -> None:
-        if job := self._jobs.get(number):
-            job.receive(kind, payload)
-            if kind == Frame.EXIT:
-                del self._jobs[number]
+    def consume(self, data: bytearray) -> None:
+        """Delivers the whole frames at the start of `data`, and removes them from it."""
+        while len(data) >= HEADER.size:
+            kind, number, length = HEADER.unpack_from(data)
+            if len(data) < (end := HEADER.size + length):
+                return
+            self.alive = True
+            if job := self._jobs.get(number):
+                job.receive(kind, bytes(data[HEADER.size : end]))
+                if kind == Frame.EXIT:
+                    del self._jobs[number]
+            del data[:end]
 
 
 class Agent(Jobs):
@@ -144,12 +156,11 @@ class Agent(Jobs):
         self._hang_limit_s = hang_limit_s * slowness
         self._changed = threading.Condition()
         self._sending = threading.Lock()
-        self._alive = False
         self.lost: str | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def await_boot(self, timeout: float) -> None:
-        if not self.wait_for(lambda: self._alive, timeout):
+        if not self.wait_for(lambda: self.alive, timeout):
             raise self.error(f"the guest did not boot in {timeout:g} s")
 
     def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
@@ -161,35 +172,28 @@ class Agent(Jobs):
             raise self.error(self.lost)
         return condition()
 
-    def send(self, kind: Frame, number: int, payload: bytes) -> None:
+    def transmit(self, frame: bytes) -> None:
         # The listener reports a broken connection, with more to say about it.
         with self._sending, suppress(OSError):
-            self._connection.sendall(HEADER.pack(kind, number, len(payload)) + payload)
+            self._connection.sendall(frame)
 
-    def _receive(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if self._alive and not self._readable(PING_AFTER_S * self.slowness):
-                # From another thread, since a hung guest can block the sender too.
-                threading.Thread(target=self.send, args=(Frame.PING, 0, b""), daemon=True).start()
-                if not self._readable(self._hang_limit_s):
-                    raise TimeoutError
-            if not (more := self._connection.recv(size - len(data))):
-                raise ConnectionError
-            data += more
-        return data
+    def _receive(self) -> bytes:
+        if self.alive and not self._readable(PING_AFTER_S * self.slowness):
+            # From another thread, since a hung guest can block the sender too.
+            threading.Thread(target=self.send, args=(Frame.PING, 0, b""), daemon=True).start()
+            if not self._readable(self._hang_limit_s):
+                raise TimeoutError
+        return self._connection.recv(CHUNK)
 
     def _readable(self, timeout: float) -> bool:
         return bool(select.select([self._connection], [], [], timeout)[0])
 
     def _listen(self) -> None:
-        reason = WENT_AWAY
+        reason, received = WENT_AWAY, bytearray()
         try:
-            while True:
-                kind, number, length = HEADER.unpack(self._receive(HEADER.size))
-                payload = self._receive(length)
-                self._alive = True
-                self.deliver(kind, number, payload)
+            while more := self._receive():
+                received += more
+                self.consume(received)
                 with self._changed:
                     self._changed.notify_all()
         except TimeoutError:

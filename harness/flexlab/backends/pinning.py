@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 CPUS = Path("/sys/devices/system/cpu")
@@ -27,11 +28,7 @@ def share_out(cores: Sequence[int], wanted: Sequence[int]) -> list[Sequence[int]
     """
     if (start := len(cores) - sum(wanted)) < 0:
         return []
-    shares = []
-    for count in wanted:
-        shares.append(cores[start : start + count])
-        start += count
-    return shares
+    return [cores[first:last] for first, last in pairwise(accumulate(wanted, initial=start))]
 
 
 def pin(qemu_pid: int, cores: Sequence[int]) -> None:

@@ -38,6 +38,7 @@ class PipedMachine(GuestMachine):
     def jobs(self) -> Agent:
         return self._agent
 
-    def _said(self) -> str:
+    def console(self) -> str:
+        """What the process has said. The kernel's log may not be ours to read."""
         self._errors.seek(0)
         return self._errors.read().decode(errors="replace")

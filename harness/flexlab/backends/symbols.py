@@ -106,17 +106,8 @@ def _on_disk(disk: Path, path: str) -> Functions | None:
 
 
 def parse_maps(text: str) -> list[Region]:
-    return sorted(
-        {
-            Region(int(start, 16), int(end, 16), int(offset, 16), path)
-            for start, end, offset, path in MAPPED.findall(text)
-        }
-    )
-
-
-def read_maps(machine: Machine) -> list[Region]:
-    """The code of every process that is running. Ask once counting has ended."""
-    return parse_maps(machine.run("sh", "-c", LIST_MAPS, check=False).stdout)
+    rows = set(MAPPED.findall(text))
+    return [Region(int(low, 16), int(high, 16), int(at, 16), path) for low, high, at, path in rows]
 
 
 def _user_function(address: int, maps: list[Region], disk: Path) -> str:
@@ -147,4 +138,7 @@ def profile(
     counts: Mapping[int, Counter[str]], machine: Machine, vmlinux: Path, disk: Path
 ) -> Profile:
     """`counts` is by virtual address. A program that has exited is one row, `profiles.USER`."""
-    return resolve(counts, vmlinux, disk, read_maps(machine)) if counts else {}
+    if not counts:
+        return {}
+    maps = parse_maps(machine.run("sh", "-c", LIST_MAPS, check=False).stdout)
+    return resolve(counts, vmlinux, disk, maps)

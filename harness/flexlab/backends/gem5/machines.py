@@ -1,6 +1,5 @@
 """The two computers of a simulation, as workloads and methods see them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from flexlab.backends import symbols
 from flexlab.backends.agent import Jobs
 from flexlab.backends.base import MARKS, Job, Mark, Spec
 from flexlab.backends.gem5 import statistics, trace
-from flexlab.backends.gem5.sampling import Counts, Plan, Position, Sampler, rounded
+from flexlab.backends.gem5.sampling import Counts, Plan, Position, Rows, Sampler, add_rows, rounded
 from flexlab.backends.gem5.session import Session
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
 from flexlab.backends.simulated import Simulated, Traffic
@@ -50,9 +49,6 @@ class Gem5Machine(GuestMachine):
         self.session.skip(name, job.await_ready)
         return job
 
-    def messages(self) -> int:
-        return int(self.session.state["messages"])
-
     def mark(self, mark: Mark) -> None:
         self.session.mark(MARKS[mark])
 
@@ -72,19 +68,19 @@ class Gem5Server(Gem5Machine, Simulated):
         super().__init__(session, "server", spec, cycle_ticks)
         self._files = vmlinux, disk
         self._sampler = Sampler(plan)
-        self._addresses: dict[int, Counter[str]] = {}
+        self._addresses: Rows = {}
 
     def take_counts(self, region: int = 0) -> Counts:
         counted = self.session.process.ask("take", region)
-        addresses: dict[int, Counter[str]] = {}
+        addresses: Rows = {}
         for core, readings in enumerate(counted["readings"]):
-            lines = self.session.process.function_trace(core)
-            _add(addresses, trace.by_address(lines, readings, counted["spans"], self._cycle_ticks))
+            lines, spans = self.session.process.function_trace(core), counted["spans"]
+            add_rows(addresses, trace.by_address(lines, readings, spans, self._cycle_ticks))
         return Counts(statistics.to_tallies(counted, self._cycle_ticks), addresses)
 
     def take_tallies(self, region: int = 0) -> Tallies:
         cores, addresses = self.take_counts(region)
-        _add(self._addresses, addresses)
+        add_rows(self._addresses, addresses)
         return cores
 
     def take_profile(self) -> profiles.Profile:
@@ -95,7 +91,7 @@ class Gem5Server(Gem5Machine, Simulated):
 
     def traffic(self) -> Traffic:
         passed = self.session.state["passed"]
-        return Traffic(self.messages(), sum(passed["send"]), sum(passed["fault"]))
+        return Traffic(self.session.state["messages"], sum(passed["send"]), sum(passed["fault"]))
 
     def skip(self, requests: int, load: Job) -> None:
         self._sampler.skip(_Loaded(self, load), requests)
@@ -112,7 +108,7 @@ class Gem5Server(Gem5Machine, Simulated):
                 for name in EXACT:
                     kind = statistics.EVENTS[name]
                     counts[name] = after[kind][core] - before[kind][core]
-        _add(self._addresses, window.addresses)
+        add_rows(self._addresses, window.addresses)
         return window.estimates
 
 
@@ -123,7 +119,7 @@ class _Loaded:
         self._server, self._session, self._load = server, server.session, load
 
     def position(self) -> Position:
-        return Position(self._server.messages(), self._session.state["server_instructions"])
+        return Position(self._session.state["messages"], self._session.state["server_instructions"])
 
     def run(self, requests: int, instructions: int | None = None) -> bool:
         def over() -> bool:
@@ -142,8 +138,3 @@ class _Loaded:
         counts = self._server.take_counts()
         self._session.process.drop_function_trace()
         return counts
-
-
-def _add(sums: dict[int, Counter[str]], more: dict[int, Counter[str]]) -> None:
-    for address, counts in more.items():
-        sums.setdefault(address, Counter()).update(counts)

@@ -17,6 +17,9 @@ ESTIMATES = 4
 # Its multiples spread evenly over a stratum, and follow no batch's period.
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
+# The counts of each core, or of each address.
+Rows = dict[int, Counter[str]]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -42,7 +45,7 @@ class Position(NamedTuple):
 class Counts(NamedTuple):
     cores: Tallies
     # By virtual address. Empty unless functions are traced.
-    addresses: dict[int, Counter[str]]
+    addresses: Rows
 
 
 class Pair(Protocol):
@@ -62,54 +65,43 @@ def rounded(counts: Counter[str]) -> Counter[str]:
     return Counter({name: round(count) for name, count in counts.items()})
 
 
-class _Estimate:
-    """The sum of some stretches, each of which stands for more than itself."""
+def _times(counts: Counter[str], weight: Any) -> Counter[str]:
+    return Counter({name: weight * count for name, count in counts.items()})
 
-    def __init__(self) -> None:
-        self._cores: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._addresses: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._covered = 0
 
-    def add(self, counts: Counts, measured: int, stands_for: int) -> None:
-        weight = stands_for / measured
-        self._covered += stands_for
-        for sums, rows in [
-            (self._cores, enumerate(counts.cores)),
-            (self._addresses, counts.addresses.items()),
-        ]:
-            for key, row in rows:
-                for name, count in row.items():
-                    sums[key][name] += weight * count
-
-    def scaled_to(self, whole: int) -> Counts:
-        def scale(row: dict[str, Any]) -> Counter[str]:
-            return Counter({name: n * whole / self._covered for name, n in row.items()})
-
-        cores = [rounded(scale(row)) for row in self._cores.values()]
-        return Counts(cores, {address: scale(row) for address, row in self._addresses.items()})
+def add_rows(sums: Rows, more: Rows, weight: float = 1) -> None:
+    for key, counts in more.items():
+        sums.setdefault(key, Counter()).update(_times(counts, weight))
 
 
 class Window(NamedTuple):
     estimates: list[Tallies]
-    addresses: dict[int, Counter[str]]
+    addresses: Rows
 
 
 class _Stretches:
-    """Deals a window's stretches out to its estimates, in turn."""
+    """Deals a window's stretches out to its estimates in turn. Each stands for more than itself."""
 
     def __init__(self) -> None:
-        self._estimates: dict[int, _Estimate] = defaultdict(_Estimate)
         self._turns = itertools.cycle(range(ESTIMATES))
-        self._all = _Estimate()
+        self._cores: dict[int, Rows] = defaultdict(dict)
+        self._covered: Counter[int] = Counter()
+        self._addresses: Rows = {}
 
     def add(self, counts: Counts, measured: int, stands_for: int) -> None:
         if measured:
-            self._estimates[next(self._turns)].add(Counts(counts.cores, {}), measured, stands_for)
-            self._all.add(counts, measured, stands_for)
+            turn, weight = next(self._turns), stands_for / measured
+            self._covered[turn] += stands_for
+            add_rows(self._cores[turn], dict(enumerate(counts.cores)), weight)
+            add_rows(self._addresses, counts.addresses, weight)
 
     def scaled_to(self, whole: int) -> Window:
-        estimates = [estimate.scaled_to(whole).cores for estimate in self._estimates.values()]
-        return Window(estimates, self._all.scaled_to(whole).addresses)
+        estimates = [
+            [rounded(_times(core, whole / covered)) for core in self._cores[turn].values()]
+            for turn, covered in self._covered.items()
+        ]
+        rows, covered = self._addresses.items(), self._covered.total()
+        return Window(estimates, {address: _times(row, whole / covered) for address, row in rows})
 
 
 class Sampler:

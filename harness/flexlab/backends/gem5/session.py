@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flexlab import ui
-from flexlab.backends.agent import HEADER, Frame, Jobs
+from flexlab.backends.agent import Jobs
 from flexlab.backends.gem5.process import SYSTEMS, Process
 from flexlab.backends.gem5.statistics import skipped_instructions
 from flexlab.backends.guest import CONSOLE_SHOWN
@@ -37,24 +37,13 @@ class SerialJobs(Jobs):
         super().__init__(lambda reason: session.error(system, reason))
         self._session = session
         self.unsent = bytearray()
-        self.alive = False
 
     def wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         return self._session.wait_for(condition, timeout)
 
-    def send(self, kind: Frame, number: int, payload: bytes) -> None:
-        frame = HEADER.pack(kind, number, len(payload)) + payload
+    def transmit(self, frame: bytes) -> None:
         self.unsent += frame
         self._session.history.update(frame)
-
-    def consume(self, data: bytearray) -> None:
-        while len(data) >= HEADER.size:
-            kind, number, length = HEADER.unpack_from(data)
-            if len(data) < (end := HEADER.size + length):
-                return
-            self.alive = True
-            self.deliver(kind, number, bytes(data[HEADER.size : end]))
-            del data[:end]
 
 
 class Session:

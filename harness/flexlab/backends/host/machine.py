@@ -83,10 +83,6 @@ class HostMachine(Counted, PipedMachine):
     def cpus(self) -> Sequence[int]:
         return self._cpus
 
-    def console(self) -> str:
-        """What the sandbox has said. The kernel's log is not ours to read."""
-        return self._said()
-
     def cpu_times(self) -> CpuTimes:
         """Those of its own processes, whatever else runs on its cores. The agent's are left out."""
         busy = user = 0.0

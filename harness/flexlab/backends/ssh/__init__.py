@@ -64,7 +64,7 @@ class SshMachine(Counted, PipedMachine):
     def error(self, reason: str) -> GuestError:
         if not self._agent.lost:
             return GuestError(reason, "")
-        said = self._said().strip()[-CONSOLE_SHOWN:]
+        said = super().console().strip()[-CONSOLE_SHOWN:]
         return ConnectionLostError(f"the connection to {self._name} ended\n{said}".strip(), "")
 
 
