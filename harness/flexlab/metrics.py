@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from flexlab.abilities import Abilities
@@ -45,38 +46,23 @@ class Metric:
         return -1 if self.better == "lower" else 1
 
 
-def _exact(label: str, better: Better = None) -> Metric:
-    return Metric(label, better=better, needs="nothing")
-
-
-def _cycles(label: str, is_speed: bool = False) -> Metric:
-    return Metric(label, CYCLES, "lower", "time", is_speed)
-
-
-def _microseconds(label: str) -> Metric:
-    return Metric(label, MICROSECONDS, "lower", "time")
-
-
-def _share(label: str) -> Metric:
-    return Metric(label, SHARE, needs="time")
-
-
-def _ipc(label: str) -> Metric:
-    return Metric(label, IPC, "higher", "time")
-
+_exact = partial(Metric, needs="nothing")
+_cycles = partial(Metric, unit=CYCLES, better="lower", needs="time")
+_microseconds = partial(Metric, unit=MICROSECONDS, better="lower", needs="time")
+_nanoseconds = partial(Metric, unit="Nanoseconds", better="lower", needs="time")
+_share = partial(Metric, unit=SHARE, needs="time")
+_ipc = partial(Metric, unit=IPC, better="higher", needs="time")
 
 METRICS = {
     # Speed.
     "ops": Metric("Operations"),
     "ops_per_s": Metric("Operations a second", "A second", "higher", "time", is_speed=True),
     "mbps": Metric("Throughput (Mbit/s)", "Mbit/s", "higher", "time", is_speed=True),
-    "ns_per_call": Metric("Time for each call (ns)", "Nanoseconds", "lower", "time", is_speed=True),
+    "ns_per_call": _nanoseconds("Time for each call (ns)", is_speed=True),
     "cycles_per_op": _cycles("Cycles for each operation", is_speed=True),
     "busy_cycles_per_op": _cycles("Busy cycles for each operation", is_speed=True),
     "latency_mean_us": _microseconds("Mean latency (µs)"),
-    "cpu_ns_per_op": Metric(
-        "CPU time for each operation (ns)", "Nanoseconds", "lower", "time", True
-    ),
+    "cpu_ns_per_op": _nanoseconds("CPU time for each operation (ns)", is_speed=True),
     # These loads wait for each reply, so a stall delays only the requests that were under way.
     "latency_p50_us": _microseconds("Median reply time, closed loop (µs)"),
     "latency_p99_us": _microseconds("99th percentile, closed loop (µs)"),
@@ -88,7 +74,7 @@ METRICS = {
     "reply_bytes_per_op": Metric("Bytes received for each operation"),
     "deadlocks": Metric("Deadlocks", better="lower"),
     # The bottleneck, and whether the window was steady.
-    "server_busy_us_per_op": Metric("Server busy (µs/op)", MICROSECONDS, "lower", "time", True),
+    "server_busy_us_per_op": _microseconds("Server busy (µs/op)", is_speed=True),
     "server_idle": _share("Server idle"),
     "server_kernel": _share("Server in the kernel"),
     "server_user": _share("Server in user mode"),
@@ -102,9 +88,9 @@ METRICS = {
     # Calls and traps.
     "calls_per_op": _exact("Calls for each operation"),
     "posted_calls": _exact("Posted calls"),
-    "trapped_calls": _exact("Trapped calls", "lower"),
-    "traps_per_op": _exact("Traps for each operation", "lower"),
-    "socket_traps": _exact("Socket and polling traps for each operation", "lower"),
+    "trapped_calls": _exact("Trapped calls", better="lower"),
+    "traps_per_op": _exact("Traps for each operation", better="lower"),
+    "socket_traps": _exact("Socket and polling traps for each operation", better="lower"),
     "traps": Metric("Traps", better="lower"),
     "tls_traps": Metric("Traps to switch TLS", better="lower"),
     "tls_traps_per_op": Metric("Of which to switch TLS", better="lower"),

@@ -51,13 +51,6 @@ def own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
     return options
 
 
-def simulate_install(scratch: Path, packages: Sequence[str]) -> None:
-    options = own_state(scratch, sources("deb"), NOTHING_INSTALLED)
-    # Or a name with a dot in it would be taken for a pattern.
-    exact = "-oAPT::Cmd::Pattern-Only=true"
-    run("apt-get", *options, exact, "--simulate", "--no-install-recommends", "install", *packages)
-
-
 def _download(package: str, scratch: Path, *choice: str) -> None:
     lines = sources("deb-src")
     options = own_state(scratch, lines)
@@ -87,18 +80,14 @@ def source_tree(package: str, *, with_debians_patches: bool = True) -> Path:
 
     def fetch(out: Path) -> None:
         ui.say(f"Fetching Debian's {package}")
-        scratch = cache.fresh_directory(cache.work_dir(f"apt-{package}"))
+        scratch, tree = cache.fresh_directory(cache.work_dir(f"apt-{package}")), out / "source"
         if with_debians_patches:
             _download(package, scratch)
-            toolchain.run(
-                "dpkg-source", "--no-copy", "-x", next(scratch.glob("*.dsc")), out / "source"
-            )
+            toolchain.run("dpkg-source", "--no-copy", "-x", next(scratch.glob("*.dsc")), tree)
         else:
             _download(package, scratch, "--tar-only")
-            tarball, tree = (
-                next(scratch.glob("*.orig.tar.*")),
-                cache.fresh_directory(out / "source"),
-            )
+            tree.mkdir()
+            tarball = next(scratch.glob("*.orig.tar.*"))
             run("tar", "-xf", tarball, "-C", tree, "--strip-components=1", "--no-same-owner")
         shutil.rmtree(scratch)
 

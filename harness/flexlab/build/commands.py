@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import subprocess
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -60,8 +59,7 @@ def run(
                 os.killpg(process.pid, signal.SIGTERM)
             raise
     if process.returncode:
-        tail = "".join(deque(lines, LINES_SHOWN))
-        raise FlexlabError(f"`{shlex.join(words)}` failed:\n{tail}")
+        raise FlexlabError(f"`{shlex.join(words)}` failed:\n{''.join(lines[-LINES_SHOWN:])}")
     return "".join(lines)
 
 

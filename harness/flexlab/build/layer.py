@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from flexlab.build import apt, cache
+from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
 
@@ -20,7 +21,10 @@ def check_they_exist(names: tuple[str, ...]) -> None:
     """At once, and with apt's own words."""
     scratch = cache.fresh_directory(cache.work_dir("apt-packages"))
     try:
-        apt.simulate_install(scratch, names)
+        options = apt.own_state(scratch, apt.sources("deb"), apt.NOTHING_INSTALLED)
+        # Or a name with a dot in it would be taken for a pattern.
+        options.append("-oAPT::Cmd::Pattern-Only=true")
+        run("apt-get", *options, "--simulate", "--no-install-recommends", "install", *names)
     except FlexlabError as error:
         words = " ".join(re.findall(r"^E: .*", str(error), re.MULTILINE)) or str(error)
         raise FlexlabError(f"cannot install {', '.join(names)} from Debian: {words}") from None
