@@ -3,9 +3,10 @@
 import os
 import platform
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,7 +43,8 @@ class Host(Backend):
     PATH = machine.PATH
 
     def __init__(self, root: Path, host_files: bool = False) -> None:
-        self._root, self._host_files = root, host_files
+        self._root = root
+        self._files = partial(machine.among_host_files if host_files else machine.in_debian, root)
 
     @classmethod
     def create(cls, options: Options) -> Self:
@@ -69,18 +71,10 @@ class Host(Backend):
             return "this kernel has no FlexSC, and only flexsc-user runs without"
         return ""
 
-    def _start(
-        self, stack: ExitStack, spec: Spec, cpus: Sequence[int], address: str, network: Network
-    ) -> HostMachine:
-        started = HostMachine(spec, cpus, address, network, stack)
-        files = machine.among_host_files if self._host_files else machine.in_debian
-        started.launch(files(self._root, started.scratch))
-        return started
-
     @contextmanager
     def boot(self, spec: Spec) -> Iterator[HostMachine]:
         with ExitStack() as stack:
-            yield self._start(stack, spec, _cores()[-spec.cores :], "127.0.0.1", Network(stack))
+            yield HostMachine(stack, self._files, spec, _cores()[-spec.cores :], Network(stack))
 
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[HostMachine, HostMachine]]:
@@ -88,14 +82,13 @@ class Host(Backend):
         others, own = _cores()[: -server.cores], _cores()[-server.cores :]
         clients = own if server.sharing == "client" or not others else others[-client.cores :]
         client = replace(client, cores=len(clients), sharing=server.sharing)
-        addresses = f"10.0.0.{SERVER}", f"10.0.0.{CLIENT}"
         with ExitStack() as stack:
             first = Network(stack)
-            first.link(second := Network(stack, first), addresses)
+            first.link(second := Network(stack, first), (f"10.0.0.{SERVER}", f"10.0.0.{CLIENT}"))
             for cpu in own if server.sharing == "neighbour" else ():
                 command = tied(["taskset", "-c", str(cpu), *NEIGHBOUR])
                 stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
             yield (
-                self._start(stack, server, own, addresses[0], first),
-                self._start(stack, client, clients, addresses[1], second),
+                HostMachine(stack, self._files, server, own, first),
+                HostMachine(stack, self._files, client, clients, second),
             )

@@ -1,11 +1,11 @@
 """A sandbox on this machine's own kernel, with our agent as its first process."""
 
 import resource
-import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -23,6 +23,8 @@ NOBODY = "65534"
 PMUS = Path("/sys/bus/event_source/devices")
 
 Words = list[str | Path]
+# Takes a scratch directory, and gives bwrap's options for a machine's files.
+Root = Callable[[Path], Words]
 
 
 def in_debian(root: Path, scratch: Path) -> Words:
@@ -50,22 +52,17 @@ class HostMachine(Counted, PipedMachine):
     counts_calls = False
 
     def __init__(
-        self, spec: Spec, cpus: Sequence[int], address: str, network: Network, stack: ExitStack
+        self, stack: ExitStack, root: Root, spec: Spec, cpus: list[int], network: Network
     ) -> None:
-        self.spec, self.address, self._cpus = spec, address, cpus
+        self.spec, self.address, self._cpus = spec, network.address, cpus
         self.description = f"host: on CPUs {','.join(map(str, cpus))}"
-        self._network, self._stack = network, stack
         # On a disk's file system, as a server's documents would be.
-        scratch = tempfile.TemporaryDirectory(
-            dir=cache.work_dir("host"), ignore_cleanup_errors=True
-        )
-        self.scratch = Path(stack.enter_context(scratch))
-
-    def launch(self, files: Words) -> None:
+        scratch = TemporaryDirectory(dir=cache.work_dir("host"), ignore_cleanup_errors=True)
+        files = root(Path(stack.enter_context(scratch)))
         # On one core they would preempt each other at each wake-up, as a remote client cannot.
-        policy = ["chrt", "--batch", "0"] if self.spec.sharing == "client" else []
+        policy = ["chrt", "--batch", "0"] if spec.sharing == "client" else []
         command = [
-            *(*self._network.enter, *policy, "taskset", "-c", ",".join(map(str, self._cpus))),
+            *(*network.enter, *policy, "taskset", "-c", ",".join(map(str, cpus))),
             *("prlimit", f"--nofile={resource.getrlimit(resource.RLIMIT_NOFILE)[1]}"),
             *("bwrap", "--die-with-parent", "--as-pid-1", "--new-session", "--clearenv"),
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"),
@@ -75,7 +72,7 @@ class HostMachine(Counted, PipedMachine):
             *("--proc", "/proc", "--remount-ro", "/proc", "--setenv", "LANG", "C.UTF-8"),
             *("flexlab-agent", "--stdio"),
         ]
-        self._spawn(tied(command), self._stack)
+        self._spawn(tied(command), stack)
         self._agent.await_boot(START_LIMIT_S)
         (self._first,) = psutil.Process(self.process.pid).children()
 

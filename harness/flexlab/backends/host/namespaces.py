@@ -20,6 +20,8 @@ PLUG_IN = 'ip address add "$0/24" dev eth0 && ip link set eth0 up'
 class Network:
     """A process holds it open. With `beside`, it shares that one's user namespace."""
 
+    address = "127.0.0.1"
+
     def __init__(self, stack: ExitStack, beside: "Network | None" = None) -> None:
         user = [*beside.enter, "unshare"] if beside else ["unshare", "--map-root-user"]
         command = tied([*user, "--net", "sh", "-c", "echo && exec cat"])
@@ -41,3 +43,4 @@ class Network:
         run(*self.enter, "ip", "link", "add", "eth0", "type", "veth", *peer)
         for network, address in zip((self, other), addresses, strict=True):
             run(*network.enter, "sh", "-c", PLUG_IN, address)
+            network.address = address
