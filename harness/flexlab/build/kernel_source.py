@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -101,20 +100,17 @@ class KernelSource:
     def patch(self) -> None:
         """Brings the copy to the current series, touching only the files that differ."""
         files = series.patched_files(self.original)
-        dropped = set(self._written()) - set(files)
-        self._record_written({*files, *dropped})
-        for name in dropped:
-            if self.original(name).exists():
-                shutil.copyfile(self.original(name), self.tree / name)
+        names = sorted({*files, *self._written()})
+        # No name leaves the record, so a file that the series has dropped is always put back.
+        write_atomically(self.home / "written.json", json.dumps(names).encode())
+        for name in names:
+            if name in files:
+                cache.write_if_changed(self.tree / name, files[name])
+            elif (original := self.original(name)).exists():
+                cache.write_if_changed(self.tree / name, original.read_bytes())
             else:
                 (self.tree / name).unlink(missing_ok=True)
-        for name, data in files.items():
-            cache.write_if_changed(self.tree / name, data)
-        self._record_written(set(files))
 
     def _written(self) -> list[str]:
         record = self.home / "written.json"
         return list(json.loads(record.read_text())) if record.exists() else []
-
-    def _record_written(self, names: set[str]) -> None:
-        write_atomically(self.home / "written.json", json.dumps(sorted(names)).encode())
