@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -44,7 +44,6 @@ def progress(title: str, estimate_s: float) -> Iterator[Report]:
         TextColumn("{task.description}", markup=False),
         console=console,
         transient=True,
-        disable=not console.is_terminal,
     )
     task = bar.add_task("", total=1)
 
@@ -60,8 +59,5 @@ def progress(title: str, estimate_s: float) -> Iterator[Report]:
             last_line = now
             say(f"  {done:.0%}, {text}")
 
-    if not console.is_terminal:
-        yield report
-        return
-    with bar:
+    with bar if console.is_terminal else nullcontext():
         yield report

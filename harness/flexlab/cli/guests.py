@@ -1,10 +1,10 @@
 """The commands that build a guest, or run something in one."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -25,25 +25,28 @@ def _flavour(debug: bool) -> str:
     return "debug" if debug else "release"
 
 
-@contextmanager
-def _guest(
+def _in_guest(
+    action: Callable[[QemuMachine], int],
     backend: str,
     spec: Spec,
     debug: bool,
-    packages: Sequence[str],
-    files: list[Path],
-    get: Sequence[str],
-) -> Iterator[QemuMachine]:
+    packages: Packages,
+    put: Put,
+    get: Get,
+) -> NoReturn:
+    """Exits with the status that `action` returns."""
     backends.check_name(backend)
-    transfer.check(files, "--put")
-    chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages))
+    transfer.check(files := put or [], "--put")
+    chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages or []))
     # Not into a pipe or file, where it would pass for the command's own output.
     if backend == "auto" and sys.stderr.isatty():
         ui.say(f"Backend: {chosen.name}")
     with chosen.boot(spec) as machine:
         transfer.put(machine, files)
-        yield machine
-        transfer.get_all(machine, get)
+        status = action(machine)
+        machine.check_kernel_log()
+        transfer.get_all(machine, get or [])
+    raise typer.Exit(status)
 
 
 @app.command()
@@ -147,10 +150,8 @@ def execute(
     get: Get = None,
 ) -> None:
     """Run a command as root in a fresh guest, and pass on its output and exit status."""
-    spec = Spec(cores, mitigations, memory)
-    with _guest(backend, spec, debug, packages or [], put or [], get or []) as machine:
-        status = interactive.execute(machine, command, timeout)
-    raise typer.Exit(status)
+    action = partial(interactive.execute, argv=command, timeout=timeout)
+    _in_guest(action, backend, Spec(cores, mitigations, memory), debug, packages, put, get)
 
 
 @app.command()
@@ -166,6 +167,4 @@ def shell(
 ) -> None:
     """Open a root shell in a fresh guest."""
     spec = Spec(cores, mitigations, memory)
-    with _guest(backend, spec, debug, packages or [], put or [], get or []) as machine:
-        status = interactive.shell(machine)
-    raise typer.Exit(status)
+    _in_guest(interactive.shell, backend, spec, debug, packages, put, get)

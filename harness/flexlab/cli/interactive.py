@@ -61,9 +61,7 @@ def execute(machine: QemuMachine, argv: Sequence[str], timeout: float | None) ->
         job.write(b"")
     else:
         _forward_input(job)
-    status = job.wait(timeout).status
-    machine.check_kernel_log()
-    return status
+    return job.wait(timeout).status
 
 
 def shell(machine: QemuMachine) -> int:
@@ -73,6 +71,4 @@ def shell(machine: QemuMachine) -> int:
     with _raw_terminal():
         job = machine.start_on_terminal(argv, os.get_terminal_size(STDIN), _Output())
         _forward_input(job)
-        status = job.wait(None).status
-    machine.check_kernel_log()
-    return status
+        return job.wait(None).status

@@ -30,13 +30,6 @@ KERNEL_ARGUMENTS = [
 ]
 
 
-def _find_vng() -> str:
-    search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    if not (found := shutil.which("vng", path=search)):
-        raise FlexlabError("virtme-ng is not installed: pip install 'flexlab[vng]'")
-    return found
-
-
 def _kvm_works() -> bool:
     """Only a boot will tell, and that takes the ordinary guest."""
     return os.access("/dev/kvm", os.R_OK | os.W_OK) and not backends.kvm_problem(build_guest())
@@ -58,7 +51,10 @@ def _safe_to_reopen(fd: int, stack: ExitStack) -> IO[bytes] | None:
 
 def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> int:
     """Returns the command's status. Without a command, it gives a shell."""
-    vng = _find_vng()
+    # vng looks for its helpers on the path too.
+    search = f"{Path(sys.executable).parent}:{os.environ.get('PATH', '')}"
+    if not (vng := shutil.which("vng", path=search)):
+        raise FlexlabError("virtme-ng is not installed: pip install 'flexlab[vng]'")
     built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), "vng")
     ours = userspace.build("release") / "usr"
     emulated = [] if _kvm_works() else ["--disable-kvm", f"--qemu-opts=-cpu {Tcg.accelerator[-1]}"]
@@ -77,8 +73,6 @@ def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> in
         *(*emulated, *debugging, *(f"--append={words}" for words in KERNEL_ARGUMENTS)),
         *(["--exec", shlex.join([*inside, *command])] if command else ["--shell", _shell(inside)]),
     ]
-    # vng looks for its helpers on the path.
-    environment = os.environ | {"PATH": f"{Path(vng).parent}:{os.environ.get('PATH', '')}"}
     with ExitStack() as stack:
         out, err = (_safe_to_reopen(fd, stack) for fd in (1, 2))
-        return subprocess.call(argv, stdout=out, stderr=err, env=environment)
+        return subprocess.call(argv, stdout=out, stderr=err, env=os.environ | {"PATH": search})
