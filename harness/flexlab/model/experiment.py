@@ -21,7 +21,7 @@ from pydantic import (
 
 from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError, unknown
-from flexlab.model.tomlfile import Table, explain, read_toml
+from flexlab.model.tomlfile import Table, as_list, explain, read_toml
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -48,8 +48,9 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         elif isinstance(value, dict):
             flat |= _flattened(value, f"{name}.")
         else:
-            values = value if isinstance(value, list) else [value]
-            flat[name] = [str(v).lower() if isinstance(v, bool | float) else v for v in values]
+            flat[name] = [
+                str(v).lower() if isinstance(v, bool | float) else v for v in as_list(value)
+            ]
     return flat
 
 
@@ -57,12 +58,8 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
 Name = Annotated[str, BeforeValidator(_lower), Field(pattern=NAME)]
-Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(as_list), Field(min_length=1)]
 Switch = Annotated[Literal["off", "on"], BeforeValidator(_lower)]
 Sharing = Annotated[Literal["none", "client", "neighbour"], BeforeValidator(_lower)]
 Call = Annotated[
@@ -75,7 +72,7 @@ Chart = Literal["bars", "stack", "ratios", "losses"]
 OWN_NAME = r"([a-z][a-z0-9_]{0,39}|machine(\.[a-z0-9_]+){1,2})"
 Sweep = Annotated[str, BeforeValidator(_lower), Field(pattern=f"^{OWN_NAME}$")]
 OwnValue = Annotated[StrictInt, Field(gt=-(2**64), lt=2**64)] | StrictStr
-Values = (BeforeValidator(_as_list), Field(min_length=1))
+Values = (BeforeValidator(as_list), Field(min_length=1))
 
 
 class Grid(Table):
@@ -172,7 +169,7 @@ class Claim(Table):
     # It has to hold for each value of this.
     each: Sweep | None = None
     # Backends, or `cycles`, that were given this figure, and so cannot confirm it.
-    input_to: Annotated[list[Name], BeforeValidator(_as_list)] = []
+    input_to: Annotated[list[Name], BeforeValidator(as_list)] = []
     low: float | None = None
     high: float | None = None
     # Of the gain, if the claim is relative.
@@ -211,7 +208,7 @@ class Experiment(Table):
     notes: list[str] = []
     workload: Name
     # Those that give what it measures. Without any, all do.
-    backends: Annotated[list[Name], BeforeValidator(_as_list)] = []
+    backends: Annotated[list[Name], BeforeValidator(as_list)] = []
     # The first is the baseline.
     variants: Names
     settings: dict[str, Any] = {}

@@ -35,6 +35,11 @@ class Table(BaseModel):
         return lowered
 
 
+def as_list(value: object) -> list[Any]:
+    """One value may stand for a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
 def explain(error: ValidationError, within: str = "") -> str:
     """pydantic's complaints, each with the key that it is about."""
     lines = []

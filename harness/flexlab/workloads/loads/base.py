@@ -5,10 +5,19 @@ from typing import ClassVar
 
 from flexlab.model.experiment import Params
 from flexlab.model.records import Metrics
-from flexlab.workloads.base import Trial
+from flexlab.workloads.base import InvalidRunError, Trial
 
 # What stands for the connections of a load whose point does not give them.
 USUAL_CONNECTIONS = 256
+
+
+def percentile(buckets: list[tuple[float, int]], share: float, generator: str) -> float:
+    """Of a histogram, which has each value and its count in rising order."""
+    rank = share * sum(count for _, count in buckets)
+    for value, count in buckets:
+        if count and (rank := rank - count) <= 0:
+            return value
+    raise InvalidRunError(f"{generator} printed no latency histogram")
 
 
 class Load(ABC):
@@ -30,6 +39,8 @@ class Load(ABC):
     writes_per_op = 1
     # The rounds after which its mix of requests repeats.
     rounds_in_mix = 1
+    # What it may need beyond the usual time limit.
+    overrun_s: ClassVar[float] = 0
 
     def connections(self, point: Params) -> int:
         return int(point.get("concurrency", USUAL_CONNECTIONS))
@@ -39,7 +50,7 @@ class Load(ABC):
         return 0
 
     def limit_s(self, trial: Trial) -> float:
-        return trial.usual_limit_s()
+        return trial.usual_limit_s(self.overrun_s)
 
     def prepare(self, trial: Trial) -> None:  # noqa: B027
         """Puts in place what it reads, and what it will ask the server for."""

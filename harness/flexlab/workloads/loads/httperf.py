@@ -20,8 +20,6 @@ SESSIONS_IN_LOG = 200
 REST_S = 0.004
 # A counted load is interrupted. Until then sessions must go on arriving, even so far too fast.
 MOST_OVERLOAD = 8
-# An overloaded server leaves a queue to drain.
-OVERRUN_S = 120
 CLIENT_ERRORS = ("fd-unavail", "addrunavail", "ftab-full", "other", "connrefused")
 # What an overloaded server causes.
 LOSSES = ("client-timo", "socket-timo", "connreset")
@@ -49,13 +47,12 @@ class Httperf(Load):
     settings: HttperfSettings
     port: int
     open_loop = True
+    # An overloaded server leaves a queue to drain.
+    overrun_s = 120
 
     def writes_to_skip(self, point: Params) -> int:
         """It has its whole rate once its first sessions have ended."""
         return round(int(point["rate"]) * self.settings.requests_per_connection * REST_S)
-
-    def limit_s(self, trial: Trial) -> float:
-        return trial.usual_limit_s(OVERRUN_S)
 
     def prepare(self, trial: Trial) -> None:
         for size in SIZES:

@@ -10,7 +10,7 @@ from pydantic import Field, StrictInt
 from flexlab.model.records import Metrics
 from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import InvalidRunError, Trial, number
-from flexlab.workloads.loads.base import Load
+from flexlab.workloads.loads.base import Load, percentile
 
 MIX_FILE = "/tmp/memcaslap.cnf"
 KEY_BYTES = 64
@@ -24,19 +24,15 @@ class MemcachedSettings(Table):
     verify_share: Annotated[float, Field(ge=0, le=1)] = 0.01
 
 
-def percentile_bound(output: str, share: float) -> int:
+def percentile_bound(output: str, share: float) -> float:
     """The top of the histogram's bucket that holds it. Bucket N is of 2**(N-1) to 2**N µs."""
     table = output.rpartition("Total Statistics (")[2].partition("Log2 Dist:")[2]
-    buckets = [
-        (int(first) + offset, int(count))
+    buckets: list[tuple[float, int]] = [
+        (1 << (int(first) + offset), int(count))
         for first, counts in re.findall(r"^ +(\d+):([ \d]+)$", table, re.MULTILINE)
         for offset, count in enumerate(counts.split())
     ]
-    rank = share * sum(count for _, count in buckets)
-    for bucket, count in buckets:
-        if count and (rank := rank - count) <= 0:
-            return 1 << bucket
-    raise InvalidRunError("memcaslap printed no latency histogram")
+    return percentile(buckets, share, "memcaslap")
 
 
 @dataclass

@@ -6,21 +6,15 @@ from dataclasses import dataclass
 from flexlab.model.experiment import Params
 from flexlab.model.records import Metrics
 from flexlab.workloads.base import InvalidRunError, Trial, number
-from flexlab.workloads.loads.base import Load
+from flexlab.workloads.loads.base import Load, percentile
 
 # The first ones run up to a third more instructions, and still touch new memory.
 UNSETTLED_TRANSACTIONS = 256
-# Under emulation, one transaction for each connection can take this long.
-OVERRUN_S = 600
 
 
 def median_ms(output: str) -> float:
     rows = re.findall(r"^ *([\d.]+) \|\** +(\d+)$", output, re.MULTILINE)
-    rank = sum(int(count) for _, count in rows) / 2
-    for value, count in rows:
-        if (rank := rank - int(count)) <= 0:
-            return float(value)
-    raise InvalidRunError("sysbench printed no latency histogram")
+    return percentile([(float(ms), int(count)) for ms, count in rows], 0.5, "sysbench")
 
 
 @dataclass
@@ -29,6 +23,8 @@ class Sysbench(Load):
     read_only: bool
     # It ends by closing its prepared statements, which gets no reply.
     replies_per_write = 1
+    # Under emulation, one transaction for each connection can take this long.
+    overrun_s = 600
 
     def __post_init__(self) -> None:
         # BEGIN, 14 reads, any 4 writes, and COMMIT.
@@ -36,9 +32,6 @@ class Sysbench(Load):
 
     def writes_to_skip(self, point: Params) -> int:
         return UNSETTLED_TRANSACTIONS * self.writes_per_op
-
-    def limit_s(self, trial: Trial) -> float:
-        return trial.usual_limit_s(OVERRUN_S)
 
     def words(self, trial: Trial) -> list[str]:
         test = "oltp_read_only" if self.read_only else "oltp_read_write"

@@ -154,8 +154,6 @@ def ipc_around_calls(timeline: Timeline) -> Metrics:
 
 
 class Recovery(Injection):
-    variants = ("undisturbed", "null", "pwrite")
-
     def measure(self, trial: Trial) -> Measurement:
         found, _ = self.inject(trial, trial.variant, timeline=True)
         if not trial.server.hears_programs:

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from flexlab.backends import transfer
 from flexlab.build import cache
 from flexlab.errors import FlexlabError
-from flexlab.model.tomlfile import Table
+from flexlab.model.tomlfile import Table, as_list
 from flexlab.workloads.base import BaseWorkload
 
 QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""", re.DOTALL)
@@ -40,13 +40,9 @@ def split(command: object) -> object:
     return words
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 Words = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], BeforeValidator(split)]
 CommandLine = Annotated[Words, Field(min_length=1)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
+Texts = Annotated[list[str], BeforeValidator(as_list)]
 
 
 def names_in(words: Iterable[str]) -> set[str]:

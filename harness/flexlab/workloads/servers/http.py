@@ -1,7 +1,5 @@
 """The example HTTP server: over epoll, io_uring and libflexsc, and with threads."""
 
-from types import MappingProxyType
-
 from flexlab.workloads.base import (
     THREADED_VARIANTS,
     Trial,
@@ -65,13 +63,11 @@ class ThreadedHttp(_Example):
 class Http(_Example):
     variants = ("epoll", "io_uring", "flexsc", "flexsc-user", "flexsc-paper")
     server_name = "http"
-    own_switches = MappingProxyType(
-        {
-            "epoll": frozenset({"pin"}),
-            "io_uring": frozenset({"pin", *URING_SWITCHES}),
-            "flexsc": frozenset({"pin", "remote"}),
-        }
-    )
+    own_switches = {
+        "epoll": frozenset({"pin"}),
+        "io_uring": frozenset({"pin", *URING_SWITCHES}),
+        "flexsc": frozenset({"pin", "remote"}),
+    }
     needs_several_cores = frozenset({"pin", "sqpoll", "remote"})
     exclusive = (tuple(RING_SIZES),)
 

@@ -11,7 +11,7 @@ from flexlab.errors import FlexlabError
 from flexlab.model.experiment import Params
 from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import THREADED_VARIANTS, InvalidRunError, Trial, threads_launcher
-from flexlab.workloads.loads.sysbench import OVERRUN_S, Sysbench
+from flexlab.workloads.loads.sysbench import Sysbench
 from flexlab.workloads.servers.tuning import TUNING_AND_THREADS, Tuned, split
 
 CONFIG_FILE = "/etc/flexlab/mariadb.cnf"
@@ -43,7 +43,7 @@ class MariaDb(Tuned):
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
         self._pool_mb = 128 + self.settings.rows * POOL_BYTES_PER_ROW // (1 << 20)
-        self._loading_s = OVERRUN_S + self.settings.rows / MIN_ROWS_PER_S
+        self._loading_s = Sysbench.overrun_s + self.settings.rows / MIN_ROWS_PER_S
         self.memory_mb = 1024 + self._pool_mb
 
     @property

@@ -1,7 +1,6 @@
 """memcached on epoll, on libflexsc and on exposed sockets."""
 
 from collections.abc import Set
-from types import MappingProxyType
 
 from flexlab.model.experiment import Params
 from flexlab.variants import SOCKETS
@@ -22,7 +21,7 @@ class Memcached(Tuned):
     variants = ("epoll", "flexsc", "flexsc-user", "flexsc-paper", SOCKETS)
     optional_params = TUNING_AND_THREADS
     server_name = "memcached"
-    own_switches = MappingProxyType({"flexsc": frozenset({"remote"})})
+    own_switches = {"flexsc": frozenset({"remote"})}
     needs_several_cores = frozenset({"remote"})
     port = 11211
     settings: MemcachedSettings

@@ -1,6 +1,5 @@
 """nginx on epoll and on libflexsc, under ApacheBench or httperf."""
 
-from types import MappingProxyType
 from typing import ClassVar
 
 from flexlab.workloads.base import Trial
@@ -35,9 +34,10 @@ def _workers(trial: Trial, switches: frozenset[str], remote: bool) -> str:
 class Nginx(Tuned):
     variants = ("epoll", "flexsc", "flexsc-user", "flexsc-paper")
     server_name = "nginx"
-    own_switches = MappingProxyType(
-        {"epoll": SWITCHES | {"one_worker"}, "flexsc": SWITCHES | {"one_worker", "remote"}}
-    )
+    own_switches = {
+        "epoll": SWITCHES | {"one_worker"},
+        "flexsc": SWITCHES | {"one_worker", "remote"},
+    }
     needs_several_cores = frozenset({"one_worker", "remote"})
     port = 80
     listen_options: ClassVar[tuple[str, ...]] = ()
