@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 from flexlab.analysis import labels
@@ -13,14 +12,8 @@ from flexlab.model import profiles, tallies
 from flexlab.model.experiment import Params
 from flexlab.model.records import Sample
 
-
-@dataclass(frozen=True)
-class Move:
-    """Of one function, for each operation."""
-
-    function: str
-    before: float
-    after: float
+# A function, and its count for each operation before and after.
+Move = tuple[str, float, float]
 
 
 def moves(change: Comparison) -> tuple[str, list[Move]]:
@@ -28,9 +21,9 @@ def moves(change: Comparison) -> tuple[str, list[Move]]:
     tables = [_functions(s, change.variant, change.point) for s in (change.base, change.section)]
     for column in (c for c in profiles.COLUMNS if all(c in table for table in tables)):
         before, after = (table[column] for table in tables)
-        found = [Move(n, before.get(n, 0), after.get(n, 0)) for n in sorted(before | after)]
-        found.sort(key=lambda move: -abs(move.after - move.before))
-        return column, [move for move in found if move.before != move.after]
+        every = [(name, before.get(name, 0), after.get(name, 0)) for name in sorted(before | after)]
+        moved = [(name, a, b) for name, a, b in every if a != b]
+        return column, sorted(moved, key=lambda move: -abs(move[2] - move[1]))
     return "", []
 
 

@@ -37,10 +37,9 @@ def _moves(change: Comparison, most: int) -> str:
     if not moves[:most]:
         return ""
     rows = [["Function", "A", "B", "Change"]]
-    for move in moves[:most]:
-        step = move.after - move.before
-        figures = [labels.number(move.before), labels.number(move.after)]
-        rows.append([move.function, *figures, "+" * (step > 0) + labels.number(step)])
+    for function, before, after in moves[:most]:
+        step = "+" * (after > before) + labels.number(after - before)
+        rows.append([function, labels.number(before), labels.number(after), step])
     what = f"{column.replace('_', ' ')} for each operation"
     return f"{change.variant} at {labels.point(change.point)}, in {what}:\n{ui.as_table(rows)}"
 
