@@ -55,19 +55,15 @@ def pack(machine: Machine, name: str, *options: str) -> bytes:
     return bytes(streams[1])
 
 
-def _get(machine: Machine, name: str) -> None:
-    """Into our own working directory. A file that is in the way is kept, as NAME.~1~."""
-    argv = ["tar", "-xf", "-", "--no-same-owner", "--no-same-permissions", "--backup=numbered"]
-    if subprocess.run(argv, input=pack(machine, name), check=False).returncode:
-        raise FlexlabError(f"cannot write {PurePosixPath(name).name} here")
-
-
 def get_all(machine: Machine, names: Sequence[str]) -> None:
-    """One that is missing costs none of the others."""
+    """Into our own working directory. One that is missing costs none of the others."""
+    # A file that is in the way is kept, as NAME.~1~.
+    argv = ["tar", "-xf", "-", "--no-same-owner", "--no-same-permissions", "--backup=numbered"]
     problems = []
     for name in names:
         try:
-            _get(machine, name)
+            if subprocess.run(argv, input=pack(machine, name), check=False).returncode:
+                problems.append(f"--get: cannot write {PurePosixPath(name).name} here")
         except FlexlabError as error:
             problems.append(f"--get: {error}")
     if problems:

@@ -48,9 +48,8 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         elif isinstance(value, dict):
             flat |= _flattened(value, f"{name}.")
         else:
-            flat[name] = [
-                str(v).lower() if isinstance(v, bool | float) else v for v in as_list(value)
-            ]
+            values = as_list(value)
+            flat[name] = [str(v).lower() if isinstance(v, bool | float) else v for v in values]
     return flat
 
 

@@ -35,9 +35,8 @@ def _table(found: Sequence[Launch]) -> str:
         rows.append([each.name, rate, speed_up(each), *others])
     in_busy_time = any(each.comparison and each.comparison.in_busy_time for each in found)
     measure = " The speed-up is in the server's busy time." * in_busy_time
-    return (
-        f"{ui.as_table(without_empty_columns(rows))}\nThe counts are for each operation.{measure}"
-    )
+    table = ui.as_table(without_empty_columns(rows))
+    return f"{table}\nThe counts are for each operation.{measure}"
 
 
 def _verdict(found: Sequence[Launch]) -> Iterator[str]:
@@ -55,9 +54,8 @@ def _verdict(found: Sequence[Launch]) -> Iterator[str]:
         listed = ", ".join(f"{name} {n:,.2f}" for name, n in calls[:CALLS_SHOWN])
         yield f"Calls that still trap, for each operation: {listed}."
     if ceiling := plain.ceiling():
-        yield "A port to libflexsc could reach {:.2f} at the very most, with no {}.".format(
-            *ceiling
-        )
+        most, what = ceiling
+        yield f"A port to libflexsc could reach {most:.2f} at the very most, with no {what}."
 
 
 def answer(section: Section, point: Params) -> str:

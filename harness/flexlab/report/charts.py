@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from statistics import fmean
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
@@ -20,11 +19,6 @@ MAX_NARROW_BARS = 9
 GROUP_WIDTH = 0.7
 
 Placed = list[tuple[Params, float]]
-
-
-def _position(section: Section, variant: str, point: Params, x: str) -> float:
-    measured = section.values(variant, point, section.experiment.figure.measured_x or "")
-    return fmean(measured) if measured else int(point[x])
 
 
 def _span(estimate: Estimate) -> tuple[float, float]:
@@ -129,9 +123,10 @@ def _number_axis(axes: Axes, section: Section, x: str) -> None:
 
 def lines(axes: Axes, quantity: Quantity, points: list[Params], x: str) -> None:
     section, points = quantity.section, [p for p in points if isinstance(p.get(x), int)]
+    measured = section.experiment.figure.measured_x or ""
     everywhere: Placed = []
     for variant in quantity.variants:
-        xs = [_position(section, variant, point, x) for point in points]
+        xs = [section.mean(variant, point, measured) or int(point[x]) for point in points]
         # A line across a point that was not measured would pass for a measurement.
         ys = [y.value if (y := quantity.at(variant, point)) else math.nan for point in points]
         placed = [(p, at) for p, at in zip(points, xs, strict=True) if quantity.at(variant, p)]

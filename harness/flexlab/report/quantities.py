@@ -36,10 +36,9 @@ class Quantity:
 
     @property
     def label(self) -> str:
-        name, baseline = labels.name(self.metric), self.section.baseline
-        return {"value": name, "ratio": f"Ratio to {baseline}", "loss": f"{name} lost (%)"}[
-            self.form
-        ]
+        if self.form == "ratio":
+            return f"Ratio to {self.section.baseline}"
+        return labels.name(self.metric) + " lost (%)" * (self.form == "loss")
 
     def _shown(self, *ratios: float) -> list[float]:
         return sorted(100 * (1 - ratio) if self.form == "loss" else ratio for ratio in ratios)

@@ -45,16 +45,14 @@ def measurements(section: Section) -> Rows:
 
     for point in section.points:
         for variant in (v for v in section.variants if section.valid(v, point)):
+            runs = section.valid(variant, point)
             means = [
-                labels.number(fmean(values), metric) if values else ""
-                for metric in (main, *others)
-                for values in [section.values(variant, point, metric)]
+                "" if (mean := section.mean(variant, point, m)) is None else labels.number(mean, m)
+                for m in (main, *others)
             ]
             found = compare(section, variant, point, None, main)
             shown = labels.estimate(found.ratio) if found and variant != section.baseline else ""
-            actual = section.valid(variant, point)[0].params
-            row = [_setting(point.get(name, ""), actual.get(name, "")) for name in params]
-            runs = section.valid(variant, point)
+            row = [_setting(point.get(name, ""), runs[0].params.get(name, "")) for name in params]
             windows = sum(len(sample.windows or []) for sample in runs)
             row += [variant, str(len(runs)), str(windows or ""), means[0], shown, *means[1:]]
             caveats = (c.text for c in section.caveats(variant, point) if c.code != COUNTERS)
@@ -82,10 +80,8 @@ def published(section: Section) -> Rows:
 
 def invalid_runs(section: Section) -> Rows:
     rows = [["Point", "Variant", "Reason", "Raw output"]]
-    for sample in (sample for sample in section.samples if not sample.valid):
-        rows.append(
-            [labels.point(sample.params), sample.variant, sample.reason or "", sample.raw or ""]
-        )
+    for run in (sample for sample in section.samples if not sample.valid):
+        rows.append([labels.point(run.params), run.variant, run.reason or "", run.raw or ""])
     return without_empty_columns(rows)
 
 

@@ -1,6 +1,5 @@
 """Where runs are made: one after another, in parallel on this machine, or on a Slurm cluster."""
 
-import time
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -80,23 +79,20 @@ def on_slurm(tasks: list[Task], slurm: Slurm, logs: Path) -> Finished:
         mem=f"{guests * max(task.run.specs[0].memory_mb for task in tasks) + SLURM_MEMORY_MB}M",
     )
     try:
-        with executor.batch():
-            jobs = [executor.submit(_alone, task) for task in tasks]
+        jobs = executor.map_array(_alone, tasks)
     except submitit.core.utils.FailedJobError as error:
         raise FlexlabError(f"Slurm refused the runs: {error}") from None
 
     waiting = dict(zip(jobs, tasks, strict=True))
     try:
-        while waiting:
-            time.sleep(SLURM_POLL_S)
-            for job in [job for job in waiting if job.done()]:
-                task = waiting.pop(job)
-                try:
-                    outcome = job.result()
-                except submitit.core.utils.UncompletedJobError as error:
-                    failed = {"reason": f"Slurm job {job.job_id} failed"}
-                    outcome = Outcome(task.blank.model_copy(update=failed), f"{error}\n")
-                yield task, outcome
+        for job in submitit.helpers.as_completed(jobs, poll_frequency=SLURM_POLL_S):
+            task = waiting.pop(job)
+            try:
+                outcome = job.result()
+            except submitit.core.utils.UncompletedJobError as error:
+                failed = {"reason": f"Slurm job {job.job_id} failed"}
+                outcome = Outcome(task.blank.model_copy(update=failed), f"{error}\n")
+            yield task, outcome
     finally:
         if waiting:
             ui.say(f"Cancelling {len(waiting)} Slurm jobs")

@@ -1,9 +1,8 @@
 """Measures a server for about a set time, after a warm-up, and watches both machines."""
 
 import math
-from dataclasses import dataclass
 
-from flexlab.backends.base import CpuTimes, Machine
+from flexlab.backends.base import Machine
 from flexlab.model.records import Metrics
 from flexlab.run.wire import Wire
 from flexlab.workloads import counters
@@ -19,15 +18,12 @@ WARM_UP_SHARE, SHORTEST_WARM_UP_S = 0.25, 0.3
 FEWEST_REQUESTS = 64
 
 
-@dataclass(frozen=True)
 class _Clock:
-    times: CpuTimes
-    link_s: dict[str, float]
-    cores: int
+    """What one machine's clocks say now."""
 
-    @classmethod
-    def read(cls, machine: Machine) -> "_Clock":
-        return cls(machine.cpu_times(), machine.link_busy_s(), machine.spec.cores)
+    def __init__(self, machine: Machine) -> None:
+        self.times, self.link_s = machine.cpu_times(), machine.link_busy_s()
+        self.cores = machine.spec.cores
 
     def shares(self, earlier: "_Clock") -> tuple[float, float, list[float]]:
         """Of the time since then: the cores' busy and user shares, and each link's."""
@@ -37,15 +33,10 @@ class _Clock:
         return busy, user, [min((self.link_s[n] - earlier.link_s[n]) / elapsed, 1) for n in both]
 
 
-@dataclass(frozen=True)
 class _Reading:
-    server: _Clock
-    client: _Clock
-    wire: Wire
-
-    @classmethod
-    def take(cls, trial: Trial) -> "_Reading":
-        return cls(_Clock.read(trial.server), _Clock.read(trial.client), Wire.read(trial.client))
+    def __init__(self, trial: Trial) -> None:
+        self.server, self.client = _Clock(trial.server), _Clock(trial.client)
+        self.wire = Wire.read(trial.client)
 
 
 def _steady_loads(readings: list[_Reading]) -> Metrics:
@@ -98,12 +89,12 @@ def measure(server: Server, trial: Trial) -> Measurement:
         argv = _warm_up(load, trial)
         before = counters.read(machine)
         machine.mark("count")
-        readings, began = [_Reading.take(trial)], machine.now()
+        readings, began = [_Reading(trial)], machine.now()
         job, deadline = trial.client.start(argv), began + load.limit_s(trial)
         while not job.finished(within=trial.seconds / READINGS) and machine.now() < deadline:
-            readings.append(_Reading.take(trial))
+            readings.append(_Reading(trial))
         loaded_s = machine.now() - began
-        readings.append(_Reading.take(trial))
+        readings.append(_Reading(trial))
         output = trial.record(argv, job.wait(timeout=1))
         machine.mark("off")
         counts = counters.read(machine) - before

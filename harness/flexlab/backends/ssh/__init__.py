@@ -91,7 +91,9 @@ class Ssh(Backend):
         return "\n".join(describe(role, host) for role, host in found.items() if host)
 
     def check(self, needs_client: bool) -> None:
-        self._server.check_kernel()
+        if not (server := self._server).facts["flexsc"]:
+            kernel = server.facts["kernel"].split()[0]
+            raise FlexlabError(f"{server.name} runs Linux {kernel}, not the one from `make deb`")
         if needs_client and not self._client:
             raise FlexlabError("this experiment needs a second machine. Name it with --client.")
 

@@ -65,11 +65,6 @@ class Host:
             raise FlexlabError(f"{name} does not have the address {address}")
         return host
 
-    def check_kernel(self) -> None:
-        if not self.facts["flexsc"]:
-            kernel = self.facts["kernel"].split()[0]
-            raise FlexlabError(f"{self.name} runs Linux {kernel}, not the one from `make deb`")
-
     @property
     def cores(self) -> int:
         return int(self.facts["cores"])

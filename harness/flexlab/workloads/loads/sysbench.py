@@ -12,11 +12,6 @@ from flexlab.workloads.loads.base import Load, percentile
 UNSETTLED_TRANSACTIONS = 256
 
 
-def median_ms(output: str) -> float:
-    rows = re.findall(r"^ *([\d.]+) \|\** +(\d+)$", output, re.MULTILINE)
-    return percentile([(float(ms), int(count)) for ms, count in rows], 0.5, "sysbench")
-
-
 @dataclass
 class Sysbench(Load):
     rows: int
@@ -50,11 +45,13 @@ class Sysbench(Load):
     def read(self, trial: Trial, output: str) -> Metrics:
         if number(r"^ +reconnects: +(\d+)", output):
             raise InvalidRunError("sysbench had to reconnect")
+        rows = re.findall(r"^ *([\d.]+) \|\** +(\d+)$", output, re.MULTILINE)
+        histogram = [(float(ms), int(count)) for ms, count in rows]
         return {
             "ops": int(number(r"^ +transactions: +(\d+)", output)),
             "ops_per_s": number(r"^ +transactions: +\d+ +\(([\d.]+) per", output),
             "latency_mean_us": 1000 * number(r"^ +avg: +([\d.]+)", output),
-            "latency_p50_us": 1000 * median_ms(output),
+            "latency_p50_us": 1000 * percentile(histogram, 0.5, "sysbench"),
             "latency_p99_us": 1000 * number(r"^ +99th percentile: +([\d.]+)", output),
             # InnoDB rolls back after a deadlock or a lock's timeout, and sysbench tries again.
             "deadlocks": int(number(r"^ +ignored errors: +(\d+)", output)),
