@@ -101,11 +101,7 @@ METRICS = {
     "ring_sends": Metric("Replies sent from loans"),
     "ring_receives": Metric("Loans that were read from"),
     # Of a whole region.
-    "cycles": _cycles("Cycles"),
     "elapsed_cycles": _cycles("Elapsed cycles"),
-    "ipc": _ipc("IPC"),
-    "micro_operations": Metric("Micro-operations", better="lower"),
-    "branch_mpki": Metric("Branch MPKI", MPKI, "lower"),
     "profile_entry_cycles": _cycles("Entry and exit"),
     "profile_scheduler_cycles": _cycles("Scheduler"),
     "profile_flexsc_cycles": _cycles("FlexSC"),

@@ -140,5 +140,6 @@ def profile(
     """`counts` is by virtual address. A program that has exited is one row, `profiles.USER`."""
     if not counts:
         return {}
+    # The code of every process that is running, so ask once counting has ended.
     maps = parse_maps(machine.run("sh", "-c", LIST_MAPS, check=False).stdout)
     return resolve(counts, vmlinux, disk, maps)
