@@ -58,7 +58,8 @@ class HostMachine(Counted, PipedMachine):
         self.description = f"host: on CPUs {','.join(map(str, cpus))}"
         # On a disk's file system, as a server's documents would be.
         scratch = TemporaryDirectory(dir=cache.work_dir("host"), ignore_cleanup_errors=True)
-        files = root(Path(stack.enter_context(scratch)))
+        self.scratch = Path(stack.enter_context(scratch))
+        files = root(self.scratch)
         # On one core they would preempt each other at each wake-up, as a remote client cannot.
         policy = ["chrt", "--batch", "0"] if spec.sharing == "client" else []
         command = [
