@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
+from flexlab.model.experiment import Params
 from flexlab.model.records import Metrics
 from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import InvalidRunError, Trial, number
@@ -16,6 +17,8 @@ DOCUMENT = "document"
 PERCENTILES = "/tmp/percentiles.csv"
 # What sendfile hands to a socket at a time.
 PIPE_BYTES = 64 << 10
+# A lasting connection's thread touches new memory during its first few requests.
+SETTLING_ROUNDS = 8
 
 
 class HttpSettings(Table):
@@ -32,6 +35,9 @@ class Ab(Load):
 
     def __post_init__(self) -> None:
         self.splits_replies = self.settings.document_bytes > PIPE_BYTES
+
+    def writes_to_skip(self, point: Params) -> int:
+        return SETTLING_ROUNDS * self.connections(point) * self.settings.keep_alive
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
