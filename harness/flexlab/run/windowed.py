@@ -28,6 +28,7 @@ SPARE_WINDOWS = 4
 def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> int:
     longest = lengths.window + machine.growth * lengths.spare
     writes = lengths.skipped + lengths.warm + count * longest + lengths.last
+    writes += lengths.retakes * lengths.window
     # A core that takes no interrupts ends its connections' shares long before the others.
     uneven = 1.5 if load.has_shares and machine.spec.cores > 1 else 1
     return math.ceil(uneven * writes / load.writes_per_op)
@@ -56,6 +57,8 @@ def _calls(metrics: Metrics, counts: Counter[str], served: int) -> Metrics:
 def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
     load, count = server.load, trial.windows_wanted or machine.windows
     lengths = Lengths.of(load, trial.params, trial.seconds, server.threads(trial))
+    # A backend that can afford only one window cannot afford the load for another.
+    lengths = replace(lengths, retakes=int(count > 1 and not load.open_loop))
     counted = load.counted_command(trial, _requests(load, lengths, machine, count))
     if not counted:
         # The seconds are then the load's own.

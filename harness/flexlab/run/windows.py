@@ -45,6 +45,8 @@ class Lengths:
     last: int
     # What a window may grow by, as often as the machine allows.
     spare: int
+    # How many windows may be dropped and taken again.
+    retakes: int = 0
 
     @classmethod
     def of(cls, load: Load, params: Params, seconds: float, threads: int = 0) -> "Lengths":
@@ -114,12 +116,17 @@ def take(
     while len(taken) < count + spare:
         if (window := take_one(server, load, first, lengths)).traffic.requests < lengths.window:
             break
+        is_cut = window.cuts_replies(server.traffic() - first, AGREEMENT)
+        # One that began at a rare moment of a batch may find no like moment to end at.
+        if is_cut and lengths.retakes:
+            lengths = replace(lengths, retakes=lengths.retakes - 1)
+            continue
         taken.append(window)
         # From the load's start, the requests that are under way would count as unanswered.
         if len(taken) >= count and not unsteadiness(taken[-count:], traffic_of(taken)):
             break
         # One that cuts many replies is too short for the load's connections.
-        if spare and window.cuts_replies(server.traffic() - first, AGREEMENT):
+        if spare and is_cut:
             lengths = replace(lengths, window=2 * lengths.window, spare=2 * lengths.spare)
     return taken
 

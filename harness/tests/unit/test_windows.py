@@ -91,6 +91,26 @@ def test_a_window_grows_until_it_ends_between_batches(batch, requests):
     assert taken.estimates == [[Counter(elapsed_cycles=CYCLES * requests)]]
 
 
+@pytest.mark.parametrize(("retakes", "is_steady"), [(0, False), (1, True)])
+def test_a_window_that_began_at_a_rare_moment_is_taken_again(retakes, is_steady):
+    class Emptied(Batching):
+        """It is 100 requests behind, but for the moment at which counting begins."""
+
+        def skip(self, requests, load):
+            pass
+
+        warm = skip
+
+        def traffic(self):
+            return Traffic(self.asked, self.asked - 100 * (self.asked > 20_000), 0)
+
+    server = Emptied(1)
+    lengths = windows.Lengths(0, 0, window=2048, last=0, spare=256, retakes=retakes)
+    taken = windows.take(server, server, Traffic(0, 0, 0), lengths, count=2, spare=0)
+    assert len(taken) == 2
+    assert (not windows.unsteadiness(taken, Traffic(1, 1, 0))) == is_steady
+
+
 def test_an_overloaded_server_is_credited_only_with_its_replies():
     assert record(window(replies=REQUESTS), open_loop=True).metrics["cycles_per_op"] == 2 * CYCLES
 
