@@ -151,8 +151,10 @@ def test_mariadb_settles_and_warms_up_in_whole_transactions_at_any_concurrency(c
 
 
 def test_threads_beyond_the_connections_have_longer_to_touch_their_stacks():
+    load = Apache({"keep_alive": False}).load
+
     def skipped(threads):
-        return windows.Lengths.of(Apache({}).load, {"concurrency": 256}, 1, threads).skipped
+        return windows.Lengths.of(load, {"concurrency": 256}, 1, threads).skipped
 
     assert skipped(16) == skipped(256) == 512
     assert skipped(512) >= 6 * 512
