@@ -97,8 +97,11 @@ def test_the_core_is_the_machine_files(gem5):
         backend = Gem5(gem5.guest, machine)
         return measure(backend, NullCall, "io_uring", batch=64).metrics["cycles_per_op"]
 
+    # With the same clock, one boot serves all three.
     zen4 = hardware.load("zen4").model_copy(update={"ghz": gem5.hardware.ghz})
-    assert cycles(hardware.on_gem5(zen4)) < 0.95 * cycles(gem5.hardware)
+    narrow = hardware.merged(gem5.hardware.model_dump(), {"core": {"width": 1}})
+    usual = cycles(gem5.hardware)
+    assert cycles(hardware.on_gem5(zen4)) < usual < cycles(hardware.validated(narrow, "")) / 2
 
 
 @pytest.mark.long
