@@ -125,9 +125,8 @@ def test_a_profile_has_all_cycles_and_costs_the_guest_nothing(gem5):
         counted = plain[f"user_{column}"] + plain[f"kernel_{column}"]
         assert sum(row[column] for row in profile.values()) == pytest.approx(counted, rel=0.01)
     assert profile["__x64_sys_getppid"]["instructions"] % plain["traps"] == 0
-    assert profile[profiles.USER]["instructions"] == pytest.approx(
-        plain["user_instructions"], rel=0.01
-    )
+    # The mode changes once the kernel's first instruction has retired.
+    assert profile[profiles.USER]["instructions"] == plain["user_instructions"] - plain["traps"]
 
 
 @pytest.mark.long
