@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 #
-#   make install        the three libraries, with their manual pages
+#   make install        the three libraries and flexsc-top, with manual pages and systemd drop-ins
 #   make install-guest  the same, with the examples, benchmarks, tests and the guest's agent
 #
 # O is the build directory. PREFIX and DESTDIR are as usual. SANITIZE=1 adds ASan and UBSan.
@@ -32,6 +32,8 @@ LOADER := $(call objects,threads/loader/*.c) $(O)/threads/bare/config.o
 THREADS := $(O)/libflexsc-threads.so $(O)/bin/flexsc-threads
 SOCKET_OBJECTS := $(filter-out %/launcher.o,$(call objects,sockets/*.c))
 SOCKETS := $(O)/libflexsc-sockets.so $(O)/bin/flexsc-sockets
+ASIDE := $(O)/libflexsc-aside.so
+TOP := $(O)/bin/flexsc-top
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-threads httpd-epoll httpd-uring flexbench \
 	threadbench filtered flexmark footprint latency pipeload flexlab-agent)
@@ -44,7 +46,7 @@ FILL_IN := sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|'
 .PHONY: all install install-guest print-flags
 .DELETE_ON_ERROR:
 .SECONDARY:
-all: $(O)/libflexsc.a $(O)/$(SONAME) $(THREADS) $(SOCKETS)
+all: $(O)/libflexsc.a $(O)/$(SONAME) $(THREADS) $(SOCKETS) $(ASIDE) $(TOP)
 
 define COMPILE
 @mkdir -p $(@D) $(O)/bin
@@ -95,6 +97,14 @@ $(O)/launcher/% $(O)/sockets/launcher.o $(O)/bin/flexsc-sockets: SANITIZERS :=
 $(O)/bin/flexsc-%: $(O)/%/launcher.o $(O)/launcher/launch.o $(BARE_CORE)
 	$(LINK) $^
 
+$(O)/launcher/aside.o: FLAGS += -fPIC -fvisibility=hidden
+$(ASIDE): SANITIZERS :=
+$(ASIDE): $(O)/launcher/aside.o $(O)/threads/bare/status.o
+	$(LINK) -shared $^
+
+$(TOP): $(call objects,top/*.c) $(O)/libflexsc.a
+	$(LINK) $^
+
 $(O)/bin/httpd-flexsc: $(O)/examples/httpd/httpd-flexsc.o $(HTTP) $(O)/$(SONAME)
 	$(LINK) $^
 $(O)/bin/httpd-threads: $(O)/examples/httpd/httpd-threads.o $(HTTP)
@@ -140,15 +150,19 @@ install: all
 	install -D -m 644 -t "$(ROOT)/include/linux" $(addsuffix /linux/*.h,$(UAPI))
 	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc.a $(O)/$(SONAME)
 	ln -sf $(SONAME) "$(ROOT)/lib/libflexsc.so"
-	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so $(O)/libflexsc-sockets.so
-	install -D -t "$(ROOT)/bin" $(O)/bin/flexsc-threads $(O)/bin/flexsc-sockets
+	install -D -m 644 -t "$(ROOT)/lib" $(O)/libflexsc-threads.so $(O)/libflexsc-sockets.so $(ASIDE)
+	install -D -t "$(ROOT)/bin" $(O)/bin/flexsc-threads $(O)/bin/flexsc-sockets $(TOP)
 	install -d "$(ROOT)/lib/pkgconfig" "$(ROOT)/lib/cmake/flexsc"
 	$(FILL_IN) libflexsc/flexsc.pc.in >"$(ROOT)/lib/pkgconfig/flexsc.pc"
 	install -m 644 -t "$(ROOT)/lib/cmake/flexsc" libflexsc/cmake/flexsc-config.cmake
 	$(FILL_IN) libflexsc/cmake/flexsc-config-version.cmake.in \
 		>"$(ROOT)/lib/cmake/flexsc/flexsc-config-version.cmake"
 	libflexsc/man/install.sh "$(ROOT)/share/man"
-	install -D -m 644 -t "$(ROOT)/share/man/man1" threads/flexsc-threads.1 sockets/flexsc-sockets.1
+	install -D -m 644 -t "$(ROOT)/share/man/man1" $(wildcard */flexsc-*.1)
+	install -d "$(ROOT)/share/flexsc/systemd"
+	for name in $(basename $(wildcard systemd/*.in)); do \
+		$(FILL_IN) $$name.in >"$(ROOT)/share/flexsc/$$name" || exit; \
+	done
 
 install-guest: install $(PROGRAMS) $(EXAMPLES) $(SUITES) $(PRELOADS)
 	install -D -m 644 -t "$(ROOT)/lib" $(PRELOADS)

@@ -54,8 +54,7 @@ struct flexsc__core {
     struct flexsc__counts counts;
     struct flexsc__user *user; /* NULL on the kernel's engine */
     struct flexsc__bell bell;
-    int descriptor;            /* the kernel's, or -1 */
-    struct flexsc__core *next; /* in stats.c's list */
+    int descriptor; /* the kernel's, or -1 */
 };
 
 struct flexsc__call {

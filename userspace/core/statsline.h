@@ -5,10 +5,12 @@
 
 #include "engines.h"
 
-/* The time to a busy process's next draft. It doubles up to 100 ms, so even brief work shows. */
+#define LONGEST_DRAFT_INTERVAL_MS 100
+
+/* The time to a busy process's next draft. It starts short, so that even brief work shows. */
 static inline uint64_t flexsc__next_interval(uint64_t *ns)
 {
-    const uint64_t first = 1000000, longest = 100 * first;
+    const uint64_t first = 1000000, longest = LONGEST_DRAFT_INTERVAL_MS * first;
 
     return *ns = !*ns ? first : *ns < longest / 2 ? 2 * *ns : longest;
 }

@@ -137,6 +137,24 @@ static void mark_as_the_command(void)
         err(CANNOT_RUN, COMMAND_PID);
 }
 
+static void preload(const char *library)
+{
+    add_to_variable("LD_PRELOAD", library);
+    /* ASan insists on being the first library, in case another replaces malloc(). Ours do not. */
+    add_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+/* Leaves the cause where flexsc-top finds it. The command runs even if that fails. */
+static void stand_aside(const char *name, const char *cause, bool takes_preloads)
+{
+    char text[PATH_MAX];
+
+    snprintf(text, sizeof(text), "%s: %s", name, cause);
+    setenv(STANDS_ASIDE, text, 1);
+    if (takes_preloads && !find_library("flexsc-aside", text))
+        preload(text);
+}
+
 int launch(const char *name, const char *summary, const char *(*prepare)(void), int argc,
            char **argv)
 {
@@ -164,11 +182,10 @@ int launch(const char *name, const char *summary, const char *(*prepare)(void), 
 
     if (cause) {
         run_plainly(name, unfit ? file : NULL, cause);
+        stand_aside(name, cause, !unfit);
     } else {
-        add_to_variable("LD_PRELOAD", library);
-        /* ASan insists on being the first library, in case another replaces malloc(). Ours do not.
-         */
-        add_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+        unsetenv(STANDS_ASIDE);
+        preload(library);
         /* The library speaks when a process exits, but Go's programs do that behind its back. */
         if (flexsc_is_required() && is_written_in_go(program))
             fprintf(stderr, "%s: %s will post nothing: %s\n", name, program, OWN_INSTRUCTIONS);

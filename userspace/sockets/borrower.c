@@ -10,6 +10,7 @@
 #include "libc.h"
 #include "process.h"
 #include "raw.h"
+#include "tally.h"
 
 __thread struct borrower self __attribute__((tls_model("initial-exec")));
 struct process_page this_process;
@@ -104,10 +105,10 @@ void count_round(void)
 
     if (!shared)
         return;
-    totals.served += shared->calls - self.calls_counted;
-    totals.exposed += shared->lent - self.lent_counted;
-    totals.fallbacks += shared->recalled - self.recalled_counted;
-    self.calls_counted = shared->calls;
+    struct totals *totals = &own_tally()->totals;
+
+    totals->exposed += shared->lent - self.lent_counted;
+    totals->fallbacks += shared->recalled - self.recalled_counted;
     self.lent_counted = shared->lent;
     self.recalled_counted = shared->recalled;
 

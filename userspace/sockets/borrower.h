@@ -19,7 +19,7 @@ struct borrower {
     uint64_t generation;         /* of the process that it registered in */
     const struct flexsc_loan *last_found_empty;
     int epoll_call;
-    uint32_t replies, calls_counted;
+    uint32_t replies;
     uint64_t lent_counted, recalled_counted;
 };
 
@@ -43,7 +43,7 @@ void prepare_to_borrow(void);
 void begin_borrowing(int epoll_call, int epoll, long timeout);
 /* Makes a FLEXSC_EPOLL_* request for a registered thread. */
 void ask_kernel(int request, int fd);
-/* Adds what this thread has done to the totals. */
+/* Adds what the kernel has done for this thread to its tally. */
 void count_round(void);
 
 #endif

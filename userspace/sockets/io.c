@@ -6,7 +6,7 @@
 #include "core.h"
 #include "libc.h"
 #include "loans.h"
-#include "process.h"
+#include "tally.h"
 
 #define ONE_PART(buffer, length) (&(struct iovec){(void *)(buffer), length})
 
@@ -20,9 +20,11 @@ static long report(long result)
 
 static long count_stream_read(long result, bool names_sender)
 {
+    struct tally *tally = own_tally();
+
+    tally->meter.plain_calls++;
     /* Before the first event, the program is reading its own files. */
-    if (settings.keeps_count && totals.events && result >= 0 && !names_sender)
-        atomic_fetch_add_explicit(&totals.plain_stream_reads, 1, memory_order_relaxed);
+    tally->totals.plain_stream_reads += has_had_events && result >= 0 && !names_sender;
     return result;
 }
 
@@ -48,6 +50,8 @@ static long after_trap(int fd, long result)
                   : UNSERVED)
 #define REPLY(name, fd, parts, count, flags, ...) \
     (loan_for(fd) ? TRACED(name, add_reply(fd, parts, count, flags), fd, __VA_ARGS__) : UNSERVED)
+
+#define PLAIN_WRITE(name) (own_tally()->meter.plain_calls++, LIBC(name))
 
 #define READ(name, fd, buffer, length, flags) \
     RECEIVE(name, fd, ONE_PART(buffer, length), 1, flags, (uintptr_t)(buffer), length, flags)
@@ -139,21 +143,21 @@ EXPORT ssize_t write(int fd, const void *buffer, size_t length)
 {
     long result = WRITE(write, fd, buffer, length, 0);
 
-    return result != UNSERVED ? result : LIBC(write)(fd, buffer, length);
+    return result != UNSERVED ? result : PLAIN_WRITE(write)(fd, buffer, length);
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
 {
     long result = REPLY(writev, fd, parts, count, 0, (uintptr_t)parts, count);
 
-    return result != UNSERVED ? result : LIBC(writev)(fd, parts, count);
+    return result != UNSERVED ? result : PLAIN_WRITE(writev)(fd, parts, count);
 }
 
 EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 {
     long result = WRITE(sendto, fd, buffer, length, flags);
 
-    return result != UNSERVED ? result : LIBC(send)(fd, buffer, length, flags);
+    return result != UNSERVED ? result : PLAIN_WRITE(send)(fd, buffer, length, flags);
 }
 
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
@@ -161,8 +165,9 @@ EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
 {
     long result = address.__sockaddr__ ? UNSERVED : WRITE(sendto, fd, buffer, length, flags);
 
-    return result != UNSERVED ? result
-                              : LIBC(sendto)(fd, buffer, length, flags, address, address_length);
+    return result != UNSERVED
+               ? result
+               : PLAIN_WRITE(sendto)(fd, buffer, length, flags, address, address_length);
 }
 
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
@@ -172,5 +177,5 @@ EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
                                fd, (uintptr_t)message, flags)
                       : UNSERVED;
 
-    return result != UNSERVED ? result : LIBC(sendmsg)(fd, message, flags);
+    return result != UNSERVED ? result : PLAIN_WRITE(sendmsg)(fd, message, flags);
 }

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "tally.h"
+
 #define RECEIVE_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC)
 #define SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL)
 
@@ -117,7 +119,7 @@ static inline __attribute__((always_inline)) long serve(use *how, int fd, const 
 
     if (loan)
         result = how(loan, parts, bytes, flags);
-    shared->calls += result != UNSERVED;
+    own_tally()->totals.counts.posted += result != UNSERVED;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     shared->busy = false;
     return result;

@@ -3,11 +3,12 @@
 #include "process.h"
 
 #include "borrower.h"
+#include "clock.h"
 #include "filters.h"
 #include "libc.h"
 #include "probe.h"
 #include "raw.h"
-#include "statsline.h"
+#include "tally.h"
 
 #define NAME "flexsc-sockets"
 
@@ -22,30 +23,82 @@ int at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
             void *library) __asm__("__register_atfork") __attribute__((weak));
 
 struct settings settings;
-struct totals totals;
 
 static struct flexsc__stats_file stats_file;
 static struct flexsc__draft draft;
-static atomic_flag writing;
+static atomic_uint_fast64_t next_draft;
+static uint64_t draft_interval;
+static atomic_flag writing, reviewing;
+/* As of the last review, and what had been added since the one before. */
+static struct totals reviewed, recent;
 static pid_t counted_pid;
 static bool required, must_account, is_go;
 static const char *_Atomic why_refused, *_Atomic why_idle, *_Atomic why_not_started;
 static atomic_flag has_complained;
 
+static struct reason reason(const struct totals *totals)
+{
+    /* More load would not help a server whose events are datagrams, timers or the like. */
+    bool reads_streams = (totals->counts.posted + totals->plain_stream_reads) * 4 > totals->events;
+
+    if (why_refused)
+        return UNSUPPORTED(why_refused);
+    if (reads_streams && totals->events_in_small_batches * 4 > totals->events)
+        return LIGHT_LOAD;
+    if (totals->counts.posted)
+        return NO_REASON;
+    if (why_idle)
+        return UNSUPPORTED(why_idle);
+    if (is_go)
+        return UNSUPPORTED(OWN_INSTRUCTIONS);
+    if (!totals->events)
+        return UNSUPPORTED("it got no events from epoll through libc");
+    return UNSUPPORTED("its calls on what epoll reported were not small TCP reads and writes");
+}
+
+static struct flexsc__choice choice(const struct totals *totals)
+{
+    const char *obstacle = totals->counts.posted ? NULL : why_not_started;
+
+    return (struct flexsc__choice){obstacle ? FLEXSC__NO_ENGINE : FLEXSC__KERNEL_ENGINE, obstacle};
+}
+
+static void show_reason(void)
+{
+    flexsc__show(NAME, choice(&reviewed), reason(&recent));
+}
+
+void review_reason(void)
+{
+    if (atomic_flag_test_and_set(&reviewing))
+        return;
+    struct totals now = add_up_tallies(), added = totals_since(now, &reviewed);
+
+    /* Another thread may have just had a review, and a few events tell nothing. */
+    if (added.events >= EVENTS_BETWEEN_REVIEWS / 2 || added.events >= now.events / 4) {
+        reviewed = now;
+        recent = added;
+        show_reason();
+    }
+    atomic_flag_clear(&reviewing);
+}
+
 void blame(const char *cause)
 {
-    atomic_compare_exchange_strong(&why_refused, &(const char *){NULL}, cause);
+    if (atomic_compare_exchange_strong(&why_refused, &(const char *){NULL}, cause))
+        show_reason();
 }
 
 void blame_if_idle(const char *cause)
 {
-    why_idle = cause;
+    if (atomic_exchange(&why_idle, cause) != cause)
+        show_reason();
 }
 
 void cannot_start(const char *cause)
 {
-    blame(cause);
     why_not_started = cause;
+    blame(cause);
     if (atomic_flag_test_and_set(&has_complained))
         return;
     flexsc__say(NAME, required ? "cannot start FlexSC" : "using plain sockets", cause);
@@ -53,42 +106,20 @@ void cannot_start(const char *cause)
         RAW(SYS_exit_group, CANNOT_RUN);
 }
 
-static struct reason reason(void)
+/* The line is about the process's whole life. `why` stands for the usual reason, unless it is NULL.
+ */
+static void write_line(flexsc__writer *write, const char *why)
 {
-    /* More load would not help a server whose events are datagrams, timers or the like. */
-    bool reads_streams = (totals.served + totals.plain_stream_reads) * 4 > totals.events;
-
-    if (why_refused)
-        return UNSUPPORTED(why_refused);
-    if (reads_streams && totals.events_in_small_batches * 4 > totals.events)
-        return LIGHT_LOAD;
-    if (totals.served)
-        return NO_REASON;
-    if (why_idle)
-        return UNSUPPORTED(why_idle);
-    if (is_go)
-        return UNSUPPORTED(OWN_INSTRUCTIONS);
-    if (!totals.events)
-        return UNSUPPORTED("it got no events from epoll through libc");
-    return UNSUPPORTED("its calls on what epoll reported were not small TCP reads and writes");
-}
-
-static void write_line(flexsc__writer *write, struct reason why)
-{
-    const char *obstacle = totals.served ? NULL : why_not_started;
+    const struct totals totals = add_up_tallies();
     const struct flexsc__field more[] = {
         {"exposed", totals.exposed},
         {"fallbacks", totals.fallbacks},
         {0},
     };
-    const struct flexsc__report report = {
-        .counts = {.posted = totals.served, .waits = totals.waits},
-        .choice = {obstacle ? FLEXSC__NO_ENGINE : FLEXSC__KERNEL_ENGINE, obstacle},
-        .reason = why,
-        .more = more,
-    };
+    const struct flexsc__report report = {totals.counts, choice(&totals),
+                                          why ? UNSUPPORTED(why) : reason(&totals), more};
 
-    if (*stats_file.path)
+    if (settings.keeps_stats)
         flexsc__write_stats(&stats_file, write, &draft, &report);
 }
 
@@ -104,37 +135,52 @@ static bool may_report(void)
     return !has_unread_filter();
 }
 
-static void write_draft(struct reason why)
+static void write_draft(const char *why)
 {
-    if (!*stats_file.path || !may_report() || atomic_flag_test_and_set(&writing))
+    if (!settings.keeps_stats || !may_report() || atomic_flag_test_and_set(&writing))
         return;
+    next_draft = clock_now(CLOCK_MONOTONIC_COARSE) + flexsc__next_interval(&draft_interval);
     write_line(flexsc__draft_stats, why);
     atomic_flag_clear(&writing);
 }
 
-void draft_stats(void)
+/*
+ * The thread may be about to sleep for good, and its wait must not be cut short, or a signal could
+ * be missed. So a count that has doubled is written at once. The coarse clock needs no trap.
+ */
+void refresh_stats(void)
 {
-    write_draft(reason());
+    if (!settings.keeps_stats)
+        return;
+    struct tally *tally = own_tally();
+
+    if (tally->totals.counts.posted > 2 * tally->served_at_draft ||
+        clock_now(CLOCK_MONOTONIC_COARSE) >= next_draft) {
+        tally->served_at_draft = tally->totals.counts.posted;
+        write_draft(NULL);
+    }
 }
 
 /* This draft stays if the filter keeps the process from writing another. */
 void before_filter(void)
 {
-    write_draft(
-        UNSUPPORTED("it installed a seccomp filter, and these counts are from before that"));
+    write_draft("it installed a seccomp filter, and these counts are from before that");
 }
 
 /* A child of vfork shares these counts, and must leave them alone. */
 __attribute__((destructor)) static void finish(void)
 {
-    if (!settings.keeps_count || !may_report() || RAW(SYS_getpid) != counted_pid)
+    if (!counted_pid || !may_report() || RAW(SYS_getpid) != counted_pid)
         return;
     counted_pid = 0;
     atomic_flag_test_and_set(&writing);
     count_round();
-    write_line(flexsc__append_stats, reason());
-    if (required && must_account && !totals.served)
-        flexsc__say(NAME, POSTED_NOTHING, reason().text);
+    write_line(flexsc__append_stats, NULL);
+
+    const struct totals totals = add_up_tallies();
+
+    if (required && must_account && !totals.counts.posted)
+        flexsc__say(NAME, POSTED_NOTHING, reason(&totals).text);
 }
 
 EXPORT void _exit(int status) // NOLINT(bugprone-reserved-identifier): libc's name
@@ -153,11 +199,20 @@ EXPORT int listen(int fd, int backlog)
 
 static void begin_account(void)
 {
-    totals = (struct totals){0};
+    show_reason();
+    counted_pid = (required || settings.keeps_stats) && may_report() ? getpid() : 0;
+    write_draft(NULL);
+}
+
+static void begin_again_in_child(void)
+{
+    forget_tallies();
+    reviewed = recent = (struct totals){0};
     draft = (struct flexsc__draft){0};
-    counted_pid = may_report() ? getpid() : 0;
+    draft_interval = 0;
+    atomic_flag_clear(&reviewing);
     atomic_flag_clear(&writing);
-    draft_stats();
+    begin_account();
 }
 
 static void read_settings(void)
@@ -176,7 +231,7 @@ static void read_settings(void)
     }
     required = flexsc_is_required();
     must_account |= is_the_command();
-    settings.keeps_count = required || *stats_file.path;
+    settings.keeps_stats = *stats_file.path;
     settings.max_loans = sockets;
 }
 
@@ -185,10 +240,12 @@ __attribute__((constructor)) static void start(void)
     watch_for_filters();
     prepare_to_borrow();
     read_settings();
-    if (!settings.keeps_count)
-        return;
+    flexsc__read_clock = clock_gettime;
+    /* Without a launcher to find this out, a light load would get the blame. */
+    if (flexsc__kernel_is_absent())
+        why_refused = why_not_started = flexsc__why_not(-ENOSYS);
     is_go = is_written_in_go("/proc/self/exe");
     if (at_fork)
-        at_fork(NULL, NULL, begin_account, NULL);
+        at_fork(NULL, NULL, begin_again_in_child, NULL);
     begin_account();
 }

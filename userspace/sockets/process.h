@@ -7,22 +7,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A thread reviews the reason after this many events, and sooner at first. */
+#define EVENTS_BETWEEN_REVIEWS 256
+
 struct settings {
     uint32_t max_loans; /* 0 until the library's constructor has run */
     uint32_t ring_kb, min_batch;
-    bool keeps_count; /* someone has asked what was served */
-};
-
-struct totals {
-    atomic_uint_fast64_t served, waits, exposed, fallbacks;
-    /* Only events that say there is something to read, since no other leads to a loan. */
-    atomic_uint_fast64_t events, events_in_small_batches;
-    /* Reads that trapped and named no sender, as those from TCP do not. */
-    atomic_uint_fast64_t plain_stream_reads;
+    bool keeps_stats; /* there is a file to write */
 };
 
 extern struct settings settings;
-extern struct totals totals;
 
 #define FILTERED "its seccomp filter does not always allow the calls that loans stand in for"
 
@@ -33,7 +27,9 @@ void blame_if_idle(const char *cause);
 void before_filter(void);
 /* Says once why there are no loans, or exits if they are required. */
 void cannot_start(const char *cause);
-/* Writes the line that stands if the process is killed. */
-void draft_stats(void);
+/* Rewrites the line that stands if the process is killed, when that is due. */
+void refresh_stats(void);
+/* Has flexsc-top show the reason that fits the latest events. */
+void review_reason(void);
 
 #endif

@@ -7,10 +7,10 @@
 #include "loans.h"
 #include "process.h"
 #include "raw.h"
+#include "tally.h"
 
 enum {
-    FAILED_READS = 64,
-    WAITS_BETWEEN_DRAFTS = 1024
+    FAILED_READS = 64
 };
 
 static __thread struct {
@@ -18,22 +18,34 @@ static __thread struct {
     unsigned failed_reads;
 } polled __attribute__((tls_model("initial-exec")));
 
-static __attribute__((noinline)) void count_wait(const struct epoll_event *events, int count)
+static void count_wait(const struct epoll_event *events, int count)
 {
-    uint64_t waits = ++totals.waits, readable = 0;
+    struct totals *totals = &own_tally()->totals;
+    uint64_t readable = 0;
 
     for (int i = 0; i < count; i++)
         readable += !!(events[i].events & EPOLLIN);
-    totals.events += readable;
+    totals->counts.waits++;
+    totals->events += readable;
     if ((unsigned)count < settings.min_batch)
-        totals.events_in_small_batches += readable;
+        totals->events_in_small_batches += readable;
+    if (readable && !has_had_events)
+        has_had_events = true;
     count_round();
-    if (!(waits & (waits - 1)) || waits % WAITS_BETWEEN_DRAFTS == 0)
-        draft_stats();
 }
 
+/* The account is given before a wait, when the round is complete and the thread may sleep long. */
 static void before_wait(int call, int epoll, long timeout)
 {
+    struct tally *tally = own_tally();
+    uint64_t events = tally->totals.events;
+
+    if (events > tally->next_review) {
+        tally->next_review =
+            events + (events < EVENTS_BETWEEN_REVIEWS ? events : EVENTS_BETWEEN_REVIEWS);
+        review_reason();
+    }
+    refresh_stats();
     if (!settings.min_batch)
         begin_borrowing(call, epoll, timeout);
 }
@@ -43,7 +55,7 @@ static int after_wait(int call, int epoll, long timeout, const struct epoll_even
 {
     if (count >= (int)settings.min_batch && !own_loans())
         begin_borrowing(call, epoll, timeout);
-    if (count >= 0 && settings.keeps_count)
+    if (count >= 0)
         count_wait(events, count);
     return count;
 }
@@ -93,6 +105,8 @@ void note_failed_read(int fd)
         blame_if_idle("it polls a socket by reading, under a seccomp filter");
     else if (!own_loans() && is_tcp(fd))
         begin_borrowing(SYS_epoll_wait, -1, 0);
+    review_reason();
+    refresh_stats();
     if (own_loans())
         ask_kernel(FLEXSC_EPOLL_BORROW, fd);
 }

@@ -15,21 +15,21 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static int setup_error;
 
-static int open_core(struct flexsc__core *core, const struct flexsc_config *config)
+static int open_core(struct flexsc__loop *loop, const struct flexsc_config *config)
 {
     struct flexsc__choice choice;
-    int error = flexsc__open_choosing(core, config, &choice);
+    int error = flexsc__open_choosing(&loop->core, config, &choice);
 
-    flexsc__stats_add(error ? NULL : core, choice);
+    flexsc__stats_add(error ? NULL : loop, choice);
     if (!error)
-        flexsc__grow_descriptor_table(core->nr_entries);
+        flexsc__grow_descriptor_table(loop->core.nr_entries);
     return error;
 }
 
-static void close_core(struct flexsc__core *core)
+static void close_core(struct flexsc__loop *loop)
 {
-    flexsc__stats_remove(core);
-    flexsc__core_close(core);
+    flexsc__stats_remove(loop);
+    flexsc__core_close(&loop->core);
 }
 
 static void make_idle(struct flexsc_event *event, void *unused)
@@ -64,7 +64,7 @@ static void on_thread_exit(void *data)
 {
     struct flexsc__loop *loop = data;
 
-    close_core(&loop->core);
+    close_core(loop);
     free_loop(loop);
 }
 
@@ -98,7 +98,7 @@ static int create_loop(const struct flexsc_config *config)
 
     if (!loop)
         return -ENOMEM;
-    int error = open_core(&loop->core, config);
+    int error = open_core(loop, config);
 
     if (error) {
         free(loop);
@@ -154,7 +154,7 @@ int flexsc_fini(void)
 
     flexsc__return_stock(loop);
     release_events(loop);
-    close_core(&loop->core);
+    close_core(loop);
     free_loop(loop);
     return error;
 }

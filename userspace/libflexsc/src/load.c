@@ -44,7 +44,6 @@ bool flexsc_worth_posting(unsigned requests, unsigned fewest)
         return false;
     bool posts = weigh(&loop->load, requests, fewest);
 
-    if (flexsc__keeps_stats)
-        flexsc__stats_note_requests(requests, posts);
+    flexsc__stats_note_requests(&loop->meter, requests, posts);
     return posts;
 }

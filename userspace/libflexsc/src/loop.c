@@ -27,6 +27,19 @@ static bool has_work(const struct flexsc__loop *loop)
            loop->timers.count;
 }
 
+/* A loop that falls idle makes one more turn, or its last calls would be missing from the file. */
+static const struct timespec *next_deadline(const struct flexsc__loop *loop,
+                                            struct timespec *deadline)
+{
+    const struct timespec *timer = flexsc__next_deadline(&loop->timers, deadline);
+    uint64_t due = flexsc__keeps_stats ? flexsc__stats_due(loop) : NEVER;
+
+    if (due == NEVER || (timer && to_ns(timer) <= due))
+        return timer;
+    *deadline = to_timespec(due);
+    return deadline;
+}
+
 static int await_events(struct flexsc__loop *loop)
 {
     struct timespec deadline;
@@ -36,7 +49,7 @@ static int await_events(struct flexsc__loop *loop)
     if (!in_flight(loop) && !loop->timers.count)
         return 0;
 
-    int error = flexsc__wait(&loop->core, 1, flexsc__next_deadline(&loop->timers, &deadline));
+    int error = flexsc__wait(&loop->core, 1, next_deadline(loop, &deadline));
 
     return error == -ETIMEDOUT ? 0 : error;
 }

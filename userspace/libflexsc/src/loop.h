@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "clock.h"
-#include "core.h"
+#include "status.h"
 
 /* flexsc_event.state_. While its call is under way, link_ is its timeout, or NULL. */
 enum {
@@ -77,6 +77,8 @@ struct flexsc__loop {
     struct flexsc__timers timers;
     struct flexsc__held held;
     struct flexsc__load load;
+    struct flexsc__meter meter;
+    uint64_t posted_at_draft; /* calls of this loop that the file of statistics has */
     LIST_HEAD(, flexsc__timeout) timeouts;
     struct flexsc_timer stall; /* runs while the backlog can get no entry */
     size_t nr_unwatched;       /* calls without an event that have yet to complete */

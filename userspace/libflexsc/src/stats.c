@@ -6,8 +6,12 @@
 
 #include "clock.h"
 #include "config.h"
-#include "statsline.h"
 #include "user/user.h"
+
+enum {
+    /* A loop has the reason looked at again after this many requests. */
+    REQUESTS_BETWEEN_REASONS = 256
+};
 
 bool flexsc__keeps_stats;
 
@@ -16,12 +20,12 @@ static struct flexsc__stats_file file;
 
 /* The child of a fork begins this again. */
 static struct account {
-    struct flexsc__core *open_cores;
+    struct flexsc__meter meter; /* of the loops that have ended. Those of the others follow it. */
     struct flexsc__counts closed_cores;
     struct flexsc__choice choice;
     struct flexsc__draft draft;
     uint64_t next_draft, interval_ns;
-    uint64_t requests[2]; /* since the last line, by whether they were posted */
+    uint64_t requests_judged[2];
     bool used, stands_aside, has_exited;
 } account;
 
@@ -37,34 +41,65 @@ static void find_file(void)
     flexsc__keeps_stats = true;
 }
 
+static struct flexsc__loop *loop_of(struct flexsc__meter *meter)
+{
+    return (struct flexsc__loop *)((char *)meter - offsetof(struct flexsc__loop, meter));
+}
+
+static void add_requests(uint64_t sum[2], const struct flexsc__meter *meter)
+{
+    sum[false] += meter->requests[false];
+    sum[true] += meter->requests[true];
+}
+
+/* It needs the lock. The reason follows the requests that have come since it was last found. */
+static void show_reason(void)
+{
+    uint64_t requests[2] = {0};
+
+    for (const struct flexsc__meter *meter = &account.meter; meter; meter = meter->next)
+        add_requests(requests, meter);
+    uint64_t trapped = requests[false] - account.requests_judged[false];
+    uint64_t posted = requests[true] - account.requests_judged[true];
+
+    memcpy(account.requests_judged, requests, sizeof(requests));
+    if (trapped || posted)
+        account.stands_aside = trapped > posted;
+    flexsc__show("libflexsc", account.choice,
+                 !account.choice.engine ? UNSUPPORTED(account.choice.reason)
+                 : account.stands_aside ? LIGHT_LOAD
+                                        : NO_REASON);
+}
+
 /* It needs the lock. */
 static int write_line(flexsc__writer *write)
 {
-    uint64_t trapped = __atomic_exchange_n(&account.requests[false], 0, __ATOMIC_RELAXED);
-    uint64_t posted = __atomic_exchange_n(&account.requests[true], 0, __ATOMIC_RELAXED);
-    struct flexsc__report report = {account.closed_cores, account.choice, NO_REASON, NULL};
-
-    if (!flexsc__keeps_stats || !account.used || account.has_exited)
+    if (!account.used || account.has_exited)
         return 0;
-    for (const struct flexsc__core *core = account.open_cores; core; core = core->next)
-        flexsc__add_counts(&report.counts, &core->counts);
-    if (trapped || posted)
-        account.stands_aside = trapped > posted;
-    if (!account.choice.engine)
-        report.reason = UNSUPPORTED(account.choice.reason);
-    else if (account.stands_aside)
-        report.reason = LIGHT_LOAD;
+    show_reason();
+    if (!flexsc__keeps_stats)
+        return 0;
+
+    struct flexsc__report report = {account.closed_cores, account.choice, flexsc__status.reason,
+                                    NULL};
+
+    for (struct flexsc__meter *meter = account.meter.next; meter; meter = meter->next) {
+        struct flexsc__counts counts = *meter->counts;
+
+        flexsc__add_counts(&report.counts, &counts);
+        __atomic_store_n(&loop_of(meter)->posted_at_draft, counts.posted, __ATOMIC_RELAXED);
+    }
     return flexsc__write_stats(&file, write, &account.draft, &report);
 }
 
-void flexsc__stats_add(struct flexsc__core *core, struct flexsc__choice choice)
+void flexsc__stats_add(struct flexsc__loop *loop, struct flexsc__choice choice)
 {
     pthread_mutex_lock(&lock);
-    if (core) {
-        core->next = account.open_cores;
-        account.open_cores = core;
-    }
-    if (core || !account.choice.engine)
+    if (!account.used)
+        flexsc__add_meter(&flexsc__status.meters, &account.meter, &account.closed_cores);
+    if (loop)
+        flexsc__add_meter(&account.meter.next, &loop->meter, &loop->core.counts);
+    if (loop || !account.choice.engine)
         account.choice = choice;
     account.used = true;
     find_file();
@@ -72,15 +107,16 @@ void flexsc__stats_add(struct flexsc__core *core, struct flexsc__choice choice)
     pthread_mutex_unlock(&lock);
 }
 
-void flexsc__stats_remove(struct flexsc__core *core)
+void flexsc__stats_remove(struct flexsc__loop *loop)
 {
-    struct flexsc__core **link = &account.open_cores;
+    struct flexsc__meter **link = &account.meter.next;
 
     pthread_mutex_lock(&lock);
-    while (*link != core)
+    while (*link != &loop->meter)
         link = &(*link)->next;
-    *link = core->next;
-    flexsc__add_counts(&account.closed_cores, &core->counts);
+    *link = loop->meter.next;
+    flexsc__add_counts(&account.closed_cores, &loop->core.counts);
+    add_requests(account.meter.requests, &loop->meter);
     write_line(flexsc__draft_stats);
     pthread_mutex_unlock(&lock);
 }
@@ -99,19 +135,39 @@ void flexsc__stats_refresh(void)
     pthread_mutex_unlock(&lock);
 }
 
-void flexsc__stats_note_requests(unsigned count, bool posted)
+void flexsc__stats_note_requests(struct flexsc__meter *meter, unsigned count, bool posted)
 {
-    __atomic_add_fetch(&account.requests[posted], count, __ATOMIC_RELAXED);
-    flexsc__stats_refresh();
+    uint64_t before = meter->requests[posted];
+
+    meter->requests[posted] += count;
+    /* The first requests give a reason at once. */
+    if (count &&
+        (!before || before % REQUESTS_BETWEEN_REASONS + count >= REQUESTS_BETWEEN_REASONS) &&
+        !pthread_mutex_trylock(&lock)) {
+        show_reason();
+        pthread_mutex_unlock(&lock);
+    }
+    if (flexsc__keeps_stats)
+        flexsc__stats_refresh();
+}
+
+/* It is a whole interval late, so that a loop that is still busy never wakes for it. */
+uint64_t flexsc__stats_due(const struct flexsc__loop *loop)
+{
+    if (loop->core.counts.posted == __atomic_load_n(&loop->posted_at_draft, __ATOMIC_RELAXED))
+        return NEVER;
+    return __atomic_load_n(&account.next_draft, __ATOMIC_RELAXED) +
+           LONGEST_DRAFT_INTERVAL_MS * NS_PER_MS;
 }
 
 static void reset_in_child(void)
 {
     /* This is the only list of the other threads' cores, whose descriptors the child has too. */
-    for (const struct flexsc__core *core = account.open_cores; core; core = core->next)
-        if (core->user)
-            flexsc__user_close_inherited(&core->bell);
+    for (struct flexsc__meter *meter = account.meter.next; meter; meter = meter->next)
+        if (loop_of(meter)->core.user)
+            flexsc__user_close_inherited(&loop_of(meter)->core.bell);
     pthread_mutex_init(&lock, NULL);
+    flexsc__status = (struct flexsc__status){0};
     account = (struct account){0};
 }
 

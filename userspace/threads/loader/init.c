@@ -107,6 +107,7 @@ static jmp_buf on_nptl;
 void stand_down(const char *subject, const char *cause)
 {
     run_plainly("flexsc-threads", subject, cause);
+    flexsc__show("flexsc-threads", (struct flexsc__choice){.reason = cause}, UNSUPPORTED(cause));
     longjmp(on_nptl, 1);
 }
 
@@ -167,7 +168,7 @@ static void take_over(void)
     settings.text_end = (const char *)search.found[SELF].end;
     if (!find_stats_path(&stats_file))
         give_up("FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));
-    settings.is_go = *stats_file.path && is_written_in_go("/proc/self/exe");
+    settings.is_go = is_written_in_go("/proc/self/exe");
     if (madvise(&process, sizeof(process), MADV_WIPEONFORK))
         stand_down(NULL, "a sandbox denies it madvise(MADV_WIPEONFORK)");
 

@@ -47,6 +47,7 @@ struct carrier {
     uintptr_t fs_base; /* as last set by a trap */
     struct watch watch;
     uint64_t switches_weighed, waits_weighed, trips_weighed;
+    struct flexsc__meter meter;
     siginfo_t sample; /* a signal for CPU time that found no thread running */
 
     /* Between the carrier and the thread that starts it. */

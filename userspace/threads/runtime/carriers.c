@@ -216,6 +216,15 @@ bool is_own_task(pid_t tid)
     return false;
 }
 
+/* Those in earlier slabs drop out of the list, and the process takes their counts over. */
+static void meter_carriers(void)
+{
+    for (struct flexsc__meter *old = EXCHANGE(process.meter.next, NULL); old; old = old->next)
+        __atomic_add_fetch(&process.meter.plain_calls, old->plain_calls, __ATOMIC_RELAXED);
+    for (unsigned i = 0; i < process.nr_slabs; i++)
+        flexsc__add_meter(&process.meter.next, &carrier_at(i)->meter, &carrier_at(i)->core.counts);
+}
+
 /* Slabs are never unmapped, so that a pointer to a carrier that has ended is harmless. */
 static bool have_slabs(unsigned count)
 {
@@ -232,6 +241,7 @@ static bool have_slabs(unsigned count)
     add_up_carriers(&process.counts, &process.tally);
     process.slabs = slabs;
     STORE(process.nr_slabs, count);
+    meter_carriers();
     return true;
 }
 

@@ -252,6 +252,8 @@ void dispatch(struct frame *frame)
         }
         if (unlikely(thread->carrier))
             go_home(thread);
+        if (result == NATIVE)
+            count_call_at_home(thread);
         leave_runtime(thread);
     } while (result == RESTART);
 

@@ -167,6 +167,7 @@ static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchange
         return false;
     }
     note_arrival(thread);
+    hand_in_calls(thread);
     assign_selector(thread);
 
     /* Anything may have changed at home, so the carrier compares the two first. */

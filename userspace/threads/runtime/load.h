@@ -20,9 +20,12 @@ static inline bool resting(void)
     return LOAD(process.rest) > 0;
 }
 
+/* The calls are counted in advance, so that entry.S need not count those that it lets through. */
 static inline void grant_grace(struct thread *thread, uint8_t calls)
 {
+    thread->calls_at_home -= thread->grace;
     thread->grace = settings.min_batch ? calls : 0;
+    thread->calls_at_home += thread->grace;
 }
 
 void go_on_resting(struct thread *thread);
@@ -30,7 +33,7 @@ void go_on_resting(struct thread *thread);
 static inline bool time_to_leave(struct thread *thread)
 {
     if (thread->grace) {
-        thread->grace--;
+        grant_grace(thread, thread->grace - 1);
         return false;
     }
     if (!resting())

@@ -64,7 +64,7 @@ void adopt(struct thread *thread)
     forget_selectors();
     forget_carriers();
     enrol(thread);
-    draft_stats();
+    begin_account(thread);
 }
 
 /* A child of vfork runs on its parent's TLS, and must leave the runtime's state alone. */
@@ -92,6 +92,7 @@ static void count_as_staying(struct thread *thread, const char *reason)
         __atomic_add_fetch(&process.nr_staying, 1, __ATOMIC_RELAXED);
     STORE(process.why_staying, reason);
     STORE(process.next_draft, 0);
+    show_reason();
 }
 
 void note_difference(struct thread *thread, long differences)
@@ -277,6 +278,7 @@ long route_exit(struct thread *thread, struct frame *frame)
 {
     go_home(thread);
     free_home(thread);
+    hand_in_calls(thread);
 
     lock(&process.lock);
     if (thread->known)

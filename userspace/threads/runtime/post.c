@@ -274,7 +274,10 @@ long route_brief(struct thread *thread, struct frame *frame)
 {
     if (!settings.min_batch)
         return route_post(thread, frame);
-    return thread->carrier ? make(&frame->call) : NATIVE;
+    if (!thread->carrier)
+        return NATIVE;
+    thread->carrier->meter.plain_calls++;
+    return make(&frame->call);
 }
 
 /* With a timeout, poll() and epoll_wait() would each take a syscall thread. Without, they park. */

@@ -6,7 +6,7 @@
 #include <limits.h>
 
 #include "config.h"
-#include "statsline.h"
+#include "status.h"
 #include "thread.h"
 
 #pragma GCC visibility push(hidden)
@@ -54,6 +54,7 @@ struct process {
     pid_t some_tid;
     unsigned nr_threads;
     struct flexsc__counts counts; /* of slabs that are no longer used */
+    struct flexsc__meter meter;   /* of those and the calls at home. The carriers' follow it. */
     struct tally tally;
     struct flexsc__draft draft;
     uint64_t draft_interval;

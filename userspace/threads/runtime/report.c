@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Messages, and the line for $FLEXSC_STATS. */
+/* Messages, the line for $FLEXSC_STATS, and what flexsc-top is shown. */
 #include "report.h"
 #include "carrier.h"
 #include "deadlines.h"
@@ -68,6 +68,16 @@ static struct reason reason(const struct flexsc__counts *counts)
     return (struct reason){"one_thread", "it has one thread"};
 }
 
+void show_reason(void)
+{
+    struct flexsc__counts counts = {0};
+
+    for (const struct flexsc__meter *meter = &process.meter; meter; meter = LOAD(meter->next))
+        if (meter->counts)
+            flexsc__add_counts(&counts, meter->counts);
+    flexsc__show("flexsc-threads", settings.choice, reason(&counts));
+}
+
 /* `why` stands for the usual reason, unless it is NULL. */
 static int write_line(flexsc__writer *write, const char *why)
 {
@@ -92,8 +102,17 @@ static int write_line(flexsc__writer *write, const char *why)
 
 void draft_stats(void)
 {
+    show_reason();
     if (may_write() && !process.reported)
         write_line(flexsc__draft_stats, NULL);
+}
+
+void begin_account(struct thread *thread)
+{
+    thread->calls_at_home = thread->grace;
+    process.meter.counts = &process.counts;
+    flexsc__status.meters = &process.meter;
+    draft_stats();
 }
 
 void draft_stats_if_due(uint64_t now)
@@ -101,6 +120,7 @@ void draft_stats_if_due(uint64_t now)
     if (likely(now < LOAD(process.next_draft)) || !CHANGE(process.lock, UNLOCKED, LOCKED))
         return;
     STORE(process.next_draft, now + flexsc__next_interval(&process.draft_interval));
+    show_reason();
     if (*stats_file.path && !process.reported)
         write_line(flexsc__draft_stats, NULL);
     unlock(&process.lock);

@@ -98,6 +98,7 @@ struct thread {
     bool has_old_portrait; /* from before an errand, in which its process may have changed */
     uint8_t misses;        /* of wake-ups, in a row */
     bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
+    int calls_at_home;     /* that the process has yet to count, and its grace in advance */
     char *native_instruction;
     struct timer timer;
     unsigned waits_on;  /* 1 + the descriptor on which its call may be parked, or 0 */
