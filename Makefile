@@ -48,7 +48,7 @@ vng:
 	@$(BIN)/flexlab vng $(if $(CORES),--cores $(CORES)) $(if $(GDB),--gdb "$(GDB)") -- $(CMD)
 
 deb: setup
-	@$(BIN)/flexlab deb
+	@$(BIN)/flexlab deb $(if $(LIBRARIES),--libraries)
 
 image: setup
 	@$(BIN)/flexlab image $(if $(KEY),--key "$(KEY)")

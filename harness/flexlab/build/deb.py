@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from flexlab.paths import GUEST_ROOTFS, PROJECT
 MAINTAINER = "{} <{}>".format(*series.AUTHOR)
 LIBRARY_FILES = (
     "include",
+    "share/flexsc",
     "share/man",
     "lib/cmake",
     "lib/pkgconfig",
     "lib/libflexsc.*",
     "bin/flexsc-*",
+    *(f"lib/libflexsc-{name}.so" for name in ("threads", "sockets", "aside")),
 )
-PRELOADED = ("lib/libflexsc-threads.so", "lib/libflexsc-sockets.so")
 # None of these starts a service. bind9 and lighttpd would, so they are only suggested.
 WORKLOAD_NEEDS = [
     *("libevent-2.1-7", "libpcre2-8-0", "libsasl2-2", "libssl3", "liburing2", "libuv1"),
@@ -43,7 +45,8 @@ DEB_MAINT_PARAMS="$*" run-parts --exit-on-error --arg={release} --arg=/boot/vmli
 def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
     fields = {
         "Package": name,
-        "Version": version("flexlab"),
+        # apt installs a rebuilt package only if its version is later.
+        "Version": f"{version('flexlab')}+{datetime.now(UTC):%Y%m%d.%H%M%S.%f}",
         "Architecture": "amd64",
         "Maintainer": MAINTAINER,
         **fields,
@@ -52,6 +55,8 @@ def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
     (tree / "DEBIAN/control").write_text("".join(f"{key}: {v}\n" for key, v in fields.items()))
     run("install", "-Dm644", PROJECT / "LICENSE", tree / f"usr/share/doc/{name}/copyright")
     run("chmod", "-R", "u=rwX,go=rX", tree)
+    for earlier in out.glob(f"{name}_*_amd64.deb"):
+        earlier.unlink()
     path = out.resolve() / f"{name}_{fields['Version']}_amd64.deb"
     run("dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, path)
     return path
@@ -77,18 +82,19 @@ def _kernel(tree: Path, out: Path) -> Path:
 
 def _libraries(tree: Path, everything: Path, out: Path) -> Path:
     """Takes its files out of `everything`."""
-    for pattern in (*LIBRARY_FILES, *PRELOADED):
+    for pattern in LIBRARY_FILES:
         for path in (everything / "usr").glob(pattern):
             target = tree / path.relative_to(everything)
             target.parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
     (tree / "DEBIAN").mkdir()
     (tree / "DEBIAN/triggers").write_text("activate-noawait ldconfig\n")
-    description = "libflexsc, FlexSC-Threads and exposed sockets"
-    return _pack(tree, "libflexsc", out, Depends="libc6, libzydis4.0", Description=description)
+    summary = "libflexsc, FlexSC-Threads, exposed sockets and flexsc-top"
+    needs = "libc6 (>= 2.36), libzydis4.0"
+    return _pack(tree, "libflexsc", out, Depends=needs, Description=summary)
 
 
-def _workloads(tree: Path, out: Path) -> Path:
+def _workloads(tree: Path, libraries: Path, out: Path) -> Path:
     for directory in ("etc/flexlab", "usr/share/flexlab"):
         shutil.copytree(GUEST_ROOTFS / "overlay" / directory, tree / directory)
     # Out of the way of Debian's own memcached and nginx.
@@ -99,21 +105,22 @@ def _workloads(tree: Path, out: Path) -> Path:
         tree,
         "flexlab-workloads",
         out,
-        Depends=", ".join([f"libflexsc (= {version('flexlab')})", *WORKLOAD_NEEDS]),
+        Depends=", ".join([f"libflexsc (= {libraries.name.split('_')[1]})", *WORKLOAD_NEEDS]),
         Recommends=", ".join(WORKLOAD_TOOLS),
         Suggests="bind9, lighttpd",
         Description="the agent, benchmarks and ported servers that flexlab runs over ssh",
     )
 
 
-def build(out: Path) -> list[Path]:
+def build(out: Path, only_libraries: bool = False) -> list[Path]:
     library = userspace.build("release")
-    trees = [library, *ports.programs(library)]
+    trees = [library] if only_libraries else [library, *ports.programs(library)]
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        kernel_package = _kernel(scratch / "kernel", out)
+        linux = [] if only_libraries else [_kernel(scratch / "kernel", out)]
         ui.say("Packing user space")
         run("rsync", "-rlp", *(f"{tree}/" for tree in trees), scratch / "all")
         libraries = _libraries(scratch / "libraries", scratch / "all", out)
-        return [kernel_package, libraries, _workloads(scratch / "all", out)]
+        workloads = [] if only_libraries else [_workloads(scratch / "all", libraries, out)]
+        return [*linux, libraries, *workloads]

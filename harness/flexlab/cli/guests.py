@@ -95,12 +95,15 @@ def patches(
 
 
 @app.command()
-def deb(out: Annotated[Path, Option(help="Where to write them.")] = Path("out/deb")) -> None:
+def deb(
+    out: Annotated[Path, Option(help="Where to write them.")] = Path("out/deb"),
+    libraries: Annotated[bool, Option("--libraries", help="Only that one: no kernel.")] = False,
+) -> None:
     """Build Debian packages of the kernel, the libraries and the workloads, for real machines."""
     from flexlab.build.deb import build as build_packages
 
     host.check_packages()
-    for path in build_packages(out):
+    for path in build_packages(out, libraries):
         print(path)
 
 
