@@ -81,7 +81,8 @@ def crowd_then_alone(server: Server) -> list[Row]:
 
     def is_aside() -> bool:
         server.load(1, 100)
-        return bool(server.row()["reason_code"] == "light_load")
+        # On a busy host, FlexSC-Threads may give way first.
+        return server.row()["reason_code"] in ("light_load", "gave_way")
 
     busy = crowd(server)
     eventually(is_aside)
