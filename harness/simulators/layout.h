@@ -23,6 +23,12 @@ static inline bool is_large(uint64_t address)
            (address >= IMAGE && address < IMAGE_END);
 }
 
+/* QEMU tells a plugin of offsets in RAM, and puts what a large guest has beyond 3 GB at 4 GB. */
+static inline uint64_t offset_in_ram(uint64_t physical)
+{
+    return physical >> 32 ? physical - (1UL << 30) : physical;
+}
+
 /* For the address of a device. */
 static inline bool is_apic_register(uint64_t address, unsigned offset)
 {

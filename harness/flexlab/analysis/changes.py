@@ -61,7 +61,7 @@ def differences(before: Section, after: Section) -> list[str]:
     hosts = [{host_of(s.abilities, facts) for facts in s.provenance} for s in (before, after)]
     unlike = {
         "hosts": hosts[0] != hosts[1],
-        "modelled machines": before.machine != after.machine,
+        "modelled machines": before.processor != after.processor,
         "settings": before.experiment.settings != after.experiment.settings,
     }
     return [what for what, differs in unlike.items() if differs]
@@ -78,7 +78,7 @@ def pairs(first: Sequence[Section], second: Sequence[Section]) -> list[tuple[Sec
         befores, afters = ([s for s in side if _order(s) == key] for side in (first, second))
         every = [(before, after) for before in befores for after in afters]
         alike = [(before, after) for before, after in every if before.label == after.label]
-        found += [(a, b) for a, b in alike if a.machine == b.machine] or alike or every
+        found += [(a, b) for a, b in alike if a.processor == b.processor] or alike or every
     return found
 
 
@@ -90,5 +90,5 @@ def builds(sections: Sequence[Section]) -> list[Comparison]:
         group.sort(key=lambda section: (bool(section.label), section.started))
         for after in (section for section in group if section.label != group[0].label):
             for before, _ in pairs([s for s in group if s.label == group[0].label], [after]):
-                changes += between(before, after) if before.machine == after.machine else []
+                changes += between(before, after) if before.processor == after.processor else []
     return changes

@@ -1,6 +1,5 @@
 """How far a model is from gem5, or from the real machine that it was made to resemble."""
 
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -92,12 +91,6 @@ def load_fitted() -> list[Fitted]:
     return [Fitted.model_validate(entry) for entry in read_toml(FITTED).get("fitted", [])]
 
 
-def _identity(section: Section) -> str:
-    """Of its machine, by what it has. gem5 traps to switch TLS, whatever the file says."""
-    parts = {k: v for k, v in section.machine.items() if k not in ("format", "title", "tls_traps")}
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _work(section: Section) -> str:
     experiment = section.experiment
     return json.dumps([experiment.workload, experiment.settings, section.label], sort_keys=True)
@@ -106,11 +99,14 @@ def _work(section: Section) -> str:
 def _is_model_of(model: Section, reference: Section) -> bool:
     if model.abilities.time != "modelled" or _work(model) != _work(reference):
         return False
+    if model.sweeps_machine or reference.sweeps_machine:
+        return False
     if not reference.abilities.as_it_is:
-        return reference.abilities.time == "simulated" and _identity(model) == _identity(reference)
-    hosts = [facts.get("host") for facts in reference.provenance]
-    return any(
-        hardware.HOST in f.get("options", ()) and f["host"] in hosts for f in model.provenance
+        return reference.abilities.time == "simulated" and model.processor == reference.processor
+    title, hosts = model.machine.get("title", ""), [facts.get("host") for facts in model.provenance]
+    return title.endswith(hardware.MEASURED) and any(
+        facts.get("host") in hosts and title.startswith(facts.get("host_cpu", ""))
+        for facts in reference.provenance
     )
 
 
@@ -161,7 +157,7 @@ def measure(sections: Sequence[Section]) -> list[PointError]:
     fitted = load_fitted()
     alike: dict[str, list[PointError]] = defaultdict(list)
     for e in (error for reference in ranked for error in _against(reference, ranked)):
-        alike[repr((_identity(e.model), e.variant, e.point, _work(e.reference)))].append(e)
+        alike[repr((e.model.processor, e.variant, e.point, _work(e.reference)))].append(e)
 
     def is_fitted(e: PointError) -> bool:
         names = () if e.reference.abilities.as_it_is else (e.reference.name, e.model.name)
@@ -178,8 +174,8 @@ def _spread(pairs: Sequence[Pair]) -> Spread:
 
 def summarise(errors: Sequence[PointError]) -> dict[str, Summary]:
     summaries = {}
-    for machine in sorted({_identity(error.model) for error in errors if not error.fitted}):
-        unseen = [e for e in errors if _identity(e.model) == machine and not e.fitted]
+    for machine in sorted({error.model.processor for error in errors if not error.fitted}):
+        unseen = [e for e in errors if e.model.processor == machine and not e.fitted]
         speed_ups = [error.speed_up for error in unseen if error.speed_up]
         summaries[machine] = Summary(
             machine=unseen[0].model.machine.get("title", "its machine"),
@@ -194,8 +190,8 @@ def attach(sections: Sequence[Section]) -> None:
     """Gives each modelled section its machine's error, as shipped or else as these show it."""
     known = summarise(measure(sections)) | Summaries.validate_json(SUMMARY.read_bytes())
     for section in (section for section in sections if section.abilities.time == "modelled"):
-        summary = known.get(_identity(section))
-        if summary and not any(sample.machine for sample in section.samples):
+        summary = known.get(section.processor)
+        if summary and not section.sweeps_machine:
             what = "speed-ups" if summary.speed_ups else "cycles"
             section.error = (
                 f"{what} off {summary.reference} by {summary.speed_ups or summary.cycles}"

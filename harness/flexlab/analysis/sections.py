@@ -1,5 +1,7 @@
 """A section: the samples of one experiment, on one backend, with one set-up."""
 
+import hashlib
+import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -96,6 +98,16 @@ class Section:
         """Whether each side has its best setting here. Only such a point decides a claim."""
         name = self.experiment.figure.best_of
         return not name or point.get(name) == BEST
+
+    @property
+    def processor(self) -> str:
+        """The same for machines that have the same parts. gem5 always traps to switch TLS."""
+        parts = {k: v for k, v in self.machine.items() if k not in ("format", "title", "tls_traps")}
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def sweeps_machine(self) -> bool:
+        return any(sample.machine for sample in self.samples)
 
     @property
     def baseline(self) -> str:

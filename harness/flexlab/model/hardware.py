@@ -1,12 +1,14 @@
 """Machine files: the processor that a simulating backend models. docs/machines.md has the keys."""
 
 import functools
+import re
 from collections.abc import Callable
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictInt, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, ValidationError, model_validator
 
 from flexlab import ui
 from flexlab.abilities import Abilities
@@ -21,6 +23,23 @@ FIRST_TITLE = "the papers' Core i7, with 512 KB of L2"
 # In the order of harness/simulators/model.h.
 ARRAYS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb", "large_itlb", "large_dtlb")
 FIRST_KEYS = ("ghz", "line_bytes", "memory_cycles", *ARRAYS)
+# In each of these, no value may be less than the one before it.
+ORDERS = (
+    ("l1d.cycles", "l2.cycles", "l3.cycles", "memory_cycles"),
+    ("l1d.kib", "l2.kib", "l3.kib"),
+    ("l1i.kib", "l3.kib"),
+    ("costs.entry_code", "trap_cycles"),
+)
+LARGEST = {"memory_cycles": 100_000, "trap_cycles": 100_000} | {f"{a}.ways": 1024 for a in ARRAYS}
+# What gem5 cannot be told, and so has as GEM5S has it.
+FIXED_ON_GEM5: dict[str, Any] = {
+    **dict.fromkeys(("cpu", "trap_cycles", "nic", "tlb_levels", "pcid", "costs"), True),
+    "core": {"micro_ops", "micro_op_cache", "fetch_ahead", "string_bytes", "early_stores"},
+    "predictor": {"target_ways"},
+    "prefetchers": {"instructions"},
+}
+# The end of the title of a machine that was measured as HOST.
+MEASURED = ", as measured"
 
 _say_once = functools.cache(ui.say)
 
@@ -32,6 +51,10 @@ Lines = Annotated[StrictInt, Field(ge=0, le=16)]
 # The limits of these two are in harness/simulators/timing/processor.h too.
 Queue = Annotated[StrictInt, Field(ge=1, le=256)]
 Entries = Annotated[StrictInt, Field(ge=16, le=65536)]
+
+
+def _no_boolean(value: object) -> object:
+    return str(value) if isinstance(value, bool) else value
 
 
 class Cache(Table):
@@ -98,9 +121,9 @@ class Costs(Table):
 
 class Hardware(Table):
     format: StrictInt
-    title: str
+    title: Annotated[str, Field(min_length=1)]
     cpu: Annotated[str, Field(pattern=r"^\w[\w.,=+-]*$", max_length=400)]
-    ghz: Annotated[float, Field(ge=0.01, le=20)]
+    ghz: Annotated[float, Field(ge=0.01, le=20), BeforeValidator(_no_boolean)]
     line_bytes: Annotated[StrictInt, Field(ge=16, le=4096)]
     memory_cycles: Positive
     trap_cycles: Positive
@@ -145,16 +168,25 @@ class Hardware(Table):
         for array, (entries, ways) in shapes.items():
             if entries % ways or not entries:
                 raise ValueError(f"{array} has {entries / ways:g} sets, which is no whole number")
-        # Format 1 took any speeds, since cachesim ignores them.
-        if self.format == 1:
-            return self
-        cycles = {f"{level}.cycles": getattr(self, level).cycles for level in ARRAYS[1:4]}
-        cycles["memory_cycles"] = self.memory_cycles
-        trap = ("costs.entry_code", self.costs.entry_code), ("trap_cycles", self.trap_cycles)
-        for (part, least), (whole, given) in [*pairwise(cycles.items()), trap]:
-            if given < least:
-                raise ValueError(f"{whole} is {given}, but it takes in {part}, which is {least}")
+        # Format 1 took any sizes and speeds, and its files keep their meaning.
+        for keys in () if self.format == 1 else ORDERS:
+            for part, whole in pairwise(keys):
+                least, given = (attrgetter(key)(self) for key in (part, whole))
+                if given < least:
+                    raise ValueError(f"{whole} is {given}, but must be at least {part} ({least})")
+        for key, most in () if self.format == 1 else LARGEST.items():
+            if (given := attrgetter(key)(self)) > most:
+                raise ValueError(f"{key} is {given}, and the limit is {most}")
         return self
+
+    def is_inert(self, key: str) -> bool:
+        """Whether changing it would leave the processor as it is."""
+        inert = {
+            "format|title": True,
+            r"predictor\.(tables|history)": self.predictor.kind != "tage",
+            r"prefetchers\.(l1i_lines|l2_lines|strides)": not self.prefetch,
+        }
+        return any(re.fullmatch(pattern, key) for pattern in inert if inert[pattern])
 
 
 def shipped() -> dict[str, Path]:
@@ -164,6 +196,8 @@ def shipped() -> dict[str, Path]:
 def merged(base: Keys, changes: Keys) -> Keys:
     """A table of `changes` replaces only the keys that it has."""
     lowered = {key.lower(): value for key, value in changes.items()}
+    if len(lowered) < len(changes):
+        raise FlexlabError(f"two of the keys {', '.join(changes)} differ only in case")
     both = (key for key in lowered if type(lowered[key]) is type(base.get(key)) is dict)
     return base | lowered | {key: merged(base[key], lowered[key]) for key in both}
 
@@ -192,11 +226,11 @@ def upgraded(stored: Keys, able: Abilities) -> Keys:
 
 def on_gem5(machine: Hardware) -> Hardware:
     """With gem5's trap, microcode, TLB and NIC. A predictor of Nehalem's is gem5's own too."""
-    if machine.core.micro_ops == "gem5":
+    own = machine.model_dump(exclude=FIXED_ON_GEM5)
+    own |= {"predictor": {}} if machine.predictor == load().predictor else {}
+    if (likeness := validated(merged(load(GEM5S).model_dump(), own), machine.title)) == machine:
         return machine
-    changes = _own_keys(GEM5S) | {"title": f"gem5's likeness of {machine.title}"}
-    changes |= {} if machine.predictor == load().predictor else {"predictor": {}}
-    return validated(merged(machine.model_dump(), changes), machine.title)
+    return likeness.model_copy(update={"title": f"gem5's likeness of {machine.title}"})
 
 
 def _read(path: Path, known: Callable[[str], dict[str, Path]]) -> Keys:
@@ -210,7 +244,7 @@ def _read(path: Path, known: Callable[[str], dict[str, Path]]) -> Keys:
     is_old = version == 1 and (not like or like.startswith(DEFAULT))
     if is_old and like in (DEFAULT, f"{DEFAULT}-256k"):
         _say_once(f"{path} has format 1, and so gem5's core and trap. For {like}'s, set format = 2")
-    whole = (_of_format_1 if is_old else merged)(base, data)
+    whole = _of_format_1(base, data) if is_old else merged(base, data | {"format": FORMAT})
     return {key: value for key, value in whole.items() if key != "like"}
 
 

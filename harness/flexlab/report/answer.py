@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from flexlab import ui
-from flexlab.analysis import labels, launchers
+from flexlab.analysis import labels, launchers, model_error
 from flexlab.analysis.launchers import Launch
 from flexlab.analysis.sections import Section
 from flexlab.model.experiment import Params
@@ -67,6 +67,9 @@ def answer(section: Section, point: Params) -> str:
     told = (each for each in others if (each.failure or each.unused) and not able.judges_time)
     lines += [f"{each.name}: {each.why_no_gain}." for each in told]
     lines += [f"Note: {caveat.text}." for caveat in section.caveats(plain.variant, point)]
+    model_error.attach([section])
+    if section.error:
+        lines.append(f"The model is of {section.machine['title']}: {section.error}.")
     machine = f"{point['cores']} core{'s' * (point['cores'] != 1)} of {section.backend}"
     verdict = "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in lines)
     parts = [f"{title} on {machine}, {TIME[able.time]}", _table(found), verdict]

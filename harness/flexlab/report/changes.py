@@ -26,9 +26,10 @@ def _cells(change: Comparison) -> list[str]:
 
 
 def builds(sections: Sequence[Section]) -> Rows:
-    rows = [["Id", "A is", "B is", *HEADINGS]]
+    rows = [["Id", "A is", "B is", *HEADINGS, "The model's error"]]
     for change in changes.builds(sections):
-        rows.append([change.section.name, change.base.place, change.section.place, *_cells(change)])
+        after = change.section
+        rows.append([after.name, change.base.place, after.place, *_cells(change), after.error])
     return without_empty_columns(rows)
 
 

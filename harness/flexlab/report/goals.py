@@ -75,6 +75,7 @@ def misses(sections: Sequence[Section]) -> Rows:
     }
     for work, found in missed.items():
         if found.section.per_op(found.variant, found.point, "elapsed_cycles"):
-            rows.append([f"{work} ({found.section.place})", *_side(found, found.against)])
+            place = "; ".join(filter(None, [found.section.place, found.section.error]))
+            rows.append([f"{work} ({place})", *_side(found, found.against)])
             rows.append(["", *_side(found, found.variant)])
     return without_empty_columns(rows)

@@ -13,7 +13,7 @@ Columns = dict[str, object]
 # The point's columns come between these two.
 Row = tuple[Columns, Params, Columns]
 RUN = ("experiment", "backend", "time", "machine", "commit", "label")
-RESULT = ("variant", "against", "measure", "speed_up", "low", "high", "caveats")
+RESULT = ("variant", "against", "measure", "speed_up", "low", "high", "caveats", "model_error")
 
 
 def _cell(value: object) -> object:
@@ -57,7 +57,8 @@ def _result(found: Comparison) -> Row:
     figures = [round(number, 6) for number in (speed_up.value, *(speed_up.interval or ()))]
     end = dict(zip(RESULT, [found.variant, found.against, found.metric, *figures], strict=False))
     start = dict(zip(RUN, [*run, " ".join(commits), section.label], strict=True))
-    return start, found.point, end | {"caveats": "; ".join(c.text for c in found.caveats)}
+    end |= {"caveats": "; ".join(c.text for c in found.caveats), "model_error": section.error}
+    return start, found.point, end
 
 
 def results(sections: Sequence[Section]) -> str:

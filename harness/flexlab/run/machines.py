@@ -4,14 +4,18 @@ import functools
 import json
 import platform
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 import tomli_w
 
 from flexlab import ui
+from flexlab.backends.base import Backend
 from flexlab.backends.host import Host
 from flexlab.build import cache, toolchain, userspace
+from flexlab.errors import FlexlabError
 from flexlab.model import hardware
 from flexlab.model.experiment import Params
 from flexlab.model.hardware import Hardware, Keys
@@ -28,9 +32,14 @@ def _caches() -> Keys:
     found = {}
     for index in CACHES.glob("index*"):
         names = ("level", "type", "size", "ways_of_associativity")
-        level, kind, size, ways = ((index / name).read_text().strip() for name in names)
-        if name := LEVELS.get(level + kind):
-            found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
+        with suppress(FileNotFoundError):
+            level, kind, size, ways = ((index / name).read_text().strip() for name in names)
+            if name := LEVELS.get(level + kind):
+                found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
+    if missing := sorted({*LEVELS.values()} - found.keys()):
+        raise FlexlabError(
+            f"{CACHES} does not describe {missing[0]}. Write a machine file instead."
+        )
     return found
 
 
@@ -62,7 +71,9 @@ def _host() -> Path:
     text = Path("/proc/cpuinfo").read_text()
     cpu = dict(re.findall(r"^(model name|cpu family|model|flags)\s*: (.*)", text, re.MULTILINE))
     nearest = "zen4" if "avx2" in cpu["flags"].split() else hardware.DEFAULT
-    title = f"{cpu['model name']} (family {cpu['cpu family']}, model {cpu['model']}), as measured"
+    title = (
+        f"{cpu['model name']} (family {cpu['cpu family']}, model {cpu['model']}){hardware.MEASURED}"
+    )
     known = hardware.merged(hardware.load(nearest).model_dump(), _caches() | {"title": title})
 
     def make(out: Path) -> None:
@@ -79,12 +90,21 @@ def load(name: str, directory: Path = Path()) -> Hardware:
     return hardware.load(name, directory, _host)
 
 
-def at(point: Params, usual: Hardware, directory: Path) -> Hardware:
+def at(
+    point: Params,
+    usual: Hardware,
+    directory: Path,
+    as_modelled: Callable[[Hardware], Hardware] = Backend.as_modelled,
+) -> Hardware:
     """The machine of a point, whose `machine` is a name or a file in `directory`."""
-    data = (load(str(point["machine"]), directory) if "machine" in point else usual).model_dump()
+    base = load(str(point["machine"]), directory) if "machine" in point else usual
+    data = as_modelled(base).model_dump()
     for name in (name for name in point if name.startswith("machine.")):
         *table, key = name.split(".")[1:]
         data = hardware.merged(
             data, {table[0]: {key: point[name]}} if table else {key: point[name]}
         )
-    return hardware.validated(data, "sweeps.machine")
+    machine = hardware.validated(data, "sweeps.machine")
+    for name in (name for name in point if machine.is_inert(name.partition("machine.")[2])):
+        raise FlexlabError(f"sweeps.{name} has no effect on {machine.title}")
+    return machine

@@ -103,7 +103,7 @@ def _runs(form: Experiment, name: str, backend: type[Backend], usual: Hardware) 
     boots: dict[tuple[tuple[Spec, ...], Hardware], list[Params]] = {}
     for point in form.points(profile):
         _check_effect(point, workload.at(point), backend)
-        machine = backend.as_modelled(machines.at(point, usual, form.file.parent))
+        machine = machines.at(point, usual, form.file.parent, backend.as_modelled)
         boots.setdefault((_specs(workload.at(point), point, backend), machine), []).append(point)
 
     for (specs, machine), points in boots.items():

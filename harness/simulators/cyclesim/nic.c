@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "../layout.h"
 #include "link.h"
 #include "qemu.h"
 #include "turns.h"
@@ -37,7 +38,7 @@ void nic_evict(uint64_t address, uint64_t length)
     uint64_t line = 1UL << machine.cores[0]->processor.line_bits;
 
     for (uint64_t at = address & -line; machine.modelled && at < address + length; at += line)
-        model_evict(machine.caches, at);
+        model_evict(machine.caches, offset_in_ram(at));
 }
 
 uint64_t nic_read(uint64_t address, size_t size)

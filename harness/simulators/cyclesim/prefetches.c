@@ -48,8 +48,8 @@ static void make(const struct prefetch *prefetch)
     uint64_t frame = cpu_get_phys_page_debug(cpu, address & -PAGE_SIZE);
 
     if (frame != UINT64_MAX)
-        core_prefetch(machine.cores[prefetch->core], address, frame + address % PAGE_SIZE,
-                      prefetch->time);
+        core_prefetch(machine.cores[prefetch->core], address,
+                      offset_in_ram(frame) + address % PAGE_SIZE, prefetch->time);
 }
 
 void prefetches_make(void)

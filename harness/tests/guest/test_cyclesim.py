@@ -103,6 +103,8 @@ def test_a_programs_prefetches_take_its_misses(guest, modelled, patterns):
         return tallies.total(machine.take_tallies())["user_l1d_misses"] / (1 << 16)
 
     assert misses(modelled) < 0.01
+    with CycleSim(guest, NEHALEM).boot(Spec(memory_mb=6144)) as large:
+        assert misses(large) < 0.01
     deaf = hardware.merged(NEHALEM.model_dump(), {"prefetchers": {"instructions": False}})
     with CycleSim(guest, hardware.validated(deaf, "")).boot(Spec()) as machine:
         assert misses(machine) > 0.95

@@ -10,6 +10,7 @@ from flexlab import abilities
 from flexlab.errors import FlexlabError
 from flexlab.model import hardware
 from flexlab.paths import PROJECT
+from flexlab.run import machines
 
 NEHALEM, GEM5S = hardware.load(), hardware.load(hardware.GEM5S)
 RELEASED = Path(__file__).parents[1] / "released/nehalem.toml"
@@ -61,6 +62,20 @@ def test_gem5_records_the_machine_that_it_can_be():
     assert hardware.on_gem5(NEHALEM) == hardware.on_gem5(GEM5S) == GEM5S
     zen4 = hardware.on_gem5(hardware.load("zen4"))
     assert (zen4.trap_cycles, zen4.predictor.kind, zen4.core.window) == (509, "tage", 320)
+    assert not zen4.core.micro_op_cache
+    assert hardware.on_gem5(GEM5S.model_copy(update={"trap_cycles": 200})).trap_cycles == 509
+
+
+def test_a_sweep_on_gem5_changes_only_its_own_key():
+    points = ({"machine.predictor.returns": depth} for depth in (8, 16, 32))
+    swept = [machines.at(point, NEHALEM, Path(), hardware.on_gem5) for point in points]
+    assert {(m.predictor.kind, m.predictor.entries) for m in swept} == {("tournament", 8192)}
+
+
+@pytest.mark.parametrize("key", ["format", "predictor.tables"])
+def test_a_sweep_that_leaves_the_processor_alone_is_refused(key):
+    with pytest.raises(FlexlabError, match="has no effect"):
+        machines.at({f"machine.{key}": 1}, GEM5S, Path())
 
 
 def test_the_manual_has_every_key():
@@ -85,8 +100,12 @@ def test_the_manual_has_every_key():
         (LIKE + "predictor.entries = 3000", "predictor.entries is 3000"),
         (LIKE + "predictor.target_ways = 3", "predictor.targets has"),
         (LIKE + 'predictor.kind = "oracle"', "'tage' or 'tournament'"),
-        (LIKE + "l2.cycles = 2", "l2.cycles is 2, but it takes in l1d.cycles"),
-        (LIKE + "trap_cycles = 10", "trap_cycles is 10, but it takes in costs.entry_code"),
+        (LIKE + "l2.cycles = 2", "l2.cycles is 2, but must be at least l1d.cycles"),
+        (LIKE + "trap_cycles = 10", "trap_cycles is 10, but must be at least costs.entry_code"),
+        ('like = "zen4"\nl3.kib = 64', "l3.kib is 64, but must be at least l2.kib"),
+        (LIKE + "l3.ways = 131072", "l3.ways is 131072, and the limit is"),
+        (LIKE + "ghz = true", "ghz: Input should be a valid number"),
+        (LIKE + "l2 = { kib = 256, KIB = 128 }", "differ only in case"),
         (LIKE + 'cpu = "max -drive x"', "cpu: String should match"),
     ],
 )

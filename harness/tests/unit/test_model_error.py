@@ -51,6 +51,7 @@ def test_each_point_has_its_errors_and_only_unseen_ones_count(results):
     [
         ({"windows": None}, {}),
         ({"label": "distro"}, {}),
+        ({"machine": {"title": "swept"}}, {}),
         ({"experiment": "atc11-fig7"}, {}),
         ({}, {"machine": {"title": "other", "prefetch": False}}),
     ],
@@ -74,11 +75,12 @@ def test_a_model_of_this_machine_is_held_against_its_real_time(tmp_path):
         each["metrics"]["cpu_ns_per_op"] = 1000 if each["variant"] == "epoll" else 800
     store(tmp_path / "real", real, abilities=asdict(Abilities("real", mitigations="on")), host="a")
     model = [simulated("epoll", 4400, params=at), simulated("flexsc", 3200, params=at)]
-    facts = {"machine": hardware.load("zen4").model_dump() | {"ghz": 4}}
-    for host, options in [("b", ["--machine", "host"]), ("a", ["--machine", "zen4"])]:
-        store_modelled(tmp_path / "model", model, host=host, options=options, **facts)
+    zen4 = hardware.load("zen4").model_dump() | {"ghz": 4}
+    measured = zen4 | {"title": f"Some CPU{hardware.MEASURED}"}
+    for host, machine in [("b", measured), ("a", zen4)]:
+        store_modelled(tmp_path / "model", model, host=host, machine=machine)
         assert not errors(tmp_path)
-    store_modelled(tmp_path / "model", model, host="a", options=["--machine", "host"], **facts)
+    store_modelled(tmp_path / "model", model, host="a", machine=measured)
     baseline, ours = errors(tmp_path)
     assert (baseline.cycles.error, ours.speed_up.error) == pytest.approx((0.1, 0.1))
 

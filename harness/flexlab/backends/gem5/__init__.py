@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from operator import floordiv
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -53,6 +54,9 @@ class Gem5(Backend):
         limit_s: float = SIMULATED_LIMIT_S,
         trace_functions: bool = False,
     ) -> None:
+        for level in ("l1i", "l1d", "l2", "l3"):
+            if (sets := floordiv(*hardware.shape(level))).bit_count() != 1:
+                raise FlexlabError(f"{level} has {sets} sets, and gem5 needs a power of two")
         self._binary, self._version = process.find()
         self.guest = guest
         self.hardware = hardware
