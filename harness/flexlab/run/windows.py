@@ -117,14 +117,15 @@ def take(
         if (window := take_one(server, load, first, lengths)).traffic.requests < lengths.window:
             break
         is_cut = window.cuts_replies(server.traffic() - first, AGREEMENT)
-        # One that began at a rare moment of a batch may find no like moment to end at.
-        if is_cut and lengths.retakes:
-            lengths = replace(lengths, retakes=lengths.retakes - 1)
-            continue
         taken.append(window)
         # From the load's start, the requests that are under way would count as unanswered.
         if len(taken) >= count and not unsteadiness(taken[-count:], traffic_of(taken)):
             break
+        # One that began at a rare moment of a batch may find no like moment to end at. If none did,
+        # the first came too soon.
+        if lengths.retakes and (is_cut or len(taken) == count):
+            lengths = replace(lengths, retakes=lengths.retakes - 1)
+            del taken[-1 if is_cut else 0]
         # One that cuts many replies is too short for the load's connections.
         if spare and is_cut:
             lengths = replace(lengths, window=2 * lengths.window, spare=2 * lengths.spare)

@@ -54,10 +54,7 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
         curves += 2 * len(form.sweeps.cores)
     assert curves >= 22
     everything = set(catalogue.all_for("cyclesim", has_client=True))
-    assert shipped().keys() - everything == {
-        "osdi10-tab2",
-        *filter(re.compile("stock-").match, shipped()),
-    }
+    assert shipped().keys() - everything == {"osdi10-tab2", "stock-jetty", "stock-varnish"}
     papers = set(catalogue.all_for("cyclesim", has_client=True, published=True))
     assert {"osdi10-fig11", "atc11-fig8", "trios14-recv"} < papers < everything - {"peers-http"}
 

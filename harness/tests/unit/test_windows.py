@@ -91,10 +91,11 @@ def test_a_window_grows_until_it_ends_between_batches(batch, requests):
     assert taken.estimates == [[Counter(elapsed_cycles=CYCLES * requests)]]
 
 
+@pytest.mark.parametrize(("behind", "faults"), [(100, 0), (0, 2000)])
 @pytest.mark.parametrize(("retakes", "is_steady"), [(0, False), (1, True)])
-def test_a_window_that_began_at_a_rare_moment_is_taken_again(retakes, is_steady):
+def test_a_window_that_began_badly_is_taken_again(retakes, is_steady, behind, faults):
     class Emptied(Batching):
-        """It is 100 requests behind, but for the moment at which counting begins."""
+        """It falls behind, or takes its page faults, just after counting begins."""
 
         def skip(self, requests, load):
             pass
@@ -102,7 +103,8 @@ def test_a_window_that_began_at_a_rare_moment_is_taken_again(retakes, is_steady)
         warm = skip
 
         def traffic(self):
-            return Traffic(self.asked, self.asked - 100 * (self.asked > 20_000), 0)
+            begun = self.asked > 20_000
+            return Traffic(self.asked, self.asked - behind * begun, faults * begun)
 
     server = Emptied(1)
     lengths = windows.Lengths(0, 0, window=2048, last=0, spare=256, retakes=retakes)
