@@ -166,7 +166,7 @@ static inline __attribute__((always_inline)) int run_handlers(struct flexsc__loo
         return -ENXIO;
     loop->dispatching = false;
     if (flexsc__keeps_stats)
-        flexsc__stats_refresh();
+        flexsc__stats_refresh(loop);
 
     int error = loop->error;
 

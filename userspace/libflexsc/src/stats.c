@@ -121,12 +121,17 @@ void flexsc__stats_remove(struct flexsc__loop *loop)
     pthread_mutex_unlock(&lock);
 }
 
-/* The coarse clock is the cheaper to read. */
-void flexsc__stats_refresh(void)
+/*
+ * A port may be about to sleep in its own epoll_wait, so a count that has grown by a quarter is
+ * written at once. The coarse clock is the cheaper to read.
+ */
+void flexsc__stats_refresh(const struct flexsc__loop *loop)
 {
     uint64_t now = clock_now(CLOCK_MONOTONIC_COARSE);
+    uint64_t written = __atomic_load_n(&loop->posted_at_draft, __ATOMIC_RELAXED);
+    bool has_grown = loop->core.counts.posted > written + written / 4;
 
-    if (now < __atomic_load_n(&account.next_draft, __ATOMIC_RELAXED) ||
+    if ((!has_grown && now < __atomic_load_n(&account.next_draft, __ATOMIC_RELAXED)) ||
         pthread_mutex_trylock(&lock))
         return;
     __atomic_store_n(&account.next_draft, now + flexsc__next_interval(&account.interval_ns),
@@ -148,7 +153,7 @@ void flexsc__stats_note_requests(struct flexsc__meter *meter, unsigned count, bo
         pthread_mutex_unlock(&lock);
     }
     if (flexsc__keeps_stats)
-        flexsc__stats_refresh();
+        flexsc__stats_refresh(loop_of(meter));
 }
 
 /* It is a whole interval late, so that a loop that is still busy never wakes for it. */

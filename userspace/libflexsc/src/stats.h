@@ -13,7 +13,7 @@ extern bool flexsc__keeps_stats __attribute__((visibility("hidden")));
 void flexsc__stats_add(struct flexsc__loop *loop, struct flexsc__choice choice);
 void flexsc__stats_remove(struct flexsc__loop *loop);
 /* For each turn of a loop. It rewrites the line when that is due. */
-void flexsc__stats_refresh(void);
+void flexsc__stats_refresh(const struct flexsc__loop *loop);
 /* The same, for requests that the program serves with or without posting. */
 void flexsc__stats_note_requests(struct flexsc__meter *meter, unsigned count, bool posted);
 /* When a loop that sleeps has to make a turn, or NEVER if the line has all its calls. */
