@@ -158,6 +158,9 @@ def _of_mode(mode: str) -> dict[str, Metric]:
         "instructions_per_call": Metric(f"{mode} instructions for each call", better="lower"),
         "micro_operations": Metric(f"{mode} micro-operations", better="lower"),
         "invalidations": Metric(f"{mode} invalidations", better="lower"),
+        "itlb_walks": Metric(f"{mode} page walks for fetches", better="lower"),
+        "dtlb_walks": Metric(f"{mode} page walks for data", better="lower"),
+        "dtlb_store_walks": Metric(f"{mode} page walks for stores, if apart", better="lower"),
     }
     for level, name in LEVELS.items():
         found[f"{level}_mpki"] = Metric(f"{mode} {name} MPKI", MPKI, "lower")

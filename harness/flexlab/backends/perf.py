@@ -14,28 +14,42 @@ GENERIC = {
     "l1i_misses": "L1-icache-load-misses",
     "l1d_misses": "L1-dcache-load-misses",
     "l3_misses": "cache-misses",
-    "itlb_misses": "iTLB-load-misses",
-    "dtlb_misses": "dTLB-load-misses",
+    # Each counts the misses of every level of TLB. A simulator's `itlb` and `dtlb` are the first.
+    "itlb_walks": "iTLB-load-misses",
+    "dtlb_walks": "dTLB-load-misses",
 }
-# From the kernel's tables of events. The papers do not say which they counted.
+# On Intel's, dTLB-load-misses leaves the stores out.
+INTEL = GENERIC | {"dtlb_store_walks": "dTLB-store-misses"}
+# On AMD's, cache-misses is of L2, and L3 has counters of its own, which cannot tell modes apart.
+AMD = {name.replace("l3", "l2"): event for name, event in GENERIC.items()}
+# From the kernel's tables of events, in which Westmere has the same codes. The papers do not say
+# which they counted.
 NEHALEM = GENERIC | {
     "l1i_misses": "r0280",  # L1I.MISSES
     "l1d_misses": "r0151",  # L1D.REPL
     "l2_misses": "raa24",  # L2_RQSTS.MISS
     "l3_misses": "r412e",  # LONGEST_LAT_CACHE.MISS
-    "itlb_misses": "r0185",  # ITLB_MISSES.ANY
-    "dtlb_misses": "r0149",  # DTLB_MISSES.ANY
+    "itlb_walks": "r0185",  # ITLB_MISSES.ANY
+    "dtlb_walks": "r0149",  # DTLB_MISSES.ANY
 }
-NEHALEM_MODELS = {0x1A, 0x1E, 0x1F, 0x2E}
+NEHALEM_AND_WESTMERE = {0x1A, 0x1E, 0x1F, 0x2E, 0x25, 0x2C, 0x2F}
 MODES = {"user": "u", "kernel": "k"}
+# These keep their counters while the others take turns, so that IPC is exact in a short run.
+PINNED = ("cycles", "instructions")
+# A hybrid Intel has a line for each kind of core, as cpu_core/cycles:u/ or cpu_core/cycles/u by
+# perf's version. Only the fast kind is ever measured.
+ON_FAST_CORES = re.compile(r"cpu(?:_core)?/([^:/]+)[:/](\w+)/?")
 
 
 def events_for(cpuinfo: str) -> dict[str, str]:
     """Each of our counts, and perf's name for it."""
     found = re.search(r"GenuineIntel\ncpu family\s*: 6\nmodel\s*: (\d+)", cpuinfo)
-    table = NEHALEM if found and int(found[1]) in NEHALEM_MODELS else GENERIC
+    table = AMD if re.search("AuthenticAMD|HygonGenuine", cpuinfo) else INTEL
+    table = NEHALEM if found and int(found[1]) in NEHALEM_AND_WESTMERE else table
     return {
-        f"{mode}_{n}": f"{event}:{m}" for mode, m in MODES.items() for n, event in table.items()
+        f"{mode}_{name}": f"{event}:{letter}{'D' * (name in PINNED)}"
+        for mode, letter in MODES.items()
+        for name, event in table.items()
     }
 
 
@@ -48,12 +62,13 @@ def parse(output: str, events: dict[str, str]) -> tuple[Counter[str], float]:
     counts: Counter[str] = Counter()
     least = 1.0
     for fields in (line.split(",") for line in output.splitlines()):
-        if len(fields) > 4 and fields[2] in names and fields[0].isdigit():
-            counts[names[fields[2]]] = int(fields[0])
+        event = ON_FAST_CORES.sub(r"\1:\2", fields[2]) if len(fields) > 4 else ""
+        if event in names and fields[0].isdigit():
+            counts[names[event]] = int(fields[0])
             least = min(least, float(fields[4]) / 100)
     for mode in MODES:
-        parts = [f"{mode}_{tlb}_misses" for tlb in ("itlb", "dtlb")]
-        if all(part in counts for part in parts):
+        parts = [name for name in events if name.startswith(mode) and name.endswith("_walks")]
+        if parts and all(part in counts for part in parts):
             counts[f"{mode}_tlb_misses"] = sum(counts[part] for part in parts)
     return counts, least
 
