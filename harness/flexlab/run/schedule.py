@@ -1,5 +1,9 @@
 """Where runs are made: one after another, in parallel on this machine, or on a Slurm cluster."""
 
+import getpass
+import subprocess
+import time
+from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -7,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from shutil import which
 from types import ModuleType
+from typing import Any
 
 from flexlab import ui
 from flexlab.errors import FlexlabError
@@ -15,7 +20,11 @@ from flexlab.run.measure import Machines, Outcome, Task, measure
 # Each run as it finishes.
 Finished = Generator[tuple[Task, Outcome], None, None]
 
-SLURM_POLL_S = 2
+SLURM_POLL_S = 10
+# Slurm's usual MaxArraySize is 1,001.
+SLURM_ARRAY = 1000
+# A job that has left the queue gets this many polls for its result to cross the file system.
+SLURM_GRACE = 9
 SLURM_MEMORY_MB = 2048  # beside the guests'
 
 
@@ -66,8 +75,42 @@ def in_parallel(tasks: list[Task], jobs: int) -> Finished:
             raise
 
 
+def _queued() -> set[str] | None:
+    """Our jobs, or None if Slurm does not answer. Unlike sacct, squeue needs no accounting."""
+    argv = ["squeue", "--noheader", "--all", "--array", "--format=%i", "--user", getpass.getuser()]
+    listed = subprocess.run(argv, capture_output=True, text=True, check=False)
+    return None if listed.returncode else set(listed.stdout.split())
+
+
+def _failed(task: Task, job: Any, why: object) -> Outcome:
+    failed = {"reason": f"Slurm job {job.job_id} failed"}
+    return Outcome(task.blank.model_copy(update=failed), f"{why}\n")
+
+
+def _collect(waiting: dict[Any, Task]) -> Finished:
+    """Takes each job out of `waiting` as it ends."""
+    absences: Counter[str] = Counter()
+    while waiting:
+        time.sleep(SLURM_POLL_S)
+        queued = _queued()
+        for job, task in list(waiting.items()):
+            absences[job.job_id] += queued is not None and job.job_id not in queued
+            if job.paths.result_pickle.exists():
+                try:
+                    outcome = job.result()
+                except _submitit().core.utils.UncompletedJobError as error:
+                    outcome = _failed(task, job, error)
+            elif absences[job.job_id] > SLURM_GRACE:
+                outcome = _failed(
+                    task, job, f"It ended without a result. See {job.paths.stderr.name}"
+                )
+            else:
+                continue
+            yield waiting.pop(job), outcome
+
+
 def on_slurm(tasks: list[Task], slurm: Slurm, logs: Path) -> Finished:
-    """One job array. The nodes must share the cache, `logs` and this Python with this machine."""
+    """In job arrays. The nodes must share the cache, `logs` and this Python with this machine."""
     submitit = _submitit()
     executor = submitit.SlurmExecutor(logs)
     guests = max(len(task.run.specs) for task in tasks)
@@ -78,21 +121,14 @@ def on_slurm(tasks: list[Task], slurm: Slurm, logs: Path) -> Finished:
         cpus_per_task=1 if tasks[0].backend.abilities.runs_once else guests,
         mem=f"{guests * max(task.run.specs[0].memory_mb for task in tasks) + SLURM_MEMORY_MB}M",
     )
+    waiting: dict[Any, Task] = {}
     try:
-        jobs = executor.map_array(_alone, tasks)
+        for first in range(0, len(tasks), SLURM_ARRAY):
+            array = tasks[first : first + SLURM_ARRAY]
+            waiting.update(zip(executor.map_array(_alone, array), array, strict=True))
+        yield from _collect(waiting)
     except submitit.core.utils.FailedJobError as error:
         raise FlexlabError(f"Slurm refused the runs: {error}") from None
-
-    waiting = dict(zip(jobs, tasks, strict=True))
-    try:
-        for job in submitit.helpers.as_completed(jobs, poll_frequency=SLURM_POLL_S):
-            task = waiting.pop(job)
-            try:
-                outcome = job.result()
-            except submitit.core.utils.UncompletedJobError as error:
-                failed = {"reason": f"Slurm job {job.job_id} failed"}
-                outcome = Outcome(task.blank.model_copy(update=failed), f"{error}\n")
-            yield task, outcome
     finally:
         if waiting:
             ui.say(f"Cancelling {len(waiting)} Slurm jobs")
