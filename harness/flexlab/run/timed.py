@@ -1,8 +1,9 @@
 """Measures a server for about a set time, after a warm-up, and watches both machines."""
 
 import math
+import re
 
-from flexlab.backends.base import Machine
+from flexlab.backends.base import USER_HZ, Machine
 from flexlab.model.records import Metrics
 from flexlab.run.wire import Wire
 from flexlab.workloads import counters
@@ -16,6 +17,8 @@ READINGS = 8
 WARM_UP_SHARE, SHORTEST_WARM_UP_S = 0.25, 0.3
 # So that the first guess at a rate is not of connecting alone.
 FEWEST_REQUESTS = 64
+# In /proc, a thread's ID, and its ticks in user and in kernel mode.
+THREAD = re.compile(r"^(\d+) \(.*\)(?: \S+){11} (\d+) (\d+)", re.MULTILINE)
 
 
 class _Clock:
@@ -33,10 +36,26 @@ class _Clock:
         return busy, user, [min((self.link_s[n] - earlier.link_s[n]) / elapsed, 1) for n in both]
 
 
+class _Threads:
+    """The CPU time of each thread of a client. With one core, the core's own time says it all."""
+
+    def __init__(self, machine: Machine) -> None:
+        argv = ["sh", "-c", "cat /proc/uptime /proc/[0-9]*/task/*/stat"]
+        # A thread may end before it is read.
+        text = machine.run(*argv, check=False).stdout if machine.spec.cores > 1 else "0"
+        self.at_s = float(text.split()[0])
+        self.ticks = {tid: int(user) + int(kernel) for tid, user, kernel in THREAD.findall(text)}
+
+    def busiest(self, earlier: "_Threads") -> float:
+        """Its share of the time since then. Most load generators have a single thread."""
+        ticks = max((n - earlier.ticks.get(tid, 0) for tid, n in self.ticks.items()), default=0)
+        return min(ticks / USER_HZ / max(self.at_s - earlier.at_s, 0.01), 1)
+
+
 class _Reading:
     def __init__(self, trial: Trial) -> None:
         self.server, self.client = _Clock(trial.server), _Clock(trial.client)
-        self.wire = Wire.read(trial.client)
+        self.wire, self.threads = Wire.read(trial.client), _Threads(trial.client)
 
 
 def _steady_loads(readings: list[_Reading]) -> Metrics:
@@ -52,7 +71,7 @@ def _steady_loads(readings: list[_Reading]) -> Metrics:
         "server_idle": 1 - busy,
         "server_user": user,
         "server_kernel": busy - user,
-        "client_load": client,
+        "client_load": max(client, end.threads.busiest(start.threads)),
     }
 
 
