@@ -30,6 +30,8 @@ CUT = "\n[flexlab left some output out here]\n"
 OutputSink = Callable[[int, bytes], None]
 # Run the model without counting, count, or stop the model.
 Mark = Literal["warm", "count", "off"]
+# Where a run on a real machine took place, and at what clock.
+State = dict[str, list[int] | float]
 # As in flexmark.h.
 MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 
@@ -46,6 +48,8 @@ class Spec:
     # What else runs on its cores, on the host backend: "none", "client" or "neighbour".
     sharing: str = "none"
     has_client: bool = False
+    # The room that its workload's files take, which is memory on a machine that has no disk.
+    files_mb: int = 0
 
 
 class CpuTimes(NamedTuple):
@@ -99,7 +103,7 @@ class Machine(ABC):
     counts_calls: bool = True
     # Whether we booted it, so that its kernel's settings are ours to change.
     is_disposable: bool = True
-    # Whether its NIC has a queue for each core, and a throttle that only the backend sets.
+    # Whether its NIC has a queue for each core. If simulated, only the backend sets its throttle.
     has_queue_per_core: bool = False
     # Whether clflush takes a line out of its caches.
     flushes_lines: bool = True
@@ -138,9 +142,18 @@ class Machine(ABC):
         """The numbers of the cores that are measured. A real machine may have more."""
         return range(self.spec.cores)
 
+    def as_built(self, hardware: "Hardware") -> "Hardware":
+        """With a real machine's own caches in place of those of the machine file."""
+        return hardware
+
+    def read_back(self) -> tuple[State, list[Caveat]]:
+        """After a run. Raises CommandError if the machine is not as it was asked to be."""
+        return {}, []
+
     def cpu_times(self) -> CpuTimes:
         uptime_s, stat = float(self.read("/proc/uptime").split()[0]), self.read("/proc/stat")
-        rows = re.findall(r"^cpu\d+ (\d+) (\d+) \d+ (\d+)", stat, re.MULTILINE)[: self.spec.cores]
+        found = re.findall(r"^cpu(\d+) (\d+) (\d+) \d+ (\d+)", stat, re.MULTILINE)
+        rows = [times for cpu, *times in found if int(cpu) in self.cpus]
         user, nice, idle = (sum(map(int, column)) / USER_HZ for column in zip(*rows, strict=True))
         return CpuTimes(uptime_s, uptime_s * self.spec.cores - idle, user + nice)
 
@@ -241,6 +254,11 @@ class Backend(ABC):
     @property
     def setup(self) -> str:
         """What, beside the guest, must be the same for two runs to be repeats."""
+        return ""
+
+    @property
+    def client_setup(self) -> str:
+        """What must be the same as well, for two runs that have a client."""
         return ""
 
     @property

@@ -1,24 +1,50 @@
-"""Gives each virtual CPU a core of the host, which not even a sibling thread shares."""
+"""Finds a machine's whole cores, which no sibling thread shares, and gives them to guests."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-CPUS = Path("/sys/devices/system/cpu")
+CPUS = "/sys/devices/system/cpu"
+EFFICIENCY_CORES = "/sys/devices/cpu_atom/cpus"
+# A core whose highest clock is below this share of the best is of a slower kind, as Zen's compact
+# ones are. Cores of one kind differ by a few percent.
+SAME_KIND = 0.85
 # QEMU then names the thread of each virtual CPU.
 NAMED_THREADS = ["-name", "debug-threads=on"]
 
+# Gives the text of one of a machine's files, or "" if there is none.
+Read = Callable[[str], str]
 
-def whole_cores(allowed: Iterable[int], cpus: Path = CPUS) -> list[int]:
-    """One CPU of each physical core. Those of one package stay together."""
-    cores: dict[tuple[int, str], int] = {}
-    for cpu in sorted(allowed):
-        topology = cpus / f"cpu{cpu}/topology"
-        package = int((topology / "physical_package_id").read_text())
-        cores.setdefault((package, (topology / "thread_siblings_list").read_text()), cpu)
-    return [cpu for _, cpu in sorted((package, cpu) for (package, _), cpu in cores.items())]
+
+def cpu_list(text: str) -> list[int]:
+    """From the kernel's form, such as 0-3,8."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return [cpu for low, high in ranges for cpu in range(int(low), int(high or low) + 1)]
+
+
+def whole_cores(allowed: Iterable[int], read: Read) -> list[int]:
+    """One CPU of each physical core of the fastest kind. Those of one package stay together."""
+    cpus, slow = sorted(allowed), cpu_list(read(EFFICIENCY_CORES))
+    cpus = [cpu for cpu in cpus if cpu not in slow] or cpus
+    clocks = {cpu: int(read(f"{CPUS}/cpu{cpu}/cpufreq/cpuinfo_max_freq") or 0) for cpu in cpus}
+    packages: dict[str, dict[str, int]] = {}
+    for cpu in (cpu for cpu in cpus if clocks[cpu] >= SAME_KIND * max(clocks.values())):
+        cores = packages.setdefault(read(f"{CPUS}/cpu{cpu}/topology/physical_package_id"), {})
+        cores.setdefault(read(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list") or str(cpu), cpu)
+    return [cpu for cores in packages.values() for cpu in cores.values()]
+
+
+def _read_here(path: str) -> str:
+    return Path(path).read_text() if Path(path).exists() else ""
+
+
+@functools.cache
+def own_cores() -> list[int]:
+    """The whole cores of this machine that we may use."""
+    return whole_cores(os.sched_getaffinity(0), _read_here)
 
 
 def share_out(cores: Sequence[int], wanted: Sequence[int]) -> list[Sequence[int]]:

@@ -199,6 +199,9 @@ class Qemu(Backend):
     def _await_boot(self, machine: QemuMachine) -> None:
         machine.agent.await_boot(self._boot_limit_s)
 
+    def _pin(self, *machines: QemuMachine) -> None:
+        """Only where time is real does it matter which of the host's cores a guest has."""
+
     def _launch(
         self, stack: ExitStack, spec: Spec, host: int = 0, link: End | None = None
     ) -> QemuMachine:
@@ -231,6 +234,7 @@ class Qemu(Backend):
         with ExitStack() as stack:
             machine = self._launch(stack, spec)
             self._await_boot(machine)
+            self._pin(machine)
             yield machine
 
     @contextmanager
@@ -244,6 +248,7 @@ class Qemu(Backend):
                 )
             for machine in pair:
                 self._await_boot(machine)
+            self._pin(*pair)
             yield pair
 
 
@@ -288,15 +293,11 @@ class Kvm(Qemu):
             self._told_of_slow_link = True
             return super()._link(stack, server, client)
 
-    @contextmanager
-    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:
-        cores = pinning.whole_cores(os.sched_getaffinity(0))
-        shares = pinning.share_out(cores, [server.cores, client.cores])
-        with super().boot_pair(server, client) as pair:
-            for machine, share in zip(pair, shares, strict=False):
-                pinning.pin(machine.pid, share)
-                machine.description += f"  # on the host's CPUs {','.join(map(str, share))}"
-            yield pair
+    def _pin(self, *machines: QemuMachine) -> None:
+        shares = pinning.share_out(pinning.own_cores(), [each.spec.cores for each in machines])
+        for machine, share in zip(machines, shares, strict=False):
+            pinning.pin(machine.pid, share)
+            machine.description += f"  # on the host's CPUs {','.join(map(str, share))}"
 
 
 def kvm_problem(guest: Guest, failure_kept_s: float = math.inf) -> str:

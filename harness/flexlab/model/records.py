@@ -64,6 +64,8 @@ class Sample(BaseModel):
     why_not: str | None = None
     # Which hardware counters were missing, and whether they were multiplexed.
     counters: list[str] | None = None
+    # Of a real server, as read back after the run: its CPUs, where interrupts went, and its clock.
+    state: dict[str, list[int] | float] | None = None
     # By name, the system calls that trapped, for each operation.
     trapped: dict[str, float] | None = None
     # Whether the workload is known to repeat, so that one run's windows can give an interval.

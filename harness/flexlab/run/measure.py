@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from flexlab import metrics
+from flexlab.backends import pinning
 from flexlab.backends.base import Backend, CommandError, Machine
 from flexlab.backends.simulated import Simulated
 from flexlab.errors import ConnectionLostError, GuestError
@@ -87,7 +88,7 @@ def _caveats(task: Task, found: Measurement) -> list[Caveat]:
     able, cores = task.backend.abilities, sum(spec.cores for spec in task.run.specs)
     is_virtual = able.uses_host and not able.simulates and not able.as_it_is
     held = {
-        caveats.OVERCOMMITTED: is_virtual and cores > provenance.host_cores(),
+        caveats.OVERCOMMITTED: is_virtual and cores > len(pinning.own_cores()),
         caveats.CLIENT_SATURATED: found.metrics.get("client_load", 0) > CLIENT_SATURATED,
         caveats.LINK_SATURATED: found.metrics.get("link_load", 0) > LINK_SATURATED,
     }
@@ -121,12 +122,14 @@ def measure(task: Task, machines: Machines) -> Outcome:
         log += (f"# {machine.description}\n" for machine in guests)
         began = time.monotonic()
         given = run.variant, run.params, run.seconds, guests[0], guests[-1]
+        hardware = guests[0].as_built(run.hardware)
         try:
-            found = by_its_method(run.workload, Trial(*given, {}, log, run.hardware, run.windows))
+            found = by_its_method(run.workload, Trial(*given, {}, log, hardware, run.windows))
         finally:
             for machine in guests:
                 machine.check_kernel_log()
-        fields = _fields(task, found)
+        state, noted = guests[0].read_back()
+        fields = _fields(task, Measurement(caveats=noted) | found) | {"state": state or None}
     except (InvalidRunError, CommandError, GuestError) as error:
         fields = {"reason": str(error).partition("\n")[0].rstrip(":")}
         log.append(f"# invalid: {error}\n")

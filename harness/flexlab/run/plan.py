@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from flexlab import workloads
-from flexlab.backends import BACKENDS
+from flexlab.backends import BACKENDS, pinning
 from flexlab.backends.base import Backend, Spec
 from flexlab.build import cache
 from flexlab.errors import FlexlabError
 from flexlab.model import hardware
 from flexlab.model.experiment import Experiment, Params
 from flexlab.model.hardware import Hardware
-from flexlab.run import machines, provenance
+from flexlab.run import machines
 from flexlab.workloads.base import BaseWorkload
 from flexlab.workloads.loads.base import USUAL_CONNECTIONS
 
@@ -65,8 +65,9 @@ def _specs(workload: BaseWorkload, point: Params, backend: type[Backend]) -> tup
         or not backend.abilities.counts_cycles,
         sharing=str(point.get("sharing", "none")),
         has_client=True,
+        files_mb=workload.files_mb,
     )
-    return server, Spec(cores=max(1, min(provenance.host_cores() - cores, MAX_CLIENT_CORES)))
+    return server, Spec(cores=max(1, min(len(pinning.own_cores()) - cores, MAX_CLIENT_CORES)))
 
 
 def _check_effect(point: Params, workload: BaseWorkload, backend: type[Backend]) -> None:

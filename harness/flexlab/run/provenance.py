@@ -19,6 +19,7 @@ GUEST_TOOLS = (
     *("apache2-bin", "bind9", "lighttpd", "mariadb-server-core"),
     *("apache2-utils", "dnsperf", "httperf", "libmemcached-tools", "sysbench"),
 )
+NAMES_A_HOST = re.compile(r"(\0--(server|client|server-address|ssh-config)[=\0])[^\0]*")
 
 
 def _output(*argv: str) -> str:
@@ -37,6 +38,12 @@ def now() -> str:
 def portable(text: str) -> str:
     """Records get published, and should not carry one machine's paths."""
     return text.replace(str(cache_dir()), "$FLEXLAB_CACHE").replace(f"{PROJECT}/", "")
+
+
+def _command() -> str:
+    """The command as it was typed, with a placeholder for whatever names one of the machines."""
+    words = NAMES_A_HOST.sub(lambda m: m[1] + m[2].upper(), "\0".join(["flexlab", *sys.argv[1:]]))
+    return portable(shlex.join(words.split("\0")))
 
 
 def _of_guest(guest: Guest) -> dict[str, Any]:
@@ -65,7 +72,7 @@ def collect(guest: Guest | None) -> dict[str, Any]:
     cpu = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     facts: dict[str, Any] = {
         "started": now(),
-        "command": portable(shlex.join(["flexlab", *sys.argv[1:]])),
+        "command": _command(),
         **_of_source(),
         # A hash, since records get published.
         "host": cache.key(platform.node()),

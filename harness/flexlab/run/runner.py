@@ -51,6 +51,7 @@ def _work(sample: Sample, *leaving_out: str) -> str:
 def _blank(run: Run, backend: Backend, plan: Plan) -> Sample:
     guest = getattr(backend, "guest", None)
     build = (guest.kernel_dir.name + guest.disk.parent.name if guest else "") + backend.setup
+    build += backend.client_setup if run.workload.needs_client else ""
     is_own = any(name.startswith("machine") for name in run.params)
     return Sample(
         experiment=run.experiment.id,

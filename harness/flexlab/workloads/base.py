@@ -117,7 +117,7 @@ class BaseWorkload(ABC):
     packages: tuple[str, ...] = ()
     # Whether the host backend runs it among this machine's own files, and not Debian 12's.
     host_files = False
-    memory_mb = Spec.memory_mb
+    memory_mb, files_mb = Spec.memory_mb, Spec.files_mb
 
     # A subclass names its own kind of table here.
     settings: Table

@@ -15,8 +15,9 @@ import pytest
 from debian import unpacked
 
 from flexlab import backends
-from flexlab.backends import pinning, qemu, ssh, taps
+from flexlab.backends import pinning, qemu, taps
 from flexlab.backends.base import Spec
+from flexlab.backends.ssh.machine import wire_busy_s
 from flexlab.build import commands, mirrors, simulators, toolchain
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir
@@ -71,24 +72,12 @@ def test_a_failed_probe_is_told_and_then_forgotten(guest, boots, tmp_path, capsy
         assert backends.kvm_or("tcg", guest) == "kvm"
 
 
-def test_guests_get_whole_cores_of_their_own(tmp_path):
-    # Two packages whose CPUs alternate, with the sibling threads numbered last.
-    for cpu in range(12):
-        (topology := tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
-        (topology / "physical_package_id").write_text(f"{cpu % 2}\n")
-        (topology / "thread_siblings_list").write_text(f"{cpu % 6},{cpu % 6 + 6}\n")
-    cores = pinning.whole_cores(range(12), tmp_path)
-    assert pinning.share_out(cores, [2, 3]) == [[2, 4], [1, 3, 5]]
-    assert pinning.share_out(cores, [4, 3]) == []
-    assert pinning.whole_cores({0, 6, 8}, tmp_path) == [0, 8]
-
-
 class NamedThreads(qemu.Kvm):
     accelerator = qemu.Tcg.accelerator
 
 
 def test_virtual_cpus_are_pinned_where_the_record_says(guest):
-    if len(pinning.whole_cores(os.sched_getaffinity(0))) < 2:
+    if len(pinning.own_cores()) < 2:
         pytest.skip("this host has one core")
     places = []
     with NamedThreads(guest).boot_pair(Spec(), Spec()) as pair:
@@ -99,6 +88,8 @@ def test_virtual_cpus_are_pinned_where_the_record_says(guest):
             assert machine.description.endswith(f"on the host's CPUs {place}")
             places.append(place)
     assert places[0] != places[1]
+    with NamedThreads(guest).boot(Spec()) as alone:
+        assert alone.description.endswith(f"on the host's CPUs {places[1]}")
 
 
 def test_the_link_has_a_queue_for_each_core_and_leads_nowhere_else(guest, monkeypatch):
@@ -146,8 +137,8 @@ def test_at_full_speed_memcached_has_room_for_the_keys_in_use(guest, tmp_path):
 
 def test_a_wire_is_busy_for_its_bytes_and_their_framing():
     devices = "  lo: 9 9 0 0 0 0 0 0 9 9\neth0: 76000000 1000000 0 0 0 0 0 0 0 0 0 0\n"
-    assert ssh.wire_busy_s(devices, "eth0", "1000") == pytest.approx({"in": 0.8, "out": 0})
-    assert ssh.wire_busy_s(devices, "eth0", "-1") == {}
+    assert wire_busy_s(devices, "eth0", "1000") == pytest.approx({"in": 0.8, "out": 0})
+    assert wire_busy_s(devices, "eth0", "-1") == {}
 
 
 def debians_kernel(work):

@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 from guests import FLEXLAB, eventually
 
-from flexlab.backends import perf
-from flexlab.backends.base import Spec
+from flexlab.backends import perf, settings
+from flexlab.backends.base import CommandError, Spec
 from flexlab.backends.qemu import Tcg
 from flexlab.backends.ssh import Ssh
 from flexlab.backends.ssh.hosts import Hosts
+from flexlab.model import hardware
 from flexlab.workloads.server import await_listening
+from flexlab.workloads.servers import steering
 
 START_SSHD = """
 ip address add 10.0.2.15/24 dev eth1; ip link set eth1 up
@@ -29,7 +31,13 @@ variants = ["epoll", "flexsc"]
 sweeps = { concurrency = 8, mitigations = ["off", "on"] }
 profiles.quick = { repeats = 1, seconds = 1 }
 """
-LEFT_BEHIND = "ls -A /tmp /var/tmp /root; pgrep -c 'httpd|flexlab-agent|unshare'"
+LEFT_BEHIND = """
+ls -A /tmp /var/tmp /var/lib /root; pgrep -c 'httpd|flexlab-agent|unshare'
+cat /sys/devices/system/cpu/online /proc/sys/net/core/rmem_default /proc/irq/*/smp_affinity
+cat /sys/class/net/eth0/queues/rx-0/rps_cpus /proc/sys/kernel/hostname
+"""
+# Its cores are then CPUs 0 and 2.
+SERVERS_TOPOLOGY = ["-smp", "sockets=2,cores=1,threads=2"]
 
 
 def free_port():
@@ -50,6 +58,7 @@ class Reachable(Tcg):
         return machine, [
             *(*arguments, "-netdev", f"user,id=ssh,restrict=on,hostfwd={forward}"),
             *("-device", "virtio-net-pci,netdev=ssh,romfile=,addr=0x10"),
+            *([] if is_client else SERVERS_TOPOLOGY),
         ]
 
 
@@ -64,6 +73,9 @@ class Lab:
             *("--server", "server", "--client", "client", "--ssh-config", str(self.config)),
             *("--server-address", self.server.address),
         ]
+
+    def backend(self, offline_cores=False):
+        return Ssh(Hosts("server", None, self.server.address, self.config, offline_cores))
 
     def state(self):
         return [m.run("sh", "-c", LEFT_BEHIND).stdout for m in (self.server, self.client)]
@@ -82,7 +94,7 @@ def lab(guest, tmp_path_factory):
         "IdentitiesOnly yes\nIdentityAgent none\nKexAlgorithms curve25519-sha256\n"
     )
     with ExitStack() as stack:
-        pair = stack.enter_context(backend.boot_pair(Spec(2), Spec()))
+        pair = stack.enter_context(backend.boot_pair(Spec(4, memory_mb=1536), Spec(2)))
         for machine in pair:
             machine.put("/tmp/key.pub", (home / "key.pub").read_bytes())
             machine.put("/root/host_key", (home / "host_key").read_bytes(), 0o600)
@@ -106,7 +118,7 @@ def test_an_experiment_survives_a_dropped_connection_and_leaves_nothing(lab, tmp
     assert "Leaving out 2 runs: the server has to be booted without mitigations=off" in said
 
     lost, *made = map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines())
-    assert (lost["valid"], lost["reason"]) == (False, "the connection to server ended")
+    assert (lost["valid"], lost["reason"]) == (False, "the connection to the server ended")
     assert [(s["variant"], s["valid"]) for s in made] == [("epoll", True), ("flexsc", True)]
     assert made[1]["metrics"]["posted_calls"] > made[1]["metrics"]["ops"] > 0
     assert "other cores could take interrupts" in made[0]["flags"]
@@ -115,25 +127,74 @@ def test_an_experiment_survives_a_dropped_connection_and_leaves_nothing(lab, tmp
     assert made[0]["counters"][0].startswith("missing: user_cycles, user_instructions")
     assert "<not supported>" in (tmp_path / made[0]["raw"]).read_text()
     facts = json.loads((tmp_path / made[0]["provenance"]).read_text())
-    assert facts["preflight"]["server"]["cores"] == "2"
+    assert facts["preflight"]["server"]["CPUs by socket"] == "0 | 2"
+    assert (made[0]["state"]["cpus"], made[0]["state"]["online"]) == ([0], [0, 1, 2, 3])
+    assert "--server SERVER" in facts["command"]
     assert lab.state() == before
 
 
-def test_cores_go_offline_only_when_asked_and_come_back(lab):
-    def online():
-        return lab.server.read("/sys/devices/system/cpu/online")
+def test_two_cores_are_whole_ones_and_all_is_put_back_after_a_lost_connection(lab):
+    before = lab.state()[0]
+    with lab.backend(offline_cores=True).boot(Spec(2)) as machine:
+        state, caveats = machine.read_back()
+        assert (state["cpus"], state["online"], state["sockets"]) == ([0, 2], [0, 2], [0, 1])
+        assert state["interrupts"]
+        assert not caveats
+        for interrupt in settings.card(machine).interrupts:
+            assert machine.read(f"{interrupt}/smp_affinity_list") == "0\n"
+        assert "Cpus_allowed_list:\t0,2\n" in machine.read("/proc/self/status")
+        assert machine.read("/proc/sys/kernel/hostname") == "localhost\n"
+        assert machine.as_built(hardware.load()).l2.kib == 4096
+        assert not machine.is_disposable
 
-    for asked in (False, True):
-        with Ssh(Hosts("server", config=lab.config, offline_cores=asked)).boot(Spec()) as machine:
-            assert machine.run("nproc").stdout == "1\n"
-            assert online() == ("0\n" if asked else "0-1\n")
-        assert online() == "0-1\n"
+        changes = steering.settings(machine, {"rps_others"})
+        assert changes["/sys/class/net/eth0/queues/rx-0/rps_cpus"] == "4"
+        settings.write(machine, changes | {"/proc/sys/net/core/rmem_default": "1234567"})
+        with pytest.raises(CommandError, match="rps_flow_cnt is 4, and not 3 as asked"):
+            settings.write(machine, {"/sys/class/net/eth0/queues/rx-0/rps_flow_cnt": "3"})
+        machine.put("/var/lib/flexlab/data", b"rows")
+
+        lab.server.run("sh", "-c", "echo 1 >/sys/devices/system/cpu/cpu1/online")
+        with pytest.raises(CommandError, match="CPU 1 stayed online, and shares a core"):
+            machine.read_back()
+        machine.process.kill()
+    eventually(lambda: lab.state()[0] == before)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("workload", ["memcached", "bind", "mariadb"])
+def test_a_server_on_the_live_image_is_tuned_and_leaves_nothing(lab, flexlab, tmp_path, workload):
+    variant = "epoll" if workload == "memcached" else "sync"
+    (tmp_path / "mine.toml").write_text(
+        f'workload = "{workload}"\nvariants = "{variant}"\n'
+        "sweeps = { cores = 2, concurrency = 4 }\nprofiles.quick = { repeats = 1, seconds = 1 }\n"
+        + "settings = { rows = 1000 }"
+        * (workload == "mariadb")
+    )
+    before = lab.state()
+    lab.server.run("touch", "/etc/flexlab/live")
+    options = ["--backend", "ssh", "--offline-cores", "--out", ".", *lab.options()]
+    result = flexlab("run", "mine.toml", *options)
+    lab.server.run("rm", "/etc/flexlab/live")
+    assert result.returncode == 0, result.stderr
+    sample = json.loads((tmp_path / "samples.jsonl").read_text())
+    assert sample["state"]["cpus"] == sample["state"]["online"] == [0, 2]
+    assert {caveat["code"] for caveat in sample["caveats"]} <= {"client_saturated", "counters"}
+    assert ("rps_cpus: 5" in (tmp_path / sample["raw"]).read_text()) == (workload == "memcached")
+    assert lab.state() == before
+    assert flexlab("report", ".").returncode == 0
+
+
+def test_a_changed_library_is_another_setup(lab):
+    before = lab.backend().setup
+    lab.server.run("sh", "-c", "echo changed >>/usr/lib/libflexsc-threads.so")
+    assert lab.backend().setup != before
 
 
 def test_the_preflight_reports_what_the_papers_controlled(lab, flexlab):
     report = flexlab("preflight", *lab.options()).stdout
     for line in [
-        "hyper-threading  off",
+        "hyper-threading  on (to match the papers: off)",
         "mitigations      off",
         "cores            2",
         "The client",
@@ -171,9 +232,3 @@ def test_perf_is_read_and_a_missing_counter_is_not_a_zero(machine):
     assert counts["user_faults"] > 0
     assert ("user_cycles" in counts) == ("<not" not in output)
     assert perf.parse(output.replace("100.00", "25.00"), events)[1] == share / 4
-
-
-def test_nehalem_gets_its_own_events():
-    nehalem = "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 26\n"
-    assert perf.events_for(nehalem)["kernel_l2_misses"] == "raa24:k"
-    assert "kernel_l2_misses" not in perf.events_for(nehalem.replace("26", "85"))

@@ -1,6 +1,5 @@
 """Real time on this machine and its own kernel, in namespaces of our own."""
 
-import os
 import platform
 import subprocess
 from collections.abc import Iterator
@@ -11,12 +10,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from flexlab.abilities import Abilities
-from flexlab.backends import pinning
 from flexlab.backends.base import Backend, Options, Spec
 from flexlab.backends.guest import CLIENT, SERVER
 from flexlab.backends.host import machine
 from flexlab.backends.host.machine import HostMachine
 from flexlab.backends.host.namespaces import Network
+from flexlab.backends.pinning import own_cores
 from flexlab.build import cache, hostroot
 from flexlab.build.commands import tied
 from flexlab.model.caveats import Caveat
@@ -24,10 +23,6 @@ from flexlab.variants import Variant
 
 # It keeps its core busy, and writes far more than the core's own caches hold.
 NEIGHBOUR = ["dd", "if=/dev/zero", "of=/dev/null", "bs=8M"]
-
-
-def _cores() -> list[int]:
-    return pinning.whole_cores(os.sched_getaffinity(0))
 
 
 class Host(Backend):
@@ -60,10 +55,11 @@ class Host(Backend):
         return {"kernel_version": platform.release()}
 
     def why_not(self, spec: Spec) -> str:
-        return f"this machine has only {len(_cores())} cores" if spec.cores > len(_cores()) else ""
+        cores = len(own_cores())
+        return f"this machine has only {cores} cores" if spec.cores > cores else ""
 
     def caveats(self, spec: Spec) -> list[Caveat]:
-        crowded = spec.has_client and spec.cores == len(_cores()) and spec.sharing != "client"
+        crowded = spec.has_client and spec.cores == len(own_cores()) and spec.sharing != "client"
         return [Caveat("no_core_for_client", "the client had no core of its own")] * crowded
 
     def lacks(self, variant: Variant) -> str:
@@ -74,12 +70,12 @@ class Host(Backend):
     @contextmanager
     def boot(self, spec: Spec) -> Iterator[HostMachine]:
         with ExitStack() as stack:
-            yield HostMachine(stack, self._files, spec, _cores()[-spec.cores :], Network(stack))
+            yield HostMachine(stack, self._files, spec, own_cores()[-spec.cores :], Network(stack))
 
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[HostMachine, HostMachine]]:
         """The server has the last cores, since the first take most of the machine's interrupts."""
-        others, own = _cores()[: -server.cores], _cores()[-server.cores :]
+        others, own = own_cores()[: -server.cores], own_cores()[-server.cores :]
         clients = own if server.sharing == "client" or not others else others[-client.cores :]
         client = replace(client, cores=len(clients), sharing=server.sharing)
         with ExitStack() as stack:

@@ -2,15 +2,27 @@
 
 import shlex
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
+from flexlab.backends import pinning
+from flexlab.backends.base import Spec
+from flexlab.backends.pinning import CPUS
 from flexlab.errors import FlexlabError
 
 SCRIPTS = Path(__file__).parent
 PREFLIGHT_LIMIT_S = 120
 PUBLISHED_LINK_MBPS = 1000
 UNKNOWN = "unknown"
+# A guest's memory takes in about this much for its system, which a real machine has paid already.
+SYSTEM_MB = 512
+
+
+def script(name: str, *arguments: str) -> list[str]:
+    return ["sh", "-c", (SCRIPTS / name).read_text(), name, *arguments]
 
 
 @dataclass(frozen=True)
@@ -23,9 +35,9 @@ class Hosts:
     config: Path | None = None
     offline_cores: bool = False
 
-    def command(self, host: str, script: str, *arguments: str, sudo: bool = False) -> list[str]:
+    def command(self, host: str, name: str, *arguments: str, sudo: bool = False) -> list[str]:
         """BatchMode makes a prompt an error. Host keys and all else are up to the user's config."""
-        remote = ["sh", "-c", (SCRIPTS / script).read_text(), script, *arguments]
+        remote = script(name, *arguments)
         return [
             *("ssh", *(["-F", str(self.config)] if self.config else [])),
             *("-T", "-o", "BatchMode=yes", "--", host),
@@ -35,12 +47,16 @@ class Hosts:
 
 @dataclass(frozen=True)
 class Host:
+    role: str  # "server" or "client", which is all that the records call it
     name: str
-    facts: dict[str, str]
+    # Those of Debian's whose versions count as part of its software.
+    packages: tuple[str, ...] = ()
+    # What preflight.sh printed.
+    facts: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def examine(cls, hosts: Hosts, name: str, address: str | None = None) -> "Host":
-        command = hosts.command(name, "preflight.sh", address or "")
+    def examined(self, hosts: Hosts, address: str | None = None) -> "Host":
+        name = self.name
+        command = hosts.command(name, "preflight.sh", address or "", *self.packages)
         try:
             result = subprocess.run(
                 command,
@@ -57,17 +73,58 @@ class Host:
         if result.returncode:
             raise FlexlabError(f"cannot reach {name}: {result.stderr.strip()}")
 
-        pairs = (line.partition("=") for line in result.stdout.splitlines())
-        host = cls(name, {key: value for key, equals, value in pairs if equals})
+        host = self.again(result.stdout)
         if not host.facts.get("agent"):
             raise FlexlabError(f"{name} lacks the package flexlab-workloads. `make deb` builds it.")
         if address and not host.facts["link"]:
             raise FlexlabError(f"{name} does not have the address {address}")
         return host
 
+    def again(self, printed: str) -> "Host":
+        pairs = (line.partition("=") for line in printed.splitlines())
+        return replace(self, facts={key: value for key, equals, value in pairs if equals})
+
+    def read(self, path: str) -> str:
+        return self.facts.get(path, "")
+
+    def cpus(self, path: str) -> list[int]:
+        return pinning.cpu_list(self.read(path))
+
     @property
-    def cores(self) -> int:
-        return int(self.facts["cores"])
+    def online(self) -> list[int]:
+        return self.cpus(f"{CPUS}/online")
+
+    @cached_property
+    def cores(self) -> list[int]:
+        return pinning.whole_cores(self.online, self.read)
+
+    def siblings(self, cpus: Iterable[int]) -> set[int]:
+        lists = (self.cpus(f"{CPUS}/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus)
+        return set().union(*lists)
+
+    def socket(self, cpu: int) -> int:
+        return int(self.read(f"{CPUS}/cpu{cpu}/topology/physical_package_id"))
+
+    def caches(self) -> dict[str, dict[str, int]]:
+        """Those of the first CPU, by the names and keys of a machine file."""
+        found, files = {}, ("level", "type", "size", "ways_of_associativity")
+        for index in range(4):
+            level, kind, size, ways = (
+                self.read(f"{CPUS}/cpu0/cache/index{index}/{file}") for file in files
+            )
+            if size and int(ways or 0):
+                name = f"l{level}{kind[0].lower()}".removesuffix("u")
+                found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
+        return found
+
+    def lacking_mb(self, spec: Spec) -> int:
+        """How much more memory it would need for that point."""
+        files_mb = spec.files_mb if self.facts["scratch"] in ("tmpfs", "ramfs") else 0
+        return max(spec.memory_mb - SYSTEM_MB + files_mb - int(self.facts["free_kb"]) // 1024, 0)
+
+    @property
+    def link_mbps(self) -> str:
+        return self.read(f"/sys/class/net/{self.facts['link']}/speed")
 
     @property
     def mitigations(self) -> bool:
@@ -76,18 +133,23 @@ class Host:
     def controls(self) -> dict[str, str]:
         """What cannot be read is unknown, not off."""
         facts, switch = self.facts, {"0": "off", "1": "on"}
-        turbo = {"0": "on", "1": "off"}.get(facts["no_turbo"]) or switch.get(facts["boost"])
-        speed = facts["speed"]
+        turbo = {"0": "on", "1": "off"}.get(self.read(f"{CPUS}/intel_pstate/no_turbo"))
+        governors = {self.read(f"{CPUS}/cpu{cpu}/cpufreq/scaling_governor") for cpu in self.online}
+        sockets = groupby(self.cores, self.socket)
         return {
             "processor": facts["cpu"],
             "kernel": facts["kernel"],
-            "hyper-threading": switch.get(facts["smt"], UNKNOWN),
-            "turbo": turbo or UNKNOWN,
-            "governor": facts["governor"] or UNKNOWN,
-            "cores": str(self.cores),
+            "software": facts["build"].split()[0],
+            "hyper-threading": switch.get(self.read(f"{CPUS}/smt/active"), UNKNOWN),
+            "turbo": turbo or switch.get(self.read(f"{CPUS}/cpufreq/boost"), UNKNOWN),
+            "governor": " ".join(sorted(governors - {""})) or UNKNOWN,
+            "idle states": facts["idle"] or UNKNOWN,
+            "cores": str(len(self.cores)),
+            "CPUs by socket": " | ".join(" ".join(map(str, cpus)) for _, cpus in sockets),
+            "caches": ", ".join(f"{name} {c['kib']} KB" for name, c in self.caches().items()),
             "mitigations": "on" if self.mitigations else "off",
-            "link speed": f"{speed} Mbit/s" if speed.isdigit() else UNKNOWN,
-            "listen backlog": facts["somaxconn"],
+            "link speed": f"{self.link_mbps} Mbit/s" if self.link_mbps.isdigit() else UNKNOWN,
+            "listen backlog": self.read("/proc/sys/net/core/somaxconn"),
         }
 
 
@@ -101,10 +163,10 @@ WANTED = {
 }
 
 
-def describe(role: str, host: Host) -> str:
-    lines = [f"The {role}, {host.name}:"]
+def describe(host: Host) -> str:
+    lines = [f"The {host.role}, {host.name}:"]
     for name, value in host.controls().items():
-        differs = role == "server" and WANTED.get(name, value) != value
+        differs = host.role == "server" and WANTED.get(name, value) != value
         note = f" (to match the papers: {WANTED[name]})" if differs else ""
         lines.append(f"  {name:16} {value}{note}")
     return "\n".join(lines)

@@ -19,7 +19,7 @@ from flexlab.workloads.loads.base import Load
 from flexlab.workloads.own.base import CommandLine, Own, OwnSettings, Words, fill, names_in
 from flexlab.workloads.server import START_LIMIT_S, Server
 
-FIXED_NAMES = {"address", "port", "seconds"}
+FIXED_NAMES = {"address", "port", "seconds", "last_cpu"}
 # What a window starts from, if the concurrency is not swept.
 USUAL_CONNECTIONS = 64
 SHOWN_CHARACTERS = 300
@@ -57,6 +57,7 @@ class ServerSettings(OwnSettings):
 
     def filled(self, words: list[str], trial: Trial) -> list[str]:
         fixed = {"address": trial.server.address, "port": self.port}
+        fixed["last_cpu"] = trial.server.cpus[-1]
         return fill(words, {**trial.params, **fixed, "seconds": f"{trial.seconds:g}"})
 
 

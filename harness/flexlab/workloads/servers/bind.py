@@ -1,10 +1,13 @@
 """Debian's BIND as an authoritative server, on NPTL and on FlexSC-Threads, under dnsperf."""
 
+from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Annotated
 
 from pydantic import Field, StrictInt
 
+from flexlab.backends.base import CommandError
+from flexlab.backends.settings import write
 from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import THREADED_VARIANTS, InvalidRunError, Trial, threads_launcher
 from flexlab.workloads.loads.dnsperf import Dnsperf
@@ -44,7 +47,8 @@ class Bind(Tuned):
         trial.server.put(ZONE_FILE, zone(self.settings.names))
         for machine in (trial.server, trial.client):
             # The host backend cannot set this. A lost query then makes the run invalid.
-            machine.run("sysctl", f"net.core.rmem_default={RECEIVE_BUFFER}", check=False)
+            with suppress(CommandError):
+                write(machine, {"/proc/sys/net/core/rmem_default": str(RECEIVE_BUFFER)})
 
     def server_command(self, trial: Trial) -> list[str]:
         return [

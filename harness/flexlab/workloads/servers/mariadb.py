@@ -20,6 +20,8 @@ DATA = "/var/lib/flexlab/mariadb"
 SET_UP = "CREATE DATABASE sbtest; CREATE USER sbtest@'%'; GRANT ALL ON sbtest.* TO sbtest@'%'"
 # With the index, and room for the table to be rewritten.
 POOL_BYTES_PER_ROW = 400
+# The data directory has the table, and a redo log and system tables of a fixed size.
+FILE_BYTES_PER_ROW, FIXED_FILES_MB = 250, 128
 # Far below what even a slowed emulated server loads.
 MIN_ROWS_PER_S = 100
 
@@ -45,6 +47,8 @@ class MariaDb(Tuned):
         self._pool_mb = 128 + self.settings.rows * POOL_BYTES_PER_ROW // (1 << 20)
         self._loading_s = Sysbench.overrun_s + self.settings.rows / MIN_ROWS_PER_S
         self.memory_mb = 1024 + self._pool_mb
+        # A pristine copy is kept beside the one in use.
+        self.files_mb = 2 * (FIXED_FILES_MB + self.settings.rows * FILE_BYTES_PER_ROW // (1 << 20))
 
     @property
     def load(self) -> Sysbench:
