@@ -108,7 +108,7 @@ def test_it_runs_and_is_reported_without_its_module(run, flexlab, tmp_path):
     assert flexlab("report", "o").returncode == 0
     report = (tmp_path / "o/report.md").read_text()
     assert "It counts beads." in report
-    assert "| toy, modelled time | agrees (modelled; its error is unmeasured) |" in report
+    assert "modelled time | agrees (modelled; no error was measured for this machine) |" in report
 
 
 def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):
@@ -174,9 +174,9 @@ def test_a_figure_can_lie_along_names(run, tmp_path):
 
 def test_the_machine_can_lie_along_a_figure(run, tmp_path):
     along = "{ x = 'machine.l2.cycles', metrics = ['beads'] }"
-    (section,) = run(f"sweeps.machine.l2.cycles = [10, 100]\non.toy.figure = {along}")
-    assert [section.mean("flexsc", point, "beads") for point in section.points] == [110, 200]
-    assert {sample.machine["l2"]["cycles"] for sample in section.samples} == {10, 100}
+    (section,) = run(f"sweeps.machine.l2.cycles = [10, 30]\non.toy.figure = {along}")
+    assert [section.mean("flexsc", point, "beads") for point in section.points] == [110, 130]
+    assert {sample.machine["l2"]["cycles"] for sample in section.samples} == {10, 30}
     invoke("report", "o")
     assert ">machine.l2.cycles<" in (tmp_path / "o/figures/e-toy.svg").read_text()
 
@@ -209,7 +209,7 @@ def test_two_machines_share_a_directory_and_are_told_apart(run, tmp_path):
     assert [section.machine["title"] for section in sections] == ["cheap trap", "dear"]
     invoke("report", "o")
     report = (tmp_path / "o/report.md").read_text()
-    assert "mitigations off (cheap trap) | sync | 2.00 |" in report
+    assert "mitigations off | sync | toy, cheap trap, modelled time | 2.00 |" in report
     assert "    flexlab run e.toml --backend toy --machine 'cheap trap.toml'\n" in report
 
     def rows(name, *columns):

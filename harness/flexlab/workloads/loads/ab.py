@@ -17,8 +17,8 @@ DOCUMENT = "document"
 PERCENTILES = "/tmp/percentiles.csv"
 # What sendfile hands to a socket at a time.
 PIPE_BYTES = 64 << 10
-# A lasting connection's thread touches new memory during its first few requests.
-SETTLING_ROUNDS = 8
+# A lasting connection's thread may start late, and makes its first calls without FlexSC.
+SETTLING_ROUNDS = 32
 
 
 class HttpSettings(Table):
@@ -32,12 +32,14 @@ class Ab(Load):
     port: int
     scheme: str = "http"
     rounds_in_mix: int = 1
+    is_for_threads: bool = False
 
     def __post_init__(self) -> None:
         self.splits_replies = self.settings.document_bytes > PIPE_BYTES
 
     def writes_to_skip(self, point: Params) -> int:
-        return SETTLING_ROUNDS * self.connections(point) * self.settings.keep_alive
+        settles = self.is_for_threads and self.settings.keep_alive
+        return SETTLING_ROUNDS * self.connections(point) if settles else 0
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)

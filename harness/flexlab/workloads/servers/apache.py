@@ -16,7 +16,7 @@ class Apache(Tuned):
 
     @property
     def load(self) -> Ab:
-        return Ab(self.settings, self.port)
+        return Ab(self.settings, self.port, is_for_threads=True)
 
     def threads(self, trial: Trial) -> int:
         """On the worker MPM, a connection that is kept alive keeps its thread."""

@@ -39,7 +39,7 @@ class _Example(Tuned):
 
     @property
     def load(self) -> Ab:
-        return Ab(self.settings, self.port)
+        return Ab(self.settings, self.port, is_for_threads=self.variants == THREADED_VARIANTS)
 
     @property
     def arguments(self) -> list[str]:
