@@ -23,6 +23,8 @@ from flexlab.workloads.server import Server
 GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
 # Under a load that cannot be counted, for a server that compiles or allocates as it goes.
 SPARE_WINDOWS = 4
+# Under one that can: one for a window that cuts a batch, and one for memory that is new.
+RETAKES = 2
 
 
 def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> int:
@@ -58,7 +60,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
     load, count = server.load, trial.windows_wanted or machine.windows
     lengths = Lengths.of(load, trial.params, trial.seconds, server.threads(trial))
     # A backend that can afford only one window cannot afford the load for another.
-    lengths = replace(lengths, retakes=int(count > 1 and not load.open_loop))
+    lengths = replace(lengths, retakes=RETAKES * (count > 1 and not load.open_loop))
     counted = load.counted_command(trial, _requests(load, lengths, machine, count))
     if not counted:
         # The seconds are then the load's own.
