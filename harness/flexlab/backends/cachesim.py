@@ -42,9 +42,18 @@ class SimulatedMachine(QemuMachine):
         return [Counter(dict(zip(NAMES, core, strict=True))) for core in CORE.iter_unpack(data)]
 
 
-class Simulator(Qemu):
+def own_qemu() -> list[str]:
     """A plugin reaches into QEMU, so it runs on the one in our own Debian root, on every host."""
+    command = toolchain.on_the_host(QEMU)
+    root = Path(command[-1]).parents[2]
+    return [
+        *("env", f"QEMU_MODULE_DIR={root / toolchain.LIBRARIES}/qemu"),
+        *(*command, "-name", "process=qemu"),
+        *("-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"),
+    ]
 
+
+class Simulator(Qemu):
     def __init__(self, guest: Guest, hardware: "Hardware") -> None:
         super().__init__(guest, boot_limit_s=LIMIT_S)
         self.hardware = hardware
@@ -54,12 +63,7 @@ class Simulator(Qemu):
 
     @property
     def command(self) -> list[str]:
-        root = self.binary.parents[2]
-        return [
-            *("env", f"QEMU_MODULE_DIR={root / toolchain.LIBRARIES}/qemu"),
-            *(*toolchain.on_the_host(QEMU), "-name", "process=qemu"),
-            *("-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"),
-        ]
+        return own_qemu()
 
     @property
     def setup(self) -> str:

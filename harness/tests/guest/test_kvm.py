@@ -17,6 +17,7 @@ from debian import unpacked
 from flexlab import backends
 from flexlab.backends import pinning, qemu, taps
 from flexlab.backends.base import Spec
+from flexlab.backends.cachesim import own_qemu
 from flexlab.backends.ssh.machine import wire_busy_s
 from flexlab.build import commands, mirrors, simulators, toolchain
 from flexlab.errors import FlexlabError, GuestError
@@ -174,7 +175,7 @@ def nested(directory, script):
     words = f"console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check shared={directory}"
     export = "local,security_model=none,multidevs=remap"
     command = [
-        *("setpriv", "--pdeathsig", "KILL", qemu.QEMU, "-nodefaults", "-display", "none"),
+        *("setpriv", "--pdeathsig", "KILL", *own_qemu(), "-nodefaults", "-display", "none"),
         *("-accel", EMULATOR, "-cpu", WITH_KVM, "-smp", "2", "-m", "6G"),
         *("-kernel", kernel, "-initrd", initrd, "-append", f"{words} tsc=reliable TERM=dumb"),
         *("-virtfs", f"{export},path=/,mount_tag=host,readonly=on", "-no-reboot"),

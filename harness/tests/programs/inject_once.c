@@ -16,14 +16,15 @@ enum {
     POLL_APIC = 0x10
 };
 
+QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
+
 void cpu_interrupt(struct cpu *cpu, int requests);
 
 static void on_vmrun(unsigned core, void *unused)
 {
-    (void)core;
     (void)unused;
     take_big_lock();
-    cpu_interrupt(current_cpu, POLL_APIC);
+    cpu_interrupt(qemu_get_cpu((int)core), POLL_APIC);
     drop_big_lock();
 }
 

@@ -1,6 +1,5 @@
 """Experiment files, good and bad. No guest is needed."""
 
-import re
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 from importlib.metadata import version
