@@ -83,6 +83,9 @@ def main() -> None:
     for path in [*RESULTS.glob("figures/*"), *RESULTS.glob("stacks/*/*.folded")]:
         path.unlink()
     print(write_report([RESULTS], RESULTS, backends.offered()))
+    # The figures are committed, and indentation is a tenth of their size.
+    for path in RESULTS.glob("figures/*.svg"):
+        path.write_text(re.sub(r"(?m)^ +", "", path.read_text()))
 
 
 if __name__ == "__main__":
