@@ -106,7 +106,8 @@ struct carrier *carrier_of(const ucontext_t *context);
 uint64_t carrier_mask(void);
 void kick(const struct carrier *carrier);
 void pause_briefly(void);
-/* Whether it is a carrier or their watchdog. */
+void note_own_task(pid_t tid);
+/* Whether it is a carrier, their watchdog, or the clone of an examination. */
 bool is_own_task(pid_t tid);
 /* For the child of a fork. */
 void forget_carriers(void);

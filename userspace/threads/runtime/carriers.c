@@ -153,6 +153,8 @@ static int start_task(struct carrier *slab, void (*run)(void *))
 
     if (error)
         leave_phase();
+    else
+        note_own_task(slab->task.tid);
     return error;
 }
 
@@ -207,13 +209,39 @@ static bool is_programs_thread(pid_t tid)
     return thread;
 }
 
-/* A task that is ending can still be signalled, and once it has gone its ID can be given out. */
-bool is_own_task(pid_t tid)
+enum {
+    RECENT_TASKS = 256
+};
+
+/* A task that is ending can still be signalled, so its ID is kept beyond its slab or its stack. */
+static pid_t recent_tasks[RECENT_TASKS];
+
+void note_own_task(pid_t tid)
+{
+    static unsigned count;
+
+    STORE(recent_tasks[__atomic_fetch_add(&count, 1, __ATOMIC_RELAXED) % RECENT_TASKS], tid);
+}
+
+static bool was_own_task(pid_t tid)
 {
     for (unsigned i = 0; i < LOAD(process.nr_slabs); i++)
-        if (tid > 0 && carrier_at(i)->task.tid == tid)
-            return LOAD(carrier_at(i)->task.alive) || !is_programs_thread(tid);
+        if (carrier_at(i)->task.tid == tid)
+            return true;
+    for (unsigned i = 0; i < RECENT_TASKS; i++)
+        if (LOAD(recent_tasks[i]) == tid)
+            return true;
     return false;
+}
+
+bool is_own_task(pid_t tid)
+{
+    /* The clone of an examination shows in /proc before its ID can be noted. */
+    lock(&process.examiner_lock);
+    unlock(&process.examiner_lock);
+    /* Once a task has gone, its ID can be given out, to this process or to another. */
+    return tid > 0 && was_own_task(tid) && !is_programs_thread(tid) &&
+           !RAW(SYS_tgkill, process.pid, tid, 0);
 }
 
 /* Those in earlier slabs drop out of the list, and the process takes their counts over. */

@@ -125,7 +125,9 @@ static bool may_leave(struct thread *thread)
         lock(&process.lock);
         unlock(&process.lock);
     }
-    if (!process.threaded || !LOAD(thread->member) || LOAD(why_all_stay) || is_confined(thread)) {
+    /* Linux notes a base for GS only when the task sleeps, and a carrier can look before that. */
+    if (!process.threaded || !LOAD(thread->member) || LOAD(why_all_stay) || is_confined(thread) ||
+        gs_base()) {
         grant_grace(thread, GRACE_AT_REST);
         return false;
     }

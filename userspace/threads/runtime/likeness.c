@@ -170,8 +170,10 @@ static void examine(struct examination *found)
 
     *found = (struct examination){0};
     lock(&process.examiner_lock);
-    if (!flexsc__start_task(&examiner, stack + sizeof(stack), examine_clone, found))
+    if (!flexsc__start_task(&examiner, stack + sizeof(stack), examine_clone, found)) {
+        note_own_task(examiner.tid);
         flexsc__await_task(&examiner);
+    }
     unlock(&process.examiner_lock);
     mix(&found->portrait.rights,
         RAW_IF_ALLOWED(SYS_keyctl, KEYCTL_GET_KEYRING_ID, KEY_SPEC_THREAD_KEYRING, 0));
