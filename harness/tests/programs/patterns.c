@@ -83,8 +83,12 @@ static void prefetch(void)
         lines[i][0] = 1;
     FLEXMARK(0);
     for (unsigned i = 0; i < 1 << 16; i++) {
-        __builtin_prefetch((const void *)lines[(i + 8) * 40503 % (1 << 16)]);
+        const volatile char *ahead = lines[(i + 8) * 40503 % (1 << 16)];
+
+        /* The model can read an address only if its register lasts until the next access. */
+        __asm__ volatile("prefetcht0 (%0)" : : "r"(ahead));
         (void)lines[i * 40503 % (1 << 16)][0];
+        __asm__ volatile("" : : "r"(ahead));
     }
     FLEXMARK(FLEXMARK_OFF);
 }
