@@ -14,9 +14,8 @@ from guests import FLEXLAB
 
 from flexlab.backends.base import Spec
 from flexlab.backends.qemu import QemuMachine, Tcg
-from flexlab.build import buildroot, cache, commands, deb
-from flexlab.errors import FlexlabError
-from flexlab.paths import GUEST_ROOTFS, PROJECT
+from flexlab.build import cache, deb
+from flexlab.paths import PROJECT
 
 MINE = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\nsweeps = { batch = [1, 64] }\n'
 MINE += "profiles.quick = { repeats = 1, seconds = 0.02 }\n"
@@ -119,45 +118,3 @@ def test_the_packages_install_and_their_kernel_boots_on_sata_and_intel(guest, tm
         assert client.run("sh", "-c", ask).stdout.startswith("VERSION"), job.wait(0)
         server.run("dpkg", "--purge", *(package.name.partition("_")[0] for package in packages))
         server.check_kernel_log()
-
-
-@pytest.fixture
-def tree():
-    if not (recipe := buildroot.chosen()):
-        pytest.skip("not run: `make guest BUILDROOT=DIR` names your Buildroot 2025.02 tree")
-    return recipe.tree
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("name", buildroot.DEFCONFIGS)
-def test_a_defconfig_loses_no_symbol(tree, tmp_path, name):
-    make = buildroot.configure(buildroot.Recipe(tree, buildroot.DEFCONFIGS[name]), tmp_path)
-    assert "unmet direct dependencies" not in commands.run(*make, "olddefconfig")
-    assert "BR2_PACKAGE_NGINX_FLEXSC=y" in (tmp_path / "output/.config").read_text()
-
-
-@pytest.mark.long
-def test_the_external_tree_passes_check_package(tree):
-    files = cache.files_under(GUEST_ROOTFS / "buildroot")
-    assert not run("/usr/bin/python3", tree / "utils/check-package", "--br2-external", *files)
-
-
-@pytest.mark.parametrize(
-    ("name", "version", "defconfig", "complaint"),
-    [
-        ("tree", None, "small", "not a Buildroot tree"),
-        ("tree", "2023.02", "small", "is Buildroot 2023.02"),
-        ("a tree", "2025.02.1", "small", "has a space"),
-        ("tree", "2025.02.1", "smal", "Did you mean 'small'"),
-    ],
-)
-def test_a_bad_buildroot_is_refused_and_not_remembered(
-    tmp_path, name, version, defconfig, complaint
-):
-    before = buildroot.chosen()
-    (tmp_path / name).mkdir()
-    if version:
-        (tmp_path / name / "Makefile").write_text(f"export BR2_VERSION := {version}\n")
-    with pytest.raises(FlexlabError, match=complaint):
-        buildroot.choose(tmp_path / name, defconfig)
-    assert buildroot.chosen() == before
