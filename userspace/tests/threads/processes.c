@@ -313,6 +313,22 @@ static pid_t start_readers(void)
     return child;
 }
 
+static void wake_readers(void)
+{
+    pid_t child = start_readers();
+
+    EQUAL(write(fds[1], "12345678", 8), 8);
+    EQUAL(reap_child(child), 0);
+}
+
+/* One carrier opens descriptors for a parked call while another compares a thread with itself. */
+TEST_ONCE(threads_that_arrive_together_all_leave_home)
+{
+    OK(pipe(fds));
+    for (int i = 0; i < 50; i++)
+        wake_readers();
+}
+
 TEST(exec_kill_stop_and_continue_work_with_calls_blocked)
 {
     int status;

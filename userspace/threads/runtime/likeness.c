@@ -216,6 +216,7 @@ const char *prepare_to_compare(void)
         {SYS_get_mempolicy, -1},
         {SYS_keyctl, KEYCTL_GET_KEYRING_ID},
         {SYS_kcmp, -1},
+        {SYS_pipe2, -1},
         {SYS_ioprio_get, -1},
         {SYS_rseq, -1},
         {SYS_landlock_create_ruleset, -1},
@@ -305,32 +306,43 @@ static uint64_t scheduling_of(pid_t tid, bool *is_urgent)
     return hash;
 }
 
-static bool has_descriptor(pid_t tid, int fd)
+/* Returns a hash of the name of the file, or 0 if the task has no such descriptor. */
+static uint64_t file_at(pid_t tid, int fd)
 {
     struct line path;
-    char byte;
+    char name[48];
+    uint64_t hash = 0;
 
     path_of(&path, tid, "/fd/");
     add_number(&path, fd, 10);
     path.text[path.length] = '\0';
-    return RAW(SYS_readlink, path.text, &byte, 1) > 0;
+    long length = RAW(SYS_readlink, path.text, name, sizeof(name));
+
+    for (long i = 0; i < length; i++)
+        mix(&hash, name[i]);
+    return hash;
 }
 
-/* Containers forbid kcmp(). A table is shared if a descriptor comes and goes in both at once. */
+/*
+ * Containers forbid kcmp(). A table is shared if a new pipe shows in both. Its name holds its
+ * inode's number, so it cannot be mistaken for another file that has the same descriptor.
+ */
 static bool shares_descriptors(pid_t tid)
 {
-    long order = RAW_IF_ALLOWED(SYS_kcmp, RAW(SYS_gettid), tid, KCMP_FILES, 0, 0);
+    pid_t own = (pid_t)RAW(SYS_gettid);
+    long order = RAW_IF_ALLOWED(SYS_kcmp, own, tid, KCMP_FILES, 0, 0);
+    int ends[2] = {-1, -1};
 
     if (order >= 0)
-        return !order && !RAW(SYS_kcmp, RAW(SYS_gettid), tid, KCMP_FS, 0, 0);
-    lock(&process.probe_lock);
-    int fd = flexsc__move_aside((int)RAW(SYS_eventfd2, 0, O_CLOEXEC));
-    bool appears = fd >= 0 && has_descriptor(tid, fd);
+        return !order && !RAW(SYS_kcmp, own, tid, KCMP_FS, 0, 0);
+    if (RAW_IF_ALLOWED(SYS_pipe2, ends, O_CLOEXEC))
+        return false;
+    RAW(SYS_close, ends[0]);
+    int fd = flexsc__move_aside(ends[1]);
+    uint64_t pipe = file_at(own, fd);
+    bool shares = pipe && pipe == file_at(tid, fd);
 
     RAW(SYS_close, fd);
-    bool shares = appears && !has_descriptor(tid, fd);
-
-    unlock(&process.probe_lock);
     return shares;
 }
 

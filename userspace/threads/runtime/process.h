@@ -62,7 +62,6 @@ struct process {
 
     int actions_lock;
     int tls_lock;
-    int probe_lock;
     int examiner_lock;
     int filter_lock;
     uint64_t cpu_signals; /* of the timers on the process's CPU time */
