@@ -121,11 +121,21 @@ static unsigned weight_of_light_window(unsigned under_way)
     return LOAD(process.nr_threads) > LARGE_POOL ? DOUBT / 4 : DOUBT;
 }
 
+/*
+ * Linux may bring a crowd in one by one, and each then runs alone until it waits for the others. A
+ * small pool is cheap to wait for. A large one must show that work is piling up.
+ */
+static bool is_crowd_arriving(unsigned arrivals, unsigned under_way)
+{
+    if (LOAD(process.nr_threads) <= LARGE_POOL)
+        return arrivals > 1;
+    return arrivals > settings.min_batch && under_way >= settings.min_batch;
+}
+
 /* Two carriers may judge at once. That can only move a decision by a window. */
 static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
 {
     unsigned arrivals = EXCHANGE(load.arrivals, 0);
-    bool arriving = arrivals > settings.min_batch && under_way >= settings.min_batch;
 
     load.taking_part += arrivals;
 
@@ -138,7 +148,7 @@ static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
             return;
         load.last_rest = load.taking_part = 0;
         STORE(load.crowd, 0);
-    } else if (arriving && load.excused < MAX_EXCUSED_WINDOWS) {
+    } else if (is_crowd_arriving(arrivals, under_way) && load.excused < MAX_EXCUSED_WINDOWS) {
         load.excused++;
     } else if ((load.light += weight_of_light_window(under_way)) >= LIGHT_WINDOWS * DOUBT) {
         long calls = load.last_rest ? 4 * load.last_rest : SHORTEST_REST;
