@@ -2,8 +2,6 @@
 /* Tracepoints, counters and thread names. */
 #include "../support/posted.h"
 
-#define TRACING "/sys/kernel/tracing/"
-
 TEST(tracepoints_follow_a_call)
 {
     const char *events[] = {"flexsc_submit", "flexsc_start", "flexsc_block", "flexsc_complete"};

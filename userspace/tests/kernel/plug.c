@@ -15,6 +15,7 @@
 enum {
     DEVICES = 3,
     MAX_BATCH = 40,
+    FULL_PLUG = 16,
     /* An IPv4 header, a UDP header, and one byte. */
     PACKET_BYTES = 29
 };
@@ -50,6 +51,15 @@ static void bring_up(const char *name, int network)
     OK(ioctl(control, SIOCSIFFLAGS, &request));
 }
 
+static int connected_to(int network)
+{
+    struct sockaddr_in to = {AF_INET, htons(9), {htonl(address_on(network, 2))}, {0}};
+    int fd = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
+
+    OK(connect(fd, (struct sockaddr *)&to, sizeof(to)));
+    return fd;
+}
+
 static void make_devices(void)
 {
     slaving_request_t slave = {"plug0", 57600};
@@ -58,14 +68,12 @@ static void make_devices(void)
     bring_up("eql", 0);
     for (int i = 0; i < DEVICES; i++) {
         struct ifreq request = {.ifr_flags = IFF_TUN | IFF_NO_PI};
-        struct sockaddr_in to = {AF_INET, htons(9), {htonl(address_on(i, 2))}, {0}};
 
         snprintf(request.ifr_name, sizeof(request.ifr_name), "plug%d", i);
         tuns[i] = (int)OK(open("/dev/net/tun", O_RDWR));
         OK(ioctl(tuns[i], TUNSETIFF, &request));
         bring_up(request.ifr_name, i ? i : -1);
-        senders[i] = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
-        OK(connect(senders[i], (struct sockaddr *)&to, sizeof(to)));
+        senders[i] = connected_to(i);
     }
     OK(ioctl(control, EQL_ENSLAVE, &(struct ifreq){.ifr_name = "eql", .ifr_data = (void *)&slave}));
 }
@@ -132,6 +140,56 @@ TEST_ONCE(each_packet_of_a_batch_leaves_by_its_own_device)
             EQUAL(next_payload(tuns[devices[i]]), i);
     }
     remove_devices();
+}
+
+/* A tun hashes flows over its queues, as many cards do. */
+TEST_ONCE(a_batch_reaches_each_queue_of_a_card_in_one_piece)
+{
+    struct call calls[FULL_PLUG];
+    char payloads[FULL_PLUG];
+    int queues[2], flows[FULL_PLUG], lengths[2] = {0}, pieces = 0;
+
+    start();
+    control = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
+    for (int i = 0; i < 2; i++) {
+        struct ifreq request = {.ifr_name = "plug0",
+                                .ifr_flags = IFF_TUN | IFF_NO_PI | IFF_MULTI_QUEUE};
+
+        queues[i] = (int)OK(open("/dev/net/tun", O_RDWR));
+        OK(ioctl(queues[i], TUNSETIFF, &request));
+    }
+    bring_up("plug0", 0);
+    for (int i = 0; i < FULL_PLUG; i++)
+        flows[i] = connected_to(0);
+
+    write_file(TRACING "trace", "");
+    write_file(TRACING "events/net/net_dev_start_xmit/filter", "len == 29");
+    write_file(TRACING "events/net/net_dev_start_xmit/enable", "1");
+    for (int i = 0; i < FULL_PLUG; i++) {
+        payloads[i] = (char)i;
+        post(&calls[i], CALL(sendto, flows[i], &payloads[i], 1));
+    }
+    for (int i = 0; i < FULL_PLUG; i++)
+        EQUAL(await(&calls[i]), 1);
+    write_file(TRACING "events/net/net_dev_start_xmit/enable", "0");
+
+    const char *label = "queue_mapping=", *at = read_file(TRACING "trace");
+
+    for (int last = -1, queue; (at = strstr(at, label)); last = queue) {
+        at += strlen(label);
+        queue = *at == '1';
+        pieces += queue != last;
+        lengths[queue]++;
+    }
+    EQUAL(lengths[0] + lengths[1], FULL_PLUG);
+    EQUAL(pieces, !!lengths[0] + !!lengths[1]);
+    for (int queue = 0; queue < 2; queue++)
+        for (int i = 0, last = -1, payload; i < lengths[queue]; i++, last = payload) {
+            payload = next_payload(queues[queue]);
+            COMPARE(payload, >, last);
+        }
+    OK(close(queues[0]));
+    OK(close(queues[1]));
 }
 
 TEST_ONCE(held_packets_do_not_fill_their_sockets_buffer)

@@ -7,6 +7,8 @@
 #include "config.h"
 #include "test.h"
 
+#define TRACING "/sys/kernel/tracing/"
+
 struct call {
     bool done;
     uint8_t outcome;

@@ -8,6 +8,7 @@
 
 #include <linux/sched.h>
 
+struct net_device;
 struct netdev_queue;
 struct sk_buff;
 
@@ -15,7 +16,7 @@ struct sk_buff;
 struct net_plug {
 	struct sk_buff		*first;
 	struct sk_buff		*last;
-	struct netdev_queue	*txq;
+	struct net_device	*dev;
 	unsigned int		count;
 };
 

@@ -57,24 +57,50 @@ static bool net_plug_bypass(struct sk_buff *list, struct Qdisc *q,
 	return empty;
 }
 
+/* Takes out of *@list the packets for the same queue as its first, in their order. */
+static struct sk_buff *net_plug_take_queue(struct sk_buff **list)
+{
+	u16 queue = skb_get_queue_mapping(*list);
+	struct sk_buff *taken, **tail = &taken, *skb;
+
+	while ((skb = *list)) {
+		if (skb_get_queue_mapping(skb) == queue) {
+			*list = skb->next;
+			*tail = skb;
+			tail = &skb->next;
+		} else {
+			list = &skb->next;
+		}
+	}
+	*tail = NULL;
+	return taken;
+}
+
+static void net_plug_send_queue(struct sk_buff *list, struct net_device *dev)
+{
+	struct netdev_queue *txq = skb_get_tx_queue(dev, list);
+	struct Qdisc *q = rcu_dereference_bh(txq->qdisc);
+
+	/* The device may have lost this queue while the task was preempted. */
+	if (skb_get_queue_mapping(list) >= READ_ONCE(dev->real_num_tx_queues))
+		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
+	else if (!net_plug_bypass(list, q, txq))
+		net_plug_enqueue(list, q);
+}
+
+/* Many cards hash flows over their queues. Linux keeps no order between two queues. */
 static void net_plug_send(struct net_plug *plug)
 {
-	struct netdev_queue *txq = plug->txq;
 	struct sk_buff *list = plug->first;
-	struct Qdisc *q;
 
 	lockdep_assert_in_rcu_read_lock_bh();
 	if (!plug->count)
 		return;
 	WRITE_ONCE(plug->count, 0);
 
-	q = rcu_dereference_bh(txq->qdisc);
-	/* The device may have lost this queue while the task was preempted. */
-	if (txq - txq->dev->_tx >= READ_ONCE(txq->dev->real_num_tx_queues))
-		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
-	else if (!net_plug_bypass(list, q, txq))
-		net_plug_enqueue(list, q);
-	dev_put(txq->dev);
+	while (list)
+		net_plug_send_queue(net_plug_take_queue(&list), plug->dev);
+	dev_put(plug->dev);
 }
 
 void __net_flush_plug(struct net_plug *plug)
@@ -91,7 +117,8 @@ static bool net_plug_may_hold(const struct sk_buff *skb, struct netdev_queue *tx
 {
 	const struct sock *sk = skb->sk;
 
-	if (!in_task() || !sk || !sk_fullsock(sk) ||
+	/* A tc action can choose a queue without noting it in the packet. */
+	if (!in_task() || !sk || !sk_fullsock(sk) || skb_get_tx_queue(txq->dev, skb) != txq ||
 	    !net_plug_may_bypass(rcu_dereference_bh(txq->qdisc)))
 		return false;
 	/* If TCP has more to send, an ACK on another CPU could make that overtake. */
@@ -108,7 +135,7 @@ bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
 	bool hold = net_plug_may_hold(skb, txq);
 
 	/* What was held goes first, since it may be of the same flow. */
-	if (!hold || txq != plug->txq)
+	if (!hold || txq->dev != plug->dev)
 		net_plug_send(plug);
 	if (!hold)
 		return false;
@@ -117,7 +144,7 @@ bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
 		plug->last->next = skb;
 	} else {
 		dev_hold(txq->dev);
-		plug->txq = txq;
+		plug->dev = txq->dev;
 		plug->first = skb;
 	}
 	skb_mark_not_on_list(skb);
