@@ -21,6 +21,12 @@ from flexlab.run import catalogue
 
 BOOT_LIMIT_S = 900
 OWN_DISK = bytes(range(256)) * 4096
+ON_SEVERAL_CORES = """
+workload = "memcached"
+variants = ["epoll", "flexsc"]
+sweeps = { cores = [1, 2, 3], concurrency = 16 }
+profiles.quick = { repeats = 1, seconds = 2 }
+"""
 
 
 @pytest.fixture
@@ -61,6 +67,8 @@ class Computer:
 
     home: Path
     port: int
+    processors: str
+    card: str
 
     def switch_on(self, stack, number, image, cable, *firmware):
         self.home.mkdir()
@@ -68,15 +76,16 @@ class Computer:
         self.process = subprocess.Popen(
             [
                 *("setpriv", "--pdeathsig", "KILL", QEMU, "-nodefaults", "-display", "none"),
-                *("-machine", "q35", "-cpu", "Nehalem", "-smp", "2", "-m", "3G", *firmware),
+                *("-machine", "q35", "-cpu", "Nehalem", "-smp", self.processors, "-m", "3G"),
+                *firmware,
                 *("-vga", "std", "-serial", "stdio", "-no-reboot", "-device", "qemu-xhci"),
                 *("-drive", f"file={image},format=raw,if=none,id=stick,readonly=on"),
                 *("-device", "usb-storage,drive=stick,bootindex=0"),
                 *("-drive", f"file={self.home}/disk,format=raw,if=none,id=own"),
                 *("-device", "ide-hd,drive=own", "-netdev", f"socket,id=cable,fd={cable.fileno()}"),
-                *("-device", f"e1000e,netdev=cable,romfile=,mac=52:54:00:00:00:0{number}"),
+                *("-device", f"{self.card},netdev=cable,romfile=,mac=52:54:00:00:00:0{number}"),
                 *("-netdev", f"user,id=ssh,restrict=on,hostfwd=tcp:127.0.0.1:{self.port}-:22"),
-                *("-device", "e1000e,netdev=ssh,romfile="),
+                *("-device", f"{self.card},netdev=ssh,romfile="),
             ],
             stdin=subprocess.PIPE,
             stdout=stack.enter_context((self.home / "console").open("wb")),
@@ -103,7 +112,9 @@ class Computer:
 @pytest.mark.long
 def test_live_image(key, tmp_path):
     image, config = live.build(live.read_keys([key]), tmp_path / "live")
-    server, client = (Computer(tmp_path / name, free_port()) for name in ("server", "client"))
+    # QEMU numbers a core's siblings one after the other.
+    server = Computer(tmp_path / "server", free_port(), "sockets=2,cores=2,threads=2", "vmxnet3")
+    client = Computer(tmp_path / "client", free_port(), "2", "rtl8139")
     with config.open("a") as file:
         file.write("HostName 127.0.0.1\nIdentitiesOnly yes\nKexAlgorithms curve25519-sha256\n")
         file.write(f"Host server\nPort {server.port}\nHost client\nPort {client.port}\n")
@@ -115,9 +126,9 @@ def test_live_image(key, tmp_path):
     def make_hardware(out, experiments, *variables):
         command = ["make", "hardware", f"SSH_CONFIG={config}", f"OUT={tmp_path / out}", *variables]
         subprocess.run([*command, f"EXPERIMENTS={experiments}"], cwd=PROJECT, check=True)
-        samples = map(json.loads, (tmp_path / out / "samples.jsonl").read_text().splitlines())
+        samples = list(map(json.loads, (tmp_path / out / "samples.jsonl").read_text().splitlines()))
         assert {(sample["backend"], sample["valid"]) for sample in samples} == {("ssh", True)}
-        return (tmp_path / out / "report.md").read_text()
+        return samples, (tmp_path / out / "report.md").read_text()
 
     with ExitStack() as stack:
         ends = [stack.enter_context(end) for end in socket.socketpair()]
@@ -132,16 +143,26 @@ def test_live_image(key, tmp_path):
             command_line = eventually(lambda name=name: ssh(name, "cat", "/proc/cmdline").stdout)
             assert ("mitigations=off" in command_line) != by_uefi
             assert (ssh(name, "test", "-d", "/sys/firmware/efi").returncode == 0) == by_uefi
-            assert ssh(name, "cat", "/proc/partitions").stdout.count("sda") == 1
+            assert "sda" not in ssh(name, "cat", "/proc/partitions").stdout
         refused = ssh("server", "true", options=["-oPubkeyAuthentication=no"])
         assert "Permission denied (publickey)" in refused.stderr
         assert ssh("server", "cat", "/proc/sys/net/core/somaxconn").stdout == "65535\n"
 
         pair = ["SERVER=server", "CLIENT=client", f"ADDRESS={address}"]
-        report = make_hardware("two", "atc11-fig8 osdi10-tab1 osdi10-modeswitch", *pair)
+        _, report = make_hardware("two", "atc11-fig8 osdi10-tab1 osdi10-modeswitch", *pair)
         assert all(f"on {backend}" in report for backend in ("ssh", "gem5", "cyclesim"))
         assert (tmp_path / "two/figures/atc11-fig8-ssh.svg").exists()
         assert (tmp_path / "two/figures/osdi10-tab1-ssh.svg").exists()
+
+        (tmp_path / "cores.toml").write_text(ON_SEVERAL_CORES)
+        samples, _ = make_hardware("cores", tmp_path / "cores.toml", *pair)
+        assert len(samples) == 6
+        for sample in samples:
+            cores, state = sample["params"]["cores"], sample["state"]
+            assert state["cpus"] == state["online"] == [0, 2, 4][:cores]
+            assert state["sockets"] == [0, 0, 1][:cores]
+            assert set(state["interrupts"]) == set(state["cpus"])
+        assert ssh("server", "cat", "/sys/devices/system/cpu/online").stdout == "0,2,4,6\n"
         for name in ("server", "client"):
             ssh(name, "sync")
     for computer in (server, client):
