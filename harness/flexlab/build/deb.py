@@ -31,15 +31,6 @@ WORKLOAD_TOOLS = [
     *("apache2-bin", "apache2-utils", "bind9-dnsutils", "dnsperf", "libmemcached-tools"),
     *("linux-perf", "mariadb-client-core", "mariadb-server-core", "sysbench", "xalan"),
 ]
-# Debian's hooks make the initramfs and the boot loader's entry.
-KERNEL_HOOKS = {"postinst": "configure", "postrm": "remove|purge"}
-KERNEL_HOOK = """#!/bin/sh
-set -e
-case "$1" in {actions}) ;; *) exit 0 ;; esac
-[ -d /etc/kernel/{hook}.d ] || exit 0
-DEB_MAINT_PARAMS="$*" run-parts --exit-on-error --arg={release} --arg=/boot/vmlinuz-{release} \\
-    /etc/kernel/{hook}.d
-"""
 
 
 def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
@@ -63,21 +54,18 @@ def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
 
 
 def _kernel(tree: Path, out: Path) -> Path:
-    built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), "metal")
+    built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), kernel.SERVER)
     release = (built / "release").read_text().strip()
-    for name, installed in (("bzImage", "vmlinuz"), ("config", "config")):
-        run("install", "-Dm644", built / name, tree / f"boot/{installed}-{release}")
-    # Every driver is built in, but initramfs-tools and depmod expect these.
-    (modules := tree / f"lib/modules/{release}").mkdir(parents=True)
-    for name in ("order", "builtin", "builtin.modinfo"):
-        (modules / f"modules.{name}").touch()
-    (tree / "DEBIAN").mkdir()
-    for hook, actions in KERNEL_HOOKS.items():
-        script = tree / "DEBIAN" / hook
-        script.write_text(KERNEL_HOOK.format(hook=hook, actions=actions, release=release))
-        script.chmod(0o755)
-    description = "Linux with FlexSC and its testbed's counters"
-    return _pack(tree, f"linux-image-{release}", out, Description=description)
+    run("dpkg-deb", "--extract", built / "image.deb", tree)
+    # A boot loader would make the newest /boot/vmlinuz-* its default.
+    (tree / f"boot/vmlinuz-{release}").rename(tree / f"boot/flexsc-{release}")
+    scripts = {"DEBIAN/postinst": "hook", "DEBIAN/postrm": "hook"}
+    for path, name in (scripts | {f"etc/grub.d/49_flexsc-{release}": "grub-entry"}).items():
+        run("install", "-D", GUEST_ROOTFS / "server" / name, tree / path)
+        run("sed", "-i", f"s/@RELEASE@/{release}/g", tree / path)
+    needs = "kmod, initramfs-tools | linux-initramfs-tool"
+    summary = "Linux with FlexSC and its testbed's counters"
+    return _pack(tree, f"linux-image-{release}", out, Depends=needs, Description=summary)
 
 
 def _libraries(tree: Path, everything: Path, out: Path) -> Path:

@@ -1,5 +1,6 @@
-"""Configuring and compiling the guest kernel."""
+"""Configuring and compiling our kernels."""
 
+import lzma
 import re
 import shutil
 from pathlib import Path
@@ -11,14 +12,16 @@ from flexlab.build.kernel_source import KernelSource
 from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
 
-# The config fragments of each flavour, in order.
-FLAVOURS = {"release": ["base"]} | {
-    name: ["base", name] for name in ("debug", "distro", "off", "metal", "vng")
-}
+# Each is base.config on tinyconfig, and all but the first add a fragment of their own name.
+FLAVOURS = ("release", "debug", "distro", "off", "metal", "vng")
+# This one is a fragment on Debian's configuration, and has modules, so it is no guest's.
+SERVER = "server"
+DEBIANS_CONFIG = "usr/src/linux-config-6.12/config.amd64_none_amd64.xz"
 
-# For the progress bar, from a cold build on two cores.
-OBJECTS = 1350
-COLD_BUILD_S = 480
+# For the progress bar, from cold builds on two cores.
+OBJECTS = {"metal": 2150, SERVER: 9000}
+OBJECTS_OF_A_GUEST = 1350
+OBJECT_S = 0.35
 
 REPRODUCIBLE = {
     "KBUILD_BUILD_USER": "flexlab",
@@ -26,10 +29,16 @@ REPRODUCIBLE = {
     "KBUILD_BUILD_VERSION": "1",
     "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
 }
+PACKAGING = {
+    "KDEB_PKGVERSION": "0-1",
+    "KDEB_COMPRESS": "none",
+    "DEB_BUILD_PROFILES": "pkg.linux-upstream.nokernelheaders",
+}
 
 
 def _fragments(flavour: str) -> list[Path]:
-    return [KERNEL_PATCHES / "config" / f"{name}.config" for name in FLAVOURS[flavour]]
+    names = {"release": ["base"], SERVER: [SERVER]}.get(flavour, ["base", flavour])
+    return [KERNEL_PATCHES / "config" / f"{name}.config" for name in names]
 
 
 def _options(*configs: Path) -> dict[str, str]:
@@ -50,7 +59,10 @@ def _configure(tree: Path, objects: Path, flavour: str) -> None:
 
     draft = objects / "draft.config"
     make = ["make", "-C", str(tree), f"O={objects}", f"KCONFIG_CONFIG={draft}"]
-    toolchain.run(*make, "tinyconfig")
+    if flavour == SERVER:
+        draft.write_bytes(lzma.decompress((toolchain.root() / DEBIANS_CONFIG).read_bytes()))
+    else:
+        toolchain.run(*make, "tinyconfig")
     wanted = _options(*_fragments(flavour))
     merge = ["scripts/kconfig/merge_config.sh", "-m", draft, *_fragments(flavour)]
     toolchain.run(*map(str, merge), cwd=tree, env={"KCONFIG_CONFIG": str(draft)})
@@ -77,8 +89,9 @@ def _compile(tree: Path, objects: Path, flavour: str) -> None:
         _remove_unfinished(objects)
     running.touch()
 
-    missing = max(OBJECTS - sum(1 for _ in objects.rglob("*.o")), 40)
-    estimate = COLD_BUILD_S * missing / OBJECTS * 2 / int(JOBS[2:]) + 15
+    done = sum(1 for _ in objects.rglob("*.o"))
+    missing = max(OBJECTS.get(flavour, OBJECTS_OF_A_GUEST) - done, 40)
+    estimate = OBJECT_S * missing * 2 / int(JOBS[2:]) + 15
     with ui.progress(f"Compiling the {flavour} kernel", estimate) as report:
         compiled = 0
 
@@ -87,13 +100,14 @@ def _compile(tree: Path, objects: Path, flavour: str) -> None:
             compiled += line.rstrip().endswith(".o")
             report(compiled / missing, "")
 
-        make = ["make", "-C", str(tree), f"O={objects}", JOBS, "bzImage"]
-        toolchain.run(*make, env=REPRODUCIBLE, on_line=on_line)
+        target = "bindeb-pkg" if flavour == SERVER else "bzImage"
+        make = ["make", "-C", str(tree), f"O={objects}", JOBS, target]
+        toolchain.run(*make, env=REPRODUCIBLE | PACKAGING, on_line=on_line)
     running.unlink()
 
 
 def build(source: KernelSource, flavour: str) -> Path:
-    """Returns a directory with bzImage, vmlinux, config and release."""
+    """Returns a directory with bzImage, vmlinux, config and release. SERVER adds image.deb."""
 
     def make(out: Path) -> None:
         with cache.locked("linux"):
@@ -107,6 +121,8 @@ def build(source: KernelSource, flavour: str) -> Path:
             shutil.copy(objects / "vmlinux", out)
             shutil.copy(objects / ".config", out / "config")
             shutil.copy(objects / "include/config/kernel.release", out / "release")
+            if flavour == SERVER:
+                next(source.home.glob("linux-image-*.deb")).rename(out / "image.deb")
 
     tools = toolchain.versions("gcc", "binutils")
     key = cache.key(source.key, tools, Path(__file__), *series.parts(), *_fragments(flavour))

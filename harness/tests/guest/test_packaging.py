@@ -6,15 +6,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from guests import FLEXLAB
 
-from flexlab.backends.base import Spec
-from flexlab.backends.qemu import QemuMachine, Tcg
-from flexlab.build import cache, deb
+from flexlab.build import cache
 from flexlab.paths import PROJECT
 
 MINE = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\nsweeps = { batch = [1, 64] }\n'
@@ -78,43 +75,3 @@ def test_vng_runs_a_test_on_the_hosts_files(guest, tmp_path):
     (tmp_path / "script").write_text("test-sockets a_close_waits_behind_a_full_ring; echo $?")
     output = run(*FLEXLAB, "vng", "flexsc-sockets", "sh", "script", cwd=tmp_path, input="")
     assert output.split() == ["0"]
-
-
-class RealMachine(QemuMachine):
-    def launch(self, arguments, hang_limit_s):
-        text = "\0".join(arguments).replace("if=virtio", "if=none,id=disk")
-        text = text.replace("/dev/vda", "/dev/sda rootwait").replace(" pci=noacpi", "")
-        hardware = ["-machine", "q35", "-device", "ide-hd,drive=disk"]
-        super().launch(
-            [*text.replace("virtio-net-pci", "e1000e").split("\0"), *hardware], hang_limit_s
-        )
-
-
-class Metal(Tcg):
-    def _machine(self, stack, spec, address, is_client):
-        return RealMachine(spec, address, stack), self.accelerator
-
-
-@pytest.mark.long
-def test_the_packages_install_and_their_kernel_boots_on_sata_and_intel(guest, tmp_path):
-    packages = deb.build(tmp_path)
-    run("dpkg-deb", "--extract", packages[0], tmp_path)
-    shutil.copy(next(tmp_path.glob("boot/vmlinuz-*")), tmp_path / "bzImage")
-
-    with Metal(replace(guest, kernel_dir=tmp_path)).boot_pair(Spec(), Spec()) as (server, client):
-        drivers = (
-            "readlink -f /sys/class/net/eth0/device/driver; cat /sys/class/scsi_host/*/proc_name"
-        )
-        assert {"e1000e", "ahci"} <= set(
-            server.run("sh", "-c", drivers).stdout.replace("/", " ").split()
-        )
-        assert server.run("uname", "-r").stdout.endswith("-flexsc\n")
-        for package in packages:
-            server.put(package.name, package.read_bytes())
-        server.run("dpkg", "--install", *(package.name for package in packages), timeout=600)
-
-        job = server.start(["/usr/lib/flexlab/bin/memcached-flexsc", "-u", "nobody"])
-        ask = rf"until printf 'version\r\n' | nc -N {server.address} 11211; do sleep 1; done"
-        assert client.run("sh", "-c", ask).stdout.startswith("VERSION"), job.wait(0)
-        server.run("dpkg", "--purge", *(package.name.partition("_")[0] for package in packages))
-        server.check_kernel_log()

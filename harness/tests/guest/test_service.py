@@ -9,7 +9,7 @@ from guests import eventually
 from flexlab.backends.base import Spec
 from flexlab.build import cache, commands, deb, layer, rootfs, userspace
 
-PACKAGES = layer.check_names(["apache2", "redis-server", "systemd"])
+PACKAGES = ["apache2", "redis-server", "systemd"]
 DROP_INS = "/usr/share/flexsc/systemd"
 # The guest's init is the agent, so systemd gets a namespace in which it is the first process.
 SYSTEMD = r"""
@@ -66,13 +66,12 @@ class Debian:
         return "Seccomp:\t2" in self.machine.read(f"/proc/{row['pid']}/status")
 
 
-@pytest.fixture
-def bare_disk(tmp_path):
+def bare_disk(tmp_path, packages):
     agent = userspace.build("release") / "usr/bin/flexlab-agent"
     # A disk is cached by the names of its trees.
     tree = tmp_path / cache.key(agent)
     commands.run("install", "-Dt", tree / "usr/bin", agent)
-    return rootfs.image(rootfs.debian_base(PACKAGES), [tree]) / "root.img"
+    return rootfs.image(rootfs.debian_base(layer.check_names(packages)), [tree]) / "root.img"
 
 
 def test_a_rebuilt_package_has_a_later_version_and_replaces_the_file(tmp_path):
@@ -87,8 +86,9 @@ def test_a_rebuilt_package_has_a_later_version_and_replaces_the_file(tmp_path):
 
 
 @pytest.mark.long
-def test_debians_own_units_post_calls_with_the_drop_ins(guest, backend, bare_disk, tmp_path):
-    with type(backend)(replace(guest, disk=bare_disk)).boot(Spec()) as machine:
+def test_debians_own_units_post_calls_with_the_drop_ins(guest, backend, tmp_path):
+    bare = replace(guest, disk=bare_disk(tmp_path, PACKAGES))
+    with type(backend)(bare).boot(Spec()) as machine:
         debian = Debian(machine)
         debian.install(*deb.build(tmp_path, only_libraries=True))
 
