@@ -1,7 +1,6 @@
 """The Linux source: Debian's tarball or the user's own, and our private, patched copy of it."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,15 +20,13 @@ def chosen() -> Path:
 
 
 def _check_tree(tree: Path, name: Path) -> None:
-    makefile = tree / "Makefile"
-    text = makefile.read_text(errors="replace") if makefile.is_file() else ""
-    found = re.search(r"^VERSION = (\d+)\nPATCHLEVEL = (\d+)$", text, re.MULTILINE)
-    if not found:
+    if "." not in (release := series.release(tree / "Makefile")):
         raise FlexlabError(f"{name} is not a Linux source tree")
-    if found.groups() != ("6", "12"):
-        raise FlexlabError(f"{name} is Linux {found[1]}.{found[2]}, but FlexSC needs 6.12")
+    if release.split(".")[:2] != ["6", "12"]:
+        raise FlexlabError(f"{name} is Linux {release}, but FlexSC needs {series.FITS}")
     if (tree / ".config").exists() or (tree / "include/config").exists():
         raise FlexlabError(f"{name} has been built in. Run `make mrproper` there first.")
+    series.patched_files(tree.joinpath)  # A tree that they do not fit is not worth copying.
 
 
 def _tree_signature(tree: Path) -> str:

@@ -6,10 +6,10 @@ A part's patch may also change the files that an earlier part added.
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from flexlab.build.cache import files_under
+from flexlab.build.cache import files_under, write_if_changed
 from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
@@ -18,6 +18,8 @@ from flexlab.paths import KERNEL_PATCHES
 Original = Callable[[str], Path]
 
 AUTHOR = ("The FlexSC project", "flexsc@example.invalid")
+FITS = "6.12.100 to 6.12.123"
+PATCH = ("patch", "-p1", "-fNs", "--fuzz=0", "--no-backup-if-mismatch")
 
 
 def parts() -> list[Path]:
@@ -32,27 +34,41 @@ def hooked_files() -> set[str]:
     return set(re.findall(r"^--- a/(\S+)", patches, re.MULTILINE)) - ours
 
 
+def release(makefile: Path) -> str:
+    """Empty if that is not Linux's top Makefile."""
+    text = makefile.read_text(errors="replace") if makefile.is_file() else ""
+    return ".".join(re.findall(r"(?m)^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)$", text))
+
+
 def copy_originals(original: Original, tree: Path) -> None:
     for name in hooked_files():
-        (tree / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(original(name), tree / name)
+        if original(name).is_file():
+            write_if_changed(tree / name, original(name).read_bytes())
 
 
-def _apply(part: Path, tree: Path) -> None:
-    try:
-        run("patch", "-p1", "-fN", "--no-backup-if-mismatch", "-i", part / "hooks.patch", cwd=tree)
-    except FlexlabError as error:
-        raise FlexlabError(f"{part.name} does not apply to this kernel source: {error}") from None
-    shutil.copytree(part / "files", tree, dirs_exist_ok=True)
+def _steps(original: Original, tree: Path) -> Iterator[str]:
+    """Lays out the originals, then applies each part. Yields a commit message after each step."""
+    copy_originals(original, tree)
+    yield "Linux"
+    for part in parts():
+        try:
+            run(*PATCH, "-i", part / "hooks.patch", cwd=tree)
+        except FlexlabError as error:
+            raise FlexlabError(
+                f"{part.name} does not apply to this Linux {release(original('Makefile'))}. The "
+                f"patches are known to fit {FITS}. Get one of those from kernel.org, and run "
+                f"`make guest KERNEL=TARBALL`.\n{error}"
+            ) from None
+        shutil.copytree(part / "files", tree, dirs_exist_ok=True)
+        yield (part / "hooks.patch").read_text().split("\n---\n")[0].removeprefix("Subject: ")
 
 
 def patched_files(original: Original, count: int | None = None) -> dict[str, bytes]:
     """Every file that the series adds or changes, by path, as its first `count` parts leave it."""
     with tempfile.TemporaryDirectory() as scratch:
-        tree = Path(scratch)
-        copy_originals(original, tree)
-        for part in parts()[:count]:
-            _apply(part, tree)
+        for done, _ in enumerate(_steps(original, tree := Path(scratch))):
+            if done == count:
+                break
         return {str(path.relative_to(tree)): path.read_bytes() for path in files_under(tree)}
 
 
@@ -61,18 +77,10 @@ def export(original: Original, destination: Path) -> list[Path]:
     git = ["git", "-c", f"user.name={AUTHOR[0]}", "-c", f"user.email={AUTHOR[1]}"]
     plain = {"GIT_CONFIG_GLOBAL": "/dev/null"}
     with tempfile.TemporaryDirectory() as scratch:
-        tree = Path(scratch)
-
-        def commit(message: str) -> None:
+        run(*git, "init", cwd=(tree := Path(scratch)), env=plain)
+        for message in _steps(original, tree):
             run(*git, "add", "--all", "--force", cwd=tree, env=plain)
             run(*git, "commit", "--signoff", "--message", message, cwd=tree, env=plain)
-
-        run(*git, "init", cwd=tree, env=plain)
-        copy_originals(original, tree)
-        commit("Linux")
-        for part in parts():
-            _apply(part, tree)
-            commit((part / "hooks.patch").read_text().split("\n---\n")[0].removeprefix("Subject: "))
         count = f"-{len(parts())}"
         names = run(*git, "format-patch", count, "-o", destination.resolve(), cwd=tree, env=plain)
     return [Path(name) for name in names.splitlines()]

@@ -84,6 +84,56 @@ def test_a_users_tree_is_patched_in_a_copy(guest, tmp_path, monkeypatch):
         source.patch()
 
 
+@pytest.fixture
+def small_linux(guest, tmp_path):
+    """Only the files that the series changes, under the name of a release yet to come."""
+    tree = tmp_path / "linux"
+    series.copy_originals(kernel_source.KernelSource.at(kernel_source.chosen()).original, tree)
+    (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 999\n")
+    return tree
+
+
+def test_a_later_release_fits_though_its_lines_have_moved(small_linux):
+    before = series.patched_files(small_linux.joinpath)["net/socket.c"]
+    path, moved = small_linux / "net/socket.c", b"\n" * 40
+    mark = b"int __sys_bind_socket("
+    path.write_bytes(path.read_bytes().replace(mark, moved + mark))
+    after = series.patched_files(kernel_source.KernelSource.at(small_linux).original)
+    assert after["net/socket.c"] == before.replace(mark, moved + mark) != before
+
+
+def test_each_hunk_fits_in_one_place_only(small_linux):
+    """Even without fuzz, patch takes the nearest match, which may be in another function."""
+    for done, part in enumerate(series.parts()):
+        files = series.patched_files(small_linux.joinpath, done)
+        for diff in (part / "hooks.patch").read_text().split("\n--- a/")[1:]:
+            header, *hunks = re.split(r"(?m)^@@ .*\n", diff)
+            text = "\n" + files[header.split()[0]].decode()
+            for hunk in hunks:
+                old = "".join(re.findall(r"(?m)^[ -](.*\n)", hunk))
+                assert text.count(f"\n{old}") == 1, f"{part.name}: {header}{hunk}"
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("fault", ["needs fuzz", "lacks a file"])
+def test_a_release_that_the_series_does_not_fit_is_refused(
+    small_linux, tmp_path, monkeypatch, fault, packed
+):
+    monkeypatch.setenv("FLEXLAB_CACHE", str(tmp_path / "cache"))
+    path = small_linux / "net/socket.c"
+    if fault == "needs fuzz":
+        path.write_text(path.read_text().replace("#include <linux/mm.h>\n", "/* gone */\n"))
+    else:
+        path.unlink()
+    shell("tar -cf linux.tar linux", tmp_path)
+
+    with pytest.raises(FlexlabError) as refusal:
+        kernel_source.KernelSource.at(tmp_path / "linux.tar" if packed else small_linux).unpack()
+    for words in ("does not apply to this Linux 6.12.999", series.FITS, "KERNEL=", "net/socket.c"):
+        assert words in str(refusal.value)
+    assert not list(tmp_path.glob("cache/work/*/tree"))
+
+
 def test_the_exported_series_applies_with_git_am(guest, flexlab, tmp_path):
     source = kernel_source.KernelSource.at(kernel_source.chosen())
     patches = flexlab("patches", "--out", "patches").stdout.splitlines()
