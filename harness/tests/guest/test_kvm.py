@@ -19,9 +19,10 @@ from flexlab.backends import pinning, qemu, taps
 from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import own_qemu
 from flexlab.backends.ssh.machine import wire_busy_s
-from flexlab.build import commands, mirrors, simulators, toolchain
+from flexlab.build import commands, kernel_source, mirrors, simulators, toolchain
+from flexlab.build.kernel import build as build_kernel
 from flexlab.errors import FlexlabError, GuestError
-from flexlab.paths import cache_dir
+from flexlab.paths import PROJECT, cache_dir
 from flexlab.run import catalogue, provenance, runner
 from flexlab.run.plan import runs_of
 from flexlab.workloads.server import await_listening
@@ -167,11 +168,15 @@ def emulators_mend(work):
     return plugin
 
 
-def nested(directory, script):
+def nested(guest, directory, script):
     """Runs on the host's files, in an emulated machine with KVM and no network."""
+    # The machine would take long to hash the disk.
+    provenance.collect(guest)
+    # The first boot reads and translates QEMU itself, which can outlast the probe's patience.
+    first = "flexlab exec --backend kvm -- true || flexlab exec --backend kvm -- true"
     kernel, initrd = debians_kernel(directory)
     settings = ["export", f"FLEXLAB_CACHE={cache_dir()}", f"PATH={BIN}:/usr/sbin:/usr/bin"]
-    (directory / "script").write_text(f"{shlex.join(settings)}\n{script}\n")
+    (directory / "script").write_text(f"{shlex.join(settings)}\n{first}\n{script}\n")
     words = f"console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check shared={directory}"
     export = "local,security_model=none,multidevs=remap"
     command = [
@@ -190,8 +195,6 @@ def nested(directory, script):
 
 @pytest.mark.long
 def test_nested_kvm(guest, tmp_path):
-    # The guest would take long to hash the disk.
-    provenance.collect(guest)
     (tmp_path / "mine.toml").write_text(EXPERIMENT)
     suites = [str(Path(__file__).with_name(f"test_{n}.py")) for n in ("guest_suites", "threads")]
     choice = [
@@ -203,9 +206,7 @@ def test_nested_kvm(guest, tmp_path):
         "test_suite and (1cores or 2cores)",
         *suites,
     ]
-    # The first boot reads and translates QEMU itself, which can outlast the probe's patience.
-    first = "flexlab exec --backend kvm -- true || flexlab exec --backend kvm -- true"
-    log = nested(tmp_path, f"{first}; flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
+    log = nested(guest, tmp_path, f"flexlab run mine.toml --out .; pytest {shlex.join(choice)}")
 
     assert "Backend: kvm" in log
     assert re.search(r"= \d{3} passed, \d+ deselected", log)
@@ -216,3 +217,22 @@ def test_nested_kvm(guest, tmp_path):
     raw = (tmp_path / samples[1]["raw"]).read_text()
     assert "vhost=on" in raw
     assert "on the host's CPUs" in raw
+
+
+@pytest.mark.long
+def test_nested_kvm_runs_the_first_experiment_of_make_figures(guest, tmp_path):
+    first = re.search(r"^FIGURES := (\S+)", (PROJECT / "Makefile").read_text(), re.MULTILINE)[1]
+    nested(guest, tmp_path, f"flexlab run {first} --backend kvm --out .")
+
+    samples = list(map(json.loads, (tmp_path / "samples.jsonl").read_text().splitlines()))
+    assert len(samples) == len(runs_of(*catalogue.resolve([first]), "quick", qemu.Kvm))
+    assert {(sample["backend"], sample["valid"]) for sample in samples} == {("kvm", True)}
+
+
+@pytest.mark.long
+def test_nested_kvm_runs_make_vng(guest, tmp_path):
+    build_kernel(kernel_source.KernelSource.at(kernel_source.chosen()), "vng")
+    script = "test-kernel the_counters_count && dmesg | grep 'Hypervisor detected'"
+    (tmp_path / "inner").write_text(script)
+    words = ["make", "-C", str(PROJECT), "vng", f"CMD=sh {tmp_path}/inner"]
+    assert "Hypervisor detected: KVM" in nested(guest, tmp_path, f"{shlex.join(words)} </dev/null")
