@@ -216,7 +216,15 @@ static void answer(int sig)
     answers++;
 }
 
-static void *signal_every_task(void *unused)
+static long ask_task(pid_t tid, bool with_value)
+{
+    siginfo_t info = {.si_signo = SIGRTMIN, .si_code = SI_QUEUE};
+
+    return with_value ? syscall(SYS_rt_tgsigqueueinfo, getpid(), tid, SIGRTMIN, &info)
+                      : tgkill(getpid(), tid, SIGRTMIN);
+}
+
+static void *signal_every_task(void *with_value)
 {
     DIR *tasks = opendir("/proc/self/task");
     long asked = 0;
@@ -224,18 +232,25 @@ static void *signal_every_task(void *unused)
     /* This one needs a syscall thread. */
     COMPARE(syscall(SYS_times, NULL), >, 0);
     CHECK(tasks);
+    answers = 0;
     for (const struct dirent *task; (task = readdir(tasks));)
-        asked += !tgkill(getpid(), (pid_t)strtol(task->d_name, NULL, 10), SIGRTMIN);
+        asked += !ask_task((pid_t)strtol(task->d_name, NULL, 10), with_value);
     closedir(tasks);
     COMPARE(asked, >, 3);
     EVENTUALLY(answers == asked);
-    return unused;
+    return NULL;
 }
 
 TEST(each_task_in_proc_answers_a_signal)
 {
     handle(SIGRTMIN, answer, SA_RESTART);
     beside_a_busy_thread(signal_every_task, 1);
+}
+
+TEST_USER(each_task_in_proc_answers_a_signal_that_has_a_value)
+{
+    handle(SIGRTMIN, answer, SA_RESTART);
+    beside_a_busy_thread(signal_every_task, 2);
 }
 
 static void *keep_a_gs_base(void *number)
@@ -253,9 +268,65 @@ static void *keep_a_gs_base(void *number)
     return NULL;
 }
 
-TEST(a_base_that_a_thread_gives_gs_stays_its_own)
+static void keep_gs_bases(void)
 {
     run_threads(keep_a_gs_base, 4);
+}
+
+TEST(a_base_that_a_thread_gives_gs_stays_its_own)
+{
+    with_statistics(keep_gs_bases);
+    /* The first thread's base is zero. */
+    EQUAL(statistic("threads_staying"), getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE ? 3 : 0);
+}
+
+static atomic_long trips;
+
+static void *go_to_and_fro(void *unused)
+{
+    for (; !finished; trips++) {
+        OK(munlockall());
+        COMPARE(getppid(), >, 0);
+    }
+    return unused;
+}
+
+static void change_directories(void)
+{
+    pthread_t traveller = start_thread(go_to_and_fro, NULL);
+
+    for (int i = 0; i < 40; i++) {
+        long before = trips;
+
+        OK(chdir(i % 2 ? "/" : "/proc"));
+        EVENTUALLY(trips > before);
+    }
+    finished = true;
+    join_thread(traveller);
+}
+
+TEST_USER(a_change_to_what_all_threads_share_keeps_none_at_home)
+{
+    with_statistics(change_directories);
+    EQUAL(statistic("threads_staying"), 0);
+}
+
+TEST_USER(a_descriptor_put_at_a_free_number_survives_the_trips_of_other_threads)
+{
+    int file = (int)OK(memfd_create("own", 0));
+    pthread_t travellers[3];
+
+    OK(lseek(file, 7, SEEK_SET));
+    for (size_t i = 0; i < LENGTH(travellers); i++)
+        travellers[i] = start_thread(go_to_and_fro, NULL);
+    while (trips < 300) {
+        EQUAL(dup2(file, file + 1), file + 1);
+        EQUAL(RAW(SYS_lseek, file + 1, 0, SEEK_CUR), 7);
+        OK(close_range(file + 1, file + 1, 0));
+    }
+    finished = true;
+    for (size_t i = 0; i < LENGTH(travellers); i++)
+        join_thread(travellers[i]);
 }
 
 static void *check_the_process(void *unused)

@@ -236,9 +236,14 @@ static bool was_own_task(pid_t tid)
 
 bool is_own_task(pid_t tid)
 {
-    /* The clone of an examination shows in /proc before its ID can be noted. */
-    lock(&process.examiner_lock);
-    unlock(&process.examiner_lock);
+    /* A task shows in /proc before its ID can be noted, so this waits for whoever starts one. */
+    if (phase() == STARTING || LOAD(process.examiner_lock) != UNLOCKED) {
+        /* This takes the lock under which the carriers start. */
+        if (is_programs_thread(tid))
+            return false;
+        lock(&process.examiner_lock);
+        unlock(&process.examiner_lock);
+    }
     /* Once a task has gone, its ID can be given out, to this process or to another. */
     return tid > 0 && was_own_task(tid) && !is_programs_thread(tid) &&
            !RAW(SYS_tgkill, process.pid, tid, 0);

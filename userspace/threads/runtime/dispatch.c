@@ -153,6 +153,7 @@ static route *const routes[NR_ROUTES] = {
     [SYS_rt_sigaction] = route_sigaction,
     [SYS_tkill] = route_signal_task,
     [SYS_tgkill] = route_signal_task,
+    [SYS_rt_tgsigqueueinfo] = route_signal_task,
     [SYS_clone] = route_clone,
     [SYS_clone3] = route_clone,
     [SYS_vfork] = route_clone,

@@ -125,12 +125,13 @@ static bool may_leave(struct thread *thread)
         lock(&process.lock);
         unlock(&process.lock);
     }
-    /* Linux notes a base for GS only when the task sleeps, and a carrier can look before that. */
-    if (!process.threaded || !LOAD(thread->member) || LOAD(why_all_stay) || is_confined(thread) ||
-        gs_base()) {
+    if (!process.threaded || !LOAD(thread->member) || LOAD(why_all_stay) || is_confined(thread)) {
         grant_grace(thread, GRACE_AT_REST);
         return false;
     }
+    /* Linux notes a base for GS only when the task sleeps, and a carrier can look before that. */
+    if (!thread->patience && gs_base())
+        stay_for_a_while(thread, FLEXSC_DIFFERS_IN_REGISTERS);
     if (thread->patience) {
         grant_grace(thread, GRACE_AT_REST);
         thread->patience -= thread->patience > thread->grace ? thread->grace + 1 : thread->patience;

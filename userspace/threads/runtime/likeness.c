@@ -23,6 +23,7 @@
 #include <sys/stat.h>
 
 #include "descriptors.h"
+#include "files.h"
 #include "line.h"
 #include "members.h"
 #include "procfs.h"
@@ -272,7 +273,11 @@ long examine_self(struct thread *thread)
     struct examination found;
 
     /* A filter that came by a raw call shows in a file, which takes the commonest calls to read. */
-    if (flexsc__read_field(OWN "status", "Seccomp_filters:") > first_filters) {
+    begin_borrowing();
+    long filters = flexsc__read_field(OWN "status", "Seccomp_filters:");
+
+    end_borrowing();
+    if (filters > first_filters) {
         announce_filter(thread, false);
         return FLEXSC_DIFFERS_IN_RIGHTS;
     }
@@ -327,14 +332,10 @@ static uint64_t file_at(pid_t tid, int fd)
  * Containers forbid kcmp(). A table is shared if a new pipe shows in both. Its name holds its
  * inode's number, so it cannot be mistaken for another file that has the same descriptor.
  */
-static bool shares_descriptors(pid_t tid)
+static bool sees_a_new_pipe(pid_t own, pid_t tid)
 {
-    pid_t own = (pid_t)RAW(SYS_gettid);
-    long order = RAW_IF_ALLOWED(SYS_kcmp, own, tid, KCMP_FILES, 0, 0);
     int ends[2] = {-1, -1};
 
-    if (order >= 0)
-        return !order && !RAW(SYS_kcmp, own, tid, KCMP_FS, 0, 0);
     if (RAW_IF_ALLOWED(SYS_pipe2, ends, O_CLOEXEC))
         return false;
     RAW(SYS_close, ends[0]);
@@ -343,6 +344,20 @@ static bool shares_descriptors(pid_t tid)
     bool shares = pipe && pipe == file_at(tid, fd);
 
     RAW(SYS_close, fd);
+    return shares;
+}
+
+static bool shares_descriptors(pid_t tid)
+{
+    pid_t own = (pid_t)RAW(SYS_gettid);
+    long order = RAW_IF_ALLOWED(SYS_kcmp, own, tid, KCMP_FILES, 0, 0);
+
+    if (order >= 0)
+        return !order && !RAW(SYS_kcmp, own, tid, KCMP_FS, 0, 0);
+    begin_borrowing();
+    bool shares = sees_a_new_pipe(own, tid);
+
+    end_borrowing();
     return shares;
 }
 

@@ -41,10 +41,11 @@ struct process {
     unsigned sweeps, quiet_sweeps, sweeps_while_closing;
     uint64_t switches_when_busy;
 
-    _Alignas(64) unsigned nr_away; /* threads. The carriers last for as long as there are any. */
-    unsigned nr_alive;             /* carriers */
-    unsigned nr_holds;             /* while there are any, no carriers start */
-    unsigned nr_examining;         /* threads that are having their portraits made */
+    _Alignas(64) unsigned nr_away;  /* threads. The carriers last for as long as there are any. */
+    unsigned nr_alive;              /* carriers */
+    unsigned nr_holds;              /* while there are any, no carriers start */
+    unsigned nr_examining;          /* threads that are having their portraits made */
+    int nr_borrowing, nr_replacing; /* tasks, as files.c explains */
     bool changing_credentials;
     unsigned nr_staying;
     const char *why_staying, *why_resting;

@@ -3,6 +3,7 @@
 #include "report.h"
 #include "carrier.h"
 #include "deadlines.h"
+#include "files.h"
 #include "load.h"
 #include "members.h"
 
@@ -43,7 +44,9 @@ void keep_stats_file(void)
     if (!may_write())
         return;
     lock(&process.lock);
+    begin_borrowing();
     flexsc__keep_stats(&stats_file);
+    end_borrowing();
     unlock(&process.lock);
 }
 

@@ -236,6 +236,8 @@ long route_signal_task(struct thread *thread, struct frame *frame)
         (frame->call.nr != SYS_tkill && (pid_t)frame->call.args[0] != process.pid))
         return NATIVE;
     go_home(thread);
+    if (frame->call.nr == SYS_rt_tgsigqueueinfo)
+        return RAW(SYS_rt_sigqueueinfo, process.pid, args[1], args[2]);
     return RAW(SYS_kill, process.pid, args[1]);
 }
 

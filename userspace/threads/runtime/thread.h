@@ -96,6 +96,7 @@ struct thread {
     bool is_filtered;      /* by a filter that it inherited */
     bool held_is_due;      /* the next signal stands for `held` */
     bool has_old_portrait; /* from before an errand, in which its process may have changed */
+    uint8_t mismatches;    /* with a carrier on its arrival, in a row */
     uint8_t misses;        /* of wake-ups, in a row */
     bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
     int calls_at_home;     /* that the process has yet to count, and its grace in advance */

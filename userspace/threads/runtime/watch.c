@@ -24,6 +24,7 @@ enum {
     /* A crowd of threads on its way to the carriers causes a stall or two. */
     STALLS_IN_A_ROW = 4,
     MAX_DISK_FAULTS = 4,
+    MISMATCHES_IN_DOUBT = 3,
 };
 
 void begin_watch(void)
@@ -34,6 +35,15 @@ void begin_watch(void)
     process.epoch++;
 }
 
+/* On a busy machine, a crowd can take longer to get its first turn than idleness takes to show. */
+static bool is_work_held_up(void)
+{
+    for (unsigned i = 0; i < process.nr_carriers; i++)
+        if (LOAD(carrier_at(i)->count) || LOAD(carrier_at(i)->inbox.first))
+            return true;
+    return LOAD(process.examiner_lock) != UNLOCKED;
+}
+
 static bool is_idle(void)
 {
     uint64_t switches = 0;
@@ -41,7 +51,7 @@ static bool is_idle(void)
     for (unsigned i = 0; i < process.nr_carriers; i++)
         switches += LOAD(carrier_at(i)->tally.switches);
     if (switches - process.switches_when_busy < (settings.min_batch ? FEW_SWITCHES : 1))
-        return ++process.quiet_sweeps >= IDLE_SWEEPS;
+        return !is_work_held_up() && ++process.quiet_sweeps >= IDLE_SWEEPS;
     process.switches_when_busy = switches;
     process.quiet_sweeps = 0;
     return false;
@@ -83,6 +93,23 @@ void keep_watch(struct carrier *carrier, uint64_t now)
     carrier->epoch = phase() == CLOSING ? NO_EPOCH : LOAD(process.epoch);
 }
 
+/*
+ * A portrait is older than its comparison, and another thread may meanwhile have changed what all
+ * of them share, such as the directory. So a thread first goes home for a new one a few times.
+ */
+static bool is_conclusive(struct thread *thread, long differences)
+{
+    if (!is_on_user_engine() || thread->checked)
+        return true;
+    if (thread->has_old_portrait)
+        return false;
+    if (thread->mismatches == MISMATCHES_IN_DOUBT || (differences & FLEXSC_DIFFERS_REAL_TIME) ||
+        LOAD(process.nr_threads) == 1)
+        return true;
+    thread->mismatches++;
+    return false;
+}
+
 bool may_carry(struct carrier *carrier, struct thread *thread)
 {
     /* A kick can end the epoch at any moment. A thread marked with NO_EPOCH would never leave. */
@@ -97,10 +124,12 @@ bool may_carry(struct carrier *carrier, struct thread *thread)
                                           : flexsc__compare_with(thread->tid);
 
     if (differences) {
-        if (!thread->has_old_portrait || thread->checked)
+        if (is_conclusive(thread, differences))
             note_difference(thread, differences);
         return false;
     }
+    if (!thread->checked)
+        thread->mismatches = 0;
     thread->checked = epoch;
     if (unlikely(process.nr_threads == 1))
         thread->has_renewed = false;
