@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <netinet/in.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -47,6 +48,14 @@ long environment_number(const char *name, long otherwise)
     const char *value = getenv(name);
 
     return value && *value ? strtol(value, NULL, 10) : otherwise;
+}
+
+uid_t unused_user(void)
+{
+    uint32_t number = 0;
+
+    EQUAL(getrandom(&number, sizeof(number), GRND_INSECURE), sizeof(number));
+    return 100000 + number % (1U << 24);
 }
 
 bool on_user_engine(void)

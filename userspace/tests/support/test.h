@@ -90,6 +90,8 @@ const char *read_file(const char *path);
 /* The number after `label` in the file. */
 long read_number(const char *path, const char *label);
 long environment_number(const char *name, long otherwise);
+/* Limits on tasks and signals count a user's across the machine, where other tests may run too. */
+uid_t unused_user(void);
 bool on_user_engine(void);
 /* From /proc/flexsc/stats, or on the user engine from $FLEXSC_COUNTERS. */
 long counter(const char *name);

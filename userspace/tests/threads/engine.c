@@ -200,7 +200,8 @@ TEST_USER(the_engines_descriptors_give_way_to_the_program_and_stay_out_of_its_ch
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){2 * FEW_DESCRIPTORS, 2 * FEW_DESCRIPTORS}));
     tcp_pair(pair);
     start_blocked(echo, NULL);
-    COMPARE(highest_descriptor(), >, FEW_DESCRIPTORS);
+    /* Carriers that have been idle take their descriptors with them. */
+    EVENTUALLY((ask(1), highest_descriptor() > FEW_DESCRIPTORS));
     in_child(check_none_is_inherited);
 
     int last = 0;

@@ -2,6 +2,7 @@
 /* A thread whose filter kills for every call that it would not make on NPTL. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <sys/prctl.h>
 
 #include "threads.h"
@@ -60,7 +61,8 @@ TEST(a_filtered_thread_handles_signals_with_no_call_of_the_runtimes)
     EVENTUALLY(filtered_tid);
     for (int sent = 1; sent <= SIGNALS; sent++) {
         OK(tgkill(getpid(), filtered_tid, SIGRTMIN));
-        usleep(100);
+        /* With a mask this waits at home. A trip for each signal is slow on a busy machine. */
+        OK(ppoll(NULL, 0, &(struct timespec){0, 100000}, &(sigset_t){0}));
     }
     EVENTUALLY(done);
     EQUAL(handled, SIGNALS);

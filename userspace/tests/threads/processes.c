@@ -52,8 +52,10 @@ TEST(setuid_reaches_every_home_and_carrier)
 
     FAILS_WITH(open("/etc/shadow", O_RDONLY), EACCES);
     COMPARE(counter("executed"), >, executed);
-    EQUAL(tasks_with("Name:\ttest-threads", nobody), 3);
-    EQUAL(tasks_with("Name:\tflexsc-carrier", nobody), cores());
+    EVENTUALLY(tasks_with("Name:\tflexsc-carrier", nobody) == cores());
+    /* The runtime's tasks bear the program's name as they start, and so do its brief clones. */
+    EVENTUALLY(tasks_with("Name:\ttest-threads", nobody) == 3 &&
+               !tasks_with("Name:\ttest-threads", "Uid:\t0"));
 
     finished = 1;
     EQUAL(write(fds[1], "x", 1), 1);

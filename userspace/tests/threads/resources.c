@@ -9,8 +9,7 @@
 #include "threads.h"
 
 enum {
-    TASKS = 40,
-    SOMEBODY = 4242
+    TASKS = 40
 };
 
 static int fds[2];
@@ -52,7 +51,7 @@ TEST(signals_and_setuid_work_with_the_signal_queue_full)
     }
     finished = 1;
     join_thread(thread);
-    OK(setuid(SOMEBODY));
+    OK(setuid(unused_user()));
     roam();
 }
 
@@ -76,7 +75,7 @@ static void fill_the_limit(void (*last)(void))
 
     OK(pipe(fds));
     OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){TASKS, TASKS}));
-    OK(setuid(SOMEBODY));
+    OK(setuid(unused_user()));
     for (size_t i = 0; i < LENGTH(readers); i++) {
         /* Each of these takes a syscall thread too. */
         readers[i] = (i < TASKS / 4 ? start_blocked : start_thread)(read_a_byte, NULL);
@@ -123,7 +122,7 @@ static void (*make_a_process)(void);
 static void make_it_beside_carriers(void)
 {
     OK(pipe(fds));
-    OK(setuid(SOMEBODY + 1 + (make_a_process == spawn_true)));
+    OK(setuid(unused_user()));
     pthread_t reader = start_blocked(read_a_byte, NULL);
 
     OK(setrlimit(RLIMIT_NPROC, &(struct rlimit){3, 3}));

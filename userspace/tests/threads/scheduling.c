@@ -15,7 +15,11 @@ static atomic_long finished;
 
 static void *call_inside_libc(void *unused)
 {
-    pthread_barrier_wait(&barrier);
+    /* The user engine sends a thread home to make its arena, and the crowd would scatter. */
+    void *volatile first = malloc(BUFSIZ);
+
+    free(first);
+    gather_on_carriers(64);
     for (int i = 0; i < 50; i++) {
         char line[32];
         FILE *file = fopen("/etc/passwd", "re");
@@ -33,9 +37,8 @@ TEST(calls_inside_libc_are_posted_in_batches)
     use_one_core();
     long trapped = count_traps() ? traps(SYS_openat) : -1;
 
-    pthread_barrier_init(&barrier, NULL, 64);
     run_threads(call_inside_libc, 64);
-    COMPARE(counter("posted") - posted, >=, 64 * 50 * 4);
+    COMPARE(counter("posted") - posted, >=, 64 + 64 * 50 * 4);
     if (trapped >= 0)
         COMPARE(traps(SYS_openat) - trapped, <, 5);
     if (!getenv("FLEXSC_CORES"))

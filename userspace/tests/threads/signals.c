@@ -288,11 +288,23 @@ static void *spin_until_handled(void *unused)
     return unused;
 }
 
+static atomic_int sleeper;
+
+/* A signal that came before the sleep would not end it. */
+static void await_the_sleep(void)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", sleeper);
+    EVENTUALLY(read_number(path, "") == SYS_clock_nanosleep);
+}
+
 static void *sleep_until_handled(void *unused)
 {
     struct timespec left = {0};
 
     roam();
+    sleeper = gettid();
     ready++;
     FAILS_WITH(nanosleep(&(struct timespec){1000, 0}, &left), EINTR);
     CHECK(left.tv_sec > 0 && left.tv_sec < 1000);
@@ -316,7 +328,8 @@ TEST(a_process_signal_finds_the_thread_that_does_not_block_it)
 
         pthread_sigmask(SIG_BLOCK, &mask, NULL);
         EVENTUALLY(ready > i);
-        usleep(i * 100000);
+        if (bodies[i] == sleep_until_handled)
+            await_the_sleep();
         OK(kill(getpid(), SIGUSR1));
         join_thread(thread);
         EQUAL(handled, 1);

@@ -57,6 +57,16 @@ void await_carriers(void)
     }
 }
 
+/* libc's barrier would open while threads that have reached it are still on their way from home. */
+void gather_on_carriers(long count)
+{
+    static atomic_long gathered;
+
+    COMPARE(getppid(), >, 0);
+    for (gathered++; gathered < count;)
+        sched_yield();
+}
+
 void check_stays_home(void)
 {
     long before = counter("posted");

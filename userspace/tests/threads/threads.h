@@ -20,6 +20,8 @@ void run_threads(void *(*body)(void *), long count);
 void roam(void);
 /* Calls are made at home while the last carriers end. This returns once there are new ones. */
 void await_carriers(void);
+/* A barrier for `count` threads, to be used once. They leave it from the carriers, together. */
+void gather_on_carriers(long count);
 /* Checks that the thread's calls are not posted. No other thread may be making any. */
 void check_stays_home(void);
 long calls_that_waited(void);
