@@ -86,21 +86,22 @@ static struct options read_options(int argc, char **argv)
     return options;
 }
 
-/* Returns false unless each has a row. */
-static bool survey_named(struct survey *survey, char **pids)
+/* Returns whether any of them could be read. Unless each has a row, it sets `status`. */
+static bool survey_named(struct survey *survey, char **pids, int *status)
 {
-    bool has_all = true;
+    bool has_read_any = false;
 
     for (; *pids; pids++) {
-        size_t before = survey->count;
-        int error = survey_process(survey, positive("PID", *pids));
+        pid_t pid = process_of(positive("PID", *pids));
+        int error = has_row_for(survey, pid) ? 0 : survey_process(survey, pid);
 
-        if (survey->count > before)
+        has_read_any |= !error;
+        if (has_row_for(survey, pid))
             continue;
         warnx("%s: %s", *pids, error ? strerror(-error) : "it does not use FlexSC");
-        has_all = false;
+        *status = EXIT_FAILURE;
     }
-    return has_all;
+    return has_read_any;
 }
 
 int main(int argc, char **argv)
@@ -115,8 +116,10 @@ int main(int argc, char **argv)
 
         if (options.redraws && (fputs(CLEAR_SCREEN, stdout) < 0 || fflush(stdout)))
             err(EXIT_FAILURE, "standard output");
-        if (!survey_named(&survey, options.pids))
-            status = EXIT_FAILURE;
+        bool has_read_any = survey_named(&survey, options.pids, &status);
+        /* A process has no row between an exec and its library's start, so it is not given up. */
+        bool is_in_vain = *options.pids && !(reports == 1 ? survey.count : has_read_any);
+
         (options.json ? print_json : print_table)(&earlier, &survey);
         if (fflush(stdout))
             err(EXIT_FAILURE, "standard output");
@@ -125,7 +128,7 @@ int main(int argc, char **argv)
 
         free(earlier.rows);
         earlier = survey;
-        if (reports == options.count || (*options.pids && !survey.count))
+        if (reports == options.count || is_in_vain)
             break;
         nanosleep(&options.delay, NULL);
     }

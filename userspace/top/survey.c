@@ -9,9 +9,11 @@
 
 #include "failure.h"
 #include "notes.h"
+#include "procfs.h"
 
 enum {
     MAX_LIBRARIES = 16,
+    MAX_LOOKS = 3,
     /* This ends a list that has become a ring. */
     MAX_METERS = 8192
 };
@@ -29,14 +31,16 @@ static void tame(char *text)
 
 static void name_process(const struct target *target, struct row *row)
 {
-    char path[32], command[sizeof(row->command)] = "";
+    char path[32], command[sizeof(row->command) + 1] = "";
     struct stat directory = {0};
 
     snprintf(path, sizeof(path), "/proc/%d/comm", target->pid);
     FILE *file = fopen(path, "re");
+    size_t length = file ? fread(command, 1, sizeof(command) - 1, file) : 0;
 
-    if (file && fgets(command, sizeof(command), file))
-        command[strcspn(command, "\n")] = '\0';
+    /* Linux ends the name with a newline, and the name may have others. */
+    if (length)
+        command[length - 1] = '\0';
     if (file)
         fclose(file);
     COPY_TEXT(row->command, command);
@@ -95,12 +99,15 @@ static struct usage read_meters(const struct target *target, const struct flexsc
 static void add_library(struct survey *survey, const struct target *target, struct note note)
 {
     struct flexsc__status status;
+    char letter = 0;
 
     if (note.version != FLEXSC__STATUS_VERSION) {
         add_unsupported(survey, target, "?", "its library needs another version of flexsc-top");
         return;
     }
-    if (!read_memory(target, note.status, &status, sizeof(status)) || !status.library)
+    /* While the linker is still mapping a library, other bytes of its file lie in this place. */
+    if (!read_memory(target, note.status, &status, sizeof(status)) ||
+        !read_memory(target, status.library, &letter, 1) || !letter)
         return;
 
     struct row *row = add_row(survey, target);
@@ -137,7 +144,8 @@ static void add_from_environment(struct survey *survey, const struct target *tar
     fclose(environment);
 }
 
-int survey_process(struct survey *survey, pid_t pid)
+/* Returns -EAGAIN if the process has exited or become another program meanwhile. */
+static int look_once(struct survey *survey, pid_t pid)
 {
     struct note notes[MAX_LIBRARIES];
     struct target target;
@@ -150,8 +158,40 @@ int survey_process(struct survey *survey, pid_t pid)
         add_library(survey, &target, notes[i]);
     if (survey->count == before)
         add_from_environment(survey, &target);
+    if (has_gone(&target)) {
+        survey->count = before;
+        error = -EAGAIN;
+    }
     close_target(&target);
-    return 0;
+    return error;
+}
+
+int survey_process(struct survey *survey, pid_t pid)
+{
+    int error = -EAGAIN;
+
+    /* An exec that comes as the process is being opened makes it seem to have no memory. */
+    for (int i = 0; i < MAX_LOOKS && (error == -EAGAIN || error == -ESRCH); i++)
+        error = look_once(survey, pid);
+    return error == -EAGAIN ? 0 : error;
+}
+
+pid_t process_of(pid_t id)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", id);
+    long pid = flexsc__read_field(path, "Tgid:");
+
+    return pid > 0 ? (pid_t)pid : id;
+}
+
+bool has_row_for(const struct survey *survey, pid_t pid)
+{
+    for (size_t i = 0; i < survey->count; i++)
+        if (survey->rows[i].pid == pid)
+            return true;
+    return false;
 }
 
 bool survey_all(struct survey *survey)

@@ -28,6 +28,9 @@ struct survey {
 
 /* Adds the process's rows, if it has any. Returns 0 or a negative error number. */
 int survey_process(struct survey *survey, pid_t pid);
+/* /proc answers for a thread's ID too, but the counts are those of its whole process. */
+pid_t process_of(pid_t id);
+bool has_row_for(const struct survey *survey, pid_t pid);
 /* Returns false if there were processes that the user may not read. */
 bool survey_all(struct survey *survey);
 /* What has been added to the row's counts since an earlier survey, which need not have it. */

@@ -66,6 +66,12 @@ FILE *open_file_of(const struct target *target, const char *name)
     return file;
 }
 
+/* An address that is merely not mapped gives an error instead. */
+bool has_gone(const struct target *target)
+{
+    return pread(target->memory, &(char){0}, 1, 0) == 0;
+}
+
 bool read_memory(const struct target *target, const void *address, void *to, size_t size)
 {
     return address && pread(target->memory, to, size, (off_t)address) == (ssize_t)size;

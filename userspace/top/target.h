@@ -23,6 +23,8 @@ void close_target(const struct target *target);
 /* One of its files in /proc, or NULL. */
 FILE *open_file_of(const struct target *target, const char *name);
 
+/* Whether the memory that was opened is no more, after an exit or an exec. */
+bool has_gone(const struct target *target);
 bool read_memory(const struct target *target, const void *address, void *to, size_t size);
 /* The text is empty if it cannot be read, and is cut off if it does not fit. */
 void read_text(const struct target *target, const char *address, char *to, size_t size);
