@@ -22,8 +22,8 @@ def chosen() -> Path:
 def _check_tree(tree: Path, name: Path) -> None:
     if "." not in (release := series.release(tree / "Makefile")):
         raise FlexlabError(f"{name} is not a Linux source tree")
-    if release.split(".")[:2] != ["6", "12"]:
-        raise FlexlabError(f"{name} is Linux {release}, but FlexSC needs {series.FITS}")
+    if not series.OLDEST <= tuple(map(int, release.split("."))) < (6, 13):
+        raise FlexlabError(f"{name} is Linux {release}, but FlexSC needs another. {series.WAY_OUT}")
     if (tree / ".config").exists() or (tree / "include/config").exists():
         raise FlexlabError(f"{name} has been built in. Run `make mrproper` there first.")
     series.patched_files(tree.joinpath)  # A tree that they do not fit is not worth copying.

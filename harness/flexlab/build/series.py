@@ -18,7 +18,10 @@ from flexlab.paths import KERNEL_PATCHES
 Original = Callable[[str], Path]
 
 AUTHOR = ("The FlexSC project", "flexsc@example.invalid")
-FITS = "6.12.100 to 6.12.123"
+# The patches apply to some older releases, whose tcp_send_active_reset() then fails the build.
+OLDEST = (6, 12, 111)
+FITS = "6.12.111 to 6.12.123"
+WAY_OUT = f"Linux {FITS} are known to fit. Get one, and run `make guest KERNEL=TARBALL`."
 PATCH = ("patch", "-p1", "-fNs", "--fuzz=0", "--no-backup-if-mismatch")
 
 
@@ -54,11 +57,8 @@ def _steps(original: Original, tree: Path) -> Iterator[str]:
         try:
             run(*PATCH, "-i", part / "hooks.patch", cwd=tree)
         except FlexlabError as error:
-            raise FlexlabError(
-                f"{part.name} does not apply to this Linux {release(original('Makefile'))}. The "
-                f"patches are known to fit {FITS}. Get one of those from kernel.org, and run "
-                f"`make guest KERNEL=TARBALL`.\n{error}"
-            ) from None
+            misfit = f"{part.name} does not apply to this Linux {release(original('Makefile'))}"
+            raise FlexlabError(f"{misfit}. {WAY_OUT}\n{error}") from None
         shutil.copytree(part / "files", tree, dirs_exist_ok=True)
         yield (part / "hooks.patch").read_text().split("\n---\n")[0].removeprefix("Subject: ")
 

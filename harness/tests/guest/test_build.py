@@ -52,7 +52,12 @@ def test_an_interrupted_build_never_passes_for_finished(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("makefile", "complaint"),
-    [("all:\n", "not a Linux source tree"), ("VERSION = 6\nPATCHLEVEL = 1\n", "is Linux 6.1, but")],
+    [
+        ("all:\n", "not a Linux source tree"),
+        ("VERSION = 6\nPATCHLEVEL = 1\n", "is Linux 6.1, but"),
+        ("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 110\n", "is Linux 6.12.110, but"),
+        ("VERSION = 6\nPATCHLEVEL = 13\nSUBLEVEL = 0\n", f"Linux {series.FITS} are known to fit"),
+    ],
 )
 def test_a_wrong_kernel_is_refused_and_not_remembered(flexlab, tmp_path, makefile, complaint):
     chosen = kernel_source.chosen()
@@ -65,7 +70,7 @@ def test_a_users_tree_is_patched_in_a_copy(guest, tmp_path, monkeypatch):
     debian = kernel_source.KernelSource.at(kernel_source.chosen())
     tree = tmp_path / "my linux"
     series.copy_originals(debian.original, tree)
-    (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\n")
+    (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 122\n")
     monkeypatch.setenv("FLEXLAB_CACHE", str(tmp_path / "cache"))
 
     for edit in ("/* one */\n", "/* two */\n"):
