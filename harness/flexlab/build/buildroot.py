@@ -1,5 +1,6 @@
 """A guest from the user's own Buildroot tree, with guest-rootfs/buildroot as its external tree."""
 
+import itertools
 import os
 import re
 import shutil
@@ -13,14 +14,13 @@ from flexlab.errors import FlexlabError, unknown
 from flexlab.paths import GUEST_ROOTFS, KERNEL_PATCHES, PROJECT, USERSPACE
 
 SERIES = "2025.02"
-DEFCONFIGS = {
-    name: GUEST_ROOTFS / f"buildroot/configs/flexsc_{name}_defconfig" for name in ("small", "full")
-}
+EXTERNAL = GUEST_ROOTFS / "buildroot"
+DEFCONFIGS = {name: EXTERNAL / f"configs/flexsc_{name}_defconfig" for name in ("small", "full")}
 INPUTS = [GUEST_ROOTFS, KERNEL_PATCHES, USERSPACE]
-PACKAGES = GUEST_ROOTFS / "buildroot/package"
+PACKAGES = EXTERNAL / "package"
 # Buildroot never notices that a package's inputs have changed.
 BUILT_FROM = {
-    "linux": [KERNEL_PATCHES, GUEST_ROOTFS / "buildroot/linux"],
+    "linux": [KERNEL_PATCHES, EXTERNAL / "linux"],
     "flexsc": [USERSPACE, GUEST_ROOTFS / "agent", KERNEL_PATCHES, PACKAGES / "flexsc"],
     **{
         f"{server}-{kind}": [USERSPACE / "ports" / server, *PACKAGES.glob(f"{server}-*")]
@@ -40,18 +40,15 @@ class Recipe:
         makefile = self.tree / "Makefile"
         text = makefile.read_text(errors="replace") if makefile.is_file() else ""
         if not (found := re.search(r"^export BR2_VERSION := (\S+)", text, re.MULTILINE)):
-            raise FlexlabError(
-                f"{self.tree} is not a Buildroot tree. `make guest BUILDROOT=none` goes back to "
-                "Debian's guest."
-            )
+            way_back = "`make guest BUILDROOT=none` goes back to Debian's guest."
+            raise FlexlabError(f"{self.tree} is not a Buildroot tree. {way_back}")
         if not found[1].startswith(SERIES):
             raise FlexlabError(f"{self.tree} is Buildroot {found[1]}, but ours is for {SERIES}")
         if re.search(r"\s", str(self.tree)):
             raise FlexlabError(f"Buildroot cannot work in '{self.tree}', whose name has a space")
         if not self.defconfig.is_file():
-            raise FlexlabError(
-                f"{unknown('defconfig', self.defconfig.name, DEFCONFIGS)}, or a file"
-            )
+            complaint = unknown("defconfig", self.defconfig.name, DEFCONFIGS)
+            raise FlexlabError(f"{complaint}, or a file")
 
 
 def chosen() -> Recipe | None:
@@ -104,23 +101,21 @@ def build(recipe: Recipe) -> Path:
         make = configure(recipe, work)
         _forget_stale_packages(make, work)
         with ui.progress("Running Buildroot", COLD_BUILD_S) as report:
-            steps = 0
+            steps = itertools.count(1)
 
             def on_line(line: str) -> None:
-                nonlocal steps
                 if step := re.search(r">>> ([^\x1b\n]*)", line):
-                    steps += 1
-                    report(steps / (steps + 100), step[1])
+                    report(1 - 100 / (100 + next(steps)), step[1])
 
-            run(*make, on_line=on_line)
+            # Linux is patched first, so that one that does not fit is refused before the long part.
+            run(*make, "linux-patch", "all", on_line=on_line)
 
-        output = work / "output"
-        (linux,) = (path.parent for path in output.glob("build/linux-*/vmlinux"))
-        shutil.copy(output / "images/bzImage", out)
+        (linux,) = (path.parent for path in work.glob("output/build/linux-*/vmlinux"))
+        shutil.copy(work / "output/images/bzImage", out)
         shutil.copy(linux / "vmlinux", out)
         shutil.copy(linux / ".config", out / "config")
         shutil.copy(linux / "include/config/kernel.release", out / "release")
-        rootfs.from_archive(output / "images/rootfs.tar", work / "root", out / "root.img")
+        rootfs.from_archive(work / "output/images/rootfs.tar", work / "root", out / "root.img")
 
     key = cache.key(str(recipe.tree), recipe.tree / "Makefile", recipe.defconfig, *INPUTS)
     return cache.artefact("buildroot", key, make_guest)

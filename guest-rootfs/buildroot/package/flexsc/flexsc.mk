@@ -21,14 +21,23 @@ define FLEXSC_INSTALL_STAGING_CMDS
 	$(FLEXSC_MAKE) DESTDIR=$(STAGING_DIR) install
 endef
 
+# The web servers' documents go in /var/tmp, which only a skeleton with an init system has.
 define FLEXSC_INSTALL_TARGET_CMDS
 	$(FLEXSC_MAKE) DESTDIR=$(TARGET_DIR) install-guest
+	$(INSTALL) -d -m 1777 $(TARGET_DIR)/var/tmp
 endef
 
 # The harness uses Debian's names.
 define FLEXSC_USERS
 	- - nogroup -1 * - - -
 endef
+
+# Buildroot makes BusyBox set-uid, and the launchers stand aside for such a program.
+ifeq ($(BR2_PACKAGE_BUSYBOX),y)
+define FLEXSC_PERMISSIONS
+	/bin/busybox f 755 0 0 - - - - -
+endef
+endif
 
 ifeq ($(BR2_PACKAGE_APACHE),y)
 define FLEXSC_NAME_APACHE

@@ -17,7 +17,7 @@ MEMCACHED_FLEXSC_CONF_OPTS = $(MEMCACHED_BASELINE_CONF_OPTS)
 MEMCACHED_FLEXSC_AUTORECONF = YES
 
 define MEMCACHED_FLEXSC_PORT
-	patch -d $(@D) -p1 -f -i $(FLEXSC_ROOT)/userspace/ports/memcached/libflexsc.patch
+	patch -d $(@D) -p1 -f -F0 -i $(FLEXSC_ROOT)/userspace/ports/memcached/libflexsc.patch
 endef
 MEMCACHED_FLEXSC_POST_PATCH_HOOKS += MEMCACHED_FLEXSC_PORT
 

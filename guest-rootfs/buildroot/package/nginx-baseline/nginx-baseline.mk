@@ -13,7 +13,7 @@ NGINX_BASELINE_LICENSE = BSD-2-Clause
 NGINX_BASELINE_LICENSE_FILES = LICENSE
 
 define NGINX_BASELINE_POOLS
-	patch -d $(@D) -p1 -f -i $(FLEXSC_ROOT)/userspace/ports/nginx/pools.patch
+	patch -d $(@D) -p1 -f -F0 -i $(FLEXSC_ROOT)/userspace/ports/nginx/pools.patch
 endef
 NGINX_BASELINE_POST_PATCH_HOOKS += NGINX_BASELINE_POOLS
 

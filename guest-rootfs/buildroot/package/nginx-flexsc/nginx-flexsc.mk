@@ -13,7 +13,7 @@ NGINX_FLEXSC_LICENSE_FILES = LICENSE
 NGINX_FLEXSC_DEPENDENCIES = flexsc
 
 define NGINX_FLEXSC_PORT
-	patch -d $(@D) -p1 -f -i $(FLEXSC_ROOT)/userspace/ports/nginx/hooks.patch
+	patch -d $(@D) -p1 -f -F0 -i $(FLEXSC_ROOT)/userspace/ports/nginx/hooks.patch
 	cp -RT $(FLEXSC_ROOT)/userspace/ports/nginx/flexsc $(@D)/src/event/flexsc
 endef
 NGINX_FLEXSC_POST_PATCH_HOOKS += NGINX_BASELINE_POOLS NGINX_FLEXSC_PORT
