@@ -1,4 +1,4 @@
-"""Writes what the manual quotes of results/ and the examples: `python -m flexlab.publish`."""
+"""Writes all that the checkout says of results/: `python -m flexlab.publish`."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from flexlab.analysis import model_error
 from flexlab.analysis.gathering import gather
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
-from flexlab.report import compatibility, escape_markdown, headlines, write_report
+from flexlab.report import compatibility, escape_markdown, summary, write_report
 from flexlab.report import model_error as error_table
 from flexlab.report.tables import Rows
 
@@ -22,12 +22,6 @@ EARLIER = "first-release"
 CHECKS = "studies/model"
 TRIED = RESULTS / "studies/compatibility"
 README = PROJECT / "README.md"
-SPEED_PAGE = PROJECT / "docs/measurements.md"
-MODEL_PAGE = PROJECT / "docs/cyclesim.md"
-COMPATIBILITY_PAGE = PROJECT / "docs/own-servers.md"
-LIBRARY_PAGE = PROJECT / "docs/libflexsc.md"
-ECHO = PROJECT / "userspace/examples/echo.c"
-ERRORS_PAGE = "model-error.md"
 WIDTH = 120
 
 
@@ -38,22 +32,17 @@ def _as_markdown(text: str, rows: Rows) -> str:
     return "\n\n".join(filter(None, ["\n".join(lines), paragraph]))
 
 
-def _filled(page: Path, name: str, content: str) -> str:
-    begin, end = f"<!-- {name}: written by python -m flexlab.publish -->", f"<!-- end of {name} -->"
+def _readme(content: str) -> str:
+    begin, end = "<!-- written by python -m flexlab.publish -->", "<!-- end -->"
     pattern = re.compile(f"{re.escape(begin)}.*?{re.escape(end)}", re.DOTALL)
-    text, found = pattern.subn(lambda _: f"{begin}\n\n{content}\n\n{end}", page.read_text())
+    text, found = pattern.subn(lambda _: f"{begin}\n\n{content}\n\n{end}", README.read_text())
     if found != 1:
-        raise FlexlabError(f"{page} needs the lines {begin} and {end}, once each")
+        raise FlexlabError(f"{README} needs the lines {begin} and {end}, once each")
     return text
 
 
-def _compatibility() -> str:
-    tried = sorted(gather([TRIED])[0], key=lambda section: section.experiment.id)
-    return _as_markdown("", compatibility.table(tried))
-
-
 def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
-    """Each file, and what it should hold. The headlines quote the first, so write them in turn."""
+    """Each file, and what it should hold. Reports quote the first, so write them in turn."""
     sections, _ = gather([results])
     earlier = gather([results / EARLIER])[0] if (results / EARLIER).exists() else []
     for section in earlier:
@@ -63,17 +52,13 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     summaries = model_error.Summaries.dump_json(model_error.summarise(errors), indent=1)
     yield model_error.SUMMARY, summaries.decode() + "\n"
     model_error.attach(sections)
-    text, rows = error_table.table(errors)
-    yield results / ERRORS_PAGE, f"# The model's error\n\n{_as_markdown(text, rows)}\n"
-    yield MODEL_PAGE, _filled(MODEL_PAGE, "errors", _as_markdown(text, []))
-    _, listing = ECHO.read_text().split("\n", 1)
-    yield LIBRARY_PAGE, _filled(LIBRARY_PAGE, "echo", f"```c\n{listing}```")
-    yield COMPATIBILITY_PAGE, _filled(COMPATIBILITY_PAGE, "programs", _compatibility())
-    usual = [section for section in sections if not section.label]
-    for name, real in (("headlines", False), ("real time", True)):
-        yield SPEED_PAGE, _filled(SPEED_PAGE, name, _as_markdown(*headlines.table(usual, real)))
-        _, rows = headlines.table(usual, real, brief=True)
-        yield README, _filled(README, name, _as_markdown("", rows))
+    tried = sorted(gather([TRIED])[0], key=lambda section: section.experiment.id)
+    for name, title, content in (
+        ("model-error", "The model's error", error_table.table(errors)),
+        ("compatibility", "Other programs", (compatibility.METHOD, compatibility.table(tried))),
+    ):
+        yield results / f"{name}.md", f"# {title}\n\n{_as_markdown(*content)}\n"
+    yield README, _readme(_as_markdown(*summary.table(sections)))
 
 
 def main() -> None:

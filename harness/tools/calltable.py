@@ -1,4 +1,4 @@
-"""Generates docs/calls.md from the kernel's policy table. `make format` runs it."""
+"""Writes the end of docs/abi.md from the kernel's table of calls. `make format` runs it."""
 
 import re
 import textwrap
@@ -6,24 +6,16 @@ import textwrap
 from flexlab.paths import KERNEL_PATCHES, PROJECT
 
 TABLE = KERNEL_PATCHES / "1-flexsc/files/kernel/flexsc/calls.def"
-PAGE = PROJECT / "docs/calls.md"
+PAGE = PROJECT / "docs/abi.md"
+HEADING = "## Calls that can be posted\n"
 
 INTRODUCTION = """\
-# Calls that can be posted
-
 <!-- Generated from kernel/flexsc/calls.def by `make format`. -->
 
-{count} calls can be posted. The kernel sends any other back as not executed, and libflexsc then
-makes it by trapping.
-
-- An **instant** call never sleeps.
-- A **quick** call sleeps, if at all, only until the kernel or a device is done.
-- A call that **waits** may sleep until some other call runs. It starts only if a spare syscall
-  thread can take over.
-- A call that **parks** waits too, but on a socket or an epoll it needs no thread.
-
-The owner runs instant calls itself, and tries those that park or are in bold. It leaves one to a
-syscall thread [if it would wait](kernel.md#what-the-owner-runs).
+{count} calls can be posted. The kernel sends any other back, for libflexsc to make by trapping.
+An *instant* call never sleeps. A *quick* one sleeps only until the kernel or a device is done. One
+that *waits* may sleep until some other call runs, so it needs a spare syscall thread, unless it
+*parks*. The owner itself runs instant calls, and tries those that park or are in bold.
 """
 CLOSING = (
     "Every remaining call is refused because the tests do not compare it with trapping. That "
@@ -48,15 +40,15 @@ def render() -> str:
         cells = [_cell(calls, kind) for kind in ("INSTANT", "QUICK", "WAITS", "PARKS")]
         lines.append(f"| {group} | {' | '.join(cells)} |")
 
-    lines += ["", "## Refused for some arguments", "", "| Call | Refused if |", "|---|---|"]
+    lines += ["", "### Refused for some arguments", "", "| Call | Refused if |", "|---|---|"]
     for name, reason in re.findall(r'^ALLOW_UNLESS\((\w+),[^"]*"(.*)"', source, re.MULTILINE):
         lines.append(f"| `{name}` | {reason} |")
 
-    lines += ["", "## Always refused", "", "| Reason | Calls |", "|---|---|"]
+    lines += ["", "### Always refused", "", "| Reason | Calls |", "|---|---|"]
     for reason, names in re.findall(r'^REFUSE\("(.*)",([^)]*)\)', source, re.MULTILINE):
         lines.append(f"| {reason} | {_names(names.replace(',', ' ').split())} |")
     parts = [INTRODUCTION.format(count=count), *lines, "", textwrap.fill(CLOSING, 100), ""]
-    return "\n".join(parts)
+    return "\n".join([PAGE.read_text().partition(HEADING)[0] + HEADING, *parts])
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ class Goal(Table):
     published: bool = False
     # It is judged on the host backend, and not in a simulator's cycles.
     real: bool = False
-    # The README repeats it.
-    brief: bool = False
+    # Its row in the summary that opens the report and the README.
+    brief: str = ""
     # Unless another goal puts the same figure among the headlines.
     headline: bool = True
     # Which of the matching points decides.

@@ -19,8 +19,8 @@ class Headline:
     # By variant, with OURS for whichever the line is about.
     found: dict[str, Comparison]
     published: float | None = None
-    # The README repeats it.
-    brief: bool = False
+    # Its row in the summary, if it has one.
+    brief: str = ""
 
     @property
     def first(self) -> Comparison:
@@ -43,7 +43,7 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section]) -> Iterator[Headline
             if found := goal.in_section(section, variant):
                 places.setdefault(section.place, {}).setdefault(column, found)
     for rank, each in enumerate(places.values()):
-        yield Headline(goal.work, each, goal.goal * goal.published, goal.brief and not rank)
+        yield Headline(goal.work, each, goal.goal * goal.published, "" if rank else goal.brief)
 
 
 def _of_section(section: Section) -> Iterator[Headline]:

@@ -1,4 +1,4 @@
-"""Machine files: the processor that a simulating backend models. docs/machines.md has the keys."""
+"""Machine files: the processor that a simulating backend models. nehalem.toml explains the keys."""
 
 import functools
 import re

@@ -30,6 +30,7 @@ from flexlab.report import (
     model_error,
     overview,
     sheets,
+    summary,
     tables,
     verdicts,
 )
@@ -38,12 +39,6 @@ from flexlab.report.tables import Rows
 PR_SET_PDEATHSIG = 1
 INPUTS = "A model was given these figures, so they confirm nothing and count as no verdict."
 TOO_WIDE = f"A figure would need over {figures.MAX_PANELS} panels. The table has the points."
-EMULATED = "Counts of calls and traps are real. Times are not those of any hardware."
-SLOWED = "Every server but MariaDB is slowed on purpose, so that the client can saturate it."
-FLUSHED = (
-    "With mitigations on, the emulator flushes its own TLB at each trap. That flatters any "
-    "batching many times over, so it must not be quoted as a gain."
-)
 # What Markdown would take for markup. An underscore between two letters or digits is none.
 MARKUP = re.compile(
     r"""[\\`*|<>&$~] | \](?=[(:]) | (?<![^\W_])_ | _(?![^\W_])
@@ -79,11 +74,6 @@ class Chapter:
 def _paragraphs(section: Section) -> list[str]:
     source = f"{section.experiment.source}. " if section.experiment.source else ""
     paragraphs = [f"{source}Measured on the {section.setting}."]
-    paragraphs += filter(None, [section.abilities.caveat])
-    paragraphs += [f"The model's error: {section.error}."] if section.error else []
-    if section.abilities.time == "emulated":
-        paragraphs += [EMULATED, *{SLOWED for s in section.samples if "server_idle" in s.metrics}]
-        paragraphs += {FLUSHED for point in section.points if point.get("mitigations") == "on"}
     if not section.points:
         paragraphs.append("No run was valid, so there is no figure.")
     notes = dict.fromkeys(note for sample in section.samples for note in sample.caveats or [])
@@ -103,6 +93,8 @@ def _place(section: Section, sections: Sequence[Section]) -> str:
     if sum(other.label == section.label for other in alike) > 1:
         hosts = (facts.get("host_cpu") for facts in section.provenance)
         words.append(section.machine.get("title") or next(hosts, None))
+        if sum(other.place == section.place for other in alike) > 1:
+            words.append(section.started)
     return ", ".join(filter(None, words))
 
 
@@ -191,7 +183,9 @@ def escape_markdown(text: str) -> str:
 
 def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
     found, measured_errors = findings.collect(sections, offered), errors.measure(sections)
-    parts = [Part("In real time, on a stock kernel", *headlines.table(sections, real=True))]
+    parts = [Part("In short", *summary.table(sections))]
+    parts += [Part("What to know of each backend", "", overview.caveats(sections))]
+    parts += [Part("In real time, on a stock kernel", *headlines.table(sections, real=True))]
     parts += [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]
     for paper, own in verdicts.by_paper(found).items():
         aliases = {f.experiment.id: f.experiment.covers for f in own if f.experiment.covers}

@@ -26,10 +26,10 @@ def _cells(change: Comparison) -> list[str]:
 
 
 def builds(sections: Sequence[Section]) -> Rows:
-    rows = [["Id", "A is", "B is", *HEADINGS, "The model's error"]]
+    rows = [["Id", "A is", "B is", *HEADINGS]]
     for change in changes.builds(sections):
         after = change.section
-        rows.append([after.name, change.base.place, after.place, *_cells(change), after.error])
+        rows.append([after.name, change.base.place, after.place, *_cells(change)])
     return without_empty_columns(rows)
 
 

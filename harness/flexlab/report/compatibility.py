@@ -8,6 +8,12 @@ from flexlab.analysis.sections import Section
 from flexlab.report.answer import speed_up
 from flexlab.report.tables import Rows
 
+METHOD = (
+    "These are the answers of flexlab try for unmodified programs from Debian 12, on one core of "
+    "cyclesim. A program is correct if one short load succeeded, which is no test suite. Traps are "
+    "for each operation, without the launcher and then with it. Each speed-up is from one run, so "
+    "only a gain of a quarter is sure. The records are in studies/compatibility."
+)
 HEADINGS = ["Program", "Launcher", "Correct", "Traps", "Speed-up", "If no sure gain, why"]
 
 

@@ -39,7 +39,7 @@ def _cells(goal: Goal, found: Comparison | None) -> list[str]:
         return ["", "", "", "", "not run", run]
     cells = [found.section.place, labels.name(found.metric), labels.estimate(found.speed_up)]
     cells += [labels.number(found.mitigated.speed_up.value) if found.mitigated else ""]
-    return [*cells, goals.outcome(goal, found), found.section.error or _by_hour(found)]
+    return [*cells, goals.outcome(goal, found), _by_hour(found)]
 
 
 def table(sections: Sequence[Section]) -> Rows:
@@ -75,7 +75,6 @@ def misses(sections: Sequence[Section]) -> Rows:
     }
     for work, found in missed.items():
         if found.section.per_op(found.variant, found.point, "elapsed_cycles"):
-            place = "; ".join(filter(None, [found.section.place, found.section.error]))
-            rows.append([f"{work} ({place})", *_side(found, found.against)])
+            rows.append([f"{work} ({found.section.place})", *_side(found, found.against)])
             rows.append(["", *_side(found, found.variant)])
     return without_empty_columns(rows)

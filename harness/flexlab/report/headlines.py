@@ -1,4 +1,4 @@
-"""The table that opens a report, and the part of it that the README repeats."""
+"""The tables of speed-ups near the top of a report."""
 
 from collections.abc import Sequence
 
@@ -28,19 +28,19 @@ def _details(ours: Comparison) -> list[str]:
     return [mitigated, "; ".join([outcome, *(caveat.text for caveat in ours.caveats)])]
 
 
-def table(sections: Sequence[Section], real: bool = False, brief: bool = False) -> tuple[str, Rows]:
+def table(sections: Sequence[Section], real: bool = False) -> tuple[str, Rows]:
     """A paragraph and a table, of the host backend or of the others. Both may be empty."""
-    found = headlines.collect([each for each in sections if each.abilities.as_it_is == real])
-    if not (lines := [line for line in found if line.brief or not brief]):
+    lines = headlines.collect([each for each in sections if each.abilities.as_it_is == real])
+    if not lines:
         return "", []
     rows = [["Work", "Against", "Backend", *COLUMNS.values(), "Published"]]
-    rows[0] += ["Ours with mitigations", "Outcome", "The model's error"]
+    rows[0] += ["Ours with mitigations", "Outcome"]
     for line in lines:
         section, ours = line.first.section, line.found.get(OURS)
-        row = [line.work, line.first.against, "" if real and brief else section.place]
+        row = [line.work, line.first.against, section.place]
         row += [labels.estimate(line.found[c].speed_up) if c in line.found else "" for c in COLUMNS]
         row += [labels.number(line.published) if line.published else ""]
-        rows.append([*row, *(_details(ours) if ours and not brief else ["", ""]), section.error])
+        rows.append([*row, *(_details(ours) if ours else ["", ""])])
 
     facts = [*lines[0].first.section.provenance, {}][0]
     text = ["Speed-ups, with 95% intervals. Below 1 is a loss."]

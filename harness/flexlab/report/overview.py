@@ -7,6 +7,26 @@ from flexlab.analysis import findings, labels
 from flexlab.analysis.sections import Section
 from flexlab.report.tables import Rows, without_empty_columns
 
+EMULATED = "Counts of calls and traps are real. Times are not those of any hardware."
+SLOWED = "Every server but MariaDB is slowed on purpose, so that the client can saturate it."
+FLUSHED = (
+    "With mitigations on, the emulator flushes its own TLB at each trap. That flatters any "
+    "batching many times over, so it must not be quoted as a gain."
+)
+
+
+def caveats(sections: Sequence[Section]) -> Rows:
+    """They hold for every figure of a backend, so they are stated here alone."""
+    found: dict[str, list[str]] = {}
+    for section in sections:
+        said = found.setdefault(section.place, [])
+        said += [section.abilities.caveat, section.error and f"The model's error: {section.error}."]
+        if section.abilities.time == "emulated":
+            said += [EMULATED, *(SLOWED for s in section.samples if "server_idle" in s.metrics)]
+            said += [FLUSHED for point in section.points if point.get("mitigations") == "on"]
+    rows = [[place, " ".join(filter(None, dict.fromkeys(said)))] for place, said in found.items()]
+    return without_empty_columns([["Backend", "Caveats"], *sorted(row for row in rows if row[1])])
+
 
 def side_by_side(sections: Sequence[Section]) -> Rows:
     """Wherever real hardware and a simulator of cycles have measured the same thing."""

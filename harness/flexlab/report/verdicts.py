@@ -17,8 +17,8 @@ UNPUBLISHED = "Other claims"
 
 
 def _word(verdict: Verdict, section: Section | None) -> str:
-    note = section.error if section and verdict.verdict not in (NOT_RUN, INPUT) else ""
-    return verdict.verdict + (f" (modelled; {note})" if note else "")
+    is_modelled = section and section.error and verdict.verdict not in (NOT_RUN, INPUT)
+    return verdict.verdict + (" (modelled)" if is_modelled else "")
 
 
 def table(section: Section, offered: Offered) -> Rows:
@@ -33,9 +33,7 @@ def _ours(finding: Finding) -> str:
     verdict, section = finding.ours or (None, None)
     if not verdict or not section or verdict.verdict == NOT_RUN:
         return ""
-    # The row has given this backend's error already.
-    told = finding.section is section and finding.verdict.verdict != NOT_RUN
-    return f"{verdict.measured}, on {section.place}: {_word(verdict, None if told else section)}"
+    return f"{verdict.measured}, on {section.place}: {verdict.verdict}"
 
 
 def claims(found: Sequence[Finding]) -> Rows:

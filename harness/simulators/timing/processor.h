@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the timing model takes from a machine file. docs/machines.md says what each key means. */
+/* What the timing model takes from a machine file. nehalem.toml says what each key means. */
 #ifndef TIMING_PROCESSOR_H
 #define TIMING_PROCESSOR_H
 

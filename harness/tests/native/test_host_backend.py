@@ -3,7 +3,6 @@
 import json
 import signal
 import subprocess
-import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -114,9 +113,9 @@ def test_each_server_runs_on_the_user_engine(run, flexlab, tmp_path, workload, b
 
 
 def test_the_workload_in_the_manual_runs_as_written(run, tmp_path):
-    manual = (PROJECT / "docs/extending.md").read_text()
-    source = manual.partition("   ```python\n")[2].partition("   ```")[0]
-    (tmp_path / "mine.py").write_text(textwrap.dedent(source).replace("my-server", "httpd-threads"))
+    manual = (PROJECT / "docs/experiments.md").read_text()
+    source = manual.partition("```python\n")[2].partition("```")[0]
+    (tmp_path / "mine.py").write_text(source.replace("my-server", "httpd-threads"))
     samples = run('workload = "mine"\nvariants = ["sync", "flexsc-user"]\nsweeps.concurrency = 64')
     assert [sample["repeatable"] for sample in samples.values()] == [False, False]
     assert all(sample["metrics"]["ops"] >= 64 for sample in samples.values())

@@ -49,12 +49,19 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
-    for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
+    for page in [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), publish.RESULTS / "README.md"]:
         for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"
             if anchor:
                 assert anchors(target).count(anchor) == 1, f"{page.name} links to {file}#{anchor}"
+
+
+def test_the_listing_is_from_the_example():
+    page = (PROJECT / "docs/libflexsc.md").read_text()
+    listing = page.partition("```c\n")[2].partition("```")[0]
+    assert listing
+    assert listing in (PROJECT / "userspace/examples/echo.c").read_text()
 
 
 @pytest.mark.long

@@ -78,10 +78,13 @@ def test_a_sweep_that_leaves_the_processor_alone_is_refused(key):
         machines.at({f"machine.{key}": 1}, GEM5S, Path())
 
 
-def test_the_manual_has_every_key():
-    page, keys = (PROJECT / "docs/machines.md").read_text(), NEHALEM.model_dump()
+def test_the_default_machine_shows_every_key():
+    page = (PROJECT / "harness/flexlab/machines/nehalem.toml").read_text()
+    keys = NEHALEM.model_dump()
     inner = [key for table in keys.values() if isinstance(table, dict) for key in table]
-    assert not [key for key in [*keys, *inner] if f"`{key}`" not in page]
+    assert not [
+        key for key in [*keys, *inner] if f"{key} = " not in page and f"[{key}]" not in page
+    ]
 
 
 @pytest.mark.parametrize(

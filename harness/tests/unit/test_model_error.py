@@ -11,7 +11,7 @@ from flexlab.analysis import model_error
 from flexlab.analysis.gathering import gather
 from flexlab.analysis.model_error import Fitted
 from flexlab.model import hardware
-from flexlab.report import headlines, verdicts
+from flexlab.report import overview, verdicts
 from flexlab.report.model_error import table
 
 ALONE = {"params": POINT | {"concurrency": 1}}
@@ -89,7 +89,7 @@ def test_a_model_of_this_machine_is_held_against_its_real_time(tmp_path):
     ("changes", "words"),
     [({}, "off gem5 by 4.8%"), ({"trap_cycles": 200}, "no error was measured")],
 )
-def test_a_machines_own_error_stands_beside_its_figures(results, monkeypatch, changes, words):
+def test_a_machines_own_error_is_stated_for_its_figures(results, monkeypatch, changes, words):
     machine = hardware.load(hardware.GEM5S).model_dump()
     pair = [simulated("epoll", 1100), simulated("flexsc", 800 * 1.05)]
     store(results / "gem5", [simulated("epoll", 1000), simulated("flexsc", 800)], machine=machine)
@@ -101,5 +101,5 @@ def test_a_machines_own_error_stands_beside_its_figures(results, monkeypatch, ch
     (section,), _ = gather([store_modelled(results / "new", pair, machine=machine | changes)])
     model_error.attach([section])
     given = [row["Verdict"] for row in as_dicts(verdicts.table(section, {}))]
-    assert {words in word for word in given if word != "not run"} == {True}
-    assert words in as_dicts(headlines.table([section])[1])[0]["The model's error"]
+    assert {"(modelled)" in word for word in given if word != "not run"} == {True}
+    assert words in as_dicts(overview.caveats([section]))[0]["Caveats"]

@@ -49,3 +49,8 @@ def test_what_is_committed_of_the_results_is_under_ten_megabytes():
     files = [path for directory in STORED for path in directory.rglob("*") if path.is_file()]
     files += [*RESULTS.glob("*.md"), *RESULTS.glob("figures/*.svg")]
     assert sum(path.stat().st_size for path in files) < 10_000_000
+
+
+def test_no_two_sections_of_the_report_share_a_title():
+    lines = (RESULTS / "report.md").read_text().splitlines()
+    assert max(Counter(line for line in lines if line.startswith("## ")).values()) == 1

@@ -108,7 +108,8 @@ def test_it_runs_and_is_reported_without_its_module(run, flexlab, tmp_path):
     assert flexlab("report", "o").returncode == 0
     report = (tmp_path / "o/report.md").read_text()
     assert "It counts beads." in report
-    assert "modelled time | agrees (modelled; no error was measured for this machine) |" in report
+    assert "modelled time | agrees (modelled) |" in report
+    assert report.count("no error was measured for this machine") == 1
 
 
 def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):

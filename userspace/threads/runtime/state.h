@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Where a thread is. docs/threads-design.md draws the states and the moves between them.
+ * Where a thread is. docs/design.md draws the states and the moves between them.
  *
  * A thread that is WAITING belongs to whoever first makes it READY: a waker, its timer or a recall.
  * In any other state it has one owner, who alone may move it on. That is its home while it is

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One of the program's threads. docs/threads-design.md explains how the runtime's parts fit.
+ * One of the program's threads. docs/design.md explains how the runtime's parts fit.
  *
  * The runtime runs in place of a `syscall` instruction, so it never calls libc, and uses no vector
  * register. Lock order: process.lock, a futex bucket, a carrier. No two carriers are locked at
