@@ -1,4 +1,4 @@
-"""Finds a machine's whole cores, which no sibling thread shares, and gives them to guests."""
+"""A machine's caches and its whole cores, which no sibling thread shares and guests are given."""
 
 import functools
 import os
@@ -37,14 +37,25 @@ def whole_cores(allowed: Iterable[int], read: Read) -> list[int]:
     return [cpu for cores in packages.values() for cpu in cores.values()]
 
 
-def _read_here(path: str) -> str:
-    return Path(path).read_text() if Path(path).exists() else ""
+def caches(read: Read) -> dict[str, dict[str, int]]:
+    """Those of the first CPU, by the names and keys of a machine file."""
+    found, files = {}, ("level", "type", "size", "ways_of_associativity")
+    for index in range(4):
+        level, kind, size, ways = (read(f"{CPUS}/cpu0/cache/index{index}/{file}") for file in files)
+        if size and int(ways or 0):
+            name = f"l{level}{kind[0].lower()}".removesuffix("u")
+            found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
+    return found
+
+
+def read_here(path: str) -> str:
+    return Path(path).read_text().strip() if Path(path).exists() else ""
 
 
 @functools.cache
 def own_cores() -> list[int]:
     """The whole cores of this machine that we may use."""
-    return whole_cores(os.sched_getaffinity(0), _read_here)
+    return whole_cores(os.sched_getaffinity(0), read_here)
 
 
 def share_out(cores: Sequence[int], wanted: Sequence[int]) -> list[Sequence[int]]:

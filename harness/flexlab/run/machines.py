@@ -5,13 +5,13 @@ import json
 import platform
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 import tomli_w
 
 from flexlab import ui
+from flexlab.backends import pinning
 from flexlab.backends.base import Backend
 from flexlab.backends.host import Host
 from flexlab.build import cache, toolchain, userspace
@@ -21,25 +21,15 @@ from flexlab.model.experiment import Params
 from flexlab.model.hardware import Hardware, Keys
 from flexlab.workloads.micro import calibration
 
-CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
-LEVELS = {"1Instruction": "l1i", "1Data": "l1d", "2Unified": "l2", "3Unified": "l3"}
 TRIES = 9
 # What the guest's own mitigations add to a trap on each core, by osdi10-modeswitch.
 MITIGATION_CYCLES = {"nehalem": 355, "zen4": 120}
 
 
 def _caches() -> Keys:
-    found = {}
-    for index in CACHES.glob("index*"):
-        names = ("level", "type", "size", "ways_of_associativity")
-        with suppress(FileNotFoundError):
-            level, kind, size, ways = ((index / name).read_text().strip() for name in names)
-            if name := LEVELS.get(level + kind):
-                found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
-    if missing := sorted({*LEVELS.values()} - found.keys()):
-        raise FlexlabError(
-            f"{CACHES} does not describe {missing[0]}. Write a machine file instead."
-        )
+    found = pinning.caches(pinning.read_here)
+    if missing := sorted({"l1i", "l1d", "l2", "l3"} - found.keys()):
+        raise FlexlabError(f"Linux does not describe {missing[0]}. Write a machine file instead.")
     return found
 
 

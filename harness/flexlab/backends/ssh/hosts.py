@@ -106,16 +106,7 @@ class Host:
         return int(self.read(f"{CPUS}/cpu{cpu}/topology/physical_package_id"))
 
     def caches(self) -> dict[str, dict[str, int]]:
-        """Those of the first CPU, by the names and keys of a machine file."""
-        found, files = {}, ("level", "type", "size", "ways_of_associativity")
-        for index in range(4):
-            level, kind, size, ways = (
-                self.read(f"{CPUS}/cpu0/cache/index{index}/{file}") for file in files
-            )
-            if size and int(ways or 0):
-                name = f"l{level}{kind[0].lower()}".removesuffix("u")
-                found[name] = {"kib": int(size.removesuffix("K")), "ways": int(ways)}
-        return found
+        return pinning.caches(self.read)
 
     def lacking_mb(self, spec: Spec) -> int:
         """How much more memory it would need for that point."""
