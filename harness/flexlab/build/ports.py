@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flexlab import ui
-from flexlab.build import apt, cache, toolchain
+from flexlab.build import apt, cache, series, toolchain
 from flexlab.build.commands import JOBS, run
 from flexlab.paths import USERSPACE
 
@@ -41,7 +41,7 @@ class Change:
     files: tuple[Path, str] | None = None
 
     def apply(self, tree: Path) -> None:
-        run("patch", "-p1", "-f", "-i", self.patch, cwd=tree)
+        run(*series.PATCH, "-i", self.patch, cwd=tree)
         if self.files:
             run("cp", "-rT", self.files[0], tree / self.files[1])
 
