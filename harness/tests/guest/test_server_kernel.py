@@ -111,7 +111,7 @@ def test_the_kernel_comes_last_in_the_boot_menu_and_nothing_else_changes(install
     assert "vmlinuz-6.1.0" in before
     assert after.startswith(before)
     added = after.removeprefix(before)
-    assert len(re.findall(r"^menuentry 'FlexSC GNU/Linux, with Linux 6\.12\.", added, re.M)) == 1
+    assert re.search(r"^menuentry 'FlexSC GNU/Linux, with Linux 6\.12\.\d+-flexsc' ", added, re.M)
     assert re.search(
         r"linux\s+/boot/flexsc-(\S+) root=(.*\n)+\s*initrd\s+/boot/initrd.img-\1", added
     )
