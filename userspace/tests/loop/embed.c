@@ -73,7 +73,11 @@ TEST(a_timer_bounds_the_other_loops_sleep)
     tcp_pair(sockets);
     embed();
     EQUAL(flexsc_timeout_ms(), -1);
+    long waited = counter("parked") + counter("handoffs");
+
     EQUAL(flexsc_recv(&waiting, sockets[0], &byte, 1, 0), 0);
+    /* Another core may take longer than the timer to begin the call, which would then never run. */
+    EVENTUALLY(flexsc_submit() || counter("parked") + counter("handoffs") > waited);
     EQUAL(flexsc_timer_start(&timer, 30000000), 0);
     run_until_done();
     CHECK(waiting.cancelled);
