@@ -21,7 +21,7 @@ MEANING = (
 )
 SOURCES = {
     STOCK: "{} is CPU time for each request, in real time, on {}.",
-    PATCHED: "{} is our own design, which improves on the papers'. Both are measured on {}.",
+    PATCHED: "{} is our own design. It and the papers' design are measured on {}.",
 }
 
 

@@ -142,7 +142,8 @@ def test_the_summary_lists_every_shipped_claim_and_links_other_ids(tmp_path):
         )
     assert "\natc11-headline: see [atc11-fig7](#atc11-fig7-kvm).\n" in report
     headings = re.findall(r"^## (.*)", report, re.MULTILINE)
-    assert [heading[-9:] for heading in headings[:3]] == ["Headlines", "OSDI 2010", " ATC 2011"]
+    assert headings[:2] == ["In short", "Headlines"]
+    assert [heading[-9:] for heading in headings[2:4]] == ["OSDI 2010", " ATC 2011"]
     assert report.index("| Claims | Agrees |") < report.index(headings[1])
 
 
