@@ -144,7 +144,7 @@ def test_the_summary_lists_every_shipped_claim_and_links_other_ids(tmp_path):
     headings = re.findall(r"^## (.*)", report, re.MULTILINE)
     assert headings[:2] == ["In short", "Headlines"]
     assert [heading[-9:] for heading in headings[2:4]] == ["OSDI 2010", " ATC 2011"]
-    assert report.index("| Claims | Agrees |") < report.index(headings[1])
+    assert report.index("| Claims | Agrees |") < report.index(headings[2])
 
 
 @pytest.mark.parametrize(
