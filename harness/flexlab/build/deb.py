@@ -33,6 +33,11 @@ WORKLOAD_TOOLS = [
 ]
 
 
+def _discard(out: Path, pattern: str) -> None:
+    for earlier in out.glob(f"{pattern}_*_amd64.deb"):
+        earlier.unlink()
+
+
 def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
     fields = {
         "Package": name,
@@ -46,8 +51,7 @@ def _pack(tree: Path, name: str, out: Path, **fields: str) -> Path:
     (tree / "DEBIAN/control").write_text("".join(f"{key}: {v}\n" for key, v in fields.items()))
     run("install", "-Dm644", PROJECT / "LICENSE", tree / f"usr/share/doc/{name}/copyright")
     run("chmod", "-R", "u=rwX,go=rX", tree)
-    for earlier in out.glob(f"{name}_*_amd64.deb"):
-        earlier.unlink()
+    _discard(out, name)
     path = out.resolve() / f"{name}_{fields['Version']}_amd64.deb"
     run("dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, path)
     return path
@@ -63,6 +67,10 @@ def _kernel(tree: Path, out: Path) -> Path:
     for path, name in (scripts | {f"etc/grub.d/49_flexsc-{release}": "grub-entry"}).items():
         run("install", "-D", GUEST_ROOTFS / "server" / name, tree / path)
         run("sed", "-i", f"s/@RELEASE@/{release}/g", tree / path)
+    # `update-initramfs -u` looks only for /boot/vmlinuz-*, so the hook has to answer for us.
+    (tree / "DEBIAN/triggers").write_text("interest-noawait update-initramfs\n")
+    # The manual installs all that is in `out`, and another release's package has another name.
+    _discard(out, "linux-image-*-flexsc*")
     needs = "kmod, initramfs-tools | linux-initramfs-tool"
     summary = "Linux with FlexSC and its testbed's counters"
     return _pack(tree, f"linux-image-{release}", out, Depends=needs, Description=summary)
@@ -77,6 +85,8 @@ def _libraries(tree: Path, everything: Path, out: Path) -> Path:
             path.rename(target)
     (tree / "DEBIAN").mkdir()
     (tree / "DEBIAN/triggers").write_text("activate-noawait ldconfig\n")
+    # It needs the very libflexsc that is replaced here, so apt would refuse the two together.
+    _discard(out, "flexlab-workloads")
     summary = "libflexsc, FlexSC-Threads, exposed sockets and flexsc-top"
     needs = "libc6 (>= 2.36), libzydis4.0"
     return _pack(tree, "libflexsc", out, Depends=needs, Description=summary)
