@@ -61,8 +61,10 @@ def _best(candidates: list[Judged]) -> Judged:
     """They come in order of rank. One that lacks points leaves it to the next that has them."""
 
     def order(judged: Judged) -> tuple[bool, ...]:
-        v = judged[0]
-        return not v.measured, v.verdict == NOT_RUN, v.verdict == INPUT, v.partial
+        v, section = judged
+        # A loss on another processor refutes nothing that was said of the papers'.
+        elsewhere = not section or not section.is_papers
+        return not v.measured, v.verdict == NOT_RUN, v.verdict == INPUT, elsewhere, v.partial
 
     return min(candidates, key=order)
 

@@ -51,7 +51,7 @@ class Section:
         self.machine = hardware.upgraded(machines[0], self.abilities) if machines else {}
         papers = [hardware.title(name) for name in (hardware.DEFAULT, hardware.GEM5S)]
         title = self.machine.get("title", papers[0])
-        self._is_papers = title in papers
+        self.is_papers = title in papers
         steady = any(sample.windows for sample in self.samples)
         self.started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
         # Of an experiment's sections, the highest in rank gives its verdicts. Real time comes
@@ -59,7 +59,7 @@ class Section:
         # usual build, the papers' machine, windows, and the latest.
         best = self.abilities.counts_cycles and title == papers[0] and not self.label
         by_backend = self.abilities.time == "real", best, self.abilities.rank
-        self.rank = (*by_backend, not self.label, self._is_papers, steady, self.started)
+        self.rank = (*by_backend, not self.label, self.is_papers, steady, self.started)
 
         self._valid: dict[tuple[str, str], list[Sample]] = defaultdict(list)
         for sample in self.samples:
@@ -123,7 +123,7 @@ class Section:
     @property
     def place(self) -> str:
         """The same in short, for a table."""
-        is_named = self.abilities.time == "modelled" or not self._is_papers
+        is_named = self.abilities.time == "modelled" or not self.is_papers
         words = [self.backend, self.machine.get("title") if is_named else "", self.label]
         return ", ".join(filter(None, words)) + labels.time(self.abilities)
 

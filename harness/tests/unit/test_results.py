@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from flexlab.analysis import findings
 from flexlab.analysis.gathering import gather
 from flexlab.model.experiment import shipped
 from flexlab.model.records import Records
@@ -54,3 +55,10 @@ def test_what_is_committed_of_the_results_is_under_ten_megabytes():
 def test_no_two_sections_of_the_report_share_a_title():
     lines = (RESULTS / "report.md").read_text().splitlines()
     assert max(Counter(line for line in lines if line.startswith("## ")).values()) == 1
+
+
+def test_a_model_of_another_processor_takes_no_claim_from_the_papers_own():
+    found = findings.collect(gather([RESULTS / "nehalem", RESULTS / "zen4"])[0], {})
+    measured = [finding.section for finding in found if finding.verdict.measured]
+    assert measured
+    assert all(section.is_papers for section in measured)
