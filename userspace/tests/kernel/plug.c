@@ -4,6 +4,8 @@
 #include <arpa/inet.h>
 #include <liburing.h>
 #include <net/if.h>
+#include <netinet/ip.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 /* These need <net/if.h> first. */
@@ -205,4 +207,87 @@ TEST_ONCE(held_packets_do_not_fill_their_sockets_buffer)
     for (int i = 0; i < MAX_BATCH; i++)
         EQUAL(await(&calls[i]), sizeof(payload));
     remove_devices();
+}
+
+/*
+ * Returns each TCP packet with its addresses swapped, so that this machine is its own peer. Ends
+ * at a UDP packet, with the number of segments that came before their turn.
+ */
+static int reflect(int tun)
+{
+    struct {
+        struct iphdr ip;
+        struct tcphdr tcp;
+        char rest[2048];
+    } packet;
+    uint32_t expected = 0;
+    int early = 0;
+
+    for (;;) {
+        long size = OK(read(tun, &packet, sizeof(packet)));
+
+        if (size == PACKET_BYTES)
+            return early;
+        if (packet.ip.version != 4 || packet.ip.protocol != IPPROTO_TCP)
+            continue;
+
+        uint32_t first = ntohl(packet.tcp.seq), source = packet.ip.saddr;
+        uint32_t bytes = size - sizeof(packet.ip) - 4 * packet.tcp.doff;
+
+        if (packet.tcp.syn && !packet.tcp.ack)
+            expected = first + 1;
+        if (bytes && (int32_t)(first + bytes - expected) > 0) {
+            early += (int32_t)(first - expected) > 0;
+            expected = first + bytes;
+        }
+        packet.ip.saddr = packet.ip.daddr;
+        packet.ip.daddr = source;
+        EQUAL(write(tun, &packet, size), size);
+    }
+}
+
+/* TCP corks a send behind a held packet, and an ACK on another core then sends what it corked. */
+TEST_ONCE(corked_data_does_not_overtake_a_held_packet)
+{
+    struct ifreq request = {.ifr_name = "plug0", .ifr_flags = IFF_TUN | IFF_NO_PI};
+    struct sockaddr_in to;
+    int tun = (int)OK(open("/dev/net/tun", O_RDWR)), status;
+
+    control = (int)OK(socket(AF_INET, SOCK_DGRAM, 0));
+    OK(ioctl(tun, TUNSETIFF, &request));
+    bring_up("plug0", 0);
+
+    pid_t reflector = (pid_t)OK(fork());
+
+    if (!reflector)
+        _exit(reflect(tun) != 0);
+
+    int listener = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
+    int sender = (int)OK(socket(AF_INET, SOCK_STREAM, 0));
+
+    OK(listen(listener, 1));
+    OK(getsockname(listener, (struct sockaddr *)&to, &(socklen_t){sizeof(to)}));
+    to.sin_addr.s_addr = htonl(address_on(0, 2));
+    OK(setsockopt(sender, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    OK(connect(sender, (struct sockaddr *)&to, sizeof(to)));
+
+    int receiver = (int)OK(accept(listener, NULL, NULL));
+
+    start();
+    for (long left = environment_number("CYCLES", 500); left; left--) {
+        static char data[4 * MAX_BATCH * 100];
+        struct call calls[MAX_BATCH];
+
+        for (int batch = 0; batch < 4; batch++) {
+            for (int i = 0; i < MAX_BATCH; i++)
+                post(&calls[i], CALL(sendto, sender, data, 100));
+            for (int i = 0; i < MAX_BATCH; i++)
+                EQUAL(await(&calls[i]), 100);
+        }
+        EQUAL(recv(receiver, data, sizeof(data), MSG_WAITALL), sizeof(data));
+    }
+    EQUAL(send(connected_to(0), "", 1, 0), 1);
+    OK(waitpid(reflector, &status, 0));
+    EQUAL(status, 0);
+    OK(close(tun));
 }

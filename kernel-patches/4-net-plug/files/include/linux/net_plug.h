@@ -11,6 +11,7 @@
 struct net_device;
 struct netdev_queue;
 struct sk_buff;
+struct sock;
 
 /* A softirq that interrupts the task uses it too, so BHs are off for changes. */
 struct net_plug {
@@ -25,6 +26,7 @@ struct net_plug {
 bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
 		      struct netdev_queue *txq);
 void __net_flush_plug(struct net_plug *plug);
+void net_flush_plug_for(const struct sock *sk);
 
 /* Callers skip this for a lone call, whose packet it would only delay. */
 static inline void net_start_plug(struct net_plug *plug)
@@ -83,6 +85,7 @@ static inline bool net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
 
 static inline void net_start_plug(struct net_plug *plug) { }
 static inline void net_flush_plug(void) { }
+static inline void net_flush_plug_for(const struct sock *sk) { }
 static inline void net_finish_plug(struct net_plug *plug) { }
 static inline struct net_plug *net_detach_plug(void) { return NULL; }
 static inline void net_attach_plug(struct net_plug *plug) { }

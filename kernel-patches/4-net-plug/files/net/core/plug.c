@@ -112,6 +112,26 @@ void __net_flush_plug(struct net_plug *plug)
 	rcu_read_unlock_bh();
 }
 
+/*
+ * TCP calls this when it keeps data back, as it does to cork. An ACK on another
+ * CPU could send that data, which must not overtake the socket's held packets.
+ */
+void net_flush_plug_for(const struct sock *sk)
+{
+	struct net_plug *plug = current->net_plug;
+	struct sk_buff *skb;
+
+	if (!plug)
+		return;
+	local_bh_disable();
+	skb = plug->count ? plug->first : NULL;
+	while (skb && skb->sk != sk)
+		skb = skb->next;
+	if (skb)
+		__net_flush_plug(plug);
+	local_bh_enable();
+}
+
 /* Only a packet that the task itself is sending, on a TCP or UDP socket, is held. */
 static bool net_plug_may_hold(const struct sk_buff *skb, struct netdev_queue *txq)
 {
