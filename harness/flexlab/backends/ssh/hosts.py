@@ -140,6 +140,7 @@ class Host:
             "caches": ", ".join(f"{name} {c['kib']} KB" for name, c in self.caches().items()),
             "mitigations": "on" if self.mitigations else "off",
             "link speed": f"{self.link_mbps} Mbit/s" if self.link_mbps.isdigit() else UNKNOWN,
+            "queueing": facts.get("qdisc") or UNKNOWN,
             "listen backlog": self.read("/proc/sys/net/core/somaxconn"),
         }
 

@@ -36,6 +36,7 @@ echo "free_kb=$(awk '/^MemAvailable/ { print $2 }' /proc/meminfo)"
 echo "scratch=$(stat --file-system --format=%T /var/tmp)"
 echo "address=$address"
 echo "link=$link"
+echo "qdisc=$(tc qdisc show dev "$link" 2>/dev/null | cut -d ' ' -f 2 | sort -u | xargs)"
 
 # These go by their paths. One that cannot be read is left out.
 grep -Hs . $cpu/online $cpu/smt/active $cpu/intel_pstate/no_turbo $cpu/cpufreq/boost \
