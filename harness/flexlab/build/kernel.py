@@ -122,7 +122,8 @@ def build(source: KernelSource, flavour: str) -> Path:
             shutil.copy(objects / ".config", out / "config")
             shutil.copy(objects / "include/config/kernel.release", out / "release")
             if flavour == SERVER:
-                next(source.home.glob("linux-image-*.deb")).rename(out / "image.deb")
+                release = (out / "release").read_text().strip()
+                next(source.home.glob(f"linux-image-{release}_*.deb")).rename(out / "image.deb")
 
     tools = toolchain.versions("gcc", "binutils")
     key = cache.key(source.key, tools, Path(__file__), *series.parts(), *_fragments(flavour))

@@ -22,7 +22,9 @@ WORKLOADS = "/usr/lib/flexlab/bin"
 # These stand for Debian 12's own kernel, which is older than ours. GRUB looks only at their names.
 BEFORE = r"""
 echo kernel >/boot/vmlinuz-6.1.0-50-amd64
-mkdir -p /boot/grub
+mkdir -p /boot/grub /etc/initramfs/post-update.d
+# systemd-boot has a hook there, which must not be given our kernel.
+ln -s /bin/false /etc/initramfs/post-update.d/loader
 update-grub
 # The guest's init expects nothing of what an initramfs leaves behind.
 printf '%s\n' '#!/bin/sh' 'umount -l /sys /dev/pts /proc' 'rm /dev/fd /dev/std*' \
