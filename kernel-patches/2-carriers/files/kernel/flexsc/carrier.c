@@ -49,6 +49,18 @@ bool flexsc_signal_fault(const struct vm_fault *vmf)
 }
 
 /*
+ * A syscall thread can be signalled before it first runs and sets its
+ * flexsc_worker. Of the other user workers, io_uring's have a flag of their own,
+ * and vhost's have no files.
+ */
+static bool flexsc_is_syscall_thread(const struct task_struct *task)
+{
+	unsigned int kind = READ_ONCE(task->flags) & (PF_USER_WORKER | PF_IO_WORKER);
+
+	return kind == PF_USER_WORKER && READ_ONCE(task->files);
+}
+
+/*
  * A program may signal every task that it finds in /proc, and wait for as many
  * handlers to run. A syscall thread or a carrier runs none, so a signal that is
  * sent to one goes to the process.
@@ -57,7 +69,7 @@ bool flexsc_passes_signal_on(struct task_struct *task, int sig)
 {
 	if (task == current || !valid_signal(sig) || sig_kernel_only(sig))
 		return false;
-	if (READ_ONCE(task->flexsc_worker))
+	if (flexsc_is_syscall_thread(task))
 		return true;
 
 	guard(task_lock)(task);
