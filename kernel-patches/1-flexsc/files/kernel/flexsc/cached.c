@@ -5,9 +5,12 @@
  * IOCB_NOWAIT would not do: tmpfs lacks it, splice has no such thing, and it
  * makes reads short. The folios are looked up and held instead.
  */
+#include <linux/cred.h>
 #include <linux/flexsc.h>
+#include <linux/flexsc_fs.h>
 #include <linux/fsnotify.h>
 #include <linux/magic.h>
+#include <linux/mount.h>
 #include <linux/pagemap.h>
 #include <linux/posix_acl.h>
 #include <linux/swap.h>
@@ -15,10 +18,40 @@
 #include "cached.h"
 #include "opdef.h"
 
+/* overlayfs may be a module. It sets this as it loads, and so before it has any inode. */
+flexsc_overlaid_fn *flexsc_overlaid __read_mostly;
+EXPORT_SYMBOL_GPL(flexsc_overlaid);
+
 /* Their getattr, open for reading and release need only the inode in memory. */
-static bool flexsc_fs_is_listed(const struct super_block *sb)
+bool flexsc_fs_is_listed(const struct super_block *sb)
 {
-	return sb->s_magic == EXT4_SUPER_MAGIC || sb->s_magic == TMPFS_MAGIC;
+	return sb->s_magic == EXT4_SUPER_MAGIC || sb->s_magic == TMPFS_MAGIC ||
+	       sb->s_magic == XFS_SUPER_MAGIC;
+}
+EXPORT_SYMBOL_GPL(flexsc_fs_is_listed);
+
+static bool flexsc_is_overlay(const struct inode *inode)
+{
+	return IS_ENABLED(CONFIG_OVERLAY_FS) && inode->i_sb->s_magic == OVERLAYFS_SUPER_MAGIC;
+}
+
+static bool flexsc_is_on_xfs(const struct inode *inode)
+{
+	return IS_ENABLED(CONFIG_XFS_FS) && inode->i_sb->s_magic == XFS_SUPER_MAGIC;
+}
+
+/* The inode on a listed file system that has @inode's data, or NULL. */
+static const struct inode *flexsc_real_inode(const struct inode *inode)
+{
+	if (flexsc_fs_is_listed(inode->i_sb))
+		return inode;
+	return flexsc_is_overlay(inode) ? flexsc_overlaid(inode) : NULL;
+}
+
+/* An open regular file of overlayfs keeps the layer's own file. */
+static struct file *flexsc_real_file(struct file *file)
+{
+	return flexsc_is_overlay(file_inode(file)) ? file->private_data : file;
 }
 
 static bool flexsc_data_is_plain(const struct inode *inode)
@@ -39,18 +72,51 @@ static bool flexsc_acl_is_on_disk(const struct inode *inode)
 #endif
 }
 
+static bool flexsc_opens_at_once(const struct inode *inode)
+{
+	return flexsc_data_is_plain(inode) && !flexsc_acl_is_on_disk(inode);
+}
+
 /*
  * Asked at the end of a path walk, which may be under RCU. Opening a FIFO or a
  * device with O_NONBLOCK would change what the open means, so those are left.
  */
 bool flexsc_inode_is_quick(const struct inode *inode, bool opening)
 {
+	const struct inode *real = flexsc_real_inode(inode);
 	umode_t mode = READ_ONCE(inode->i_mode);
 
-	if (!flexsc_fs_is_listed(inode->i_sb) || S_ISBLK(mode))
+	if (!real || S_ISBLK(mode))
 		return false;
-	return !opening || ((S_ISREG(mode) || S_ISDIR(mode)) &&
-			    flexsc_data_is_plain(inode) && !flexsc_acl_is_on_disk(inode));
+	if (!opening)
+		return true;
+	/* XFS locks a directory to open it, and overlayfs to close it. */
+	if (S_ISDIR(mode))
+		return real == inode && !flexsc_is_on_xfs(real) && flexsc_opens_at_once(real);
+	return S_ISREG(mode) && flexsc_opens_at_once(inode) &&
+	       (real == inode || flexsc_opens_at_once(real));
+}
+
+/* After a copy to the upper layer, overlayfs would open that copy for each call. */
+static bool flexsc_has_own_data(struct file *file)
+{
+	return flexsc_real_inode(file_inode(file)) == file_inode(flexsc_real_file(file));
+}
+
+/* Whether the file system has nothing to wait for when @file, which was only read, is closed. */
+bool flexsc_file_closes_at_once(struct file *file)
+{
+	struct file *real;
+
+	if (!flexsc_inode_is_quick(file_inode(file), true))
+		return false;
+	if (file->f_mode & FMODE_PATH)
+		return true;
+	real = flexsc_real_file(file);
+	/* After a truncation, any close on XFS starts to write the new data. */
+	return flexsc_has_own_data(file) && !real->f_op->flush &&
+	       !(flexsc_is_on_xfs(file_inode(real)) &&
+		 mapping_tagged(real->f_mapping, PAGECACHE_TAG_DIRTY));
 }
 
 /* Whether reading @file simply copies what the page cache holds. */
@@ -58,9 +124,28 @@ bool flexsc_file_is_cached(struct file *file)
 {
 	const struct inode *inode = file_inode(file);
 
-	return S_ISREG(inode->i_mode) && flexsc_fs_is_listed(inode->i_sb) &&
-	       flexsc_data_is_plain(inode) &&
-	       !(READ_ONCE(file->f_flags) & ~(FLEXSC_O_PLAIN | O_APPEND));
+	if (!S_ISREG(inode->i_mode) || !flexsc_data_is_plain(inode) ||
+	    (READ_ONCE(file->f_flags) & ~(FLEXSC_O_PLAIN | O_APPEND)))
+		return false;
+	if (likely(!flexsc_is_overlay(inode)))
+		return flexsc_fs_is_listed(inode->i_sb);
+	return flexsc_has_own_data(file) &&
+	       flexsc_data_is_plain(file_inode(flexsc_real_file(file)));
+}
+
+/* The checks of a read of such a file. overlayfs makes them again, as whoever mounted it. */
+int flexsc_verify_read(struct file *file, const loff_t *pos, size_t bytes)
+{
+	struct file *real = flexsc_real_file(file);
+	int error = rw_verify_area(READ, file, pos, bytes);
+	const struct cred *own;
+
+	if (error || likely(real == file))
+		return error;
+	own = override_creds(real->f_cred);
+	error = rw_verify_area(READ, real, pos, bytes);
+	revert_creds(own);
+	return error;
 }
 
 void flexsc_pieces_put(struct flexsc_pieces *pieces)
@@ -83,12 +168,25 @@ static struct folio *flexsc_get_ready_folio(struct address_space *mapping, loff_
 	return NULL;
 }
 
+/* A write through a mapping changes only the layer's times, and the next read copies them. */
+static bool flexsc_times_agree(const struct inode *inode, const struct inode *real)
+{
+	struct timespec64 ours = inode_get_ctime(inode), theirs = inode_get_ctime(real);
+
+	return timespec64_equal(&ours, &theirs);
+}
+
 /* A new access time is a write to the journal. In tmpfs it is only a store. */
-static bool flexsc_touch_atime(struct file *file)
+static bool flexsc_touch_atime(struct file *file, struct file *real)
 {
 	struct inode *inode = file_inode(file);
 
-	if ((file->f_flags & O_NOATIME) || !atime_needs_update(&file->f_path, inode))
+	/* The lower layers of an overlay are mounted read-only too. */
+	if ((file->f_flags & O_NOATIME) || __mnt_is_readonly(real->f_path.mnt))
+		return true;
+	if (real != file && !flexsc_times_agree(inode, file_inode(real)))
+		return false;
+	if (!atime_needs_update(&file->f_path, inode) || __mnt_is_readonly(file->f_path.mnt))
 		return true;
 	if (inode->i_sb->s_magic != TMPFS_MAGIC)
 		return false;
@@ -104,16 +202,17 @@ static bool flexsc_touch_atime(struct file *file)
 ssize_t flexsc_gather_cached(struct file *file, loff_t pos, size_t bytes,
 			     struct flexsc_pieces *pieces)
 {
-	loff_t size = i_size_read(file_inode(file)), at = pos, end;
+	struct file *real = flexsc_real_file(file);
+	loff_t size = i_size_read(file_inode(real)), at = pos, end;
 
-	if (!flexsc_touch_atime(file))
+	if (!flexsc_touch_atime(file, real))
 		return -EAGAIN;
 	if (pos >= size || !bytes)
 		return 0;
 
 	end = pos + min_t(u64, bytes, size - pos);
 	while (at < end && pieces->count < FLEXSC_MAX_PIECES) {
-		struct folio *folio = flexsc_get_ready_folio(file->f_mapping, at);
+		struct folio *folio = flexsc_get_ready_folio(real->f_mapping, at);
 		size_t offset, part;
 
 		if (!folio)
@@ -127,7 +226,7 @@ ssize_t flexsc_gather_cached(struct file *file, loff_t pos, size_t bytes,
 	}
 
 	/* A truncation meanwhile may have zeroed the last folio's end. */
-	if (at == pos || i_size_read(file_inode(file)) < at)
+	if (at == pos || i_size_read(file_inode(real)) < at)
 		return -EAGAIN;
 	return end - pos;
 }

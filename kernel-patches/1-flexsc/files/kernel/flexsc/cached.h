@@ -28,7 +28,9 @@ static inline void flexsc_pieces_add(struct flexsc_pieces *pieces, struct page *
 }
 
 void flexsc_pieces_put(struct flexsc_pieces *pieces);
+bool flexsc_file_closes_at_once(struct file *file);
 bool flexsc_file_is_cached(struct file *file);
+int flexsc_verify_read(struct file *file, const loff_t *pos, size_t bytes);
 ssize_t flexsc_gather_cached(struct file *file, loff_t pos, size_t bytes,
 			     struct flexsc_pieces *pieces);
 

@@ -8,6 +8,7 @@
 #include <linux/mount.h>
 #include <net/sock.h>
 
+#include "cached.h"
 #include "ops.h"
 
 /* Growing a table that is shared waits for an RCU grace period. */
@@ -55,8 +56,8 @@ bool flexsc_close_eligible(struct flexsc_call *call, struct file *file)
 			return skb_queue_empty_lockless(&sk->sk_receive_queue);
 		return !(sock_flag(sk, SOCK_LINGER) && READ_ONCE(sk->sk_lingertime));
 	}
-	return !file->f_op->flush && !(file->f_mode & (FMODE_WRITE | FMODE_NEED_UNMOUNT)) &&
-	       flexsc_inode_is_quick(inode, true) && inode->i_nlink &&
+	return !(file->f_mode & (FMODE_WRITE | FMODE_NEED_UNMOUNT)) &&
+	       flexsc_file_closes_at_once(file) && inode->i_nlink &&
 	       !d_unlinked(file->f_path.dentry) &&
 	       !(READ_ONCE(file->f_path.mnt->mnt_flags) & MNT_UMOUNT);
 }

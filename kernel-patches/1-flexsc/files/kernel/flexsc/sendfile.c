@@ -64,7 +64,7 @@ static bool flexsc_may_send_cached(const struct flexsc_call *call, struct file *
 				   struct file *out, loff_t *pos)
 {
 	return flexsc_source_is_valid(call, in, out, pos) &&
-	       !rw_verify_area(READ, in, pos, call->args[3]);
+	       !flexsc_verify_read(in, pos, call->args[3]);
 }
 
 static void flexsc_note_sent(struct flexsc_call *call, struct file *in,

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Holding a batch's packets back. Only a packet that would have bypassed an
- * empty, lockless qdisc is held, so no queueing policy and no drop is hidden
- * from its sender.
+ * empty qdisc is held, so no queueing policy and no drop is hidden from its
+ * sender. pfifo_fast and fq_codel allow that, and shapers do not.
  */
 #include <linux/net_plug.h>
 #include <linux/netdevice.h>
@@ -12,49 +12,65 @@
 /* Bounds the wait of the first packet, and the time with BHs off. */
 #define NET_PLUG_MAX	16
 
-static bool net_plug_may_bypass(struct Qdisc *q)
+static bool net_plug_is_empty(struct Qdisc *q)
 {
-	const unsigned int flags = TCQ_F_NOLOCK | TCQ_F_CAN_BYPASS;
-
-	return (q->flags & flags) == flags && nolock_qdisc_is_empty(q);
+	return q->flags & TCQ_F_NOLOCK ? nolock_qdisc_is_empty(q) : qdisc_is_empty(q);
 }
 
-/* A qdisc with a lock is a new one, and replacing a qdisc drops its packets. */
-static void net_plug_enqueue(struct sk_buff *list, struct Qdisc *q)
+static bool net_plug_may_bypass(struct Qdisc *q)
 {
-	struct sk_buff *skb, *next, *dropped = NULL;
-
-	if (!(q->flags & TCQ_F_NOLOCK)) {
-		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
-		return;
-	}
-	skb_list_walk_safe(list, skb, next) {
-		skb_mark_not_on_list(skb);
-		q->enqueue(skb, q, &dropped);
-	}
-	qdisc_run(q);
-	kfree_skb_list_reason(dropped, SKB_DROP_REASON_QDISC_DROP);
+	return (q->flags & TCQ_F_CAN_BYPASS) && net_plug_is_empty(q);
 }
 
 /* Returns false if the qdisc is in use, or has packets that must go first. */
 static bool net_plug_bypass(struct sk_buff *list, struct Qdisc *q,
-			    struct netdev_queue *txq)
+			    struct netdev_queue *txq, spinlock_t *lock)
 {
 	bool empty;
 
 	if (!net_plug_may_bypass(q) || !qdisc_run_begin(q))
 		return false;
 
-	empty = nolock_qdisc_is_empty(q);
+	empty = net_plug_is_empty(q);
 	if (empty) {
 		for (struct sk_buff *skb = list; skb; skb = skb->next)
-			qdisc_bstats_cpu_update(q, skb);
-		if (sch_direct_xmit(list, q, txq->dev, txq, NULL, true) &&
-		    !nolock_qdisc_is_empty(q))
+			if (lock)
+				qdisc_bstats_update(q, skb);
+			else
+				qdisc_bstats_cpu_update(q, skb);
+		if (sch_direct_xmit(list, q, txq->dev, txq, lock, true) && !net_plug_is_empty(q))
 			__qdisc_run(q);
 	}
 	qdisc_run_end(q);
 	return empty;
+}
+
+/* What __dev_xmit_skb() does for one packet. Returns those that were dropped. */
+static struct sk_buff *net_plug_xmit(struct sk_buff *list, struct Qdisc *q,
+				     struct netdev_queue *txq, spinlock_t *lock)
+{
+	struct sk_buff *skb, *next, *dropped = NULL;
+
+	/* Replacing a qdisc drops its packets. */
+	if (!(q->flags & TCQ_F_CAN_BYPASS) ||
+	    (lock && test_bit(__QDISC_STATE_DEACTIVATED, &q->state)))
+		return list;
+	for (skb = list; skb; skb = skb->next)
+		qdisc_calculate_pkt_len(skb, q);
+	if (net_plug_bypass(list, q, txq, lock))
+		return NULL;
+
+	skb_list_walk_safe(list, skb, next) {
+		skb_mark_not_on_list(skb);
+		/* By this, Linux tells that a filter has sent the packet back to its qdisc. */
+		if (lock)
+			WRITE_ONCE(q->owner, smp_processor_id());
+		q->enqueue(skb, q, &dropped);
+		if (lock)
+			WRITE_ONCE(q->owner, -1);
+	}
+	qdisc_run(q);
+	return dropped;
 }
 
 /* Takes out of *@list the packets for the same queue as its first, in their order. */
@@ -82,10 +98,17 @@ static void net_plug_send_queue(struct sk_buff *list, struct net_device *dev)
 	struct Qdisc *q = rcu_dereference_bh(txq->qdisc);
 
 	/* The device may have lost this queue while the task was preempted. */
-	if (skb_get_queue_mapping(list) >= READ_ONCE(dev->real_num_tx_queues))
+	if (skb_get_queue_mapping(list) < READ_ONCE(dev->real_num_tx_queues)) {
+		spinlock_t *lock = q->flags & TCQ_F_NOLOCK ? NULL : qdisc_lock(q);
+
+		if (lock)
+			spin_lock(lock);
+		list = net_plug_xmit(list, q, txq, lock);
+		if (lock)
+			spin_unlock(lock);
+	}
+	if (list)
 		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
-	else if (!net_plug_bypass(list, q, txq))
-		net_plug_enqueue(list, q);
 }
 
 /* Many cards hash flows over their queues. Linux keeps no order between two queues. */
