@@ -12,6 +12,7 @@
 #include <asm/unistd.h>
 
 #include "cached.h"
+#include "fault.h"
 #include "ops.h"
 
 static bool flexsc_reads_a_vector(const struct flexsc_call *call)
@@ -42,8 +43,12 @@ static bool flexsc_read_held(struct flexsc_call *call, struct iov_iter *to, loff
 	flexsc_pieces_init(&pieces);
 	whole = *pos >= 0 &&
 		flexsc_gather_cached(call->file, *pos, iov_iter_count(to), &pieces) == pieces.bytes;
-	if (whole)
+	if (whole) {
+		/* On XFS it gives up if a writer, who may be waiting for the disk, has the lock. */
+		flexsc_begin_try();
 		call->result = flexsc_vfs_read(call, to, pos);
+		whole = flexsc_end_try() && call->result != -EAGAIN;
+	}
 	flexsc_pieces_put(&pieces);
 	return whole;
 }
@@ -68,7 +73,7 @@ static bool flexsc_read_at_position(struct flexsc_call *call, struct iov_iter *t
 	return done;
 }
 
-/* Returns false, having read nothing, unless it could read everything. */
+/* Returns false, with the position unchanged, unless it could read everything. */
 static noinline bool flexsc_read_cached(struct flexsc_call *call)
 {
 	struct iovec fast[UIO_FASTIOV] __uninitialized, *allocated = NULL;
