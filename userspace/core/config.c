@@ -163,14 +163,21 @@ static bool parse_cores(const char *text, uint32_t *cores, uint32_t *count)
     }
 }
 
-static int read_environment(struct flexsc_params *params, uint32_t *cores)
+int flexsc__read_cores(uint32_t cores[FLEXSC__MAX_CORES], uint32_t *count)
 {
     const char *list = get_variable("FLEXSC_CORES");
+
+    if (list && !parse_cores(list, cores, count))
+        return bad_variable("FLEXSC_CORES", "a list of CPUs such as 3,1-2");
+    return 0;
+}
+
+static int read_environment(struct flexsc_params *params, uint32_t *cores)
+{
     uint32_t park = 1;
 
-    if (list && !parse_cores(list, cores, &params->nr_cores))
-        return bad_variable("FLEXSC_CORES", "a list of CPUs such as 3,1-2");
-    if (flexsc__read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
+    if (flexsc__read_cores(cores, &params->nr_cores) ||
+        flexsc__read_number("FLEXSC_PAGES", 1, FLEXSC_MAX_PAGES, &params->pages) ||
         flexsc__read_number("FLEXSC_SPIN_US", 0, FLEXSC_MAX_SPIN_US, &params->spin_us) ||
         flexsc__read_number("FLEXSC_PARK", 0, 1, &park) || flexsc__read_trace() || map_counters())
         return -EINVAL;

@@ -23,6 +23,9 @@ int flexsc__read_engine(enum flexsc__engine *engine);
 /* The same for FLEXSC_MIN_BATCH. */
 int flexsc__read_min_batch(uint32_t *batch);
 
+/* The same for FLEXSC_CORES. `count` starts at 0. */
+int flexsc__read_cores(uint32_t cores[FLEXSC__MAX_CORES], uint32_t *count);
+
 /* Keeps the variables as they are now, for a server that clears its workers' environment. */
 void flexsc__remember_variables(void);
 

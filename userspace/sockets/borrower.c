@@ -21,12 +21,13 @@ static __thread struct {
 static pthread_key_t exit_key;
 static atomic_uint_fast64_t generations;
 static atomic_bool has_started;
+static atomic_uint next_core;
 static bool is_alone;
 
 void ask_kernel(int request, int fd)
 {
     /* The filter that ended the loans may deny this call too. */
-    if (self.shared->refusal != FLEXSC_REFUSAL_SECCOMP)
+    if (self.banks[0]->refusal != FLEXSC_REFUSAL_SECCOMP)
         RAW(self.epoll_call, fd, NULL, request);
 }
 
@@ -53,6 +54,12 @@ void prepare_to_borrow(void)
 static int register_thread(int epoll_call, int epoll, long timeout)
 {
     struct flexsc_params params = {.flags = FLEXSC_REGISTER_LOANS, .pages = 1};
+
+    /* The threads take the network cores in turn. */
+    if (settings.nr_cores) {
+        params.nr_cores = 1;
+        params.cores = (uintptr_t)&settings.cores[next_core++ % settings.nr_cores];
+    }
     int error = (int)RAW(epoll_call, epoll, &params, FLEXSC_EPOLL_REGISTER, timeout);
 
     /* To any other kernel, that was a wait with bad arguments. */
@@ -68,7 +75,13 @@ static int register_thread(int epoll_call, int epoll, long timeout)
     shared->max_loans = settings.max_loans;
     shared->max_bytes = settings.ring_kb << 10;
     atomic_compare_exchange_strong(&this_process.generation, &(uint_fast64_t){0}, ++generations);
-    self = (struct borrower){.shared = shared, .generation = UINT64_MAX, .epoll_call = epoll_call};
+    self = (struct borrower){
+        .shared = shared,
+        .usable = FLEXSC_NR_LOANS,
+        .banks = {shared, params.nr_cores ? (void *)((char *)shared - FLEXSC_LOANS_SIZE) : NULL},
+        .generation = UINT64_MAX,
+        .epoll_call = epoll_call,
+    };
     atomic_signal_fence(memory_order_seq_cst);
     self.generation = this_process.generation;
     pthread_setspecific(exit_key, &self);
@@ -101,16 +114,17 @@ void begin_borrowing(int epoll_call, int epoll, long timeout)
 
 void count_round(void)
 {
-    const struct flexsc_loans *shared = own_loans();
-
-    if (!shared)
+    if (!own_loans())
         return;
+    const struct flexsc_loans *shared = self.banks[0], *twin = self.banks[1];
+    uint64_t lent = shared->lent + (twin ? twin->lent : 0);
+    uint64_t recalled = shared->recalled + (twin ? twin->recalled : 0);
     struct totals *totals = &own_tally()->totals;
 
-    totals->exposed += shared->lent - self.lent_counted;
-    totals->fallbacks += shared->recalled - self.recalled_counted;
-    self.lent_counted = shared->lent;
-    self.recalled_counted = shared->recalled;
+    totals->exposed += lent - self.lent_counted;
+    totals->fallbacks += recalled - self.recalled_counted;
+    self.lent_counted = lent;
+    self.recalled_counted = recalled;
 
     if (shared->refusal == FLEXSC_REFUSAL_SECCOMP)
         blame(FILTERED);

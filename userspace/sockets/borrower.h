@@ -15,11 +15,14 @@
 #include <sys/user.h>
 
 struct borrower {
-    struct flexsc_loans *shared; /* NULL until the thread has registered */
-    uint64_t generation;         /* of the process that it registered in */
+    struct flexsc_loans *shared; /* the bank that it holds, or NULL until it has registered */
+    uint32_t usable;             /* of that bank's loans. A network core may be writing the rest. */
+    struct flexsc_loans *banks[2]; /* the second is NULL without a network core */
+    uint64_t generation;           /* of the process that it registered in */
     const struct flexsc_loan *last_found_empty;
     int epoll_call;
     uint32_t replies;
+    uint32_t short_waits; /* that are left, since it last took an offer */
     uint64_t lent_counted, recalled_counted;
 };
 

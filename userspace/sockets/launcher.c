@@ -6,10 +6,13 @@ static const char *prepare(void)
 {
     if (named_engine() == FLEXSC__USER_ENGINE)
         return "exposed sockets need the kernel engine";
+    static uint32_t cores[FLEXSC__MAX_CORES];
+    struct flexsc_params params = {.pages = 1, .cores = (uintptr_t)cores};
+
+    if (flexsc__read_cores(cores, &params.nr_cores))
+        exit(CANNOT_RUN);
     if (!flexsc__has_filter())
-        return try_engines("flexsc-sockets", &(struct flexsc_params){.pages = 1},
-                           FLEXSC__KERNEL_ENGINE)
-            .reason;
+        return try_engines("flexsc-sockets", &params, FLEXSC__KERNEL_ENGINE).reason;
 
     /* A filter may kill for FlexSC's own calls. Where /proc/sys is hidden, the library finds out.
      */

@@ -21,10 +21,17 @@ static inline struct flexsc_loan *loan_for(int fd)
 
     if (!shared)
         return NULL;
-    struct flexsc_loan *loan =
-        &shared->loans[shared->index[(unsigned)fd % FLEXSC_LOAN_INDEX] % FLEXSC_NR_LOANS];
+    unsigned index = shared->index[(unsigned)fd % FLEXSC_LOAN_INDEX];
 
-    return loan->fd == fd && (loan->state.flags & FLEXSC_LOAN_OPEN) ? loan : NULL;
+    if (index >= self.usable)
+        return NULL;
+    struct flexsc_loan *loan = &shared->loans[index];
+
+    /* In this order, since a loan gets its descriptor before it is opened. */
+    return (__atomic_load_n(&loan->state.flags, __ATOMIC_ACQUIRE) & FLEXSC_LOAN_OPEN) &&
+                   loan->fd == fd
+               ? loan
+               : NULL;
 }
 
 /* loans.c */

@@ -223,7 +223,8 @@ static void read_settings(void)
     settings.min_batch = DEFAULT_MIN_BATCH;
     if (flexsc__read_number("FLEXSC_SOCKETS", 1, FLEXSC_NR_LOANS, &sockets) ||
         flexsc__read_number("FLEXSC_RING_KB", 1, FLEXSC_MAX_LOAN >> 10, &settings.ring_kb) ||
-        flexsc__read_min_batch(&settings.min_batch) || flexsc__read_trace())
+        flexsc__read_min_batch(&settings.min_batch) ||
+        flexsc__read_cores(settings.cores, &settings.nr_cores) || flexsc__read_trace())
         _exit(CANNOT_RUN);
     if (!find_stats_path(&stats_file)) {
         flexsc__say(NAME, "FLEXSC_STATS is too long", getenv("FLEXSC_STATS"));

@@ -7,12 +7,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "config.h"
+
 /* A thread reviews the reason after this many events, and sooner at first. */
 #define EVENTS_BETWEEN_REVIEWS 256
 
 struct settings {
     uint32_t max_loans; /* 0 until the library's constructor has run */
     uint32_t ring_kb, min_batch;
+    uint32_t nr_cores, cores[FLEXSC__MAX_CORES];
     bool keeps_stats; /* there is a file to write */
 };
 

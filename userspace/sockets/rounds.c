@@ -5,6 +5,7 @@
 #include "filters.h"
 #include "libc.h"
 #include "loans.h"
+#include "offers.h"
 #include "process.h"
 #include "raw.h"
 #include "tally.h"
@@ -60,27 +61,44 @@ static int after_wait(int call, int epoll, long timeout, const struct epoll_even
     return count;
 }
 
+static int after_trap(int count)
+{
+    if (count > 0)
+        use_own_round();
+    return count;
+}
+
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)
 {
     before_wait(SYS_epoll_wait, fd, timeout_ms);
-    return after_wait(SYS_epoll_wait, fd, timeout_ms, events,
-                      LIBC(epoll_wait)(fd, events, room, timeout_ms));
+    int count = take_offer(fd, events, room)
+                    ?: after_trap(LIBC(epoll_wait)(fd, events, room_of_round(room), timeout_ms));
+
+    return after_wait(SYS_epoll_wait, fd, timeout_ms, events, count);
 }
 
+/* Only the kernel can let in the signals that a mask unblocks. */
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout_ms,
                        const sigset_t *mask)
 {
     before_wait(SYS_epoll_pwait, fd, timeout_ms);
-    return after_wait(SYS_epoll_pwait, fd, timeout_ms, events,
-                      LIBC(epoll_pwait)(fd, events, room, timeout_ms, mask));
+    int count =
+        take_offer(fd, mask ? NULL : events, room)
+            ?: after_trap(LIBC(epoll_pwait)(fd, events, room_of_round(room), timeout_ms, mask));
+
+    return after_wait(SYS_epoll_pwait, fd, timeout_ms, events, count);
 }
 
+/* The kernel also has to check a timeout that is in memory. */
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int room,
                         const struct timespec *timeout, const sigset_t *mask)
 {
     before_wait(SYS_epoll_pwait2, fd, (long)timeout);
-    return after_wait(SYS_epoll_pwait2, fd, (long)timeout, events,
-                      LIBC(epoll_pwait2)(fd, events, room, timeout, mask));
+    int count =
+        take_offer(fd, mask || timeout ? NULL : events, room)
+            ?: after_trap(LIBC(epoll_pwait2)(fd, events, room_of_round(room), timeout, mask));
+
+    return after_wait(SYS_epoll_pwait2, fd, (long)timeout, events, count);
 }
 
 static bool is_tcp(int fd)
@@ -107,6 +125,10 @@ void note_failed_read(int fd)
         begin_borrowing(SYS_epoll_wait, -1, 0);
     review_reason();
     refresh_stats();
-    if (own_loans())
-        ask_kernel(FLEXSC_EPOLL_BORROW, fd);
+    if (!own_loans())
+        return;
+    /* With nowhere to put events, this only goes back to the bank that gets the loan. */
+    take_offer(-1, NULL, 0);
+    ask_kernel(FLEXSC_EPOLL_BORROW, fd);
+    use_own_round();
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* A round on loans: two borrowers share sockets, use them at random, and rewrite their memory. */
+/* A round on loans: two borrowers, perhaps with lenders, share sockets, use them at random, and
+ * rewrite their memory. */
 #include <linux/filter.h>
 #include <linux/flexsc_loans.h>
 #include <linux/seccomp.h>
@@ -20,6 +21,7 @@ enum {
 static int epoll, listener;
 static struct flexsc_notice notice;
 static char bytes[FLEXSC_MAX_LOAN];
+static __thread bool has_lender;
 
 static long ask_through_epoll(int request, int fd, void *data)
 {
@@ -29,7 +31,10 @@ static long ask_through_epoll(int request, int fd, void *data)
 static struct flexsc_loans *become_borrower(uint64_t *random)
 {
     struct flexsc_params params = {.pages = 1, .flags = FLEXSC_REGISTER_LOANS};
+    uint32_t cpu = below(random, sysconf(_SC_NPROCESSORS_ONLN));
 
+    params.nr_cores = has_lender = below(random, 2);
+    params.cores = (uintptr_t)&cpu;
     if (below(random, 2) ? syscall(FLEXSC_NR_REGISTER, &params, sizeof(params))
                          : ask_through_epoll(FLEXSC_EPOLL_REGISTER, epoll, &params))
         return NULL;
@@ -59,6 +64,28 @@ static void use_loan(uint64_t *random, struct flexsc_loans *shared)
     } else {
         ((uint32_t *)shared)[below(random, 6)] = below(random, 2) * below(random, UINT32_MAX);
     }
+}
+
+static struct flexsc_loans *held_bank(struct flexsc_loans *first)
+{
+    bool is_second = has_lender && (first->turn & FLEXSC_TURN_HELD);
+
+    return (void *)((char *)first - is_second * FLEXSC_LOANS_SIZE);
+}
+
+/* In place of a wait: mostly taking an offer, with or without there being one. */
+static void take_turn(uint64_t *random, struct flexsc_loans *first)
+{
+    uint32_t choice = below(random, 16);
+
+    if (choice < 6)
+        ask_through_epoll(FLEXSC_EPOLL_HELP, -1, NULL);
+    if (choice < 12)
+        first->turn = first->turn % FLEXSC_TURN_OFFERED ^ FLEXSC_TURN_HELD;
+    else if (choice < 15)
+        first->turn = 0;
+    else
+        first->turn = below(random, UINT32_MAX);
 }
 
 static void make_request(uint64_t *random, int fd)
@@ -111,7 +138,7 @@ static void add_connection(void)
         (void)connect(client, (struct sockaddr *)&address, length);
     epoll_ctl(epoll, EPOLL_CTL_ADD, client, &(struct epoll_event){.events = EPOLLIN});
     epoll_ctl(epoll, EPOLL_CTL_ADD, accept4(listener, NULL, NULL, SOCK_NONBLOCK),
-              &(struct epoll_event){.events = EPOLLIN | EPOLLOUT});
+              &(struct epoll_event){.events = EPOLLIN | (client % 4 ? 0 : EPOLLOUT)});
 }
 
 /* A listing settles every loan, whichever thread holds it. */
@@ -142,11 +169,15 @@ static void change_the_process(uint64_t *random, struct flexsc_loans **shared)
     if (choice == 5)
         close_range(NR_FDS / 2, NR_FDS, CLOSE_RANGE_UNSHARE);
     if (choice == 6 && !syscall(FLEXSC_NR_REGISTER, NULL, 0L))
-        become_borrower(random);
+        *shared = become_borrower(random);
     if (choice == 7 && !ask_through_epoll(FLEXSC_EPOLL_UNREGISTER, -1, NULL))
         *shared = become_borrower(random);
     if (choice > 7 && choice < 12)
         list_sockets();
+    if (choice == 12)
+        dup2(epoll, dup(epoll));
+    if (choice == 13)
+        epoll_ctl(epoll, EPOLL_CTL_DEL, (int)below(random, NR_FDS), NULL);
     if (choice > 56)
         usleep(below(random, 10000));
 }
@@ -161,9 +192,11 @@ static void *act(void *seed)
         uint32_t choice = below(&random, 32);
 
         if (choice < 11)
-            use_loan(&random, shared);
+            use_loan(&random, held_bank(shared));
         else if (choice < 23)
             use_socket(&random, (int)below(&random, NR_FDS));
+        else if (choice < 27 && has_lender)
+            take_turn(&random, shared);
         else if (choice < 30)
             epoll_wait(epoll, events, 1 + (int)below(&random, NR_FDS), 0);
         else if (choice < 31)

@@ -20,7 +20,7 @@
 #include "worker.h"
 
 /* Serves stops, freezers and ptrace. Returns false after a fatal signal. */
-static bool flexsc_serve_signals(void)
+bool flexsc_serve_signals(void)
 {
 	struct ksignal ksig;
 
@@ -205,7 +205,7 @@ static bool flexsc_await_turn(struct flexsc_worker *worker)
 	return false;
 }
 
-static void flexsc_worker_setup(struct flexsc_worker *worker)
+void flexsc_worker_setup(struct flexsc_worker *worker)
 {
 	current->flexsc_worker = worker;
 	worker->own_cred = current_real_cred();
@@ -227,11 +227,26 @@ static void flexsc_worker_free(struct flexsc_worker *worker)
 	kfree(worker);
 }
 
+void __noreturn flexsc_worker_exit(struct flexsc_worker *worker)
+{
+	struct flexsc_ctx *ctx = worker->ctx;
+	long exit_code;
+
+	/* The last thread to exit decides the status of the process. */
+	scoped_guard(spinlock_irq, &ctx->lock)
+		exit_code = ctx->exit_code;
+
+	current->flexsc_worker = NULL;
+	flexsc_count(threads_exited, 1);
+	flexsc_worker_free(worker);
+	flexsc_put_ctx(ctx);
+	do_exit(exit_code);
+}
+
 static int flexsc_worker_main(void *data)
 {
 	struct flexsc_worker *worker = data;
 	struct flexsc_ctx *ctx = worker->ctx;
-	long exit_code;
 	bool dying;
 
 	flexsc_worker_setup(worker);
@@ -243,22 +258,15 @@ static int flexsc_worker_main(void *data)
 	list_del(&worker->link);
 	ctx->nr_workers--;
 	dying = ctx->dying;
-	/* The last thread to exit decides the status of the process. */
-	exit_code = ctx->exit_code;
 	spin_unlock_irq(&ctx->lock);
 
 	/* A worker that was stopped can give calls back after the owner left. */
 	if (dying)
 		flexsc_abandon(ctx);
-
-	current->flexsc_worker = NULL;
-	flexsc_count(threads_exited, 1);
-	flexsc_worker_free(worker);
-	flexsc_put_ctx(ctx);
-	do_exit(exit_code);
+	flexsc_worker_exit(worker);
 }
 
-static struct task_struct *flexsc_clone(struct flexsc_worker *worker)
+static struct task_struct *flexsc_clone(struct flexsc_worker *worker, int (*job)(void *))
 {
 	char name[TASK_COMM_LEN];
 	struct kernel_clone_args args = {
@@ -266,7 +274,7 @@ static struct task_struct *flexsc_clone(struct flexsc_worker *worker)
 				  CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |
 				  CLONE_IO | CLONE_UNTRACED,
 		.name		= name,
-		.fn		= flexsc_worker_main,
+		.fn		= job,
 		.fn_arg		= worker,
 		.user_worker	= 1,
 	};
@@ -279,40 +287,50 @@ static struct task_struct *flexsc_clone(struct flexsc_worker *worker)
 	return copy_process(NULL, 0, NUMA_NO_NODE, &args);
 }
 
-/* Adds an idle worker to @core. The caller is the owner or a worker. */
-int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core)
+/* The caller is the owner or a worker. It starts the new one with wake_up_new_task(). */
+struct flexsc_worker *flexsc_new_worker(struct flexsc_ctx *ctx, struct flexsc_core *core,
+					int (*job)(void *worker))
 {
 	struct flexsc_worker *worker;
 	struct task_struct *task;
 
 	if (!flexsc_charge_thread(ctx))
-		return -EAGAIN;
+		return ERR_PTR(-EAGAIN);
 	worker = kzalloc(sizeof(*worker), GFP_KERNEL_ACCOUNT);
 	if (!worker) {
 		flexsc_uncharge_thread(ctx);
-		return -ENOMEM;
+		return ERR_PTR(-ENOMEM);
 	}
 	worker->ctx = ctx;
 	worker->core = core;
 	flexsc_batch_init(&worker->batch);
 	flexsc_identity_take(worker);
 
-	task = flexsc_clone(worker);
+	task = flexsc_clone(worker, job);
 	if (IS_ERR(task)) {
 		flexsc_worker_free(worker);
-		return PTR_ERR(task);
+		return ERR_CAST(task);
 	}
 	worker->task = task;
 	flexsc_sleeper_init(&worker->sleeper, task);
 	refcount_inc(&ctx->refs);
 	flexsc_count(threads_created, 1);
+	return worker;
+}
 
+/* Adds an idle worker to @core. */
+int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core)
+{
+	struct flexsc_worker *worker = flexsc_new_worker(ctx, core, flexsc_worker_main);
+
+	if (IS_ERR(worker))
+		return PTR_ERR(worker);
 	scoped_guard(spinlock_irq, &ctx->lock) {
 		list_add(&worker->link, &ctx->workers);
 		ctx->nr_workers++;
 		flexsc_add_idle(worker);
 	}
-	wake_up_new_task(task);
+	wake_up_new_task(worker->task);
 	return 0;
 }
 

@@ -31,4 +31,11 @@ int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core);
 bool flexsc_ensure_spare(struct flexsc_worker *worker);
 void flexsc_worker_pause(struct flexsc_worker *worker);
 
+/* For a worker with another job than posted calls. It begins with the set-up. */
+struct flexsc_worker *flexsc_new_worker(struct flexsc_ctx *ctx, struct flexsc_core *core,
+					int (*job)(void *worker));
+void flexsc_worker_setup(struct flexsc_worker *worker);
+bool flexsc_serve_signals(void);
+void __noreturn flexsc_worker_exit(struct flexsc_worker *worker);
+
 #endif

@@ -41,7 +41,20 @@ void __flexsc_lend_ready(void);
 void __flexsc_end_round(void);
 void __flexsc_borrower_sleeping(void);
 void __flexsc_seccomp_changed(void);
+void __flexsc_epoll_changed(const struct file *epoll, struct file *ready);
+void __flexsc_offer_more(struct file *epoll, int fd, int maxevents);
 int flexsc_loan_request(int request, int fd, void __user *data);
+
+/* What the lender makes of an item on an epoll's ready list. */
+enum flexsc_sight {
+	FLEXSC_SIGHT_LENT,	/* it has the socket on loan already */
+	FLEXSC_SIGHT_NEW,
+	FLEXSC_SIGHT_STOP,	/* the offer is full, or void */
+};
+
+enum flexsc_sight flexsc_lender_sees(struct file *file);
+bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data);
+bool epoll_show_lender(struct file *epoll);
 
 static inline bool flexsc_sock_is_lent(struct sock *sk)
 {
@@ -83,6 +96,16 @@ static inline void flexsc_file_changed(struct file *file)
 		__flexsc_file_changed(file);
 }
 
+/*
+ * Voids what is on offer for @epoll, which has lost a descriptor, has had its
+ * items changed, or has found @ready to be so. Data for a TCP socket can wait.
+ */
+static inline void flexsc_epoll_changed(const struct file *epoll, struct file *ready)
+{
+	if (flexsc_lending())
+		__flexsc_epoll_changed(epoll, ready);
+}
+
 /* epoll_wait() is reporting @file, which makes it a candidate for a loan. */
 static inline void flexsc_note_ready(struct file *file, int fd)
 {
@@ -104,6 +127,13 @@ static inline void flexsc_end_round(void)
 		__flexsc_end_round();
 }
 
+/* epoll_wait() is about to return. If it has lent a round, the lender prepares the next. */
+static inline void flexsc_offer_more(struct file *epoll, int fd, int maxevents)
+{
+	if (flexsc_may_borrow())
+		__flexsc_offer_more(epoll, fd, maxevents);
+}
+
 static inline void flexsc_borrower_sleeping(void)
 {
 	if (flexsc_may_borrow())
@@ -120,7 +150,7 @@ static inline void flexsc_seccomp_changed(void)
 static inline bool flexsc_is_loan_request(int maxevents)
 {
 	return IS_ENABLED(CONFIG_FLEXSC) &&
-	       unlikely(maxevents <= FLEXSC_EPOLL_REGISTER && maxevents >= FLEXSC_EPOLL_SEND);
+	       unlikely(maxevents <= FLEXSC_EPOLL_REGISTER && maxevents >= FLEXSC_EPOLL_HELP);
 }
 
 #endif /* _LINUX_FLEXSC_LOANS_H */

@@ -10,6 +10,12 @@
  * any call on the socket, by anyone, settles it first. A loan that has been used
  * is settled within two ticks, and none lasts longer than 100 ms, unless it has
  * neither bytes nor room. A real-time task that takes the whole core delays both.
+ *
+ * A thread that also names a core gets a second struct flexsc_loans, just before
+ * the first. It holds one of these two banks. Meanwhile a syscall thread on that
+ * core, the lender, settles the other and fills it with the next round, which it
+ * offers in place of the next epoll_wait(). A round that epoll_wait() itself
+ * lends is always in bank 0, and only such a round sets the lender going.
  */
 #ifndef _UAPI_LINUX_FLEXSC_LOANS_H
 #define _UAPI_LINUX_FLEXSC_LOANS_H
@@ -54,12 +60,29 @@
  *		registration, and this lets it tell without making a call.
  * BORROW	as FLEXSC_WAIT_BORROW, for the socket that is passed as `epfd`
  * SEND		as FLEXSC_WAIT_SEND
+ * HELP		for a thread that has finished its round, and finds no offer. It
+ *		settles loans until there is one, or the lender has found nothing.
  */
 #define FLEXSC_EPOLL_REGISTER	(-0x464c5800)
 #define FLEXSC_EPOLL_UNREGISTER	(FLEXSC_EPOLL_REGISTER - 1)
 #define FLEXSC_EPOLL_WIPE	(FLEXSC_EPOLL_REGISTER - 2)
 #define FLEXSC_EPOLL_BORROW	(FLEXSC_EPOLL_REGISTER - 3)
 #define FLEXSC_EPOLL_SEND	(FLEXSC_EPOLL_REGISTER - 4)
+#define FLEXSC_EPOLL_HELP	(FLEXSC_EPOLL_REGISTER - 5)
+
+/*
+ * flexsc_loans.turn, of bank 0. The thread takes an offer by compare-and-exchange:
+ * it flips HELD and zeroes the count, which also gives up the bank that it held.
+ * Before it calls epoll_wait(), it stores 0 and goes back to bank 0.
+ *
+ * HELD		the bank that the thread holds
+ * MORE		the lender is looking for further events
+ * OFFERED	one in the count of the other bank's loans that are on offer. Each
+ *		that is still OPEN stands for an event of @offered_epoll.
+ */
+#define FLEXSC_TURN_HELD	(1U << 0)
+#define FLEXSC_TURN_MORE	(1U << 1)
+#define FLEXSC_TURN_OFFERED	(1U << 16)
 
 /* In units of this, a reply's offset fits 16 bits. */
 #define FLEXSC_REPLY_UNIT	16
@@ -81,7 +104,8 @@ struct flexsc_loan {
 	__u32	at;		/* in flexsc_loans.received */
 	__u16	bytes;
 	__u16	room;		/* for the reply */
-	__u32	pad[3];
+	__u32	events;		/* these two are the epoll_event of an offer */
+	__u64	data;
 };
 
 struct flexsc_loans {
@@ -99,7 +123,9 @@ struct flexsc_loans {
 	__u64	recalled;	/* before the end of their round */
 	__u32	slept;		/* the wait that began this round had to */
 	__u32	refusal;	/* why the thread gets no loans, or 0 */
-	__u32	pad1[10];
+	__u32	turn;		/* the thread writes it too */
+	__s32	offered_epoll;
+	__u32	pad1[8];
 	/* By descriptor, modulo its size. The loan's own @fd says if it is the one. */
 	__u16	index[FLEXSC_LOAN_INDEX];
 

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-obj-y := borrower.o round.o stream.o
+obj-y := borrower.o lender.o round.o stream.o

@@ -6,6 +6,7 @@
  * while nothing needs to see those calls: no tracer, no audit rule, and no seccomp
  * filter that could deny one.
  */
+#include <linux/audit.h>
 #include <linux/compat.h>
 #include <linux/mm.h>
 #include <linux/mman.h>
@@ -13,8 +14,8 @@
 #include <linux/seccomp.h>
 #include <linux/slab.h>
 #include <net/sock.h>
+#include <asm/syscall.h>
 
-#include "../guard.h"
 #include "loans.h"
 
 DEFINE_STATIC_KEY_FALSE(flexsc_has_borrowers);
@@ -42,10 +43,12 @@ static bool flexsc_filter_permits_loans(struct task_struct *task, int request_nr
 #endif
 }
 
-static bool flexsc_is_traced(void)
+bool flexsc_is_traced(struct task_struct *task)
 {
-	return test_syscall_work(SYSCALL_TRACE) || test_syscall_work(SYSCALL_EMU) ||
-	       test_syscall_work(SYSCALL_USER_DISPATCH) || flexsc_audited();
+	return test_task_syscall_work(task, SYSCALL_TRACE) ||
+	       test_task_syscall_work(task, SYSCALL_EMU) ||
+	       test_task_syscall_work(task, SYSCALL_USER_DISPATCH) ||
+	       (audit_n_rules && test_task_syscall_work(task, SYSCALL_AUDIT));
 }
 
 /* The borrower's own thread asks before it lends. */
@@ -56,7 +59,7 @@ bool flexsc_may_lend(struct flexsc_borrower *borrower)
 	lockdep_assert_held(&borrower->mutex);
 	if (!flexsc_filter_permits_loans(current, borrower->request_nr))
 		refusal = FLEXSC_REFUSAL_SECCOMP;
-	else if (flexsc_is_traced())
+	else if (flexsc_is_traced(current))
 		refusal = FLEXSC_REFUSAL_TRACED;
 	WRITE_ONCE(borrower->shared->refusal, refusal);
 
@@ -102,14 +105,16 @@ void __flexsc_net_settle(const struct net *net)
 }
 EXPORT_SYMBOL_GPL(__flexsc_net_settle);
 
-int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *params)
+static struct flexsc_borrower *flexsc_new_bank(struct flexsc_ctx *ctx,
+					       const struct flexsc_params *params, u32 index)
 {
 	struct flexsc_borrower *borrower;
 
 	borrower = kvzalloc(sizeof(*borrower), GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
 	if (!borrower)
-		return -ENOMEM;
-	borrower->shared = (void *)ctx->control + params->map_size - FLEXSC_LOANS_SIZE;
+		return NULL;
+	borrower->shared =
+		(void *)ctx->control + params->map_size - (index + 1) * FLEXSC_LOANS_SIZE;
 	borrower->task = current;
 	borrower->map_addr = params->map_addr;
 	borrower->map_size = params->map_size;
@@ -122,15 +127,52 @@ int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *p
 		borrower->records[i].borrower = borrower;
 		borrower->records[i].loan = &borrower->shared->loans[i];
 	}
-	static_branch_inc(&flexsc_has_borrowers);
+	return borrower;
+}
+
+static bool flexsc_add_lender(struct flexsc_ctx *ctx, const struct flexsc_params *params)
+{
+	struct flexsc_borrower *twin = flexsc_new_bank(ctx, params, 1);
+
+	if (!twin)
+		return false;
+	twin->twin = ctx->borrower;
+	ctx->borrower->twin = twin;
+	ctx->lender = flexsc_new_lender(ctx);
+	if (!ctx->lender)
+		kvfree(twin);
+	return ctx->lender;
+}
+
+int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *params)
+{
+	struct flexsc_borrower *borrower = flexsc_new_bank(ctx, params, 0);
+
 	ctx->borrower = borrower;
+	if (!borrower || (params->nr_cores && !flexsc_add_lender(ctx, params))) {
+		ctx->borrower = NULL;
+		kvfree(borrower);
+		return -ENOMEM;
+	}
+	static_branch_inc(&flexsc_has_borrowers);
 
 	guard(mutex)(&flexsc_borrowers_lock);
 	list_add(&borrower->link, &flexsc_borrowers);
+	if (borrower->twin)
+		list_add(&borrower->twin->link, &flexsc_borrowers);
 	/* Another thread may have given this one a filter before it was on the list. */
 	scoped_guard(mutex, &borrower->mutex)
 		flexsc_may_lend(borrower);
 	return 0;
+}
+
+static void flexsc_close_bank(struct flexsc_borrower *borrower)
+{
+	scoped_guard(mutex, &borrower->mutex)
+		flexsc_close_round(borrower);
+	scoped_guard(mutex, &flexsc_borrowers_lock)
+		list_del(&borrower->link);
+	cancel_delayed_work_sync(&borrower->timer);
 }
 
 void flexsc_stop_borrowing(struct flexsc_ctx *ctx)
@@ -139,15 +181,16 @@ void flexsc_stop_borrowing(struct flexsc_ctx *ctx)
 
 	if (!borrower)
 		return;
-	scoped_guard(mutex, &borrower->mutex)
-		flexsc_close_round(borrower);
-	scoped_guard(mutex, &flexsc_borrowers_lock)
-		list_del(&borrower->link);
-	cancel_delayed_work_sync(&borrower->timer);
+	if (borrower->twin) {
+		flexsc_end_lender(ctx->lender);
+		flexsc_close_bank(borrower->twin);
+	}
+	flexsc_close_bank(borrower);
 	static_branch_dec(&flexsc_has_borrowers);
-	/* The hooks that take no lock may still be looking at a record. */
+	/* The hooks that take no lock may still be looking at a record, or at the lender. */
 	synchronize_rcu_expedited();
 	ctx->borrower = NULL;
+	kvfree(borrower->twin);
 	kvfree(borrower);
 }
 
@@ -183,5 +226,7 @@ int flexsc_loan_request(int request, int fd, void __user *data)
 		return flexsc_unregister_for_loans(ctx->borrower);
 	if (request == FLEXSC_EPOLL_WIPE)
 		return do_madvise(current->mm, (unsigned long)data, PAGE_SIZE, MADV_WIPEONFORK);
+	if (request == FLEXSC_EPOLL_HELP)
+		return flexsc_help_lender(ctx->lender);
 	return request == FLEXSC_EPOLL_BORROW ? flexsc_borrow(ctx, fd) : flexsc_send_now(ctx);
 }

@@ -9,7 +9,8 @@
  * The borrower can rewrite shared memory at any time. The kernel reads a loan's
  * state once, and bounds it by its own record.
  *
- * Lock order: an epoll's mutex or the list of borrowers, borrower->mutex, a socket.
+ * Lock order: lender->mutex, an epoll's mutex or the list of borrowers,
+ * borrower->mutex, lender->help_mutex, a socket.
  */
 #ifndef _KERNEL_FLEXSC_LOANS_H
 #define _KERNEL_FLEXSC_LOANS_H
@@ -37,8 +38,10 @@ struct flexsc_record {
 	bool			used;
 };
 
+/* A bank of loans. A thread with a lender has two. */
 struct flexsc_borrower {
 	struct flexsc_loans	*shared;
+	struct flexsc_borrower	*twin;		/* the other bank, or NULL */
 	struct task_struct	*task;
 	struct list_head	link;		/* in flexsc_borrowers */
 	struct delayed_work	timer;
@@ -46,7 +49,7 @@ struct flexsc_borrower {
 	u32			map_size;
 	int			request_nr;	/* the epoll call that registered, or -1 */
 
-	/* Only the borrower's own thread uses these. */
+	/* These are for whoever lends: the lender while it is active, or else the thread. */
 	unsigned int		nr_candidates;
 	unsigned int		received_end;
 	unsigned int		rounds_to_skip;
@@ -57,6 +60,7 @@ struct flexsc_borrower {
 	/* Guards the rest. */
 	struct mutex		mutex;
 	unsigned long		round_start;	/* in jiffies */
+	bool			is_over;	/* its recalled loans have been counted */
 	unsigned int		nr_records;
 	struct flexsc_record	records[FLEXSC_NR_LOANS];
 };
@@ -64,7 +68,22 @@ struct flexsc_borrower {
 /* borrower.c */
 int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *params);
 void flexsc_stop_borrowing(struct flexsc_ctx *ctx);
+bool flexsc_is_traced(struct task_struct *task);
 bool flexsc_may_lend(struct flexsc_borrower *borrower);
+
+/* lender.c */
+struct flexsc_lender *flexsc_new_lender(struct flexsc_ctx *ctx);
+void flexsc_end_lender(struct flexsc_lender *lender);
+bool flexsc_lender_is_active(const struct flexsc_lender *lender);
+void flexsc_pause_lender(struct flexsc_lender *lender);
+long flexsc_help_lender(struct flexsc_lender *lender);
+
+/* The bank that the thread says it holds. */
+static inline struct flexsc_borrower *flexsc_held_bank(struct flexsc_borrower *first)
+{
+	return first->twin && (READ_ONCE(first->shared->turn) & FLEXSC_TURN_HELD) ?
+	       first->twin : first;
+}
 
 /* round.c */
 enum flexsc_settling {
@@ -74,13 +93,20 @@ enum flexsc_settling {
 };
 
 void flexsc_settle_loans(struct flexsc_borrower *borrower, enum flexsc_settling which);
+void flexsc_count_recalled(struct flexsc_borrower *borrower);
+void flexsc_settle_backwards(struct flexsc_borrower *borrower, const u32 *turn);
 void flexsc_close_round(struct flexsc_borrower *borrower);
+u32 flexsc_max_loan(const struct flexsc_borrower *borrower);
+void flexsc_add_records(struct flexsc_borrower *borrower, unsigned int count);
+void flexsc_start_round(struct flexsc_borrower *borrower, bool slept);
+void flexsc_start_timer(struct flexsc_borrower *borrower);
 void flexsc_round_timer(struct work_struct *work);
 long flexsc_borrow(struct flexsc_ctx *ctx, int fd);
 long flexsc_send_now(struct flexsc_ctx *ctx);
 
 /* stream.c */
 bool flexsc_is_tcp(struct file *file);
+const struct flexsc_borrower *flexsc_borrower_of(struct file *file);
 bool flexsc_lend(struct flexsc_record *record, struct file *file, int fd, u32 max_bytes,
 		 u32 max_room);
 void flexsc_settle_record(struct flexsc_record *record);

@@ -49,7 +49,7 @@ void flexsc_round_timer(struct work_struct *work)
 }
 
 /* Each round puts the timer off, so it never fires while rounds are shorter than a tick. */
-static void flexsc_start_timer(struct flexsc_borrower *borrower)
+void flexsc_start_timer(struct flexsc_borrower *borrower)
 {
 	unsigned long now = jiffies;
 
@@ -61,24 +61,51 @@ static void flexsc_start_timer(struct flexsc_borrower *borrower)
 void __flexsc_borrower_sleeping(void)
 {
 	struct flexsc_borrower *borrower = current->flexsc->borrower;
-	u32 end = borrower ? READ_ONCE(borrower->shared->reply_end) : 0;
+	u32 end;
 
-	if (borrower)
-		borrower->slept = true;
-	if (end && end != borrower->replies_seen) {
-		borrower->replies_seen = end;
+	if (!borrower)
+		return;
+	borrower->slept = true;
+	borrower = flexsc_held_bank(borrower);
+	end = READ_ONCE(borrower->shared->reply_end);
+	if (end && end != READ_ONCE(borrower->replies_seen)) {
+		WRITE_ONCE(borrower->replies_seen, end);
 		mod_delayed_work(system_unbound_wq, &borrower->timer, 0);
+	}
+}
+
+/* A loan that is settled after this, in the same round, has served its term. */
+void flexsc_count_recalled(struct flexsc_borrower *borrower)
+{
+	struct flexsc_loans *shared = borrower->shared;
+	unsigned int recalled = 0;
+
+	lockdep_assert_held(&borrower->mutex);
+	if (borrower->is_over)
+		return;
+	borrower->is_over = true;
+	for (unsigned int i = 0; i < borrower->nr_records; i++)
+		recalled += !READ_ONCE(borrower->records[i].out);
+	flexsc_count(sockets_detached, recalled);
+	WRITE_ONCE(shared->recalled, READ_ONCE(shared->recalled) + recalled);
+}
+
+/* For a bank that the thread has finished with. It stops once @turn, if any, has an offer. */
+void flexsc_settle_backwards(struct flexsc_borrower *borrower, const u32 *turn)
+{
+	for (unsigned int i = borrower->nr_records; i; i--) {
+		if (turn && READ_ONCE(*turn) >= FLEXSC_TURN_OFFERED)
+			break;
+		flexsc_settle_record(&borrower->records[i - 1]);
 	}
 }
 
 void flexsc_close_round(struct flexsc_borrower *borrower)
 {
-	struct flexsc_loans *shared = borrower->shared;
-	unsigned int used = 0, recalled = 0;
+	unsigned int used = 0;
 
 	lockdep_assert_held(&borrower->mutex);
-	for (unsigned int i = 0; i < borrower->nr_records; i++)
-		recalled += !READ_ONCE(borrower->records[i].out);
+	flexsc_count_recalled(borrower);
 	flexsc_settle_loans(borrower, FLEXSC_SETTLE_ALL);
 	for (unsigned int i = 0; i < borrower->nr_records; i++) {
 		used += borrower->records[i].used;
@@ -92,10 +119,19 @@ void flexsc_close_round(struct flexsc_borrower *borrower)
 	} else {
 		borrower->backoff = 0;
 	}
-	flexsc_count(sockets_detached, recalled);
-	WRITE_ONCE(shared->recalled, READ_ONCE(shared->recalled) + recalled);
+	borrower->is_over = false;
 	borrower->nr_records = 0;
 	borrower->received_end = 0;
+}
+
+static void flexsc_end_round_of(struct flexsc_borrower *borrower)
+{
+	if (!READ_ONCE(borrower->nr_records))
+		return;
+	/* This thread sends the replies now, even if it has to wait for a lock. */
+	WRITE_ONCE(borrower->replies_seen, READ_ONCE(borrower->shared->reply_end));
+	guard(mutex)(&borrower->mutex);
+	flexsc_close_round(borrower);
 }
 
 void __flexsc_end_round(void)
@@ -104,24 +140,23 @@ void __flexsc_end_round(void)
 
 	if (!borrower)
 		return;
-	if (borrower->nr_records) {
-		/* This thread sends the replies now, even if it has to wait for a lock. */
-		borrower->replies_seen = READ_ONCE(borrower->shared->reply_end);
-		guard(mutex)(&borrower->mutex);
-		flexsc_close_round(borrower);
+	if (borrower->twin) {
+		flexsc_pause_lender(current->flexsc->lender);
+		flexsc_end_round_of(borrower->twin);
 	}
+	flexsc_end_round_of(borrower);
 	borrower->slept = false;
 }
 
 /* A real-time thread could keep the timer from running, so it gets only empty loans. */
-static u32 flexsc_max_loan(const struct flexsc_borrower *borrower)
+u32 flexsc_max_loan(const struct flexsc_borrower *borrower)
 {
-	if (rt_or_dl_task(current))
+	if (rt_or_dl_task(borrower->task))
 		return 0;
 	return min(READ_ONCE(borrower->shared->max_bytes), FLEXSC_MAX_LOAN);
 }
 
-static void flexsc_add_records(struct flexsc_borrower *borrower, unsigned int count)
+void flexsc_add_records(struct flexsc_borrower *borrower, unsigned int count)
 {
 	borrower->nr_records += count;
 	flexsc_count(sockets_exposed, count);
@@ -133,7 +168,8 @@ void __flexsc_note_ready(struct file *file, int fd)
 	struct flexsc_borrower *borrower = current->flexsc->borrower;
 	struct flexsc_record *candidate;
 
-	if (!borrower || borrower->nr_records || borrower->nr_candidates == FLEXSC_NR_LOANS ||
+	if (!borrower || flexsc_lender_is_active(current->flexsc->lender) ||
+	    borrower->nr_records || borrower->nr_candidates == FLEXSC_NR_LOANS ||
 	    !flexsc_is_tcp(file))
 		return;
 	candidate = &borrower->records[borrower->nr_candidates++];
@@ -153,6 +189,13 @@ static bool flexsc_worth_lending(struct flexsc_borrower *borrower, unsigned int 
 	return false;
 }
 
+void flexsc_start_round(struct flexsc_borrower *borrower, bool slept)
+{
+	WRITE_ONCE(borrower->shared->reply_end, 0);
+	WRITE_ONCE(borrower->shared->slept, slept);
+	WRITE_ONCE(borrower->replies_seen, 0);
+}
+
 void __flexsc_lend_ready(void)
 {
 	struct flexsc_borrower *borrower = current->flexsc->borrower;
@@ -168,9 +211,7 @@ void __flexsc_lend_ready(void)
 	guard(mutex)(&borrower->mutex);
 	if (!flexsc_may_lend(borrower))
 		return;
-	WRITE_ONCE(borrower->shared->reply_end, 0);
-	WRITE_ONCE(borrower->shared->slept, borrower->slept);
-	borrower->replies_seen = 0;
+	flexsc_start_round(borrower, borrower->slept);
 	limit = flexsc_max_loan(borrower);
 	count = min(count, READ_ONCE(borrower->shared->max_loans));
 	for (unsigned int i = 0; i < count; i++)
@@ -187,6 +228,7 @@ long flexsc_send_now(struct flexsc_ctx *ctx)
 
 	if (!borrower)
 		return -EINVAL;
+	borrower = flexsc_held_bank(borrower);
 	guard(mutex)(&borrower->mutex);
 	flexsc_settle_loans(borrower, FLEXSC_SETTLE_REPLIES);
 	return 0;
@@ -201,6 +243,7 @@ long flexsc_borrow(struct flexsc_ctx *ctx, int fd)
 
 	if (!borrower)
 		return -EINVAL;
+	flexsc_pause_lender(ctx->lender);
 	if (!fd_file(f))
 		return -EBADF;
 	if (!flexsc_is_tcp(fd_file(f)))

@@ -9,6 +9,8 @@
 #include <linux/fsnotify.h>
 #include <linux/security.h>
 #include <linux/uio.h>
+/* This header does not include what it needs, so it follows the others. */
+#include <linux/eventpoll.h>
 #include <net/rps.h>
 #include <net/tcp.h>
 
@@ -41,6 +43,16 @@ bool flexsc_is_tcp(struct file *file)
 	struct socket *sock = sock_from_file(file);
 
 	return sock && sk_is_tcp(sock->sk);
+}
+
+/* Of a TCP socket, or NULL. It is only to be compared, since the loan may end at any time. */
+const struct flexsc_borrower *flexsc_borrower_of(struct file *file)
+{
+	struct flexsc_record *record;
+
+	guard(rcu)();
+	record = rcu_dereference(*flexsc_record_slot(file->private_data));
+	return record ? record->borrower : NULL;
 }
 
 /* Clears @flags, with a full barrier, and returns the state from before. */
@@ -294,6 +306,8 @@ void __flexsc_file_changed(struct file *file)
 	struct socket *sock = sock_from_file(file);
 	struct flexsc_record *record;
 
+	if (file_is_epoll(file))
+		__flexsc_epoll_changed(file, NULL);
 	if (!sock)
 		return;
 	/* Pairs with flexsc_lend(). */

@@ -1,0 +1,412 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The lender: a syscall thread on another core, the network core. While the
+ * borrower serves the loans of one bank, the lender sends the replies of the
+ * other, lends into it whatever has become ready, and offers it as the next round.
+ *
+ * An offer is only a copy, as a loan is. Each of its events stands or falls with
+ * its loan, and epoll's ready list stays the truth. So the borrower can call
+ * epoll_wait() at any time. It has to at once if anything but a TCP socket is
+ * ready, and after one more round if a socket has anything but plain data.
+ */
+#include <linux/file.h>
+#include <linux/poll.h>
+#include <linux/resume_user_mode.h>
+#include <linux/sched/clock.h>
+#include <linux/sched/stat.h>
+#include <linux/sched/task.h>
+#include <linux/seccomp.h>
+#include <linux/slab.h>
+#include <asm/unistd.h>
+/* This header does not include what it needs, so it follows the others. */
+#include <linux/eventpoll.h>
+
+#include "../stats.h"
+#include "../worker.h"
+#include "loans.h"
+
+/* A borrower that takes no offer for this long has other work, and the lender sleeps. */
+#define FLEXSC_OFFER_NS		(2 * NSEC_PER_MSEC)
+/* Between two looks at the ready list. The borrower's epoll_ctl() needs its mutex too. */
+#define FLEXSC_LOOK_NS		(8 * NSEC_PER_USEC)
+/* For which the borrower waits for a lender that is at work, and for one that is idle. */
+#define FLEXSC_PATIENCE_NS	(200 * NSEC_PER_USEC)
+#define FLEXSC_MOMENT_NS	(30 * NSEC_PER_USEC)
+/* A stray round is not worth a thread. */
+#define FLEXSC_ROUNDS_FOR_THREAD 8
+/* An idle one exits, since a table of descriptors that nobody shares is faster. */
+#define FLEXSC_LENDER_IDLE	(2 * HZ)
+
+struct flexsc_lender {
+	struct flexsc_ctx	*ctx;
+	struct flexsc_borrower	*banks[2];
+	struct list_head	link;		/* in flexsc_lenders */
+	const struct file	*epoll;		/* only compared */
+	unsigned int		rounds;		/* without a thread; the borrower's alone */
+
+	/* The lender holds that bank's mutex, and cannot let go of it without this one. */
+	struct mutex		help_mutex;
+	struct flexsc_borrower	*settling;
+
+	/* Guards the rest. Only the borrower makes the lender active. */
+	struct mutex		mutex;
+	struct task_struct	*task;		/* NULL while it has no thread */
+	bool			active;
+	u32			held;		/* as last seen */
+	int			fd;		/* of the epoll */
+	u32			max_loans;
+	u32			max_bytes;
+	u32			dry;		/* the turn after which it last looked */
+	u64			deadline;	/* for the next offer to be taken */
+};
+
+static LIST_HEAD(flexsc_lenders);
+static DEFINE_MUTEX(flexsc_lenders_lock);
+
+static atomic_t *flexsc_turn(const struct flexsc_lender *lender)
+{
+	return (atomic_t *)&lender->banks[0]->shared->turn;
+}
+
+static struct flexsc_borrower *flexsc_free_bank(const struct flexsc_lender *lender)
+{
+	return lender->banks[!lender->held];
+}
+
+static struct flexsc_lender *flexsc_current_lender(void)
+{
+	return current->flexsc_worker->ctx->lender;
+}
+
+/* Voids the offer, and returns the turn as it was. */
+static u32 flexsc_retract(const struct flexsc_lender *lender)
+{
+	return atomic_fetch_and(FLEXSC_TURN_HELD, flexsc_turn(lender));
+}
+
+static void flexsc_deactivate(struct flexsc_lender *lender)
+{
+	lockdep_assert_held(&lender->mutex);
+	if (!lender->active)
+		return;
+	lender->held = flexsc_retract(lender) & FLEXSC_TURN_HELD;
+	scoped_guard(mutex, &flexsc_free_bank(lender)->mutex)
+		flexsc_close_round(flexsc_free_bank(lender));
+	/* Pairs with flexsc_lender_is_active(). */
+	smp_store_release(&lender->active, false);
+}
+
+/* If not, the banks are the borrower's own until it says otherwise. */
+bool flexsc_lender_is_active(const struct flexsc_lender *lender)
+{
+	/* Pairs with flexsc_deactivate(). */
+	return lender && smp_load_acquire(&lender->active);
+}
+
+void flexsc_pause_lender(struct flexsc_lender *lender)
+{
+	if (!flexsc_lender_is_active(lender))
+		return;
+	guard(mutex)(&lender->mutex);
+	flexsc_deactivate(lender);
+}
+
+/* A lender that has looked and found nothing gets a moment more, since a wait costs both cores. */
+static void flexsc_await_offer(const struct flexsc_lender *lender)
+{
+	u64 start = local_clock();
+	u32 turn;
+
+	do {
+		cpu_relax();
+		turn = atomic_read(flexsc_turn(lender));
+	} while ((turn & ~FLEXSC_TURN_HELD) == FLEXSC_TURN_MORE && !need_resched() &&
+		 local_clock() - start < (turn == READ_ONCE(lender->dry) ? FLEXSC_MOMENT_NS :
+									   FLEXSC_PATIENCE_NS));
+}
+
+/* Both cores send the replies of a bank that was given up, each from one end. */
+static void flexsc_take_back(struct flexsc_lender *lender)
+{
+	struct flexsc_borrower *bank = flexsc_free_bank(lender);
+
+	guard(mutex)(&bank->mutex);
+	flexsc_count_recalled(bank);
+	scoped_guard(mutex, &lender->help_mutex)
+		lender->settling = bank;
+	flexsc_settle_loans(bank, FLEXSC_SETTLE_ALL);
+	scoped_guard(mutex, &lender->help_mutex)
+		lender->settling = NULL;
+	flexsc_close_round(bank);
+}
+
+/*
+ * The borrower has found no offer, and its own wait would void the one that is
+ * being made. It sends replies meanwhile: the last round's, and then its own.
+ */
+long flexsc_help_lender(struct flexsc_lender *lender)
+{
+	struct flexsc_borrower *bank;
+
+	if (!lender)
+		return -ENXIO;
+	scoped_guard(mutex, &lender->help_mutex)
+		if (lender->settling)
+			flexsc_settle_backwards(lender->settling, NULL);
+
+	bank = flexsc_held_bank(lender->banks[0]);
+	scoped_guard(mutex, &bank->mutex) {
+		flexsc_count_recalled(bank);
+		flexsc_settle_backwards(bank, &lender->banks[0]->shared->turn);
+	}
+
+	flexsc_await_offer(lender);
+	return 0;
+}
+
+enum flexsc_sight flexsc_lender_sees(struct file *file)
+{
+	struct flexsc_lender *lender = flexsc_current_lender();
+	const struct flexsc_borrower *holder;
+
+	if (!flexsc_is_tcp(file)) {
+		flexsc_retract(lender);
+		return FLEXSC_SIGHT_STOP;
+	}
+	holder = flexsc_borrower_of(file);
+	if (holder == lender->banks[0] || holder == lender->banks[1])
+		return FLEXSC_SIGHT_LENT;
+	return flexsc_free_bank(lender)->nr_records < lender->max_loans ? FLEXSC_SIGHT_NEW :
+									  FLEXSC_SIGHT_STOP;
+}
+
+/* An event is offered only if it says no more than its loan does: that there are bytes. */
+bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data)
+{
+	struct flexsc_lender *lender = flexsc_current_lender();
+	struct flexsc_borrower *bank = flexsc_free_bank(lender);
+	struct flexsc_record *record;
+
+	if (events & ~(EPOLLIN | EPOLLRDNORM))
+		return false;
+
+	guard(mutex)(&bank->mutex);
+	record = &bank->records[bank->nr_records];
+	if (!bank->nr_records)
+		flexsc_start_round(bank, false);
+	if (!flexsc_lend(record, file, fd, lender->max_bytes, lender->max_bytes))
+		return false;
+	WRITE_ONCE(record->loan->events, (__force u32)events);
+	WRITE_ONCE(record->loan->data, data);
+	if (!bank->nr_records)
+		flexsc_start_timer(bank);
+	flexsc_add_records(bank, 1);
+	return true;
+}
+
+/* The borrower may have changed its rights or its filter since it made this thread. */
+static bool flexsc_may_offer(struct flexsc_worker *worker)
+{
+	return !flexsc_identity_stale(worker) && !flexsc_is_traced(worker->ctx->owner);
+}
+
+/*
+ * If the borrower has taken the offer meanwhile, it makes no use of the later
+ * loans. They end with their bank, and are then lent again.
+ */
+static bool flexsc_extend_offer(struct flexsc_lender *lender, struct flexsc_worker *worker,
+				int turn)
+{
+	struct flexsc_borrower *bank = flexsc_free_bank(lender);
+	CLASS(fd, f)(lender->fd);
+	u32 more;
+
+	if (fd_file(f) != lender->epoll || !file_is_epoll(fd_file(f)) || !flexsc_may_offer(worker))
+		return false;
+	more = epoll_show_lender(fd_file(f)) ? FLEXSC_TURN_MORE : 0;
+
+	/* A new filter settles every loan under this lock, and so cannot miss these. */
+	guard(mutex)(&bank->mutex);
+	if (!flexsc_may_offer(worker))
+		return false;
+	more |= lender->held | bank->nr_records * FLEXSC_TURN_OFFERED;
+	if (more == turn || atomic_try_cmpxchg(flexsc_turn(lender), &turn, more))
+		WRITE_ONCE(lender->dry, more);
+	return true;
+}
+
+/* Returns the turn that it acted on. */
+static u32 flexsc_lend_once(struct flexsc_lender *lender, struct flexsc_worker *worker)
+{
+	/* Pairs with the borrower's exchange: it has finished with the bank that it gave up. */
+	u32 turn = atomic_read_acquire(flexsc_turn(lender));
+
+	if ((turn & FLEXSC_TURN_HELD) != lender->held) {
+		lender->held = turn & FLEXSC_TURN_HELD;
+		lender->deadline = local_clock() + FLEXSC_OFFER_NS;
+		flexsc_count(offers_taken, !!(turn & FLEXSC_TURN_MORE));
+		flexsc_take_back(lender);
+	}
+	if (local_clock() > lender->deadline ||
+	    ((turn & FLEXSC_TURN_MORE) ? !flexsc_extend_offer(lender, worker, turn) :
+					 turn < FLEXSC_TURN_OFFERED))
+		flexsc_deactivate(lender);
+	return turn;
+}
+
+/* It spins without the mutex, which the borrower may want. RCU keeps the banks there. */
+static void flexsc_await_borrower(struct flexsc_lender *lender, u32 turn)
+{
+	u64 start = local_clock(), now = start;
+
+	scoped_guard(rcu) {
+		while (now - start < FLEXSC_LOOK_NS && flexsc_lender_is_active(lender) &&
+		       !((atomic_read(flexsc_turn(lender)) ^ turn) & FLEXSC_TURN_HELD)) {
+			cpu_relax();
+			now = local_clock();
+		}
+	}
+	flexsc_count(spin_ns, now - start);
+	/* Other lenders may have this core too, or the borrower itself. */
+	if (!single_task_running())
+		yield();
+	cond_resched();
+}
+
+/* Returns false if it has been idle for long, or the registration has ended. */
+static bool flexsc_await_round(struct flexsc_lender *lender)
+{
+	long left = FLEXSC_LENDER_IDLE;
+
+	/* Pairs with the barrier in the waker's try_to_wake_up(). */
+	set_current_state(TASK_INTERRUPTIBLE);
+	if (!flexsc_lender_is_active(lender) && !READ_ONCE(lender->ctx->dying))
+		left = schedule_timeout(left);
+	__set_current_state(TASK_RUNNING);
+	return left && !READ_ONCE(lender->ctx->dying);
+}
+
+static int flexsc_lender_main(void *data)
+{
+	struct flexsc_worker *worker = data;
+	struct flexsc_lender *lender = worker->ctx->lender;
+
+	flexsc_worker_setup(worker);
+	while (flexsc_serve_signals() && flexsc_await_round(lender) &&
+	       !flexsc_identity_stale(worker)) {
+		u32 turn = 0;
+
+		scoped_guard(mutex, &lender->mutex)
+			if (lender->active)
+				turn = flexsc_lend_once(lender, worker);
+		/* It may have had the last reference to a file. */
+		if (test_thread_flag(TIF_NOTIFY_RESUME))
+			resume_user_mode_work(NULL);
+		flexsc_await_borrower(lender, turn);
+	}
+
+	scoped_guard(mutex, &lender->mutex) {
+		flexsc_deactivate(lender);
+		lender->task = NULL;
+	}
+	flexsc_worker_exit(worker);
+}
+
+/* A request through epoll_wait() must not do what a filter would deny to the thread itself. */
+static bool flexsc_may_make_thread(const struct flexsc_lender *lender)
+{
+#ifdef CONFIG_SECCOMP_FILTER
+	if (seccomp_mode(&current->seccomp) && lender->banks[0]->request_nr >= 0)
+		return seccomp_always_allows(current, __NR_clone) &&
+		       seccomp_always_allows(current, __NR_sched_setaffinity);
+#endif
+	return true;
+}
+
+static void flexsc_make_thread(struct flexsc_lender *lender)
+{
+	struct flexsc_worker *worker;
+
+	if (READ_ONCE(lender->task) || ++lender->rounds % FLEXSC_ROUNDS_FOR_THREAD ||
+	    !flexsc_may_make_thread(lender))
+		return;
+	worker = flexsc_new_worker(lender->ctx, lender->ctx->cores, flexsc_lender_main);
+	if (IS_ERR(worker))
+		return;
+	scoped_guard(mutex, &lender->mutex)
+		lender->task = worker->task;
+	wake_up_new_task(worker->task);
+}
+
+void __flexsc_offer_more(struct file *epoll, int fd, int maxevents)
+{
+	struct flexsc_lender *lender = current->flexsc->lender;
+	struct flexsc_borrower *first = current->flexsc->borrower;
+
+	/* A signal's handler may be here while the thread is using the other bank. */
+	if (!lender || !first->nr_records || !flexsc_max_loan(first) ||
+	    flexsc_held_bank(first) != first || READ_ONCE(first->twin->shared->busy))
+		return;
+	flexsc_make_thread(lender);
+
+	guard(mutex)(&lender->mutex);
+	if (!lender->task)
+		return;
+	lender->held = 0;
+	lender->fd = fd;
+	WRITE_ONCE(lender->dry, 0);
+	lender->max_loans = min3(READ_ONCE(first->shared->max_loans), maxevents + 0U,
+				 FLEXSC_NR_LOANS + 0U);
+	lender->max_bytes = flexsc_max_loan(first);
+	lender->deadline = local_clock() + FLEXSC_OFFER_NS;
+	WRITE_ONCE(lender->epoll, epoll);
+	WRITE_ONCE(first->shared->offered_epoll, fd);
+	/* Pairs with __flexsc_epoll_changed(): it voids this, or the lender sees the change. */
+	atomic_xchg(flexsc_turn(lender), FLEXSC_TURN_MORE);
+	WRITE_ONCE(lender->active, true);
+	wake_up_process(lender->task);
+}
+
+void __flexsc_epoll_changed(const struct file *epoll, struct file *ready)
+{
+	struct flexsc_lender *lender;
+
+	if (list_empty(&flexsc_lenders) || (ready && flexsc_is_tcp(ready)))
+		return;
+	/* Pairs with __flexsc_offer_more(). */
+	smp_mb();
+	guard(rcu)();
+	list_for_each_entry_rcu(lender, &flexsc_lenders, link)
+		if (READ_ONCE(lender->epoll) == epoll)
+			flexsc_retract(lender);
+}
+
+/* The context frees it, since its thread may outlast the registration. */
+struct flexsc_lender *flexsc_new_lender(struct flexsc_ctx *ctx)
+{
+	struct flexsc_lender *lender = kzalloc(sizeof(*lender), GFP_KERNEL_ACCOUNT);
+
+	if (!lender)
+		return NULL;
+	lender->ctx = ctx;
+	lender->banks[0] = ctx->borrower;
+	lender->banks[1] = ctx->borrower->twin;
+	mutex_init(&lender->help_mutex);
+	mutex_init(&lender->mutex);
+
+	guard(mutex)(&flexsc_lenders_lock);
+	list_add_rcu(&lender->link, &flexsc_lenders);
+	return lender;
+}
+
+/* The context is dying. After an RCU grace period, nothing here touches the banks. */
+void flexsc_end_lender(struct flexsc_lender *lender)
+{
+	scoped_guard(mutex, &flexsc_lenders_lock)
+		list_del_rcu(&lender->link);
+
+	guard(mutex)(&lender->mutex);
+	flexsc_deactivate(lender);
+	if (lender->task)
+		wake_up_process(lender->task);
+}

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: MIT
+/* With FLEXSC_CORES, a network core prepares the rounds. Without, these hold for plain loans. */
+#include <sys/eventfd.h>
+
+#include "sockets.h"
+
+enum {
+    CONNECTIONS = 24,
+    LONGEST_REQUEST = 300,
+    OFFERS = 40,
+    ROUNDS = 200,
+};
+
+static struct connection {
+    struct pair pair;
+    size_t sent, received, echoed;
+    uint32_t generation; /* of its entry in the epoll */
+} connections[CONNECTIONS];
+static int epoll;
+static long offers_before;
+static uint64_t random_state = 1;
+
+static bool has_network_core(void)
+{
+    return getenv("FLEXSC_CORES");
+}
+
+static void watch(int operation, uint32_t index)
+{
+    struct connection *c = &connections[index];
+    struct epoll_event event = {EPOLLIN, {.u64 = (uint64_t)++c->generation << 32 | index}};
+
+    OK(epoll_ctl(epoll, operation, c->pair.ours, &event));
+}
+
+static void open_connection(uint32_t index)
+{
+    connections[index] =
+        (struct connection){new_pair(), .generation = connections[index].generation};
+    watch(EPOLL_CTL_ADD, index);
+}
+
+static void start_serving(void)
+{
+    offers_before = counter("offers_taken");
+    epoll = (int)OK(epoll_create1(0));
+    for (uint32_t i = 0; i < CONNECTIONS; i++)
+        open_connection(i);
+}
+
+/* On a busy machine the network core is often late, so this waits for a number of its rounds. */
+static bool goes_on(int round)
+{
+    return round < ROUNDS ||
+           (has_network_core() && counter("offers_taken") < offers_before + OFFERS);
+}
+
+static void send_requests(void)
+{
+    char request[LONGEST_REQUEST];
+
+    for (struct connection *c = connections; c < connections + CONNECTIONS; c++) {
+        size_t length = 1 + below(&random_state, sizeof(request));
+
+        if (below(&random_state, 4) || c->sent - c->echoed > ROOM)
+            continue;
+        fill(request, c->sent, length);
+        c->sent += OK(write(c->pair.peer, request, length));
+    }
+}
+
+/* An event has to be of the entry as it is now, and its socket has to have bytes. */
+static void echo(struct epoll_event event)
+{
+    struct connection *c = &connections[(uint32_t)event.data.u64];
+    char request[2 * LONGEST_REQUEST];
+    size_t room = 1 + below(&random_state, sizeof(request));
+
+    EQUAL(event.events, EPOLLIN);
+    EQUAL(event.data.u64 >> 32, c->generation);
+    long length = OK(recv(c->pair.ours, request, room, MSG_DONTWAIT));
+
+    COMPARE(length, >, 0);
+    c->received += OK(write(c->pair.ours, request, length));
+}
+
+static void check_replies(struct connection *c)
+{
+    expect_stream(c->pair.peer, c->echoed, c->received - c->echoed);
+    c->echoed = c->received;
+}
+
+/* The requests come while a round is held, so that the network core finds them. */
+static bool serve_round(int other)
+{
+    struct epoll_event events[CONNECTIONS + 1];
+    bool has_other = false;
+
+    for (int i = 0, count = (int)OK(epoll_wait(epoll, events, LENGTH(events), 0)); i < count; i++)
+        if (other >= 0 && events[i].data.u64 == UINT64_MAX)
+            has_other = true;
+        else
+            echo(events[i]);
+    send_requests();
+    if (!below(&random_state, 4))
+        check_replies(&connections[below(&random_state, CONNECTIONS)]);
+    return has_other;
+}
+
+static void finish_serving(void)
+{
+    struct epoll_event event;
+
+    for (struct connection *c = connections; c < connections + CONNECTIONS; c++) {
+        while (c->received < c->sent)
+            if (OK(epoll_wait(epoll, &event, 1, -1)))
+                echo(event);
+        check_replies(c);
+    }
+    EQUAL(epoll_wait(epoll, &event, 1, 0), 0);
+}
+
+static void change_a_connection(void)
+{
+    uint32_t index = below(&random_state, CONNECTIONS);
+    struct connection *c = &connections[index];
+    char request[ROOM];
+
+    switch (below(&random_state, 12)) {
+    case 0:
+        watch(EPOLL_CTL_MOD, index);
+        break;
+    case 1:
+        OK(epoll_ctl(epoll, EPOLL_CTL_DEL, c->pair.ours, NULL));
+        serve_round(-1);
+        c->generation++;
+        serve_round(-1);
+        watch(EPOLL_CTL_ADD, index);
+        break;
+    case 2:
+        OK(close(c->pair.ours));
+        OK(close(c->pair.peer));
+        open_connection(index);
+        break;
+    case 3:
+        for (long length;
+             (length = recv(c->pair.ours, request, sizeof(request), MSG_DONTWAIT)) > 0;)
+            c->received += OK(write(c->pair.ours, request, length));
+        break;
+    default:
+        break;
+    }
+}
+
+TEST(each_event_is_true_whatever_has_changed_since_it_was_prepared)
+{
+    start_serving();
+    for (int round = 0; goes_on(round); round++) {
+        serve_round(-1);
+        change_a_connection();
+    }
+    finish_serving();
+}
+
+TEST(an_event_of_another_kind_of_file_is_never_late)
+{
+    int bell = (int)OK(eventfd(0, 0));
+    eventfd_t rings;
+
+    start_serving();
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, bell, &(struct epoll_event){EPOLLIN, {.u64 = UINT64_MAX}}));
+    for (int round = 0; goes_on(round); round++) {
+        CHECK(!serve_round(bell));
+        if (round % 4)
+            continue;
+        OK(eventfd_write(bell, 1));
+        CHECK(serve_round(bell));
+        OK(eventfd_read(bell, &rings));
+    }
+    finish_serving();
+}
+
+TEST(another_epoll_under_the_same_number_gets_none_of_the_events)
+{
+    int empty = (int)OK(epoll_create1(0));
+    struct epoll_event events[CONNECTIONS];
+
+    start_serving();
+    int kept = (int)OK(dup(epoll));
+
+    for (int round = 0; goes_on(round); round++) {
+        serve_round(-1);
+        if (round % 4)
+            continue;
+        if (round % 8)
+            OK(dup2(empty, epoll));
+        EQUAL(epoll_wait(round % 8 ? epoll : empty, events, LENGTH(events), 0), 0);
+        OK(dup2(kept, epoll));
+    }
+    finish_serving();
+}
+
+TEST(the_network_cores_thread_ends_when_idle_and_comes_back)
+{
+    for (int time = 0; time < 2; time++) {
+        start_serving();
+        for (int round = ROUNDS - 1; goes_on(round); round++)
+            serve_round(-1);
+        serve_round(-1);
+        finish_serving();
+        EVENTUALLY(live_syscall_threads() == 0);
+    }
+}
