@@ -19,6 +19,15 @@ struct watch {
     unsigned hogs, stalls; /* in a row */
 };
 
+/* Threads whose requests have come, but that have to wait for a new lease. */
+struct admission {
+    struct run_queue queue;
+    unsigned count;
+    bool is_limited;
+    uint64_t turn_ns; /* how long a thread runs before it switches, on average */
+    uint64_t due;     /* of the next one, even if there is no room */
+};
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache lines */
 struct carrier {
     /* Under the lock. */
@@ -32,11 +41,10 @@ struct carrier {
     _Alignas(64) struct thread *current; /* NULL in the scheduler */
     void *sp;                            /* the scheduler's */
     struct run_queue ready;
-    unsigned count;  /* of those that are ready */
-    unsigned enough; /* ready threads beyond these are worth another core */
-    int budget;      /* switches left in this round */
-    int slack;       /* those of them that a tick takes back */
-    uint32_t epoch;  /* a thread that was checked in another has to be checked again */
+    unsigned count; /* of those that are ready */
+    int budget;     /* switches left in this round */
+    int slack;      /* those of them that a tick takes back */
+    uint32_t epoch; /* a thread that was checked in another has to be checked again */
     bool must_flush;
     bool jammed;             /* every entry is blocked */
     struct thread **posters; /* by entry */
@@ -46,6 +54,8 @@ struct carrier {
     struct thread *leaving;
     uintptr_t fs_base; /* as last set by a trap */
     struct watch watch;
+    uint64_t busy_since; /* it last slept or gave work away */
+    struct admission admission;
     uint64_t switches_weighed, waits_weighed, trips_weighed;
     struct flexsc__meter meter;
     siginfo_t sample; /* a signal for CPU time that found no thread running */

@@ -162,7 +162,7 @@ static int start(struct carrier *carrier)
 {
     carrier->ready.last = &carrier->ready.first;
     carrier->inbox.last = &carrier->inbox.first;
-    carrier->enough = 1;
+    carrier->admission = (struct admission){.queue.last = &carrier->admission.queue.first};
     carrier->jammed = false;
     carrier->fs_base = 0;
     carrier->watch = (struct watch){0};

@@ -9,6 +9,7 @@
 #include "report.h"
 #include "signals.h"
 #include "signatures.h"
+#include "trial.h"
 
 /* Not worth leaving home for, since libc makes these while it creates and ends threads. */
 long route_memory(struct thread *thread, struct frame *frame)
@@ -194,6 +195,14 @@ static route *const routes[NR_ROUTES] = {
 
 _Alignas(64) uint32_t traps_at_home[NR_ROUTES / 32];
 
+void let_trap_at_home(uint32_t nr, bool lets)
+{
+    if (lets)
+        __atomic_or_fetch(&traps_at_home[nr / 32], 1U << nr % 32, __ATOMIC_RELAXED);
+    else
+        __atomic_and_fetch(&traps_at_home[nr / 32], ~(1U << nr % 32), __ATOMIC_RELAXED);
+}
+
 void find_plain_calls(void)
 {
     for (unsigned nr = 0; nr < NR_ROUTES; nr++) {
@@ -202,7 +211,7 @@ void find_plain_calls(void)
         if (follow == route_post || follow == route_post_path || follow == route_brief ||
             follow == route_timed_poll || follow == route_fcntl || follow == route_ioctl ||
             (follow == route_close && !is_on_user_engine()))
-            traps_at_home[nr / 32] |= 1U << nr % 32;
+            let_trap_at_home(nr, true);
     }
 }
 
@@ -241,6 +250,8 @@ void dispatch(struct frame *frame)
         route *follow = likely(frame->call.nr < NR_ROUTES) ? routes[frame->call.nr] : NULL;
 
         enter_runtime(thread);
+        if (unlikely(LOAD(process.trial)) && is_send(frame->call.nr))
+            count_send(thread);
         if (unlikely(gs_base()))
             follow = thread->carrier ? route_again_at_home : follow;
         result = likely(follow) ? follow(thread, frame) : NATIVE;

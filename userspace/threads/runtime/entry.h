@@ -23,6 +23,7 @@ _Noreturn void return_from_signal(ucontext_t *context);
 /* dispatch.c: a bit for each call whose route does nothing for a thread that stays at home. */
 extern uint32_t traps_at_home[NR_ROUTES / 32];
 void find_plain_calls(void);
+void let_trap_at_home(uint32_t nr, bool lets);
 
 /* switch.S */
 void switch_context(void **save, void *to);

@@ -162,6 +162,8 @@ static int wake_on_carriers(struct carrier *here, const int *futex, int count, u
         /* From here on, the thread may exit. */
         STORE(thread->in_bucket, false);
         woken++;
+        if (here)
+            note_handover(here);
         if (nudge)
             send_nudge(EXCHANGE(last_nudge, nudge));
     }

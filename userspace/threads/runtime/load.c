@@ -6,6 +6,8 @@
  */
 #include "load.h"
 
+#include "trial.h"
+
 enum {
     /* A carrier adds its switches to the process's this often. */
     SHARE = 128,
@@ -23,7 +25,7 @@ enum {
     REST_FOR_A_PORTRAIT = 8 << 10,
     USERS_LONGEST_REST = 2 << 20,
     /* Threads have to arrive together, or the first would find batches small. */
-    USERS_GRACE_AT_REST = 24,
+    SHORT_GRACE = 24,
     /* Tries are dear, so only a long run of large batches makes up for one that failed. */
     USERS_WINDOWS_TO_FORGIVE = 2048,
     /* Threads that are still arriving make batches small for a while. */
@@ -55,7 +57,7 @@ void go_on_resting(struct thread *thread)
 {
     unsigned this_rest = LOAD(load.rests);
 
-    grant_grace(thread, is_on_user_engine() ? USERS_GRACE_AT_REST : GRACE_AT_REST);
+    grant_grace(thread, is_on_user_engine() || LOAD(process.trial) ? SHORT_GRACE : GRACE_AT_REST);
     __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
     if (EXCHANGE(thread->last_rest, this_rest) == this_rest ||
         __atomic_add_fetch(&load.busy_at_rest, 1, __ATOMIC_RELAXED) != LOAD(load.crowd))
@@ -88,10 +90,15 @@ void rest_while_idle(void)
     rest(SHORTEST_REST, too_light);
 }
 
-void give_way_for_long(const char *reason)
+void rest_for(long calls, const char *reason)
 {
     STORE(load.crowd, 0);
-    rest(LONGEST_REST, reason);
+    rest(calls, reason);
+}
+
+void give_way_for_long(const char *reason)
+{
+    rest_for(LONGEST_REST, reason);
 }
 
 void give_way(const char *reason)
@@ -144,6 +151,7 @@ static void judge(uint64_t switches, uint64_t waits, unsigned under_way)
         load.light = is_on_user_engine() && load.light ? load.light - 1 : 0;
         load.excused = 0;
         CHANGE(process.why_resting, too_light, NULL);
+        begin_trial_if_due();
         if (is_on_user_engine() && ++load.heavy < USERS_WINDOWS_TO_FORGIVE)
             return;
         load.last_rest = load.taking_part = 0;

@@ -49,6 +49,13 @@ static inline void note_backlog(struct carrier *carrier)
     carrier->switches_weighed -= settings.min_batch;
 }
 
+/* One thread has woken another without Linux's scheduler, which saves as much as two batches. */
+static inline void note_handover(struct carrier *carrier)
+{
+    if (!carrier->core.user)
+        carrier->switches_weighed -= 2UL * settings.min_batch;
+}
+
 void note_arrival(struct thread *thread);
 /* For the scheduler, after each round. */
 void weigh_load(struct carrier *carrier);
@@ -58,6 +65,7 @@ extern const char too_light[];
 
 void give_way(const char *reason);
 void give_way_for_long(const char *reason);
+void rest_for(long calls, const char *reason);
 
 #pragma GCC visibility pop
 

@@ -10,6 +10,7 @@
 #include "report.h"
 #include "signals.h"
 #include "tls.h"
+#include "trial.h"
 
 #define THREAD_FLAGS (CLONE_VM | CLONE_THREAD | CLONE_SETTLS)
 
@@ -63,6 +64,7 @@ void adopt(struct thread *thread)
     thread->patience = 0;
     forget_selectors();
     forget_carriers();
+    forget_trial();
     enrol(thread);
     begin_account(thread);
 }

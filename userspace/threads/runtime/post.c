@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Posting a thread's call, and running other threads until it completes. */
+#include "admission.h"
+#include "balance.h"
 #include "deadlines.h"
 #include "descriptors.h"
 #include "entry.h"
@@ -12,9 +14,6 @@
 #include "user/user.h"
 
 enum {
-    /* Requests that start together, and so go through the same code together. */
-    WAVE = 16,
-    USERS_WAVE = 32,
     /* With the user engine, a call stays parked for about a second. */
     OLD_SWEEPS = 40,
 };
@@ -43,7 +42,10 @@ void harvest(struct carrier *carrier)
 
         /* A thread whose call runs ahead of the batch has not left the carrier. */
         change_state(&thread->state, from, unlikely(thread == carrier->current) ? RUNNING : READY);
-        if (likely(thread != carrier->current))
+        if (unlikely(thread == carrier->current) ||
+            (unlikely(thread->feeds) && free_feeder(thread)))
+            continue;
+        if (likely(!carrier->admission.is_limited) || !hold_back(carrier, thread))
             make_ready(carrier, thread);
     }
 }
@@ -130,20 +132,15 @@ static inline bool calls_park(void)
 }
 
 /*
- * A thread that takes in work and wakes another for each piece would admit one piece a round, and
- * no two calls of a batch would be alike. Its calls run at once instead, a wave at a time. That
- * pays only where the carrier makes them itself, with no syscall thread to wake.
+ * A feeder would admit one request a round, and no two calls of a batch would be alike. Its calls
+ * run at once instead. That pays only where the carrier makes them itself, with no syscall thread
+ * to wake.
  */
-static inline bool runs_ahead(struct thread *thread, uint32_t nr)
+static inline bool is_feeding(const struct thread *thread, uint32_t nr)
 {
-    bool again = thread->has_woken && nr == thread->last_posted;
-
-    thread->has_woken = false;
-    thread->last_posted = nr;
-    if (likely(!again) || thread->carrier->core.remote || !calls_park())
-        return false;
-    return (nr == SYS_accept || nr == SYS_accept4 || nr == SYS_recvfrom || nr == SYS_recvmsg) &&
-           ++thread->handed_out % (is_on_user_engine() ? USERS_WAVE : WAVE);
+    return unlikely(thread->has_woken) && nr == thread->last_posted &&
+           (nr == SYS_accept || nr == SYS_accept4 || nr == SYS_recvfrom || nr == SYS_recvmsg) &&
+           !thread->carrier->core.remote && calls_park();
 }
 
 /* The thread is on a carrier. At the deadline, the call is cancelled. Returns false if no entry is
@@ -164,7 +161,7 @@ post_and_wait(struct thread *thread, const struct flexsc__call *call, uint64_t d
         timer_add(&carrier->timeouts, &thread->timer, deadline);
     if (unlikely(signalled(thread)))
         cancel_call(carrier, thread);
-    if (runs_ahead(thread, call->nr)) {
+    if (unlikely(thread->feeds)) {
         flexsc__flush(&carrier->core);
         harvest(carrier);
     }
@@ -250,6 +247,13 @@ post_to_user_engine(struct thread *thread, const struct flexsc__call *call, uint
 static inline __attribute__((always_inline)) long
 post(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
 {
+    thread->feeds = is_feeding(thread, call->nr);
+    thread->has_woken = false;
+    thread->last_posted = call->nr;
+    if (unlikely(thread->feeds))
+        end_full_wave(thread);
+    if (unlikely(!thread->carrier))
+        return NATIVE;
     if (thread->carrier->core.user)
         return post_to_user_engine(thread, call, deadline);
     if (!post_and_wait(thread, call, deadline))

@@ -29,6 +29,7 @@ struct bucket {
 struct process {
     _Alignas(4096) pid_t pid;
     bool threaded;
+    uint8_t trial;        /* its stage, or 0 */
     unsigned nr_carriers; /* now, or when there last were any */
     unsigned nr_slabs;
     char *slabs;         /* each holds a carrier and its stacks */
@@ -49,6 +50,9 @@ struct process {
     bool changing_credentials;
     unsigned nr_staying;
     const char *why_staying, *why_resting;
+
+    _Alignas(64) struct thread *feeder; /* one that is READY, and in no carrier's queue */
+    uint64_t feeder_due;                /* when a busy carrier takes it, or 0 if none has looked */
 
     _Alignas(64) int lock;
     struct thread *youngest, *next_to_check;

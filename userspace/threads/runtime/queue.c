@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
  * A carrier's queue of ready threads is its own, so a posted call takes no atomic operation. Others
- * reach it through its inbox. Work packs onto the carriers that are awake, since waking another
- * costs a trap and makes batches smaller.
+ * reach it through its inbox.
  */
 #include "queue.h"
 
+#include "balance.h"
 #include "deadlines.h"
 #include "entry.h"
 #include "home.h"
@@ -30,18 +30,7 @@ void open_inbox(struct carrier *carrier)
     unlock(&carrier->lock);
 }
 
-static inline struct thread *take(struct carrier *carrier)
-{
-    struct thread *thread = carrier->ready.first;
-
-    if (!(carrier->ready.first = thread->next))
-        carrier->ready.last = &carrier->ready.first;
-    carrier->count--;
-    return thread;
-}
-
-/* A thread that is leaving home is queued a moment before its context is saved. */
-static __attribute__((noinline)) void *await_context(struct thread *thread)
+__attribute__((noinline)) void *await_context(struct thread *thread)
 {
     void *sp;
 
@@ -84,7 +73,7 @@ static inline __attribute__((always_inline)) void run_next(struct carrier *carri
         switch_context(&thread->sp, carrier->sp);
         return;
     }
-    struct thread *next = take(carrier);
+    struct thread *next = take_ready(carrier);
 
     if (far && carrier->ready.first)
         fetch_ahead(carrier->ready.first);
@@ -105,7 +94,7 @@ void check_ready_threads(struct carrier *carrier)
     if (likely(!carrier->count || carrier->ready.first->checked == carrier->epoch))
         return;
     for (unsigned left = carrier->count; left; left--) {
-        struct thread *thread = take(carrier);
+        struct thread *thread = take_ready(carrier);
 
         await_context(thread);
         if (may_carry(carrier, thread))
@@ -119,7 +108,7 @@ void check_ready_threads(struct carrier *carrier)
 void run_round(struct carrier *carrier)
 {
     if (carrier->ready.first && carrier->ready.first->checked == carrier->epoch)
-        run(carrier, take(carrier), &carrier->sp);
+        run(carrier, take_ready(carrier), &carrier->sp);
 }
 
 void begin_wait(struct carrier *carrier, struct thread *thread, uint64_t deadline)
@@ -140,14 +129,6 @@ void await_wake(struct carrier *carrier, struct thread *thread)
     switch_away(carrier, thread);
 }
 
-static struct carrier *find_sleeper(void)
-{
-    for (unsigned i = 0; i < process.nr_carriers; i++)
-        if (LOAD(carrier_at(i)->asleep))
-            return carrier_at(i);
-    return NULL;
-}
-
 struct carrier *enqueue(struct carrier *carrier, struct thread *thread)
 {
     lock(&carrier->lock);
@@ -159,18 +140,17 @@ struct carrier *enqueue(struct carrier *carrier, struct thread *thread)
     return wakes ? carrier : NULL;
 }
 
-/* Where it last ran, or beside its waker if that carrier sleeps, unless there is a backlog. */
+/*
+ * A thread runs where it last ran. It goes beside its waker if it joins that one's wave, or if its
+ * own carrier sleeps, since waking that would cost a trap and make batches smaller.
+ */
 static struct carrier *carrier_for(const struct thread *thread, struct carrier *here)
 {
     struct carrier *own = thread->carrier;
 
-    if (process.nr_carriers == 1)
+    if (!here || here == own || !LOAD(thread->sp))
         return own;
-    if (LOAD(own->asleep))
-        return here && here->count < here->enough ? here : own;
-    if (LOAD(own->count) < LOAD(own->enough) || !LOAD(thread->sp))
-        return own;
-    return find_sleeper() ?: own;
+    return LOAD(own->asleep) || (here->current && here->current->feeds) ? here : own;
 }
 
 struct carrier *end_wait(struct thread *thread, struct carrier *here)
@@ -183,6 +163,9 @@ struct carrier *end_wait(struct thread *thread, struct carrier *here)
             timer_remove(&thread->timer);
         unlock(&thread->carrier->lock);
     }
+    /* The waker's carrier is awake, so it will find the feeder if no other does. */
+    if (unlikely(thread->feeds) && here && free_feeder(thread))
+        return rouse_sleeper();
     struct carrier *carrier = carrier_for(thread, here);
 
     if (carrier != here)
@@ -201,19 +184,6 @@ void send_nudge(struct carrier *carrier)
     if (carrier && flexsc__prepare_wake(&carrier->core, &wake) && make(&wake) < 0 &&
         is_on_user_engine())
         kick(carrier);
-}
-
-/* Gives half of a backlog to a carrier that sleeps. */
-void share_backlog(struct carrier *carrier)
-{
-    struct carrier *other = carrier->count > carrier->enough ? find_sleeper() : NULL;
-    struct carrier *wake = NULL;
-
-    for (unsigned left = other ? carrier->count / 2 : 0; left; left--) {
-        wake = enqueue(other, take(carrier)) ?: wake;
-        carrier->tally.steals++;
-    }
-    send_nudge(wake);
 }
 
 /* Goes to the back of the queue. It may be at home when this returns. */

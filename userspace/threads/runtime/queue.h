@@ -21,6 +21,23 @@ static inline void make_ready(struct carrier *carrier, struct thread *thread)
     carrier->count++;
 }
 
+static inline struct thread *take_first(struct run_queue *queue)
+{
+    struct thread *thread = queue->first;
+
+    if (!(queue->first = thread->next))
+        queue->last = &queue->first;
+    return thread;
+}
+
+static inline struct thread *take_ready(struct carrier *carrier)
+{
+    carrier->count--;
+    return take_first(&carrier->ready);
+}
+
+/* A thread that leaves home or its carrier is queued a moment before its context is saved. */
+void *await_context(struct thread *thread);
 /* Runs others until someone makes the thread ready. */
 void switch_away(struct carrier *carrier, struct thread *thread);
 /*
@@ -40,7 +57,6 @@ void requeue(struct carrier *carrier, struct thread *thread);
 void open_inbox(struct carrier *carrier);
 /* Sends home those that may not run here. */
 void check_ready_threads(struct carrier *carrier);
-void share_backlog(struct carrier *carrier);
 void run_round(struct carrier *carrier);
 
 #pragma GCC visibility pop

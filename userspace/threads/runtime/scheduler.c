@@ -3,6 +3,8 @@
  * What a carrier does between rounds. In a round, threads switch straight to one another until
  * each has posted a call or gone to sleep. One trap then runs the whole batch.
  */
+#include "admission.h"
+#include "balance.h"
 #include "deadlines.h"
 #include "home.h"
 #include "queue.h"
@@ -16,8 +18,6 @@ enum {
     REMOTE_ROUND = 16,
     /* How long calls may wait for a flush while threads keep one another busy. */
     MAX_DELAY_NS = 1000000,
-    /* A backlog that would take longer than this is worth waking another carrier for. */
-    BACKLOG_NS = 200000,
 };
 
 static struct thread *thread_of(struct timer *timer)
@@ -50,6 +50,10 @@ static void gather_ready(struct carrier *carrier, uint64_t now, uint64_t horizon
     harvest(carrier);
     expire_timers(carrier, now, horizon);
     open_inbox(carrier);
+    if (has_free_feeder())
+        take_feeder(carrier, now);
+    if (unlikely(carrier->admission.count))
+        admit(carrier, now);
 }
 
 /* Runs the batch, and sleeps until a call completes, a timer is due or someone nudges. */
@@ -58,8 +62,9 @@ static void idle(struct carrier *carrier, uint64_t deadline)
     if (carrier->timeouts && carrier->timeouts->deadline < deadline)
         deadline = carrier->timeouts->deadline;
 
-    /* With a batch to run it is not idle, and should be given no other carrier's work. */
-    if (process.nr_carriers > 1 && flexsc__unread(&carrier->core) && !carrier->core.remote) {
+    /* With a batch to run it is not idle: it takes no work from others, and may have more. */
+    if (carrier->admission.count || ((process.nr_carriers > 1 || has_free_feeder()) &&
+                                     flexsc__unread(&carrier->core) && !carrier->core.remote)) {
         flexsc__flush(&carrier->core);
         return;
     }
@@ -75,8 +80,11 @@ static void idle(struct carrier *carrier, uint64_t deadline)
 
     struct timespec until = to_timespec(deadline);
 
-    flexsc__wait(&carrier->core, 1, &until);
+    /* Whoever frees a feeder later finds this carrier asleep. */
+    if (!has_free_feeder())
+        flexsc__wait(&carrier->core, 1, &until);
     STORE(carrier->asleep, false);
+    carrier->busy_since = 0;
 }
 
 static void flush(struct carrier *carrier, uint64_t now)
@@ -100,16 +108,12 @@ static bool flush_is_due(const struct carrier *carrier, uint64_t waited_ns)
            (carrier->must_flush || core->remote || waited_ns > MAX_DELAY_NS);
 }
 
-static void weigh_round(struct carrier *carrier, uint64_t ns, uint64_t switches)
-{
-    if (process.nr_carriers > 1 && switches)
-        STORE(carrier->enough, 1 + BACKLOG_NS / (1 + ns / switches));
-}
-
-static void begin_round(struct carrier *carrier)
+static void begin_round(struct carrier *carrier, uint64_t now)
 {
     check_ready_threads(carrier);
-    share_backlog(carrier);
+    carrier->busy_since = carrier->busy_since ?: now;
+    if (process.nr_carriers > 1)
+        share_backlog(carrier, now);
     carrier->slack = carrier->core.remote ? REMOTE_ROUND : SLACK;
     carrier->budget = carrier->slack + (carrier->core.remote ? 0 : (int)carrier->count);
     /* The time went on the batch, so the sample is for a thread whose call was in it. */
@@ -175,12 +179,12 @@ void schedule(struct carrier *carrier)
 
         uint64_t began = carrier->watch.running_since = now, switches = carrier->tally.switches;
 
-        begin_round(carrier);
+        begin_round(carrier, now);
         run_round(carrier);
         if (carrier->leaving)
             send_home(carrier, EXCHANGE(carrier->leaving, NULL), RUNNING);
         now = clock_now(CLOCK_MONOTONIC);
-        weigh_round(carrier, now - began, carrier->tally.switches - switches);
+        weigh_turns(carrier, now - began, carrier->tally.switches - switches);
         weigh_load(carrier);
         draft_stats_if_due(now);
     }

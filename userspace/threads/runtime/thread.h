@@ -70,8 +70,9 @@ struct thread {
     uint8_t lent;
     bool busy;          /* inside the runtime */
     bool timed;         /* its wait has a deadline */
-    bool has_woken;     /* another thread, since its last posted call */
-    uint8_t handed_out; /* calls that it has had run ahead of the batch */
+    bool has_woken : 1; /* another thread, since its last posted call */
+    bool feeds : 1;     /* as balance.c explains */
+    uint8_t lease;      /* replies until it waits to be admitted again */
     uint8_t grace;      /* calls that it makes at home before it next thinks of leaving */
 
     /* A futex's wait or wake-up adds this line. Its bucket's lock guards the first six. */
@@ -91,6 +92,7 @@ struct thread {
 
     bool refused; /* that call found no room for a task */
     uint8_t refusals;
+    uint8_t handed_out;    /* requests in the wave that it is feeding */
     bool has_renewed;      /* the carriers, and has not been found to be like them since */
     bool has_stayed;       /* the statistics have counted it */
     bool is_filtered;      /* by a filter that it inherited */

@@ -41,7 +41,7 @@ static bool is_work_held_up(void)
     for (unsigned i = 0; i < process.nr_carriers; i++)
         if (LOAD(carrier_at(i)->count) || LOAD(carrier_at(i)->inbox.first))
             return true;
-    return LOAD(process.examiner_lock) != UNLOCKED;
+    return LOAD(process.feeder) || LOAD(process.examiner_lock) != UNLOCKED;
 }
 
 static bool is_idle(void)

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* Whether the program is faster on the carriers than at home. */
+#ifndef THREADS_TRIAL_H
+#define THREADS_TRIAL_H
+
+#include <sys/syscall.h>
+
+#include "process.h"
+
+#pragma GCC visibility push(hidden)
+
+static inline bool is_send(uint32_t nr)
+{
+    return nr == SYS_write || nr == SYS_writev || nr == SYS_sendto || nr == SYS_sendmsg ||
+           nr == SYS_sendmmsg || nr == SYS_sendfile;
+}
+
+/* For a scheduler that has found batches large enough. */
+void begin_trial_if_due(void);
+/* For each send during a trial, before it is made. */
+void count_send(const struct thread *thread);
+/* For the child of a fork. */
+void forget_trial(void);
+
+#pragma GCC visibility pop
+
+#endif
