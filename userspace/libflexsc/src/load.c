@@ -9,12 +9,15 @@ enum {
     /* The average is over about this many requests, and is kept times this much. */
     SPAN = 1024,
     LARGEST_TURN = 64,
+    /* The kernel's engine saves traps even in a small batch. The user engine saves none. */
+    KERNELS_MIN_BATCH = 5,
 };
 
 int flexsc__set_up_load(struct flexsc__loop *loop)
 {
-    /* The kernel's engine saves traps even in a small batch. The user engine saves none. */
-    loop->load.min_batch = loop->core.user ? LEFT_TO_SERVER : 0;
+    bool as_published = loop->core.remote || !loop->core.features;
+
+    loop->load.min_batch = loop->core.user ? LEFT_TO_SERVER : as_published ? 0 : KERNELS_MIN_BATCH;
     return flexsc__read_min_batch(&loop->load.min_batch);
 }
 
