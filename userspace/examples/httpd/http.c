@@ -68,8 +68,9 @@ static void fill_output(struct http_connection *c)
 
     if (!c->unread)
         finish_file(c);
-    /* The header waits for the file, so that both go in one packet. */
-    c->send_flags = with_sendfile && c->unread ? MSG_MORE : 0;
+    /* The header waits for the file, and a last reply for the close, so that they share a packet.
+     */
+    c->send_flags = (c->unread ? with_sendfile : !c->keep_alive) ? MSG_MORE : 0;
     if (c->unread && room && !with_sendfile)
         next(c, HTTP_READ, c->output + c->filled,
              c->unread < (off_t)room ? (size_t)c->unread : room);
