@@ -22,6 +22,7 @@ from flexlab.workloads.servers.mariadb import MariaDb
 from flexlab.workloads.servers.memcached import Memcached, PipelinedMemcached
 from flexlab.workloads.servers.nginx import NginxUnderApacheBench, NginxUnderHttperf
 from flexlab.workloads.servers.nginx_proxy import NginxAsTlsProxy
+from flexlab.workloads.servers.redis import Redis
 from flexlab.workloads.servers.several import Several
 
 WORKLOADS: dict[str, type[BaseWorkload]] = {
@@ -35,6 +36,7 @@ WORKLOADS: dict[str, type[BaseWorkload]] = {
     "apache": Apache,
     "mariadb": MariaDb,
     "bind": Bind,
+    "redis": Redis,
     "nginx": NginxUnderApacheBench,
     "nginx-httperf": NginxUnderHttperf,
     "nginx-tls-proxy": NginxAsTlsProxy,

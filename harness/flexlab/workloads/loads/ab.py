@@ -19,6 +19,8 @@ PERCENTILES = "/tmp/percentiles.csv"
 PIPE_BYTES = 64 << 10
 # A lasting connection's thread may start late, and makes its first calls without FlexSC.
 SETTLING_ROUNDS = 32
+# The requests within which FlexSC-Threads finds out whether the load is too light for it.
+FIRST_TRIES = 1500
 
 
 class HttpSettings(Table):
@@ -38,8 +40,8 @@ class Ab(Load):
         self.splits_replies = self.settings.document_bytes > PIPE_BYTES
 
     def writes_to_skip(self, point: Params) -> int:
-        settles = self.is_for_threads and self.settings.keep_alive
-        return SETTLING_ROUNDS * self.connections(point) if settles else 0
+        rounds = SETTLING_ROUNDS * self.connections(point) * self.settings.keep_alive
+        return max(rounds, FIRST_TRIES) if self.is_for_threads else 0
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)

@@ -27,7 +27,7 @@ class Apache(Tuned):
 
     def server_command(self, trial: Trial) -> list[str]:
         return [
-            *("env", f"THREADS={self.threads(trial)}", *threads_launcher(trial)),
+            *("roomy", "env", f"THREADS={self.threads(trial)}", *threads_launcher(trial)),
             *("apache2", "-f", "/etc/flexlab/apache.conf", "-DFOREGROUND"),
             *(["-Devent"] if "event" in self.switches(trial) else []),
         ]

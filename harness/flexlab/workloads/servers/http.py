@@ -57,7 +57,7 @@ class ThreadedHttp(_Example):
         return self.load.connections(trial.params)
 
     def server_command(self, trial: Trial) -> list[str]:
-        return [*threads_launcher(trial), "httpd-threads", *self.arguments]
+        return ["roomy", *threads_launcher(trial), "httpd-threads", *self.arguments]
 
 
 class Http(_Example):

@@ -9,6 +9,8 @@ from flexlab.errors import FlexlabError
 
 ON_ANY_CORES = frozenset({"busy_poll", "defer_irqs"})
 ON_SEVERAL_CORES = frozenset({"irq_first", "irq_last", "rps", "rps_others", "rfs"})
+# A default has these only to make up for a card with one queue.
+FOR_ONE_QUEUE = frozenset({"irq_last", "rps", "rps_others"})
 SWITCHES = ON_ANY_CORES | ON_SEVERAL_CORES
 EXCLUSIVE = (("irq_first", "irq_last"), ("rps", "rps_others"))
 

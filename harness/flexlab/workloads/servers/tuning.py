@@ -73,8 +73,7 @@ class Tuned(Server):
         if "tuning" in trial.params:
             return split(str(trial.params["tuning"]))
         usual = split(self.default(trial.variant, trial.server.spec.cores).tuning)
-        # The defaults steer packets only to make up for a NIC with one queue.
-        return usual - steering.ON_SEVERAL_CORES if trial.server.has_queue_per_core else usual
+        return usual - steering.FOR_ONE_QUEUE if trial.server.has_queue_per_core else usual
 
     def switches(self, trial: Trial) -> frozenset[str]:
         """A default never changes the kernel of a machine that is someone's own."""
