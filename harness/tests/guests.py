@@ -19,7 +19,8 @@ from flexlab.build.simulators import MARKS
 FLEXLAB = [sys.executable, "-m", "flexlab"]
 ADAPTIVE = ["env", "FLEXSC_REQUIRE=1", "FLEXSC_STATS=/tmp/stats", "flexsc-threads"]
 # Tests make few calls, and by default those would all trap.
-PRELOADED = ["env", "FLEXSC_MIN_BATCH=0", *ADAPTIVE]
+EAGER = ["env", "FLEXSC_MIN_BATCH=0"]
+PRELOADED = [*EAGER, *ADAPTIVE]
 # Under a Nehalem's name, so that Linux idles and keeps time as in the other guests.
 NEWEST = "max,vendor=GenuineIntel,family=6,model=26,-monitor"
 

@@ -26,6 +26,7 @@ from flexlab.report import (
     changes,
     figures,
     goals,
+    grid,
     headlines,
     model_error,
     overview,
@@ -56,6 +57,7 @@ class Part:
     rows: Rows
     # Other ids for an experiment's measurement.
     aliases: dict[str, list[str]] = field(default_factory=dict)
+    figure: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -181,9 +183,11 @@ def escape_markdown(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def _opening(sections: Sequence[Section], offered: Offered) -> list[Part]:
+def _opening(sections: Sequence[Section], out: Path, offered: Offered) -> list[Part]:
     found, measured_errors = findings.collect(sections, offered), errors.measure(sections)
     parts = [Part("In short", *summary.table(sections))]
+    drawn = grid.draw(sections, out / "figures")
+    parts += [Part("The grid", grid.MEANING, grid.table(sections), figure=drawn)]
     parts += [Part("What to know of each backend", "", overview.caveats(sections))]
     parts += [Part("In real time, on a stock kernel", *headlines.table(sections, real=True))]
     parts += [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]
@@ -220,6 +224,7 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
         lstrip_blocks=True,
     )
     templates.filters["md"] = escape_markdown
+    templates.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
     # An id leads to the section of the backend beside it, or else to the most telling one.
     by_rank = list(zip(sections, stems, strict=True))[::-1]
     anchors = {s.name: stem for s, stem in by_rank}
@@ -227,7 +232,7 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
     templates.globals["anchor"] = lambda name, *others: next(
         (placed[name, cell] for cell in others if (name, cell) in placed), anchors.get(name)
     )
-    opening = _opening(sections, offered)
+    opening = _opening(sections, out, offered)
     for name in ("report.md", "report.html"):
         text = templates.get_template(name).render(parts=opening, chapters=chapters)
         write_atomically(out / name, text.encode())

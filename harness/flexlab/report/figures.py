@@ -203,13 +203,16 @@ def compose(section: Section) -> Figure:
     return figure
 
 
+def save(figure: Figure, directory: Path, stem: str) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    # Laying out takes longer than drawing, so do it once for all formats.
+    figure.draw_without_rendering()
+    figure.set_layout_engine(None)
+    for kind in FORMATS:
+        figure.savefig(directory / f"{stem}.{kind}", dpi=130, metadata=METADATA[kind])
+
+
 def draw(section: Section, directory: Path, stem: str) -> None:
     """Needs a section with a valid sample."""
-    directory.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(SETTINGS):
-        figure = compose(section)
-        # Laying out takes longer than drawing, so do it once for all formats.
-        figure.draw_without_rendering()
-        figure.set_layout_engine(None)
-        for kind in FORMATS:
-            figure.savefig(directory / f"{stem}.{kind}", dpi=130, metadata=METADATA[kind])
+        save(compose(section), directory, stem)

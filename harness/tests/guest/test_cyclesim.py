@@ -224,6 +224,7 @@ SMALL = {
     "nginx": ("flexsc", 'concurrency = 16, mitigations = "on"', ""),
     "nginx-httperf": ("flexsc", "rate = 20000", ""),
     "lighttpd": ("flexsc-sockets", "concurrency = 16, cores = 2", ""),
+    "redis": ("sync flexsc-sockets", 'concurrency = 64, cores = 2, tuning = "second_core"', ""),
     "port-size": ("nginx", "", ""),
     "several": ("epoll", 'concurrency = 16, server = "memcached"', ""),
     "footprint": ("sync", 'call = "pwrite"', "rounds = 2"),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from guests import eventually
+from guests import EAGER, eventually
 
 from flexlab.backends.base import Spec
 from flexlab.run.measure import by_its_method
@@ -64,6 +64,9 @@ class Site(NginxUnderApacheBench):
 
     def configuration(self, trial):
         return super().configuration(trial, SITE + self.more)
+
+    def server_command(self, trial):
+        return [*EAGER, *super().server_command(trial)]
 
     @contextmanager
     def running(self):
@@ -240,6 +243,9 @@ def test_it_proxies_tls_and_serves_files_beside_that(pool):
             files = "server { listen 80; root /var/tmp; aio threads; sendfile off; }"
             text = super().configuration(trial, beside=files).replace(" ssl;", " ssl http2;")
             return text.replace("worker_connections 16384", "worker_connections 70000")
+
+        def server_command(self, trial):
+            return [*EAGER, *super().server_command(trial)]
 
         def check_server(self, trial):
             url = f"http://{trial.server.address}/document"

@@ -24,6 +24,7 @@ PACKAGES = [
 RUN_EACH = """
 cd "$1" || exit
 jobs=$2
+export FLEXSC_MIN_BATCH=0
 shift 2
 try='ip link set lo up
 timeout -s KILL 900 setpriv --reuid=nobody --regid=nogroup --clear-groups prove "$0" >"$0.out" 2>&1

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from guests import EAGER
 
 from flexlab.backends.base import Spec
 from flexlab.workloads import counters
@@ -26,7 +27,7 @@ def test_replies_logs_and_counters_are_the_twins(pool, server, cores, first, see
     (machine,) = pool.get(Spec(cores))
     machine.put("/tmp/twins.py", TWINS.read_bytes())
     before = counters.flexsc_stats(machine)
-    argv = ["python3.11", "/tmp/twins.py", server, str(first), str(seeds)]
+    argv = [*EAGER, "python3.11", "/tmp/twins.py", server, str(first), str(seeds)]
     result = machine.run(*argv, timeout=120 * seeds, check=False)
     assert result.status == 0, result.stderr
     assert len(result.stdout.splitlines()) == seeds
@@ -38,7 +39,7 @@ def test_a_worker_that_is_nearly_full_drops_nobody_that_epoll_serves(machine):
     machine.put("/tmp/crowded.py", CROWDED.read_bytes())
     before = counters.flexsc_stats(machine)
     for side in (["nginx", "epoll"], ["nginx-flexsc", "flexsc"]):
-        assert machine.run("python3.11", "/tmp/crowded.py", *side).stdout.split() == [
+        assert machine.run(*EAGER, "python3.11", "/tmp/crowded.py", *side).stdout.split() == [
             "60",
             "60",
             "80",
@@ -85,7 +86,7 @@ def test_an_idle_connection_costs_under_1_kb_more(machine, server):
             "memcached": ["mn\r\n", program, "-u", "root", "-t", "1", "-c", "4096", "-p", "8402"],
         }
         script = ["prlimit", "--nofile=8192", "python3.11", "-c", IDLE, str(IDLE_CONNECTIONS)]
-        return int(machine.run(*script, *words[server], timeout=300).stdout)
+        return int(machine.run(*EAGER, *script, *words[server], timeout=300).stdout)
 
     machine.run("sh", "-c", "mountpoint -q $0 || mount -t cgroup2 none $0", "/sys/fs/cgroup")
     before = counters.flexsc_stats(machine)

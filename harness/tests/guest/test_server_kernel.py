@@ -126,7 +126,14 @@ def test_it_boots_from_sata_and_serves_behind_a_firewall(pair):
     assert {"ahci", "e1000e", "ext4"} <= set(server.read("/proc/modules").split())
 
     job = server.start(
-        ["env", "FLEXSC_ENGINE=kernel", f"{WORKLOADS}/memcached-flexsc", "-u", "root"]
+        [
+            "env",
+            "FLEXSC_ENGINE=kernel",
+            "FLEXSC_MIN_BATCH=0",
+            f"{WORKLOADS}/memcached-flexsc",
+            "-u",
+            "root",
+        ]
     )
     ask = ["sh", "-c", rf"printf 'version\r\n' | nc -N -w 5 {server.address} 11211"]
     assert eventually(lambda: client.run(*ask, check=False).stdout).startswith("VERSION")

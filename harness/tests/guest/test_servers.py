@@ -6,15 +6,17 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from guests import eventually
+from guests import EAGER, eventually
 
 from flexlab.backends.base import Spec
+from flexlab.model.caveats import LIGHT_LOAD
 from flexlab.run.measure import by_its_method
 from flexlab.workloads import counters
 from flexlab.workloads.base import Trial
 from flexlab.workloads.server import await_listening
 from flexlab.workloads.servers.http import Http
 from flexlab.workloads.servers.memcached import Memcached, PipelinedMemcached
+from flexlab.workloads.servers.nginx import NginxUnderApacheBench
 from flexlab.workloads.servers.nginx_proxy import identity
 
 PORTS = {"flexsc": "FLEXSC_PARK=1", "flexsc-paper": "FLEXSC_PARK=0"}
@@ -29,7 +31,7 @@ def pair(pool):
 def serving(server, port, *argv):
     """A FlexSC server must also post calls, and exit cleanly."""
     before = counters.flexsc_stats(server)
-    job = server.start(argv)
+    job = server.start([*EAGER, *argv])
     assert await_listening(server, job, port), job.wait(0)
     yield job
     job.signal(signal.SIGTERM)
@@ -304,6 +306,13 @@ def test_the_port_traps_a_tenth_as_often(pool):
             seconds *= 1.5 * enough / metrics["ops"]
         traps[variant] = metrics["traps_per_op"]
     assert traps["flexsc"] <= 0.1 * traps["epoll"]
+
+
+@pytest.mark.parametrize("workload", [Memcached, NginxUnderApacheBench])
+def test_a_port_stands_aside_for_a_lone_client(pair, workload):
+    found = by_its_method(workload({}), Trial("flexsc", {"concurrency": 1}, 1, *pair))
+    assert found.metrics["posted_calls"] == 0
+    assert [caveat.code for caveat in found.caveats] == [LIGHT_LOAD]
 
 
 def context_switches(server):

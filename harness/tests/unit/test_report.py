@@ -193,8 +193,8 @@ def test_a_goal_is_judged_and_a_miss_explained(tmp_path, cycles, speed, outcome)
     row = rows["memcached, one core, 256 connections", "the papers"]
     shown = [row["Backend"], row["Measured [95%]"][:4], row["Outcome"]]
     assert shown == ["gem5", speed, outcome]
-    assert rows["nginx, four cores", "us"]["Note"].endswith("--backend cyclesim --profile goals")
-    # A heading, and two rows for a miss. Our own goal for this point is the higher.
+    assert rows["nginx, several cores", "us"]["Note"].endswith("--backend cyclesim --profile full")
+    # A heading, and two rows for a miss.
     misses = as_dicts(goals.misses(found) or [[]])
     assert len(misses) == (0 if outcome == "met" else 2)
     if outcome == "missed":
@@ -204,7 +204,7 @@ def test_a_goal_is_judged_and_a_miss_explained(tmp_path, cycles, speed, outcome)
 
 @pytest.mark.parametrize(("busy", "figure"), [(0.1, "0.500"), (1, "1.00")])
 def test_one_title_has_one_figure(tmp_path, busy, figure):
-    alone = {"params": POINT | {"concurrency": 1}}
+    alone = {"params": POINT | {"concurrency": 1}, "experiment": "grid-memcached"}
     samples = [
         simulated("epoll", 1e5, busy=busy, **alone),
         simulated("flexsc", 1e5, busy=0.2, **alone),
@@ -212,9 +212,7 @@ def test_one_title_has_one_figure(tmp_path, busy, figure):
     found, _ = gather([store(tmp_path, samples)])
     (goal,) = (row for row in as_dicts(goals.table(found)) if row["Backend"])
     (headline,) = as_dicts(headlines.table(found)[1])
-    assert (
-        goal["Work"] == headline["Work"] == "memcached, one core, at the worst light load measured"
-    )
+    assert goal["Work"] == headline["Work"] == "memcached, in its worst cell of the grid"
     assert goal["Measured [95%]"] == headline["Ours"]
     assert goal["Measured [95%]"].startswith(figure)
     assert ("Busy" in goal["Measure"]) == ("busy" in headline["Outcome"]) == (busy < 1)
@@ -231,7 +229,12 @@ def test_a_stored_percentile_of_memcaslap_is_shown_as_its_bound(tmp_path):
 
 
 def test_one_window_near_a_goal_does_not_meet_it(tmp_path):
-    samples = [simulated("epoll", 13000, windows=None), simulated("flexsc", 10000, windows=None)]
+    short = {"windows": None}
+    samples = [simulated("epoll", 13000, **short), simulated("flexsc", 10000, **short)]
+    samples += [
+        simulated(variant, cycles, experiment="grid-memcached", **short)
+        for variant, cycles in (("epoll", 11000), ("flexsc", 10000))
+    ]
     found, _ = gather([store(tmp_path, samples)])
     outcomes = {row["Outcome"] for row in as_dicts(goals.table(found))}
     assert outcomes == {"too close to call", "missed", "not run"}

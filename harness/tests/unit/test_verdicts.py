@@ -253,7 +253,7 @@ def test_the_model_decides_a_range_of_which_gem5_has_one_point(tmp_path):
 
 
 def test_the_headlines_prefer_gem5_and_give_losses(tmp_path):
-    alone = {"params": POINT | {"concurrency": 1}}
+    alone = {"params": POINT | {"concurrency": 1}, "experiment": "grid-memcached"}
     waiting = [
         simulated("epoll", 1e5, busy=0.1, **alone),
         simulated("flexsc", 1e5, busy=0.2, **alone),

@@ -156,7 +156,7 @@ def test_threads_beyond_the_connections_have_longer_to_touch_their_stacks():
     load = Apache({"keep_alive": False}).load
 
     def skipped(threads):
-        return windows.Lengths.of(load, {"concurrency": 256}, 1, threads).skipped
+        return windows.Lengths.of(load, {"concurrency": 1024}, 1, threads).skipped
 
-    assert skipped(16) == skipped(256) == 512
-    assert skipped(512) >= 6 * 512
+    assert skipped(16) == skipped(1024) == 2048
+    assert skipped(2048) >= 6 * 2048
