@@ -64,10 +64,10 @@ static void set_busy(bool is_busy)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-int take_offer(int epoll, struct epoll_event *events, int room)
+int look_for_offer(int epoll, struct epoll_event *events, int room)
 {
     /* If a bank is busy, this is a signal's handler, and the interrupted call needs that bank. */
-    if (!own_loans() || !self.banks[1] || self.banks[0]->busy || self.banks[1]->busy)
+    if (!own_loans() || self.banks[0]->busy || self.banks[1]->busy)
         return 0;
     pthread_testcancel();
     set_busy(true);

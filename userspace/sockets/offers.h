@@ -7,8 +7,13 @@
 
 #include "borrower.h"
 
+int look_for_offer(int epoll, struct epoll_event *events, int room);
+
 /* Returns the number of events. With 0, the thread is ready to wait in the kernel, and has to. */
-int take_offer(int epoll, struct epoll_event *events, int room);
+static inline int take_offer(int epoll, struct epoll_event *events, int room)
+{
+    return self.banks[1] ? look_for_offer(epoll, events, room) : 0;
+}
 
 /* Rounds of one size keep the two cores in step, and leave the clients time to ask again. */
 static inline int room_of_round(int room)

@@ -19,7 +19,7 @@ static __thread struct {
     unsigned failed_reads;
 } polled __attribute__((tls_model("initial-exec")));
 
-static void count_wait(const struct epoll_event *events, int count)
+static inline void count_wait(const struct epoll_event *events, int count)
 {
     struct totals *totals = &own_tally()->totals;
     uint64_t readable = 0;
@@ -32,15 +32,18 @@ static void count_wait(const struct epoll_event *events, int count)
         totals->events_in_small_batches += readable;
     if (readable && !has_had_events)
         has_had_events = true;
-    count_round();
+    if (self.shared)
+        count_round();
 }
 
 /* The account is given before a wait, when the round is complete and the thread may sleep long. */
-static void before_wait(int call, int epoll, long timeout)
+static inline void before_wait(int call, int epoll, long timeout)
 {
     struct tally *tally = own_tally();
     uint64_t events = tally->totals.events;
 
+    /* A server with one client finds its socket empty before each wait, and that is no polling. */
+    polled.failed_reads = 0;
     if (events > tally->next_review) {
         tally->next_review =
             events + (events < EVENTS_BETWEEN_REVIEWS ? events : EVENTS_BETWEEN_REVIEWS);
@@ -51,7 +54,7 @@ static void before_wait(int call, int epoll, long timeout)
         begin_borrowing(call, epoll, timeout);
 }
 
-static int after_wait(int call, int epoll, long timeout, const struct epoll_event *events,
+static inline int after_wait(int call, int epoll, long timeout, const struct epoll_event *events,
                       int count)
 {
     if (count >= (int)settings.min_batch && !own_loans())
