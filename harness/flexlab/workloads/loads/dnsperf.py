@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from flexlab.model.experiment import Params
 from flexlab.model.records import Metrics
 from flexlab.workloads.base import InvalidRunError, Trial, number
 from flexlab.workloads.loads import failures
@@ -11,12 +12,17 @@ from flexlab.workloads.loads.base import Load
 QUERIES = "/tmp/queries"
 # Each of BIND's threads has a socket of its own, so the queries come from several ports.
 MOST_PORTS = 64
+# FlexSC-Threads takes a thousand calls to find that batches are small, and a query has few.
+FIRST_TRY = 7000
 
 
 @dataclass
 class Dnsperf(Load):
     names: list[str]
     ops_per_call = 20  # by recvmmsg() and sendmmsg()
+
+    def writes_to_skip(self, point: Params) -> int:
+        return FIRST_TRY
 
     def prepare(self, trial: Trial) -> None:
         trial.client.put(QUERIES, "".join(f"{name} A\n" for name in self.names).encode())
