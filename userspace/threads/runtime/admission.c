@@ -37,11 +37,27 @@ bool hold_back(struct carrier *carrier, struct thread *thread)
 {
     thread->lease -= thread->lease && is_send(thread->last_posted);
     if (thread->lease || thread->result <= 0 || thread->outcome ||
-        !brings_a_request(thread->last_posted))
+        !brings_a_request(thread->last_posted) || LOAD(thread->attention))
         return false;
     append(&carrier->admission.queue, thread);
     carrier->admission.count++;
     return true;
+}
+
+void release_alerted(struct carrier *carrier)
+{
+    struct admission *admission = &carrier->admission;
+
+    for (unsigned left = admission->count; left; left--) {
+        struct thread *thread = take_first(&admission->queue);
+
+        if (LOAD(thread->attention)) {
+            admission->count--;
+            make_ready(carrier, thread);
+        } else {
+            append(&admission->queue, thread);
+        }
+    }
 }
 
 static void admit_one(struct carrier *carrier, uint64_t now)

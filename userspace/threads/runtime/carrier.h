@@ -35,7 +35,7 @@ struct carrier {
     struct run_queue inbox; /* ready threads, from other kernel tasks */
     struct timer *timers;   /* of threads that are WAITING */
     bool asleep;            /* also cleared without the lock, by whoever then wakes it */
-    bool alerted;           /* without the lock: a posted call's thread needs attention */
+    bool alerted;           /* without the lock: a thread that waits needs attention */
 
     /* Written by the carrier. */
     _Alignas(64) struct thread *current; /* NULL in the scheduler */
@@ -148,7 +148,7 @@ void end_old_waits(struct carrier *carrier, bool all);
 /* post.c */
 void harvest(struct carrier *carrier);
 void cancel_call(struct carrier *carrier, struct thread *thread);
-/* Cancels the calls of the threads that have a signal. */
+/* Cancels the calls of the threads that have a signal, or ends their wait for admission. */
 void heed_alert(struct carrier *carrier);
 /* For a carrier that is closing. The ring has to be flushed before each use. */
 void withdraw_calls(struct carrier *carrier);

@@ -65,6 +65,7 @@ void heed_alert(struct carrier *carrier)
         if (carrier->posters[index] &&
             (LOAD(carrier->posters[index]->attention) & (SIGNALLED | DISPLACED)))
             cancel_call(carrier, carrier->posters[index]);
+    release_alerted(carrier);
 }
 
 /* It would never end if its descriptor has been closed by a call that the runtime did not see. */
