@@ -57,6 +57,8 @@ void go_on_resting(struct thread *thread)
 {
     unsigned this_rest = LOAD(load.rests);
 
+    if (unlikely(LOAD(process.trial)))
+        end_trial_if_overdue();
     grant_grace(thread, is_on_user_engine() || LOAD(process.trial) ? SHORT_GRACE : GRACE_AT_REST);
     __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
     if (EXCHANGE(thread->last_rest, this_rest) == this_rest ||

@@ -9,6 +9,8 @@
  */
 #include "trial.h"
 
+#include <sys/param.h>
+
 #include "deadlines.h"
 #include "entry.h"
 #include "load.h"
@@ -30,6 +32,8 @@ enum {
     SENDS_OF_A_STAGE = 256,
     SENDS_OF_A_THREAD = 8,
     SENDS_BETWEEN_LOOKS = 16,
+    /* Only a send ends a stage, so one that has lasted this long has met a pause. */
+    OVERDUE_S = 2,
     /* Threads get this many stages' time to come back. */
     SLOWEST_RETURN = 8,
     FIRST_TRIAL_S = 2,
@@ -38,7 +42,7 @@ enum {
     /* These are in percent. */
     CLEARLY_FASTER = 103,
     CHEAPER = 102,
-    /* If the program stops sending while it is at home, the rest ends after this many calls. */
+    /* The stay at home ends after this many calls in any case. */
     CALLS_AT_HOME = 4 << 20,
 };
 
@@ -53,6 +57,7 @@ static struct {
     _Alignas(64) uint64_t sends;
     _Alignas(64) bool is_locked;
     uint64_t due;
+    uint64_t lost_ns; /* from when the threads left until they were back */
     unsigned nr_away; /* before they left */
     long calls_at_home;
     struct tally_of_stage began, took[NR_STAGES];
@@ -70,7 +75,7 @@ static struct tally_of_stage reading(uint64_t now)
 static void set_stage(enum stage stage)
 {
     STORE(process.trial, stage);
-    for (uint32_t nr = 0; (stage == NO_TRIAL || stage == LEAVING) && nr < NR_ROUTES; nr++)
+    for (uint32_t nr = 0; (stage == NO_TRIAL || stage == FIRST) && nr < NR_ROUTES; nr++)
         if (is_send(nr))
             let_trap_at_home(nr, stage == NO_TRIAL);
 }
@@ -82,8 +87,45 @@ void forget_trial(void)
     set_stage(NO_TRIAL);
 }
 
+static void note_loss(enum stage stage, uint64_t now)
+{
+    if (stage == LEAVING || stage == HOME || stage == COMING_BACK)
+        trial.lost_ns += MIN(now - trial.began.ns, OVERDUE_S * NS_PER_S);
+}
+
+/* A trial without a verdict has had its cost too. This makes no call. */
+static void abandon(enum stage stage, uint64_t now)
+{
+    if ((stage == LEAVING || stage == HOME) && CHANGE(process.why_resting, slower, NULL))
+        STORE(process.rest, 0);
+    note_loss(stage, now);
+    trial.due = now + MAX(TERM * trial.lost_ns, FIRST_TRIAL_S * NS_PER_S);
+    set_stage(NO_TRIAL);
+}
+
+static bool is_overdue(uint64_t now)
+{
+    return now >= LOAD(trial.began.ns) + OVERDUE_S * NS_PER_S;
+}
+
+/* The caller may have a filter, so this needs the vDSO, which never traps for the coarse clock. */
+void end_trial_if_overdue(void)
+{
+    if (!flexsc__read_clock)
+        return;
+    uint64_t now = clock_now(CLOCK_MONOTONIC_COARSE);
+
+    if (!is_overdue(now) || EXCHANGE(trial.is_locked, true))
+        return;
+    if (process.trial && is_overdue(now))
+        abandon(process.trial, now);
+    STORE(trial.is_locked, false);
+}
+
 void begin_trial_if_due(void)
 {
+    if (LOAD(process.trial))
+        end_trial_if_overdue();
     if (LOAD(process.trial) || EXCHANGE(trial.is_locked, true))
         return;
     uint64_t now = clock_now(CLOCK_MONOTONIC);
@@ -91,6 +133,7 @@ void begin_trial_if_due(void)
     trial.due = trial.due ?: now + FIRST_TRIAL_S * NS_PER_S;
     if (now >= trial.due && !process.trial) {
         trial.began = (struct tally_of_stage){.ns = now, .sends = LOAD(trial.sends)};
+        trial.lost_ns = 0;
         set_stage(ARRIVING);
     }
     STORE(trial.is_locked, false);
@@ -118,10 +161,8 @@ static bool carriers_win(void)
 
 static void give_verdict(uint64_t now)
 {
-    const struct tally_of_stage *took = trial.took;
-
     if (carriers_win())
-        trial.due = now + TERM * (took[LEAVING].ns + took[HOME].ns + took[COMING_BACK].ns);
+        trial.due = now + TERM * trial.lost_ns;
     else
         rest_for(2L * TERM * trial.calls_at_home, slower);
 }
@@ -146,18 +187,24 @@ static bool has_gone_as_planned(enum stage stage)
     return phase() == OPEN;
 }
 
+/* A few sends, such as lines for a log, say nothing about the pace of the program's work. */
+static bool has_too_few_sends(enum stage stage)
+{
+    return stage == FIRST && LOAD(trial.sends) - trial.began.sends < SENDS_OF_A_STAGE;
+}
+
 static void end_stage(enum stage stage, uint64_t now)
 {
+    if (is_overdue(now) || has_too_few_sends(stage) || !has_gone_as_planned(stage)) {
+        abandon(stage, now);
+        return;
+    }
     struct tally_of_stage end = reading(now), *began = &trial.began;
 
     trial.took[stage] = (struct tally_of_stage){end.ns - began->ns, end.cpu_ns - began->cpu_ns,
                                                 end.sends - began->sends ?: 1};
+    note_loss(stage, now);
     *began = end;
-    if (!has_gone_as_planned(stage)) {
-        trial.due = now + FIRST_TRIAL_S * NS_PER_S;
-        set_stage(NO_TRIAL);
-        return;
-    }
     set_stage((stage + 1) % NR_STAGES);
     if (stage == FIRST) {
         trial.nr_away = LOAD(process.nr_away);
@@ -174,7 +221,13 @@ void count_send(const struct thread *thread)
 {
     uint64_t sends = __atomic_add_fetch(&trial.sends, 1, __ATOMIC_RELAXED);
 
-    if (sends % SENDS_BETWEEN_LOOKS || is_confined(thread) || EXCHANGE(trial.is_locked, true))
+    if (sends % SENDS_BETWEEN_LOOKS)
+        return;
+    if (is_confined(thread)) {
+        end_trial_if_overdue();
+        return;
+    }
+    if (EXCHANGE(trial.is_locked, true))
         return;
     enum stage stage = process.trial;
     uint64_t now = clock_now(CLOCK_MONOTONIC);

@@ -17,6 +17,8 @@ static inline bool is_send(uint32_t nr)
 
 /* For a scheduler that has found batches large enough. */
 void begin_trial_if_due(void);
+/* For any thread during a trial, since the sends that would end it may never come. */
+void end_trial_if_overdue(void);
 /* For each send during a trial, before it is made. */
 void count_send(const struct thread *thread);
 /* For the child of a fork. */
