@@ -23,6 +23,14 @@ static long route_again_at_home(struct thread *thread, struct frame *frame)
     return RESTART;
 }
 
+/* Every call that is_send() names has this route, so no other call pays for trials. */
+static long route_send(struct thread *thread, struct frame *frame)
+{
+    if (unlikely(LOAD(process.trial)))
+        count_send(thread);
+    return route_post(thread, frame);
+}
+
 static long route_polling(struct thread *thread, struct frame *frame)
 {
     uint32_t nr = frame->call.nr;
@@ -99,6 +107,13 @@ static route *const routes[NR_ROUTES] = {
 #define ALLOW_UNLESS(name, ...) [__NR_##name] = route_post,
 #define REFUSE(...)
 #include "flexsc/calls.def"
+
+    [SYS_write] = route_send,
+    [SYS_writev] = route_send,
+    [SYS_sendto] = route_send,
+    [SYS_sendmsg] = route_send,
+    [SYS_sendmmsg] = route_send,
+    [SYS_sendfile] = route_send,
 
     [SYS_openat] = route_post_path,
     [SYS_readlink] = route_post_path,
@@ -208,9 +223,9 @@ void find_plain_calls(void)
     for (unsigned nr = 0; nr < NR_ROUTES; nr++) {
         route *follow = routes[nr];
 
-        if (follow == route_post || follow == route_post_path || follow == route_brief ||
-            follow == route_timed_poll || follow == route_fcntl || follow == route_ioctl ||
-            (follow == route_close && !is_on_user_engine()))
+        if (follow == route_post || follow == route_send || follow == route_post_path ||
+            follow == route_brief || follow == route_timed_poll || follow == route_fcntl ||
+            follow == route_ioctl || (follow == route_close && !is_on_user_engine()))
             let_trap_at_home(nr, true);
     }
 }
@@ -250,8 +265,6 @@ void dispatch(struct frame *frame)
         route *follow = likely(frame->call.nr < NR_ROUTES) ? routes[frame->call.nr] : NULL;
 
         enter_runtime(thread);
-        if (unlikely(LOAD(process.trial)) && is_send(frame->call.nr))
-            count_send(thread);
         if (unlikely(gs_base()))
             follow = thread->carrier ? route_again_at_home : follow;
         result = likely(follow) ? follow(thread, frame) : NATIVE;
