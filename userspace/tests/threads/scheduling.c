@@ -354,10 +354,13 @@ static void check_in_threads(void)
 
 TEST(state_survives_switches_steals_and_evictions)
 {
-    with_statistics(check_in_threads);
-    COMPARE(statistic("posted_calls"), >=, KEEPERS * 60);
-    COMPARE(statistic("evictions"), >, 0);
-    COMPARE(statistic("trips_home"), >, statistic("evictions"));
+    /* On a busy machine, the other carrier may get no turn in which to take a thread. */
+    do {
+        with_statistics(check_in_threads);
+        COMPARE(statistic("posted_calls"), >=, KEEPERS * 60);
+        COMPARE(statistic("evictions"), >, 0);
+        COMPARE(statistic("trips_home"), >, statistic("evictions"));
+    } while (cores() > 1 && !statistic("steals"));
     EQUAL(statistic("steals") > 0, cores() > 1);
 }
 
