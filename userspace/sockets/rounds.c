@@ -55,7 +55,7 @@ static inline void before_wait(int call, int epoll, long timeout)
 }
 
 static inline int after_wait(int call, int epoll, long timeout, const struct epoll_event *events,
-                      int count)
+                             int count)
 {
     if (count >= (int)settings.min_batch && !own_loans())
         begin_borrowing(call, epoll, timeout);

@@ -10,7 +10,7 @@ from typing import ClassVar
 import guests
 import pytest
 from debian import unpacked
-from suites import find
+from suites import ON_USER_ENGINE, find
 from test_guest_suites import DEBUG_SIZES, InstructionClock
 
 from flexlab.backends.base import Spec
@@ -75,6 +75,25 @@ def test_suite(pool, debug_kernel, setting, name):
 def test_with_the_defaults(machine, name):
     result = machine.run(*ADAPTIVE, "test-threads", name.split("/")[-1], check=False, timeout=120)
     assert result.status == 0, result.stderr
+
+
+class SlowInstructionClock(Tcg):
+    """An instruction takes 4 ns, whatever the host does, so the first trial comes soon."""
+
+    accelerator: ClassVar[list[str]] = ["-icount", "shift=2,sleep=off", "-cpu", "Nehalem"]
+
+
+@pytest.fixture(scope="module")
+def steady(guest):
+    with SlowInstructionClock(guest).boot(Spec()) as machine:
+        yield machine
+        machine.check_kernel_log()
+
+
+@pytest.mark.parametrize("engine", [[], ON_USER_ENGINE], ids=["kernel", "user"])
+@pytest.mark.parametrize("name", find("TEST_STEADY", threads=True))
+def test_the_policies_on_a_steady_clock(steady, name, engine):
+    steady.run(*engine, *ADAPTIVE, "test-threads", name.split("/")[-1], timeout=300)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ void add_test(const char *name, void (*run)(void));
 #define TEST_ADAPTIVE TEST
 /* Needs a CPU with protection keys. */
 #define TEST_PKEYS TEST
-/* Fails if a call lasts a tick and is handed on, so it runs on a clock that counts instructions. */
+/* Fails if the machine stalls, so it runs on a clock that counts instructions, with the defaults.
+ */
 #define TEST_STEADY TEST
 
 _Noreturn void fail(const char *file, int line, const char *format, ...)

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* Where threads run under a heavy load, and which of them. */
+/*
+ * Where threads run under a heavy load, and which of them. On a busy machine they rightly stay at
+ * home, so most of these need a core of their own, with a steady clock.
+ */
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "threads.h"
 
@@ -18,8 +19,6 @@ enum {
     STRETCH = 64,
     WORKERS = 32,
     SIGNALS = 8,
-    ATTEMPTS = 3,
-    FIRST_ATTEMPT_S = 15,
 };
 
 static long now_ns(void)
@@ -34,59 +33,6 @@ static void compute_for(long ns)
 {
     for (long start = now_ns(); now_ns() - start < ns;)
         continue;
-}
-
-/* Time in which the first core was idle counts too, or a hang would pass for a busy machine. */
-static long ns_left_to_children(void)
-{
-    char *field = strstr(read_file("/proc/stat"), "cpu0 ");
-    struct rusage usage;
-    long idle = 0;
-
-    CHECK(field);
-    field += strlen("cpu0 ");
-    for (int i = 0; i < 4; i++)
-        idle = strtol(field, &field, 10);
-    OK(getrusage(RUSAGE_CHILDREN, &usage));
-    return idle * (1000000000L / sysconf(_SC_CLK_TCK)) +
-           (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000000L +
-           (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * 1000L;
-}
-
-static void (*scenario)(void);
-static unsigned seconds_allowed;
-
-static void play_scenario(void)
-{
-    use_one_core();
-    alarm(seconds_allowed);
-    scenario();
-}
-
-/*
- * The body keeps one core busy in a child. It has to end in time, with statistics that satisfy
- * `check` unless that is NULL. If other programs take much of the core, the runtime rightly keeps
- * the threads at home, so such an attempt proves nothing. A crash or a failed call always counts.
- */
-static void check_on_a_free_core(void (*body)(void), bool (*check)(void))
-{
-    scenario = body;
-    for (int i = 0; i < ATTEMPTS; i++) {
-        long began = now_ns(), before = ns_left_to_children();
-
-        seconds_allowed = FIRST_ATTEMPT_S << i;
-        write_file(getenv("FLEXSC_STATS"), "");
-        int status = reap_child(start_child(play_scenario));
-
-        CHECK(!status || WTERMSIG(status) == SIGALRM);
-        if (!status && (!check || check()))
-            return;
-        if (5 * (ns_left_to_children() - before) < 4 * (now_ns() - began)) {
-            fprintf(stderr, "the core was too busy for this test to tell\n");
-            return;
-        }
-    }
-    FAIL("no attempt succeeded, although the core was free");
 }
 
 /* A carrier has a selector in GS. Asking by a call would move the thread. */
@@ -137,11 +83,6 @@ static bool has_given_way(void)
     return strstr(read_file(getenv("FLEXSC_STATS")), "no faster on the carriers");
 }
 
-static bool has_come_back(void)
-{
-    return !has_given_way() && statistic("trips_home") >= SENDERS;
-}
-
 static void hold_a_trial(void)
 {
     pthread_t threads[SENDERS];
@@ -160,15 +101,18 @@ static void hold_a_trial(void)
         join_thread(threads[i]);
 }
 
-TEST_ADAPTIVE(threads_that_are_slower_on_the_carriers_go_home_although_batches_are_large)
+TEST_STEADY(threads_that_are_slower_on_the_carriers_go_home_although_batches_are_large)
 {
     is_slow_on_carriers = true;
-    check_on_a_free_core(hold_a_trial, has_given_way);
+    with_statistics(hold_a_trial);
+    CHECK(has_given_way());
 }
 
-TEST_ADAPTIVE(threads_that_are_faster_on_the_carriers_come_back_after_a_trial)
+TEST_STEADY(threads_that_are_faster_on_the_carriers_come_back_after_a_trial)
 {
-    check_on_a_free_core(hold_a_trial, has_come_back);
+    with_statistics(hold_a_trial);
+    CHECK(!has_given_way());
+    COMPARE(statistic("trips_home"), >=, SENDERS);
 }
 
 static uint8_t served[CONNECTIONS * REQUESTS];
@@ -211,24 +155,12 @@ static long lead_of_narrow_stretches(void)
     return lead;
 }
 
-/* A busy machine can keep the threads at home, so it tries until they have had the carrier. */
-static void serve_long_requests(void)
+TEST_STEADY(few_connections_with_long_requests_are_live_at_once_and_all_are_served)
 {
     pthread_barrier_init(&barrier, NULL, CONNECTIONS);
-    do {
-        nr_served = 0;
-        run_threads(serve_requests, CONNECTIONS);
-        EQUAL(nr_served, CONNECTIONS * REQUESTS);
-        close_range(STDERR_FILENO + 1, 3 * CONNECTIONS, 0);
-    } while (labs(lead_of_narrow_stretches()) < 16);
-    /* A backlog shows only if most of the threads have got there, so this attempt may not count. */
-    if (lead_of_narrow_stretches() < 0)
-        raise(SIGALRM);
-}
-
-TEST_ADAPTIVE(few_connections_with_long_requests_are_live_at_once_and_all_are_served)
-{
-    check_on_a_free_core(serve_long_requests, NULL);
+    run_threads(serve_requests, CONNECTIONS);
+    EQUAL(nr_served, CONNECTIONS * REQUESTS);
+    COMPARE(lead_of_narrow_stretches(), >=, 16);
 }
 
 static int pairs[CONNECTIONS][2];
@@ -294,8 +226,7 @@ static bool signals_overtake(void)
            served_at_signal < CONNECTIONS / 2;
 }
 
-/* On a busy machine the line can move on before the signal is sent, so it tries again. */
-static void signal_threads_in_line(void)
+TEST_STEADY(a_signal_does_not_wait_for_its_thread_to_be_admitted)
 {
     pthread_t busy[STRETCH];
 
@@ -304,16 +235,12 @@ static void signal_threads_in_line(void)
         OK(socketpair(AF_UNIX, SOCK_STREAM, 0, pairs[i]));
     for (int i = 0; i < STRETCH; i++)
         busy[i] = start_thread(keep_the_carrier_busy, NULL);
+    /* The first lines form while threads are still arriving. */
     while (!signals_overtake())
         continue;
     is_done = true;
     for (int i = 0; i < STRETCH; i++)
         join_thread(busy[i]);
-}
-
-TEST_ADAPTIVE(a_signal_does_not_wait_for_its_thread_to_be_admitted)
-{
-    check_on_a_free_core(signal_threads_in_line, NULL);
 }
 
 static sem_t handed_out;
