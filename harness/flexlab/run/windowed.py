@@ -46,6 +46,13 @@ def yardstick(load: Load, taken: list[Window], whole: Traffic, served: float) ->
         return windows.traffic_of(taken)
     if load.replies_per_write:
         return replace(whole, replies=whole.requests * load.replies_per_write)
+    # A port can make a reply in fewer writes once it has stopped standing aside.
+    measured = windows.traffic_of(taken)
+    each = round(measured.replies / measured.requests)
+    if not load.open_loop and abs(measured.replies - each * measured.requests) < (
+        windows.AGREEMENT * measured.replies
+    ):
+        return replace(whole, replies=whole.requests * each)
     return whole
 
 

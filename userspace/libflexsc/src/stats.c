@@ -80,8 +80,11 @@ static int write_line(flexsc__writer *write)
     if (!flexsc__keeps_stats)
         return 0;
 
-    struct flexsc__report report = {account.closed_cores, account.choice, flexsc__status.reason,
-                                    NULL};
+    /* The line is about the process's whole life, in which the load may have come and gone. */
+    bool was_light =
+        account.choice.engine && account.requests_judged[false] > account.requests_judged[true];
+    struct flexsc__report report = {account.closed_cores, account.choice,
+                                    was_light ? LIGHT_LOAD : flexsc__status.reason, NULL};
 
     for (struct flexsc__meter *meter = account.meter.next; meter; meter = meter->next) {
         struct flexsc__counts counts = *meter->counts;
@@ -146,13 +149,15 @@ void flexsc__stats_note_requests(struct flexsc__meter *meter, unsigned count, bo
 
     meter->requests[posted] += count;
     /* The first requests give a reason at once. */
-    if (count &&
-        (!before || before % REQUESTS_BETWEEN_REASONS + count >= REQUESTS_BETWEEN_REASONS) &&
-        !pthread_mutex_trylock(&lock)) {
+    bool is_due =
+        count && (!before || before % REQUESTS_BETWEEN_REASONS + count >= REQUESTS_BETWEEN_REASONS);
+
+    if (is_due && !pthread_mutex_trylock(&lock)) {
         show_reason();
         pthread_mutex_unlock(&lock);
     }
-    if (flexsc__keeps_stats)
+    /* A port that stands aside has nothing new to write at most turns, and its caches are cold. */
+    if (flexsc__keeps_stats && (is_due || meter->counts->posted != loop_of(meter)->posted_at_draft))
         flexsc__stats_refresh(loop_of(meter));
 }
 
