@@ -20,9 +20,9 @@ static ngx_uint_t share_of_queue(const ngx_listening_t *listening)
     return info.tcpi_unacked / (listening->reuseport ? 1 : ngx_max(core->worker_processes, 1));
 }
 
-/* Returns how many connections this turn should take, which is at least one. */
+/* Returns how many connections this turn should take. That is one unless `fewest` are waiting. */
 ngx_uint_t ngx_flexsc_worth_accepting(const ngx_listening_t *listening,
-                                      ngx_flexsc_listener_t *listener)
+                                      ngx_flexsc_listener_t *listener, ngx_uint_t fewest)
 {
     if (listener->credit == 1)
         return 1;
@@ -33,7 +33,7 @@ ngx_uint_t ngx_flexsc_worth_accepting(const ngx_listening_t *listening,
 
     ngx_uint_t queued = share_of_queue(listening);
 
-    if (queued > 1)
+    if (queued >= fewest)
         return ngx_min(queued, listener->credit);
     listener->rest = TURNS_OF_REST;
     return 1;

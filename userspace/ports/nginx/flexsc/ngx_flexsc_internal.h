@@ -118,7 +118,7 @@ ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted);
 
 /* ngx_flexsc_accept.c */
 ngx_uint_t ngx_flexsc_worth_accepting(const ngx_listening_t *listening,
-                                      ngx_flexsc_listener_t *listener);
+                                      ngx_flexsc_listener_t *listener, ngx_uint_t fewest);
 void ngx_flexsc_start_accept(ngx_flexsc_slot_t *slot);
 
 /* ngx_flexsc_recv.c */

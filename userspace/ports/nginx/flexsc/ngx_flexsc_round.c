@@ -63,7 +63,9 @@ static ngx_uint_t accepts_to_post(const ngx_connection_t *c, ngx_flexsc_listener
         !ngx_flexsc_has_spare_connections())
         return 0;
 
-    ngx_uint_t count = ngx_flexsc_worth_accepting(c->listening, listener);
+    /* A short queue would not start the rounds, so there is no need to keep measuring it. */
+    ngx_uint_t fewest = rounds_pay ? 2 : FEWEST_WORTH_POSTING / 2;
+    ngx_uint_t count = ngx_flexsc_worth_accepting(c->listening, listener, fewest);
 
     return count > 1 || posts_lone_accepts ? count : 0;
 }
