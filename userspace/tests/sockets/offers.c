@@ -200,6 +200,110 @@ TEST(another_epoll_under_the_same_number_gets_none_of_the_events)
     finish_serving();
 }
 
+enum {
+    SUBJECT = 2, /* the entries below this keep the offers coming */
+    TRIALS = 48,
+    LATEST_WAIT = 3,
+};
+
+static void add_entry(int fd, uint32_t events, uint32_t name)
+{
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){events, {.u32 = name}}));
+}
+
+/* Returns a bit for each entry that has been reported with `wanted`. */
+static uint32_t wait_for_entries(uint32_t wanted)
+{
+    struct epoll_event events[8];
+    uint32_t names = 0;
+
+    for (int i = 0, count = (int)OK(epoll_wait(epoll, events, LENGTH(events), 0)); i < count; i++)
+        names |= !!(events[i].events & wanted) << events[i].data.u32;
+    return names;
+}
+
+/* Two sockets that are never read take turns, so each is on offer while the other is held. */
+static void let_offers_flow(void)
+{
+    for (int i = 0; i < SUBJECT; i++)
+        recv(connections[i].pair.ours, &(char){0}, 1, MSG_DONTWAIT);
+    for (int i = 0; i < SUBJECT; i++) {
+        send_text(connections[i].pair.peer, "x");
+        wait_for_entries(EPOLLIN);
+    }
+}
+
+/* `trial` adds its entries, lets the offers flow, causes an event and expects it. */
+static void repeat_among_offers(void (*trial)(struct pair subject))
+{
+    epoll = (int)OK(epoll_create1(0));
+    for (int i = 0; i < SUBJECT; i++) {
+        connections[i].pair = new_pair();
+        add_entry(connections[i].pair.ours, EPOLLIN, i);
+    }
+    for (int i = 0; i < TRIALS; i++) {
+        struct pair subject = new_pair();
+
+        trial(subject);
+        OK(close(subject.ours));
+        OK(close(subject.peer));
+    }
+}
+
+static void expect_soon(uint32_t wanted, uint32_t names)
+{
+    for (int i = 0; i < LATEST_WAIT; i++)
+        names &= ~wait_for_entries(wanted);
+    EQUAL(names, 0);
+}
+
+static void send_to_a_closed_number(struct pair subject)
+{
+    int number = (int)OK(dup(subject.ours));
+
+    add_entry(number, EPOLLIN, SUBJECT);
+    OK(close(number));
+    let_offers_flow();
+    send_text(subject.peer, "x");
+    expect_soon(EPOLLIN, 1 << SUBJECT);
+}
+
+TEST(an_entry_that_outlives_its_descriptor_is_at_most_two_waits_late)
+{
+    repeat_among_offers(send_to_a_closed_number);
+}
+
+static void end_a_stream_on_offer(struct pair subject)
+{
+    add_entry(subject.ours, EPOLLIN | EPOLLRDHUP, SUBJECT);
+    let_offers_flow();
+    send_text(subject.peer, "x");
+    OK(shutdown(subject.peer, SHUT_WR));
+    expect_soon(EPOLLRDHUP, 1 << SUBJECT);
+}
+
+TEST(the_end_of_a_stream_is_at_most_two_waits_late)
+{
+    repeat_among_offers(end_a_stream_on_offer);
+}
+
+static void send_to_two_entries(struct pair subject)
+{
+    int second = (int)OK(dup(subject.ours));
+
+    add_entry(subject.ours, EPOLLIN, SUBJECT);
+    add_entry(second, EPOLLIN, SUBJECT + 1);
+    let_offers_flow();
+    send_text(subject.peer, "x");
+    expect_soon(EPOLLIN, 3 << SUBJECT);
+    OK(close(second));
+}
+
+TEST(a_second_entry_for_a_socket_is_at_most_two_waits_late)
+{
+    repeat_among_offers(send_to_two_entries);
+}
+
 TEST(the_network_cores_thread_ends_when_idle_and_comes_back)
 {
     for (int time = 0; time < 2; time++) {

@@ -48,11 +48,12 @@ int flexsc_loan_request(int request, int fd, void __user *data);
 /* What the lender makes of an item on an epoll's ready list. */
 enum flexsc_sight {
 	FLEXSC_SIGHT_LENT,	/* it has the socket on loan already */
+	FLEXSC_SIGHT_HIDDEN,	/* so it has, but that loan does not stand for this event */
 	FLEXSC_SIGHT_NEW,
 	FLEXSC_SIGHT_STOP,	/* the offer is full, or void */
 };
 
-enum flexsc_sight flexsc_lender_sees(struct file *file);
+enum flexsc_sight flexsc_lender_sees(struct file *file, int fd);
 bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data);
 bool epoll_show_lender(struct file *epoll);
 

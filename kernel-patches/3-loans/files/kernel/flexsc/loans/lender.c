@@ -17,6 +17,7 @@
 #include <linux/sched/task.h>
 #include <linux/seccomp.h>
 #include <linux/slab.h>
+#include <net/sock.h>
 #include <asm/unistd.h>
 /* This header does not include what it needs, so it follows the others. */
 #include <linux/eventpoll.h>
@@ -164,18 +165,22 @@ long flexsc_help_lender(struct flexsc_lender *lender)
 	return 0;
 }
 
-enum flexsc_sight flexsc_lender_sees(struct file *file)
+enum flexsc_sight flexsc_lender_sees(struct file *file, int fd)
 {
 	struct flexsc_lender *lender = flexsc_current_lender();
-	const struct flexsc_borrower *holder;
+	const struct flexsc_record *record;
 
 	if (!flexsc_is_tcp(file)) {
 		flexsc_retract(lender);
 		return FLEXSC_SIGHT_STOP;
 	}
-	holder = flexsc_borrower_of(file);
-	if (holder == lender->banks[0] || holder == lender->banks[1])
-		return FLEXSC_SIGHT_LENT;
+
+	guard(rcu)();
+	record = flexsc_record_of(file);
+	/* A loan tells of neither the stream's end nor an item under another descriptor. */
+	if (record && record->borrower->task == lender->ctx->owner)
+		return READ_ONCE(sock_from_file(file)->sk->sk_state) == TCP_ESTABLISHED &&
+		       READ_ONCE(record->loan->fd) == fd ? FLEXSC_SIGHT_LENT : FLEXSC_SIGHT_HIDDEN;
 	return flexsc_free_bank(lender)->nr_records < lender->max_loans ? FLEXSC_SIGHT_NEW :
 									  FLEXSC_SIGHT_STOP;
 }
@@ -201,7 +206,8 @@ bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data)
 	if (!bank->nr_records)
 		flexsc_start_timer(bank);
 	flexsc_add_records(bank, 1);
-	return true;
+	/* An item can outlive its descriptor, and then its loan is closed from the start. */
+	return READ_ONCE(record->loan->state.flags) & FLEXSC_LOAN_OPEN;
 }
 
 /* The borrower may have changed its rights or its filter since it made this thread. */

@@ -106,7 +106,7 @@ long flexsc_send_now(struct flexsc_ctx *ctx);
 
 /* stream.c */
 bool flexsc_is_tcp(struct file *file);
-const struct flexsc_borrower *flexsc_borrower_of(struct file *file);
+const struct flexsc_record *flexsc_record_of(struct file *file);
 bool flexsc_lend(struct flexsc_record *record, struct file *file, int fd, u32 max_bytes,
 		 u32 max_room);
 void flexsc_settle_record(struct flexsc_record *record);

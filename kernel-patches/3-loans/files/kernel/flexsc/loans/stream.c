@@ -45,14 +45,10 @@ bool flexsc_is_tcp(struct file *file)
 	return sock && sk_is_tcp(sock->sk);
 }
 
-/* Of a TCP socket, or NULL. It is only to be compared, since the loan may end at any time. */
-const struct flexsc_borrower *flexsc_borrower_of(struct file *file)
+/* Of a TCP socket, or NULL. Call it under RCU. The loan may end at any time. */
+const struct flexsc_record *flexsc_record_of(struct file *file)
 {
-	struct flexsc_record *record;
-
-	guard(rcu)();
-	record = rcu_dereference(*flexsc_record_slot(file->private_data));
-	return record ? record->borrower : NULL;
+	return rcu_dereference(*flexsc_record_slot(file->private_data));
 }
 
 /* Clears @flags, with a full barrier, and returns the state from before. */
