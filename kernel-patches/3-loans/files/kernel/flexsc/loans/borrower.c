@@ -29,7 +29,7 @@ static const u16 flexsc_hidden_calls[] = {
 	__NR_write, __NR_writev, __NR_sendto, __NR_sendmsg,
 };
 
-static bool flexsc_filter_permits_loans(struct task_struct *task, int request_nr)
+bool flexsc_filter_permits_loans(struct task_struct *task, int request_nr)
 {
 	if (!seccomp_mode(&task->seccomp))
 		return true;

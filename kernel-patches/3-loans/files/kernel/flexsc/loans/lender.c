@@ -210,10 +210,16 @@ bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data)
 	return READ_ONCE(record->loan->state.flags) & FLEXSC_LOAN_OPEN;
 }
 
-/* The borrower may have changed its rights or its filter since it made this thread. */
+/*
+ * The borrower may have changed its rights or its filter since it made this thread.
+ * Another thread may also have given it a filter just before, which this one shares.
+ */
 static bool flexsc_may_offer(struct flexsc_worker *worker)
 {
-	return !flexsc_identity_stale(worker) && !flexsc_is_traced(worker->ctx->owner);
+	struct flexsc_ctx *ctx = worker->ctx;
+
+	return !flexsc_identity_stale(worker) && !flexsc_is_traced(ctx->owner) &&
+	       flexsc_filter_permits_loans(current, ctx->lender->banks[0]->request_nr);
 }
 
 /*

@@ -68,6 +68,7 @@ struct flexsc_borrower {
 /* borrower.c */
 int flexsc_become_borrower(struct flexsc_ctx *ctx, const struct flexsc_params *params);
 void flexsc_stop_borrowing(struct flexsc_ctx *ctx);
+bool flexsc_filter_permits_loans(struct task_struct *task, int request_nr);
 bool flexsc_is_traced(struct task_struct *task);
 bool flexsc_may_lend(struct flexsc_borrower *borrower);
 
