@@ -26,13 +26,15 @@
 #include "../worker.h"
 #include "loans.h"
 
+/* With KASAN, a round would outlast every offer, and so none would be tested. */
+#define FLEXSC_LENDER_USEC	(NSEC_PER_USEC * (IS_ENABLED(CONFIG_KASAN) ? 40 : 1))
 /* A borrower that takes no offer for this long has other work, and the lender sleeps. */
-#define FLEXSC_OFFER_NS		(2 * NSEC_PER_MSEC)
+#define FLEXSC_OFFER_NS		(2000 * FLEXSC_LENDER_USEC)
 /* Between two looks at the ready list. The borrower's epoll_ctl() needs its mutex too. */
-#define FLEXSC_LOOK_NS		(8 * NSEC_PER_USEC)
+#define FLEXSC_LOOK_NS		(8 * FLEXSC_LENDER_USEC)
 /* For which the borrower waits for a lender that is at work, and for one that is idle. */
-#define FLEXSC_PATIENCE_NS	(200 * NSEC_PER_USEC)
-#define FLEXSC_MOMENT_NS	(30 * NSEC_PER_USEC)
+#define FLEXSC_PATIENCE_NS	(200 * FLEXSC_LENDER_USEC)
+#define FLEXSC_MOMENT_NS	(30 * FLEXSC_LENDER_USEC)
 /* A stray round is not worth a thread. */
 #define FLEXSC_ROUNDS_FOR_THREAD 8
 /* An idle one exits, since a table of descriptors that nobody shares is faster. */
