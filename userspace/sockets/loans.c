@@ -103,7 +103,8 @@ static long add(struct flexsc_loan *loan, const struct iovec *parts, size_t byte
 static inline __attribute__((always_inline)) long serve(use *how, int fd, const struct iovec *parts,
                                                         size_t count, int flags)
 {
-    struct flexsc_loans *shared = self.shared;
+    /* Bank 0 has the mark for both, since a handler may exchange them before it is set. */
+    struct flexsc_loans *shared = self.banks[0];
     size_t bytes = total_bytes(parts, count);
     long result = UNSERVED;
 

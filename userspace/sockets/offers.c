@@ -60,14 +60,14 @@ static int exchange_banks(struct epoll_event *events, int room)
 static void set_busy(bool is_busy)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    self.banks[0]->busy = self.banks[1]->busy = is_busy;
+    self.banks[0]->busy = is_busy;
     atomic_signal_fence(memory_order_seq_cst);
 }
 
 int look_for_offer(int epoll, struct epoll_event *events, int room)
 {
-    /* If a bank is busy, this is a signal's handler, and the interrupted call needs that bank. */
-    if (!own_loans() || self.banks[0]->busy || self.banks[1]->busy)
+    /* If it is busy, this is a signal's handler, and the interrupted call needs its bank. */
+    if (!own_loans() || self.banks[0]->busy)
         return 0;
     pthread_testcancel();
     set_busy(true);

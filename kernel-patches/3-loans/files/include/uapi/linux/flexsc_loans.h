@@ -16,6 +16,7 @@
  * core, the lender, settles the other and fills it with the next round, which it
  * offers in place of the next epoll_wait(). A round that epoll_wait() itself
  * lends is always in bank 0, and only such a round sets the lender going.
+ * Bank 0's @busy stands for both banks.
  */
 #ifndef _UAPI_LINUX_FLEXSC_LOANS_H
 #define _UAPI_LINUX_FLEXSC_LOANS_H

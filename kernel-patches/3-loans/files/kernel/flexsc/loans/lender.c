@@ -357,9 +357,8 @@ void __flexsc_offer_more(struct file *epoll, int fd, int maxevents)
 	struct flexsc_lender *lender = current->flexsc->lender;
 	struct flexsc_borrower *first = current->flexsc->borrower;
 
-	/* A signal's handler may be here while the thread is using the other bank. */
 	if (!lender || !first->nr_records || !flexsc_max_loan(first) ||
-	    flexsc_held_bank(first) != first || READ_ONCE(first->twin->shared->busy))
+	    flexsc_held_bank(first) != first)
 		return;
 	flexsc_make_thread(lender);
 
