@@ -20,7 +20,7 @@ static inline int room_of_round(int room)
 {
     const int largest = 64;
 
-    return room > largest && self.short_waits ? largest : room;
+    return room > largest && self.short_waits && own_loans() ? largest : room;
 }
 
 /* For when that wait has reported events, or a loan has been asked for. */
