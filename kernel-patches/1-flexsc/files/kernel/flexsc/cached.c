@@ -93,8 +93,9 @@ bool flexsc_inode_is_quick(const struct inode *inode, bool opening)
 	/* XFS locks a directory to open it, and overlayfs to close it. */
 	if (S_ISDIR(mode))
 		return real == inode && !flexsc_is_on_xfs(real) && flexsc_opens_at_once(real);
-	return S_ISREG(mode) && flexsc_opens_at_once(inode) &&
-	       (real == inode || flexsc_opens_at_once(real));
+	/* overlayfs never caches an ACL of its own, and uses the layer's. */
+	return S_ISREG(mode) && flexsc_opens_at_once(real) &&
+	       (real == inode || flexsc_data_is_plain(inode));
 }
 
 /* After a copy to the upper layer, overlayfs would open that copy for each call. */
