@@ -63,8 +63,10 @@ TEST(fuzz)
     uint64_t first = seed = environment_number("FUZZ_SEED", 1);
     const char *names[] = {"posted",        "executed",          "parked",          "handoffs",
                            "cancelled",     "threads_created",   "sockets_exposed", "ring_sends",
-                           "ring_receives", "executed_by_owner", "chains",          "fused"};
+                           "ring_receives", "executed_by_owner", "chains",          "fused",
+                           "offers_taken"};
     long before[LENGTH(names)], killed = 0, executed = counter("executed");
+    long offers = counter("offers_taken");
     int patience_ms = PATIENCE_MS;
 
     for (size_t i = 0; i < LENGTH(names); i++)
@@ -72,11 +74,13 @@ TEST(fuzz)
     totals = (struct totals *)OK(
         mmap(NULL, sizeof(*totals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 
-    for (; time(NULL) < end || seed < first + MIN_ROUNDS; seed++) {
+    for (; time(NULL) < end || seed < first + MIN_ROUNDS || counter("offers_taken") == offers;
+         seed++) {
         int status = supervise(start_child(confined_round), patience_ms);
 
         /* On a slow host, every round could be killed before it had done anything. */
-        if (counter("executed") == executed && seed < first + MIN_ROUNDS)
+        if (seed < first + MIN_ROUNDS ? counter("executed") == executed
+                                      : counter("offers_taken") == offers)
             patience_ms += 2 * PATIENCE_MS;
         if (status == W_EXITCODE(1, 0))
             FAIL("the round with seed %lu got an answer that the ABI does not allow", seed);

@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -28,6 +29,20 @@ static long ask_through_epoll(int request, int fd, void *data)
     return syscall(SYS_epoll_wait, fd, data, request, 0);
 }
 
+/* The kernel makes a lender's thread only after several rounds, which few seeds would reach. */
+static void rouse_lender(struct flexsc_loans *first)
+{
+    struct epoll_event event;
+
+    for (int fd = listener + 1; fd <= listener + 4; fd++)
+        send(fd, bytes, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    for (int round = 0; round < 10; round++)
+        epoll_wait(epoll, &event, 1, 0);
+    sched_yield();
+    first->turn = first->turn % FLEXSC_TURN_OFFERED ^ FLEXSC_TURN_HELD;
+    sched_yield();
+}
+
 static struct flexsc_loans *become_borrower(uint64_t *random)
 {
     struct flexsc_params params = {.pages = 1, .flags = FLEXSC_REGISTER_LOANS};
@@ -43,6 +58,8 @@ static struct flexsc_loans *become_borrower(uint64_t *random)
     shared->max_loans = 1 + below(random, NR_FDS);
     shared->max_bytes = below(random, 2 * FLEXSC_MAX_LOAN);
     totals->registrations++;
+    if (has_lender)
+        rouse_lender(shared);
     return shared;
 }
 
@@ -78,6 +95,8 @@ static void take_turn(uint64_t *random, struct flexsc_loans *first)
 {
     uint32_t choice = below(random, 16);
 
+    /* The lender may share this core. */
+    sched_yield();
     if (choice < 6)
         ask_through_epoll(FLEXSC_EPOLL_HELP, -1, NULL);
     if (choice < 12)
