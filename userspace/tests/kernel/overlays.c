@@ -78,3 +78,30 @@ TEST_DEBUG(a_copy_of_the_attributes_alone_keeps_the_lower_data)
     EQUAL(status.st_size, strlen("lower"));
     EQUAL(expect_content(fd, "lower"), 0);
 }
+
+/* None of these has a layer's open file behind it that is in a page cache of its own. */
+TEST_DEBUG(an_overlay_has_directories_paths_and_other_overlays)
+{
+    struct stat status;
+
+    mount_overlay("");
+    OK(mkdir("empty", 0755));
+    OK(mkdir("nested", 0755));
+    OK(mount("overlay", "nested", "overlay", MS_RDONLY, "lowerdir=both:empty"));
+    start();
+    for (const char **name = (const char *[]){"both", "both/file", "nested", "nested/file", NULL};
+         *name; name++) {
+        for (int flags = 0; flags <= O_PATH; flags += O_PATH) {
+            int fd = (int)OK(open(*name, flags));
+            char byte;
+
+            EQUAL(run(CALL(fstat, fd, &status)), 0);
+            if (flags || S_ISDIR(status.st_mode))
+                EQUAL(run(CALL(read, fd, &byte, 1)), flags ? -EBADF : -EISDIR);
+            else
+                expect_content(fd, "lower");
+            EQUAL(run(CALL(close, fd)), 0);
+            EQUAL(run(CALL(close, run(CALL(open, *name, flags)))), 0);
+        }
+    }
+}
