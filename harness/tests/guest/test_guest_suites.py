@@ -44,7 +44,7 @@ SLOW_ON_DEBUG = {
     "sockets": QUICK_SETTINGS["debug"][1:],
 }
 SLOW_ONCE_ON_DEBUG = ("calls/", "kernel/idle_connections_")
-DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "ROUNDS=1000", "SEEDS=8"]
+DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "OFFERS=3", "ROUNDS=1000", "SEEDS=8", "SENDERS=1"]
 # ASan trips over its own stale marks when it takes the signal stack from a cancelled thread.
 ASAN_OPTIONS = "ASAN_OPTIONS=use_sigaltstack=0"
 ON_LOANS = [ASAN_OPTIONS, "FLEXSC_MIN_BATCH=0", "FLEXSC_SOCKETS=64", "flexsc-sockets"]

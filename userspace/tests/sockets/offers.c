@@ -9,6 +9,7 @@ enum {
     LONGEST_REQUEST = 300,
     OFFERS = 40,
     ROUNDS = 200,
+    SENDERS = 6, /* in an average round. A round that is too slow outlasts its offer. */
 };
 
 static struct connection {
@@ -51,18 +52,22 @@ static void start_serving(void)
 /* On a busy machine the network core is often late, so this waits for a number of its rounds. */
 static bool goes_on(int round)
 {
-    return round < ROUNDS ||
-           (has_network_core() && counter("offers_taken") < offers_before + OFFERS);
+    long wanted = offers_before + environment_number("OFFERS", OFFERS);
+
+    /* Reading the counter is slow too, so most rounds go without. */
+    return round < environment_number("CYCLES", ROUNDS) ||
+           (has_network_core() && (round % 8 || counter("offers_taken") < wanted));
 }
 
 static void send_requests(void)
 {
+    long senders = environment_number("SENDERS", SENDERS);
     char request[LONGEST_REQUEST];
 
     for (struct connection *c = connections; c < connections + CONNECTIONS; c++) {
         size_t length = 1 + below(&random_state, sizeof(request));
 
-        if (below(&random_state, 4) || c->sent - c->echoed > ROOM)
+        if (below(&random_state, CONNECTIONS) >= senders || c->sent - c->echoed > ROOM)
             continue;
         fill(request, c->sent, length);
         c->sent += OK(write(c->pair.peer, request, length));
@@ -241,7 +246,7 @@ static void repeat_among_offers(void (*trial)(struct pair subject))
         connections[i].pair = new_pair();
         add_entry(connections[i].pair.ours, EPOLLIN, i);
     }
-    for (int i = 0; i < TRIALS; i++) {
+    for (long left = environment_number("CYCLES", TRIALS); left; left--) {
         struct pair subject = new_pair();
 
         trial(subject);
