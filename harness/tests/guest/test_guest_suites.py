@@ -43,6 +43,12 @@ SLOW_ON_DEBUG = {
     "fuzz": QUICK_SETTINGS["debug"][:1],
     "sockets": QUICK_SETTINGS["debug"][1:],
 }
+# On the debug kernel, the other tests of offers take the same paths as these.
+REPEATS_ON_DEBUG = (
+    "sockets/a_second_entry_",
+    "sockets/an_event_of_another_kind_",
+    "sockets/the_end_of_a_stream_is_at_most_",
+)
 SLOW_ONCE_ON_DEBUG = ("calls/", "kernel/idle_connections_")
 DEBUG_SIZES = ["CONNECTIONS=1000", "CYCLES=20", "OFFERS=3", "ROUNDS=1000", "SEEDS=8", "SENDERS=1"]
 # ASan trips over its own stale marks when it takes the signal stack from a cancelled thread.
@@ -66,7 +72,8 @@ def pytest_generate_tests(metafunc):
             if suite == "sockets" and not setting.park and not setting.remote:
                 continue
             chosen = SLOW_ON_DEBUG.get(suite, quick) if debug else quick
-            marks = [] if setting in chosen else [pytest.mark.long]
+            repeats = debug and name.startswith(REPEATS_ON_DEBUG)
+            marks = [] if setting in chosen and not repeats else [pytest.mark.long]
             cases.append(pytest.param(setting, name, id=f"{setting}-{name}", marks=marks))
     for name in find("TEST_ONCE"):
         marks = [pytest.mark.long] if debug and name.startswith(SLOW_ONCE_ON_DEBUG) else []
