@@ -48,7 +48,7 @@ void release_alerted(struct carrier *carrier)
 {
     struct admission *admission = &carrier->admission;
 
-    for (unsigned left = admission->count; left; left--) {
+    for (unsigned left = admission->count; left && admission->queue.first; left--) {
         struct thread *thread = take_first(&admission->queue);
 
         if (LOAD(thread->attention)) {
