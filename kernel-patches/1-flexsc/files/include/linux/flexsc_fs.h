@@ -12,9 +12,7 @@ struct super_block;
  * Returns the one inode in a layer that has both the data and the attributes of
  * @inode, or NULL if there is none or some layer is not listed. It may run under RCU.
  */
-typedef const struct inode *flexsc_overlaid_fn(const struct inode *inode);
-
-extern flexsc_overlaid_fn *flexsc_overlaid;
+extern const struct inode *(*flexsc_overlaid)(const struct inode *inode);
 
 bool flexsc_fs_is_listed(const struct super_block *sb);
 

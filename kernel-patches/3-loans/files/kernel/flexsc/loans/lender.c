@@ -9,6 +9,7 @@
  * epoll_wait() at any time. It has to at once if anything but a TCP socket is
  * ready, and after one more round if a socket has anything but plain data.
  */
+#include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/poll.h>
 #include <linux/resume_user_mode.h>
@@ -231,8 +232,8 @@ static bool flexsc_may_offer(struct flexsc_worker *worker)
 static bool flexsc_extend_offer(struct flexsc_lender *lender, struct flexsc_worker *worker,
 				int turn)
 {
-	struct flexsc_borrower *bank = flexsc_free_bank(lender);
 	CLASS(fd, f)(lender->fd);
+	struct flexsc_borrower *bank = flexsc_free_bank(lender);
 	u32 more;
 
 	if (fd_file(f) != lender->epoll || !file_is_epoll(fd_file(f)) || !flexsc_may_offer(worker))
@@ -282,8 +283,8 @@ static void flexsc_await_borrower(struct flexsc_lender *lender, u32 turn)
 	}
 	flexsc_count(spin_ns, now - start);
 	/* Other lenders may have this core too, or the borrower itself. */
-	if (!single_task_running())
-		yield();
+	if (!single_task_running() && flexsc_lender_is_active(lender))
+		usleep_idle_range(FLEXSC_LOOK_NS / NSEC_PER_USEC, FLEXSC_LOOK_NS / NSEC_PER_USEC);
 	cond_resched();
 }
 
