@@ -11,6 +11,7 @@ struct super_block;
 /*
  * Returns the one inode in a layer that has both the data and the attributes of
  * @inode, or NULL if there is none or some layer is not listed. It may run under RCU.
+ * overlayfs may be a module. It sets this as it loads, and so before it has any inode.
  */
 extern const struct inode *(*flexsc_overlaid)(const struct inode *inode);
 

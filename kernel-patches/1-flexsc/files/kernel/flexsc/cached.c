@@ -18,8 +18,7 @@
 #include "cached.h"
 #include "opdef.h"
 
-/* overlayfs may be a module. It sets this as it loads, and so before it has any inode. */
-const struct inode *(*flexsc_overlaid)(const struct inode *inode) __read_mostly;
+typeof(flexsc_overlaid) flexsc_overlaid __read_mostly;
 EXPORT_SYMBOL_GPL(flexsc_overlaid);
 
 /* Their getattr, open for reading and release need only the inode in memory. */
