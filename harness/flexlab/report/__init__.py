@@ -125,7 +125,9 @@ def _chapter(
     if _write_stacks(section, out / "stacks" / stem):
         stacks = f"The report writes each run's functions to stacks/{stem}, as folded stacks."
     svg, undrawn = b"", ""
-    if drawable := figures.fitted(section):
+    if grid.has(section):
+        undrawn = "The grid's figure shows these points."
+    elif drawable := figures.fitted(section):
         figures.draw(drawable, out / "figures", stem)
         svg = (out / "figures" / f"{stem}.svg").read_bytes()
     elif section.points:

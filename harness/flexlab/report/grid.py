@@ -39,12 +39,17 @@ def _cells(section: Section) -> Cells:
     }
 
 
+def has(section: Section) -> bool:
+    return section.name.startswith(f"{STEM}-") and bool(_cells(section))
+
+
 def _by_place(sections: Sequence[Section]) -> dict[str, dict[str, Cells]]:
     """The most telling place comes first. Each has its servers by title."""
     places: dict[str, dict[str, Cells]] = {}
     for section in sorted(sections, key=lambda section: section.rank[:-1], reverse=True):
-        if section.name.startswith(f"{STEM}-") and (cells := _cells(section)):
-            places.setdefault(section.place, {}).setdefault(section.experiment.title, cells)
+        if has(section):
+            servers = places.setdefault(section.place, {})
+            servers.setdefault(section.experiment.title, _cells(section))
     return places
 
 
