@@ -291,6 +291,16 @@ def measure(workload, machines, variant, seconds, **params):
     return metrics
 
 
+def at_length(workload, machines, variant, seconds, enough, **params):
+    """Starting makes calls too, which requests must outweigh however slow the host."""
+    while True:
+        before = counters.read(machines[0])
+        metrics = measure(workload, machines, variant, seconds, **params)
+        if metrics["ops"] >= enough:
+            return metrics, counters.read(machines[0]) - before
+        seconds *= 1.5 * enough / metrics["ops"]
+
+
 def with_httperf(monkeypatch, program):
     ours = Httperf._command
     monkeypatch.setattr(Httperf, "_command", lambda *given: [program, *ours(*given)[1:]])
@@ -330,20 +340,24 @@ def test_only_our_httperf_passes_1024_connections(pool, monkeypatch):
 
 
 def test_the_port_traps_a_tenth_as_often(pool):
-    machines = pool.get(Spec(slowed=True), Spec())
-    workload = NginxUnderApacheBench({"keep_alive": False})
-    baseline, port = (
-        measure(workload, machines, variant, 4, concurrency=256)["traps_per_op"]
-        for variant in ("epoll", "flexsc")
-    )
+    """The run is short, so the port must not spend its first requests on weighing the load."""
+
+    class Eager(NginxUnderApacheBench):
+        def server_command(self, trial):
+            return [*EAGER, *super().server_command(trial)]
+
+    machines, workload = pool.get(Spec(slowed=True), Spec()), Eager({"keep_alive": False})
+    baseline = measure(workload, machines, "epoll", 4, concurrency=256)["traps_per_op"]
+    plain = {"concurrency": 256, "tuning": "plain"}
+    port = at_length(workload, machines, "flexsc", 4, 1000, **plain)[0]["traps_per_op"]
     assert port <= 0.1 * baseline
 
 
 def test_the_published_design_posts_every_call_of_a_request(pool):
     machines = pool.get(Spec(slowed=True), Spec())
-    before = counters.read(machines[0])
-    ops = measure(NginxUnderApacheBench({}), machines, "flexsc-paper", 2, concurrency=16)["ops"]
-    counts = counters.read(machines[0]) - before
+    workload = NginxUnderApacheBench({})
+    metrics, counts = at_length(workload, machines, "flexsc-paper", 2, 200, concurrency=16)
+    ops = metrics["ops"]
     trapped = {name.removeprefix(counters.TRAPPED): n / ops for name, n in counts.items()}
     of_a_request = {"accept4", "recvfrom", "writev", "sendfile", "setsockopt", "epoll_ctl"}
     assert {
