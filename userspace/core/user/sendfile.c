@@ -114,16 +114,14 @@ static long send_piece(struct flexsc__user *user, const struct flexsc_entry *ent
     if (room <= 0)
         return room ? ELSEWHERE : -EAGAIN;
     const struct flexsc__call call = {SYS_sendfile, {args[0], args[1], args[2], room}};
-    bool must_not_wait = entry->flags & FLEXSC_ENTRY_DONT_WAIT;
+    long result = flexsc__make_guarded(user, &call);
 
-    /* On a busy machine the guard can end a call that has not begun, although there is room. */
-    for (int tries = must_not_wait ? 4 : 1; tries; tries--) {
-        long result = flexsc__make_guarded(user, &call);
-
-        if (result != -EINTR)
-            return result;
-    }
-    return must_not_wait ? -EAGAIN : ELSEWHERE;
+    if (result != -EINTR || !(entry->flags & FLEXSC_ENTRY_DONT_WAIT))
+        return result == -EINTR ? ELSEWHERE : result;
+    /* On a busy machine the guard can end a call before it has begun, although there is room. */
+    user->hasty = 0;
+    result = flexsc__make_guarded(user, &call);
+    return result == -EINTR ? -EAGAIN : result;
 }
 
 static long send_pieces(struct flexsc__user *user, struct job *job,

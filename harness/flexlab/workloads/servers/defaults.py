@@ -22,11 +22,8 @@ DEFAULTS: dict[tuple[str, str], tuple[Default, ...]] = {
         Default("multi_accept"),
         Default("multi_accept.rps_others"),
     ),
-    ("nginx", "flexsc"): (
-        Default("multi_accept"),
-        Default("multi_accept"),
-        Default("multi_accept.rps_others"),
-    ),
+    # Under light load the port stands aside, and then needs the baseline's setting.
+    ("nginx", "flexsc"): (Default("multi_accept"), Default("multi_accept"), Default("rps_others")),
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("memcached", "epoll"): (Default(), Default("rps")),
