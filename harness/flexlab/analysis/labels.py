@@ -10,6 +10,7 @@ from flexlab.model.experiment import Params
 
 # An interval whose ends differ by more than this factor tells nothing of a ratio.
 WIDEST = 10
+UNSTEADY = "too unsteady for a figure"
 PARAMETERS = {
     "batch": "Calls in a batch",
     "concurrency": "Concurrent connections",
@@ -62,6 +63,6 @@ def estimate(value: Estimate, metric: str = "") -> str:
     text = number(value.value, metric)
     if value.interval:
         if 0 < WIDEST * value.interval[0] < value.interval[1] and not metric:
-            return "too unsteady for a figure"
+            return UNSTEADY
         text += f" [{number(value.interval[0], metric)}, {number(value.interval[1], metric)}]"
     return text

@@ -23,7 +23,8 @@ COLOURS = LinearSegmentedColormap.from_list(STEM, ["#D55E00", "white", "#56B4E9"
 MEANING = (
     "Each cell is the speed-up of our design over the same server without FlexSC, each at the best "
     "of the settings that were tried. A star marks busy time, which is compared where the "
-    f"baseline idles. A cell is bold if its whole interval is below {FLOOR}."
+    f"baseline idles. A cell is bold if its whole interval is below {FLOOR}. A blank one has no "
+    "valid run, and one with a question mark was too unsteady for a figure."
 )
 
 Cells = dict[tuple[int, int], Comparison]
@@ -60,6 +61,7 @@ def _draw_panel(axes: Axes, servers: dict[str, Cells], cores: int, loads: list[i
     for y, row in enumerate(rows):
         for x, cell in ((x, cell) for x, cell in enumerate(row) if cell):
             text = f"{cell.speed_up.value:.2f}{'*' * cell.in_busy_time}"
+            text = "?" if labels.estimate(cell.speed_up) == labels.UNSTEADY else text
             weight = "bold" if cell.speed_up.bounds[1] < FLOOR else "normal"
             axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", size=8, weight=weight)
     axes.set_xticks([x + 0.5 for x in range(len(loads))], map(str, loads))
