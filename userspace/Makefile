@@ -36,7 +36,7 @@ ASIDE := $(O)/libflexsc-aside.so
 TOP := $(O)/bin/flexsc-top
 HTTP := $(O)/examples/httpd/http.o
 PROGRAMS := $(addprefix $(O)/bin/,httpd-flexsc httpd-threads httpd-epoll httpd-uring flexbench \
-	threadbench filtered flexmark footprint latency pipeload roomy flexlab-agent)
+	threadbench filtered flexmark footprint latency openload pipeload roomy flexlab-agent)
 EXAMPLES := $(patsubst examples/%.c,$(O)/bin/example-%,$(wildcard examples/*.c))
 PRELOADS := $(O)/libflexsc-inject.so $(O)/libflexlab-gate.so
 SUITES := $(patsubst tests/%/,$(O)/bin/test-%,$(filter-out tests/support/,$(wildcard tests/*/)))
@@ -117,7 +117,10 @@ $(O)/bin/httpd-uring: $(O)/bench/httpd-uring.o $(O)/bench/httpd-ring.o $(HTTP)
 	$(LINK) $^ -luring
 $(O)/bin/flexbench: $(O)/bench/flexbench.o $(O)/libflexsc.a
 	$(LINK) $^ -luring
-$(addprefix $(O)/bin/,filtered latency pipeload roomy threadbench): $(O)/bin/%: $(O)/bench/%.o
+$(O)/bin/openload $(O)/bin/pipeload: $(O)/bin/%: $(O)/bench/%.o $(O)/bench/client.o
+	$(LINK) $^ -lm
+
+$(addprefix $(O)/bin/,filtered latency roomy threadbench): $(O)/bin/%: $(O)/bench/%.o
 	$(LINK) $^
 $(O)/libflexlab-gate.so: $(O)/bench/gate.o
 	$(LINK) -shared $^

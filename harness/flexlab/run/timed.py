@@ -100,7 +100,7 @@ def _warm_up(load: Load, trial: Trial) -> list[str]:
 
 
 def measure(server: Server, trial: Trial) -> Measurement:
-    load, machine = server.load, trial.server
+    load, machine = server.load_at(trial.params), trial.server
     server.prepare(trial)
     with server.serving(trial):
         machine.mark("warm")

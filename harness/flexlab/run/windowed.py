@@ -5,6 +5,7 @@ connections nor the last stragglers are in them.
 """
 
 import math
+import re
 import signal
 from collections import Counter
 from dataclasses import replace
@@ -25,6 +26,12 @@ GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
 SPARE_WINDOWS = 4
 # Under one that can: one for a window that cuts a batch, and one for memory that is new.
 RETAKES = 2
+# Of /proc/meminfo, what cannot be dropped. It takes in the kernel's memory for the server.
+HELD = r"(?m)^(?:AnonPages|Shmem|SUnreclaim|PageTables|VmallocUsed): +(\d+)"
+
+
+def _memory_kb(machine: Simulated) -> int:
+    return sum(map(int, re.findall(HELD, machine.read("/proc/meminfo"))))
 
 
 def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> int:
@@ -64,7 +71,7 @@ def _calls(metrics: Metrics, counts: Counter[str], served: int) -> Metrics:
 
 
 def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
-    load, count = server.load, trial.windows_wanted or machine.windows
+    load, count = server.load_at(trial.params), trial.windows_wanted or machine.windows
     lengths = Lengths.of(load, trial.params, trial.seconds, server.threads(trial))
     # A backend that can afford only one window cannot afford the load for another.
     lengths = replace(lengths, retakes=RETAKES * (count > 1 and not load.open_loop))
@@ -73,11 +80,13 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         # The seconds are then the load's own.
         lengths = Lengths.of(load, trial.params, min(trial.seconds, 1))
     argv = counted or load.timed_command(trial, trial.seconds) or []
+    argv += load.timing(lengths.skipped + lengths.warm, count * lengths.window)
 
     server.prepare(trial)
     held = trial.client.start_ready(argv[0], GATE + argv) if load.starts_slowly else None
     for each in () if machine.has_queue_per_core else (machine, trial.client):
         each.run("ethtool", "-C", "eth0", "rx-usecs", str(THROTTLE_US * machine.spec.throttled))
+    idle_kb = _memory_kb(machine)
     with server.serving(trial):
         server.fill(trial)
         wire = Wire.read(trial.client)
@@ -86,6 +95,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         job.write(b"\n" if held else b"")
         taken = windows.take(machine, job, began, lengths, count, 0 if counted else SPARE_WINDOWS)
         machine.mark("off")
+        memory = {"server_memory_kb": _memory_kb(machine) - idle_kb}
         # An open loop has sessions to spare, and a queue that would take long to drain.
         if load.open_loop:
             job.signal(signal.SIGINT)
@@ -120,7 +130,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         metrics["mbps"] = metrics["ops_per_s"] * reported["mbps"] / reported["ops_per_s"]
 
     use = counters.use(trial, counts, served, server.least_served(served))
-    more = {"spin_share": spin_share} | wire.to_metrics(load, output, reported["ops"])
+    more = {"spin_share": spin_share} | memory | wire.to_metrics(load, output, reported["ops"])
     # After an interrupted load, the kernel's counts take in requests that were not answered.
     if load.open_loop:
         del use.metrics["socket_traps"]

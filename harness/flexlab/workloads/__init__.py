@@ -14,6 +14,7 @@ from flexlab.workloads.micro.portsize import PortSize
 from flexlab.workloads.own import foreign
 from flexlab.workloads.own.command import Command
 from flexlab.workloads.own.server import AnyServer
+from flexlab.workloads.server import Server
 from flexlab.workloads.servers.apache import Apache
 from flexlab.workloads.servers.bind import Bind
 from flexlab.workloads.servers.http import Http, ThreadedHttp
@@ -63,6 +64,7 @@ def _check_point(workload: BaseWorkload, name: str, variant: str, point: Params)
             raise FlexlabError(unknown(f"variant of {name}", variant, chosen.variants))
         # A table of several servers may give threads to one that has no use for them.
         known = needed | chosen.optional_params | ({"threads"} if chosen is not workload else set())
+        known |= {"rate"} if isinstance(chosen, Server) and chosen.load.exchange else set()
         if extra := [key for key in point if key not in known and not OF_MACHINE.match(key)]:
             raise FlexlabError(f"the {name} workload has no parameter {extra[0]}")
     if not chosen.needs_client and (extra := [k for k in ("throttle", "sharing") if k in point]):

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 
 from flexlab.backends.base import CommandError, Job, Machine
 from flexlab.model.caveats import Caveat
+from flexlab.model.experiment import Params
 from flexlab.model.records import Metrics
 from flexlab.workloads import counters
 from flexlab.workloads.base import BaseWorkload, InvalidRunError, Trial, last_words
 from flexlab.workloads.loads.base import Load
+from flexlab.workloads.loads.openload import Openload
 
 START_LIMIT_S = 60
 # The last server's workers may hold its port for a moment after it has been killed.
@@ -57,6 +59,11 @@ class Server(BaseWorkload):
     @property
     @abstractmethod
     def load(self) -> Load: ...
+
+    def load_at(self, point: Params) -> Load:
+        """A point with a rate has an open loop."""
+        is_opened = "rate" in point and self.load.exchange
+        return Openload(self.load, self.port) if is_opened else self.load
 
     @abstractmethod
     def server_command(self, trial: Trial) -> list[str]: ...

@@ -35,6 +35,7 @@ class Ab(Load):
     scheme: str = "http"
     rounds_in_mix: int = 1
     is_for_threads: bool = False
+    exchange = (f"GET /{DOCUMENT} HTTP/1.1\r\nHost: server\r\n\r\n", "HTTP/1.1 200 ")
 
     def __post_init__(self) -> None:
         self.splits_replies = self.settings.document_bytes > PIPE_BYTES

@@ -41,6 +41,8 @@ class Load(ABC):
     rounds_in_mix = 1
     # What it may need beyond the usual time limit.
     overrun_s: ClassVar[float] = 0
+    # One request, and how its reply begins, if an open loop can do this load's work.
+    exchange: ClassVar[tuple[str, ...]] = ()
 
     def connections(self, point: Params) -> int:
         return int(point.get("concurrency", USUAL_CONNECTIONS))
@@ -60,6 +62,10 @@ class Load(ABC):
 
     def timed_command(self, trial: Trial, seconds: float) -> list[str] | None:
         return None
+
+    def timing(self, first: int, count: int) -> list[str]:
+        """The arguments that keep its percentiles to those requests, if it has any."""
+        return []
 
     @abstractmethod
     def read(self, trial: Trial, output: str) -> Metrics:

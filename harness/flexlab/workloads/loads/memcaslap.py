@@ -43,6 +43,7 @@ class Memcaslap(Load):
     has_shares = True
     # Its connections move in step, and by default one round in ten is of sets.
     rounds_in_mix = 10
+    exchange = ("set key 0 0 3\r\nabc\r\n", "STORED\r\n")
 
     def prepare(self, trial: Trial) -> None:
         size, gets = self.settings.value_bytes, self.settings.get_share

@@ -15,6 +15,8 @@ HELPED = "second_core"
 class RedisBenchmark(Load):
     """An operation is one SET of three bytes."""
 
+    exchange = ("SET key:__rand_int__ abc\r\n", "+OK\r\n")
+
     def counted_command(self, trial: Trial, requests: int) -> list[str]:
         where = ["-h", trial.server.address, "-c", str(trial.params["concurrency"])]
         return ["redis-benchmark", *where, "-t", "set", "-n", str(requests)]

@@ -1,0 +1,32 @@
+"""Our own open-loop load, over lasting connections. It shows a server's tail at a given rate."""
+
+import json
+from dataclasses import dataclass
+
+from flexlab.model.experiment import Params
+from flexlab.model.records import Metrics
+from flexlab.workloads.base import Trial
+from flexlab.workloads.loads.base import Load
+
+
+@dataclass
+class Openload(Load):
+    usual: Load  # the server's closed loop, which says what to ask
+    port: int
+    open_loop = True
+
+    def writes_to_skip(self, point: Params) -> int:
+        return self.usual.writes_to_skip(point)
+
+    def prepare(self, trial: Trial) -> None:
+        self.usual.prepare(trial)
+
+    def counted_command(self, trial: Trial, requests: int) -> list[str]:
+        sizes = (self.port, self.connections(trial.params), trial.params["rate"], requests)
+        return ["openload", trial.server.address, *map(str, sizes), *self.usual.exchange]
+
+    def timing(self, first: int, count: int) -> list[str]:
+        return [str(first), str(count)]
+
+    def read(self, trial: Trial, output: str) -> Metrics:
+        return dict(json.loads(output))
