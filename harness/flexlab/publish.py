@@ -1,80 +1,11 @@
-"""Writes all that the checkout says of results/: `python -m flexlab.publish`."""
+"""`python -m flexlab.publish` runs the checkout's harness/tools/publish.py."""
 
-import re
+import runpy
 import sys
-import textwrap
-from collections.abc import Iterator
-from pathlib import Path
 
-from flexlab import backends
-from flexlab.analysis import model_error
-from flexlab.analysis.gathering import gather
-from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
-from flexlab.report import compatibility, escape_markdown, summary, write_report
-from flexlab.report import model_error as error_table
-from flexlab.report.tables import Rows
-
-RESULTS = PROJECT / "results"
-# Points on both simulators with FlexSC as first released. They still show how good the model is.
-EARLIER = "first-release"
-# Runs that are there only to be set beside gem5's, or beside a real machine's.
-CHECKS = "studies/model"
-TRIED = RESULTS / "studies/compatibility"
-README = PROJECT / "README.md"
-WIDTH = 120
-
-
-def _as_markdown(text: str, rows: Rows) -> str:
-    lines = [f"| {' | '.join(map(escape_markdown, row))} |" for row in rows]
-    lines[1:1] = ["|" + "---|" * len(rows[0])] if rows else []
-    paragraph = textwrap.fill(escape_markdown(text), WIDTH, break_on_hyphens=False)
-    return "\n\n".join(filter(None, ["\n".join(lines), paragraph]))
-
-
-def _readme(content: str) -> str:
-    begin, end = "<!-- written by python -m flexlab.publish -->", "<!-- end -->"
-    pattern = re.compile(f"{re.escape(begin)}.*?{re.escape(end)}", re.DOTALL)
-    text, found = pattern.subn(lambda _: f"{begin}\n\n{content}\n\n{end}", README.read_text())
-    if found != 1:
-        raise FlexlabError(f"{README} needs the lines {begin} and {end}, once each")
-    return text
-
-
-def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
-    """Each file, and what it should hold. Reports quote the first, so write them in turn."""
-    sections, _ = gather([results])
-    earlier = gather([results / EARLIER])[0] if (results / EARLIER).exists() else []
-    for section in earlier:
-        section.label = EARLIER
-    checks = gather([results / CHECKS])[0] if (results / CHECKS).exists() else []
-    errors = model_error.measure([*sections, *earlier, *checks])
-    summaries = model_error.Summaries.dump_json(model_error.summarise(errors), indent=1)
-    yield model_error.SUMMARY, summaries.decode() + "\n"
-    model_error.attach(sections)
-    tried = sorted(gather([TRIED])[0], key=lambda section: section.experiment.id)
-    for name, title, content in (
-        ("model-error", "The model's error", error_table.table(errors)),
-        ("compatibility", "Other programs", (compatibility.METHOD, compatibility.table(tried))),
-    ):
-        yield results / f"{name}.md", f"# {title}\n\n{_as_markdown(*content)}\n"
-    yield README, _readme(_as_markdown(*summary.table(sections)))
-
-
-def main() -> None:
-    for path, text in pages():
-        path.write_text(text)
-    # Those of records that have gone would stay for ever.
-    for path in [*RESULTS.glob("figures/*"), *RESULTS.glob("stacks/*/*.folded")]:
-        path.unlink()
-    print(write_report([RESULTS], RESULTS, backends.offered()))
-    # The figures are committed, and indentation is a tenth of their size.
-    for path in RESULTS.glob("figures/*.svg"):
-        path.write_text(re.sub(r"(?m)^ +", "", path.read_text()))
-
 
 if __name__ == "__main__":
-    try:
-        main()
-    except FlexlabError as error:
-        sys.exit(f"flexlab: {error}")
+    if not (tool := PROJECT / "harness/tools/publish.py").exists():
+        sys.exit("flexlab: only a checkout has results to publish")
+    runpy.run_path(str(tool), run_name="__main__")

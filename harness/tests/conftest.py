@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 VENV = Path(__file__).resolve().parents[2] / ".venv"
+# The developers' tools are in no package.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
 
 
 def pytest_addoption(parser):

@@ -1,21 +1,18 @@
 """The manual keeps up with the product."""
 
 import re
-import runpy
 import subprocess
 from dataclasses import replace
-from types import SimpleNamespace
 
+import calltable
+import publish
 import pytest
 
-from flexlab import publish
 from flexlab.analysis.gathering import gather
 from flexlab.paths import PROJECT
-from flexlab.report import compatibility
 
 
 def test_the_table_of_calls_is_current():
-    calltable = SimpleNamespace(**runpy.run_path(str(PROJECT / "harness/tools/calltable.py")))
     page = calltable.PAGE.read_text()
     assert page == calltable.render(), "run `make format`"
     allowed = re.findall(r"^ALLOW\w*\((\w+)", calltable.TABLE.read_text(), re.MULTILINE)
@@ -33,11 +30,11 @@ def test_no_launcher_is_blamed_for_a_program_that_fails_without_one():
     broken = [
         replace(s, samples=[x.model_copy(update=failed) for x in s.samples]) for s in sections
     ]
-    assert {row[2] for row in compatibility.table(broken)[1:]} == {"Unknown"}
+    assert {row[2] for row in publish.compatibility(broken)[1:]} == {"Unknown"}
 
 
 def test_a_gain_that_comes_of_other_work_is_not_shown():
-    rows = compatibility.table(gather([publish.TRIED])[0])
+    rows = publish.compatibility(gather([publish.TRIED])[0])
     withheld = [[*row[:2], row[4]] for row in rows if "so there is no figure" in row[-1]]
     assert withheld == [["Jetty (Java)", "flexsc-threads", ""]]
 

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
+import publish
 import pytest
 from made_up import POINT, as_dicts, comparison, simulated, store, store_modelled
 
-from flexlab import publish
 from flexlab.abilities import Abilities
 from flexlab.analysis import model_error
 from flexlab.analysis.gathering import gather

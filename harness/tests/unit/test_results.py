@@ -3,12 +3,12 @@
 from collections import Counter
 
 import pytest
+from publish import RESULTS
 
 from flexlab.analysis import findings
 from flexlab.analysis.gathering import gather
 from flexlab.model.experiment import shipped
 from flexlab.model.records import Records
-from flexlab.publish import RESULTS
 
 STORED = sorted(path.parent for path in RESULTS.glob("**/samples.jsonl"))
 CORES = {
