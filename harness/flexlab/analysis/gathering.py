@@ -5,22 +5,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from flexlab import variants
 from flexlab.abilities import Abilities
 from flexlab.analysis.sections import Section, abilities_of
 from flexlab.errors import FlexlabError
-from flexlab.model import hardware
 from flexlab.model.experiment import Experiment, Figure, load, shipped
-from flexlab.model.records import SAMPLES, SETUPS, Records, Sample, Setup
+from flexlab.model.records import SAMPLES, SETUPS, Provenance, Records, Sample, Setup
 
 # An experiment, a backend, a label and the title of a simulated machine. Within a directory each
 # has one current set-up.
 Series = tuple[str, str, str | None, str]
 # A sample, and the title of the machine that was simulated for it.
 Located = tuple[Sample, str]
-HOST = ("host", "host_cpu", "host_cores")
+# By series, set-up and host.
+Groups = dict[tuple[Series, str, str], "_Group"]
+RUN = {"experiment", "backend", "label", "setup", "variant", "params"}
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Group:
     experiment: Experiment
     samples: list[Sample] = field(default_factory=list)
     files: list[Path | None] = field(default_factory=list)
-    provenance: list[dict[str, Any]] = field(default_factory=list)
+    provenance: list[Provenance] = field(default_factory=list)
     superseded: int = 0
 
 
@@ -50,18 +50,13 @@ def _runs_in(directory: Path) -> list[Path]:
     return below if below and not (directory / SAMPLES).exists() else [directory]
 
 
-def host_of(able: Abilities, facts: dict[str, Any]) -> str:
+def host_of(able: Abilities, facts: Provenance) -> str:
     """A simulator's figures do not depend on its host."""
-    return "" if able.simulates else repr([facts.get(name) for name in HOST])
+    return "" if able.simulates else repr([facts.host, facts.host_cpu, facts.host_cores])
 
 
 def _series(sample: Sample, machine: str) -> Series:
     return sample.experiment, sample.backend, sample.label, machine
-
-
-def _machine(backend: str, facts: dict[str, Any]) -> str:
-    stored = facts.get("machine")
-    return str(hardware.upgraded(stored, abilities_of(backend, [facts]))["title"]) if stored else ""
 
 
 def _current(samples: list[Located], asked: list[Setup]) -> dict[Series, str]:
@@ -73,22 +68,19 @@ def _current(samples: list[Located], asked: list[Setup]) -> dict[Series, str]:
     return {series: setup for _, series, setup in sorted(events, key=lambda event: event[0])}
 
 
-def _with_todays_claims(form: Experiment, today: Experiment) -> Experiment:
-    """How a published claim is judged is no part of a run, so the shipped file says that."""
-    same = {(c.text, c.metric, c.low, c.high): c for c in today.claims}
-    claims = [same.get((c.text, c.metric, c.low, c.high), c) for c in form.claims]
-    return form.model_copy(update={"claims": claims})
-
-
-def _form(stored: Experiment, backend: str, facts: dict[str, Any], origin: Path) -> Experiment:
-    able = abilities_of(backend, [facts])
+def _form(stored: Experiment, backend: str, facts: Provenance, origin: Path) -> Experiment:
+    able = abilities_of(backend, facts)
     try:
         form = stored.for_backend(backend, able)
     except FlexlabError as error:
         raise FlexlabError(f"{origin}: {error}") from None
     if stored.id not in shipped():
         return form
-    return _with_todays_claims(form, load(shipped()[stored.id]).for_backend(backend, able))
+    # How a published claim is judged is no part of a run, so the shipped file says that.
+    today = load(shipped()[stored.id]).for_backend(backend, able)
+    same = {(c.text, c.metric, c.low, c.high): c for c in today.claims}
+    claims = [same.get((c.text, c.metric, c.low, c.high), c) for c in form.claims]
+    return form.model_copy(update={"claims": claims})
 
 
 def _is_new(sample: Sample, among: set[str], fields: set[str] | None = None) -> bool:
@@ -98,63 +90,44 @@ def _is_new(sample: Sample, among: set[str], fields: set[str] | None = None) -> 
     return is_new
 
 
-class _Gatherer:
-    def __init__(self) -> None:
-        self.groups: dict[tuple[Series, str, str], _Group] = {}
-        self.samples: list[Located] = []
-        self._seen: set[str] = set()
-        self._used: set[str] = set()
+def _read(records: Records, groups: Groups, used: set[str]) -> list[Located]:
+    """Returns every sample, and adds to `groups` those that are current and not yet `used`."""
+    samples, asked, files = records.samples(), records.setups(), records.experiments()
+    provenance = {name: records.provenance(name) for name in {s.provenance for s in samples}}
+    located: list[Located] = []
+    by_series: dict[Series, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        facts = provenance[sample.provenance]
+        machine = facts.modelled(abilities_of(sample.backend, facts)).get("title", "")
+        located.append((sample, machine))
+        by_series[_series(sample, machine)].append(sample)
 
-    def read(self, records: Records) -> None:
-        samples, asked = records.samples(), records.setups()
-        as_asked = {setup.key: setup.experiment for setup in asked}
-        facts = {name: records.provenance(name) for name in {s.provenance for s in samples}}
-        titles = {s.provenance: s.backend for s in samples}
-        titles = {name: _machine(backend, facts[name]) for name, backend in titles.items()}
-        located = [(sample, titles[sample.provenance]) for sample in samples]
-        current, files = _current(located, asked), records.experiments()
-        by_series: dict[Series, list[Sample]] = defaultdict(list)
-        for sample, machine in located:
-            if _is_new(sample, self._seen):
-                self.samples.append((sample, machine))
-            by_series[_series(sample, machine)].append(sample)
-
-        for series, found in by_series.items():
-            (name, backend, label, _), setup = series, current[series]
-            own = as_asked.get((name, backend, label, setup))
-            origin = records.directory / (SETUPS if own else f"experiments/{name}.json")
-            kept = [sample for sample in found if sample.setup == setup]
-            stored = own or files.get(name) or _describe(name, kept or found)
-            form = _form(stored, backend, facts[found[-1].provenance], origin)
-            if own:
-                # An edit that drops a point or a variant leaves the set-up as it was.
-                points = form.all_points()
-                kept = [s for s in kept if s.variant in form.variants and s.params in points]
-            for sample in kept:
-                group = self._add(sample, series, form, facts[sample.provenance], records)
-            if kept:
-                group.superseded = max(group.superseded, len(found) - len(kept))
-
-    def _add(
-        self,
-        sample: Sample,
-        series: Series,
-        form: Experiment,
-        facts: dict[str, Any],
-        records: Records,
-    ) -> _Group:
-        able = abilities_of(sample.backend, [facts])
-        host = host_of(able, facts)
-        group = self.groups.setdefault((series, sample.setup, host), _Group(form))
-        group.experiment = form
-        run = {"experiment", "backend", "label", "setup", "variant", "params"}
-        # To run a deterministic simulation again is to copy it.
-        if _is_new(sample, self._used, run if able.deterministic and sample.valid else None):
-            group.samples.append(sample)
-            group.files.append(records.file(sample.profile or sample.raw))
-            if facts and facts not in group.provenance:
-                group.provenance.append(facts)
-        return group
+    current, as_asked = _current(located, asked), {s.key: s.experiment for s in asked}
+    for series, found in by_series.items():
+        (name, backend, label, _), setup = series, current[series]
+        own = as_asked.get((name, backend, label, setup))
+        origin = records.directory / (SETUPS if own else f"experiments/{name}.json")
+        kept = [sample for sample in found if sample.setup == setup]
+        stored = own or files.get(name) or _describe(name, kept or found)
+        form = _form(stored, backend, provenance[found[-1].provenance], origin)
+        if own:
+            # An edit that drops a point or a variant leaves the set-up as it was.
+            points = form.all_points()
+            kept = [s for s in kept if s.variant in form.variants and s.params in points]
+        for sample in kept:
+            facts = provenance[sample.provenance]
+            able = abilities_of(backend, facts)
+            group = groups.setdefault((series, setup, host_of(able, facts)), _Group(form))
+            group.experiment = form
+            # To run a deterministic simulation again is to copy it.
+            if _is_new(sample, used, RUN if able.deterministic and sample.valid else None):
+                group.samples.append(sample)
+                group.files.append(records.file(sample.profile or sample.raw))
+                if facts not in [Provenance(), *group.provenance]:
+                    group.provenance.append(facts)
+        if kept:
+            group.superseded = max(group.superseded, len(found) - len(kept))
+    return located
 
 
 def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Located]]:
@@ -162,14 +135,15 @@ def gather(directories: Sequence[Path]) -> tuple[list[Section], list[Located]]:
 
     Different set-ups are never pooled. Within a directory, the latest one replaces the others.
     """
-    gatherer = _Gatherer()
+    groups: Groups = {}
+    seen, used, samples = set[str](), set[str](), []
     for path in (path for directory in directories for path in _runs_in(directory)):
-        gatherer.read(Records(path))
+        samples += [each for each in _read(Records(path), groups, used) if _is_new(each[0], seen)]
     sections = [
         Section(name, backend, g.experiment, g.samples, g.provenance, g.superseded, label, g.files)
-        for ((name, backend, label, _), _, _), g in gatherer.groups.items()
+        for ((name, backend, label, _), _, _), g in groups.items()
         if g.samples
     ]
     if not sections:
         raise FlexlabError(f"there are no samples in {', '.join(map(str, directories))}")
-    return sections, gatherer.samples
+    return sections, samples

@@ -103,10 +103,9 @@ def _is_model_of(model: Section, reference: Section) -> bool:
         return False
     if not reference.abilities.as_it_is:
         return reference.abilities.time == "simulated" and model.processor == reference.processor
-    title, hosts = model.machine.get("title", ""), [facts.get("host") for facts in model.provenance]
+    title, hosts = model.machine.get("title", ""), [facts.host for facts in model.provenance]
     return title.endswith(hardware.MEASURED) and any(
-        facts.get("host") in hosts and title.startswith(facts.get("host_cpu", ""))
-        for facts in reference.provenance
+        facts.host in hosts and title.startswith(facts.host_cpu) for facts in reference.provenance
     )
 
 

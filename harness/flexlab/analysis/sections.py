@@ -7,7 +7,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from flexlab import abilities, metrics
 from flexlab.abilities import Abilities
@@ -25,8 +24,8 @@ MAX_SPIN_SHARE = 0.05
 BEST = "best"
 
 
-def abilities_of(backend: str, provenance: list[dict[str, Any]]) -> Abilities:
-    stored = (Provenance.model_validate(facts).abilities for facts in reversed(provenance))
+def abilities_of(backend: str, *provenance: Provenance) -> Abilities:
+    stored = (facts.abilities for facts in reversed(provenance))
     return next(filter(None, stored), abilities.of(backend))
 
 
@@ -36,7 +35,7 @@ class Section:
     backend: str
     experiment: Experiment
     samples: list[Sample] = field(default_factory=list)
-    provenance: list[dict[str, Any]] = field(default_factory=list)
+    provenance: list[Provenance] = field(default_factory=list)
     superseded: int = 0
     label: str | None = None
     # For each sample, the file of its profile, or else of its raw output.
@@ -45,15 +44,14 @@ class Section:
     error: str = ""
 
     def __post_init__(self) -> None:
-        self.abilities = abilities_of(self.backend, self.provenance)
+        self.abilities = abilities_of(self.backend, *self.provenance)
         self.samples = [upgraded(each, self.experiment, self.abilities) for each in self.samples]
-        machines = [facts["machine"] for facts in self.provenance if "machine" in facts]
-        self.machine = hardware.upgraded(machines[0], self.abilities) if machines else {}
+        self.machine = next((f.modelled(self.abilities) for f in self.provenance if f.machine), {})
         papers = [hardware.title(name) for name in (hardware.DEFAULT, hardware.GEM5S)]
         title = self.machine.get("title", papers[0])
         self.is_papers = title in papers
         steady = any(sample.windows for sample in self.samples)
-        self.started = max((str(facts.get("started", "")) for facts in self.provenance), default="")
+        self.started = max((facts.started for facts in self.provenance), default="")
         # Of an experiment's sections, the highest in rank gives its verdicts. Real time comes
         # first, and then cycles with the papers' own trap. After that come the best backend, the
         # usual build, the papers' machine, windows, and the latest.
@@ -197,10 +195,8 @@ class Section:
         spins = max(self.values(variant, point, "spin_share"), default=0) > MAX_SPIN_SHARE
         found |= {caveats.SPINS} if spins else set()
         for side in (side for side in sides if (side, _key(point)) in self._tried):
-            tried, best = (
-                self._tried[side, _key(point)],
-                self.valid(side, point)[0].params.get(name),
-            )
+            tried = self._tried[side, _key(point)]
+            best = self.valid(side, point)[0].params.get(name)
             numbers = [value for value in tried if isinstance(value, int)]
             if len(tried) == 1:
                 found.add(Caveat("one_value", f"only one value of {name} was run"))

@@ -14,14 +14,13 @@ from pydantic import (
     PrivateAttr,
     StrictInt,
     StrictStr,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError, unknown
-from flexlab.model.tomlfile import Table, as_list, explain, read_toml
+from flexlab.model.tomlfile import Table, as_list, read_toml, validated
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -314,10 +313,7 @@ class Experiment(Table):
                 profiles[name.lower()] = (
                     known | {key.lower(): v for key, v in profile.items()} if is_table else profile
                 )
-        try:
-            changed = Experiment.model_validate(data | changes)
-        except ValidationError as error:
-            raise FlexlabError(explain(error, f"on.{backend}")) from None
+        changed = validated(Experiment, data | changes, within=f"on.{backend}")
         changed._file = self._file
         return changed
 
@@ -361,10 +357,7 @@ def parse(data: dict[str, Any], origin: Path) -> Experiment:
         raise FlexlabError(f"{origin} has format {version!r}, but this flexlab reads {FORMAT}")
     if "id" not in map(str.lower, data):
         data = data | {"id": id_from_name(origin)}
-    try:
-        experiment = Experiment.model_validate(data)
-    except ValidationError as error:
-        raise FlexlabError(f"{origin}: {explain(error)}") from None
+    experiment = validated(Experiment, data, origin)
     experiment._file = origin.resolve()
     return experiment
 

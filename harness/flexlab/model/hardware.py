@@ -8,12 +8,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from flexlab import ui
 from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError, unknown
-from flexlab.model.tomlfile import Table, explain, read_toml
+from flexlab.model import tomlfile
+from flexlab.model.tomlfile import Table, read_toml
 
 FORMAT = 2
 DIRECTORY = Path(__file__).parents[1] / "machines"
@@ -249,10 +250,7 @@ def _read(path: Path, known: Callable[[str], dict[str, Path]]) -> Keys:
 
 
 def validated(data: Keys, origin: str) -> Hardware:
-    try:
-        return Hardware.model_validate(data)
-    except ValidationError as error:
-        raise FlexlabError(f"{origin}: {explain(error)}") from None
+    return tomlfile.validated(Hardware, data, origin)
 
 
 def load(

@@ -6,16 +6,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from flexlab import ui
 from flexlab.abilities import Abilities
 from flexlab.errors import FlexlabError
+from flexlab.model import hardware
 from flexlab.model.caveats import Caveat
 from flexlab.model.experiment import Experiment, Params, parse
-from flexlab.model.tomlfile import decode, explain
+from flexlab.model.tomlfile import Model, decode, validated
 from flexlab.paths import write_atomically
 
 FORMAT = 1
@@ -27,7 +28,6 @@ LARGEST = 1e30
 REPLY_BYTES = "reply_bytes_per_op"
 
 Metrics = dict[str, int | float]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def _check_sizes(values: dict[str, Any]) -> dict[str, Any]:
@@ -86,13 +86,13 @@ class Sample(BaseModel):
     provenance: str | None = None
 
 
-class _Machine(BaseModel):
+class _Machine(BaseModel, extra="allow"):
     title: str
     trap_cycles: int | None = None
 
 
-class Provenance(BaseModel):
-    """The part of a provenance file that a report reads."""
+class Provenance(BaseModel, extra="allow"):
+    """A provenance file. These are the parts that a report reads."""
 
     started: str = ""
     command: str = ""
@@ -106,8 +106,13 @@ class Provenance(BaseModel):
     host: str = ""
     host_cpu: str = ""
     host_cores: int = 0
-    machine: _Machine = _Machine(title="")
+    machine: _Machine | None = None
     abilities: Abilities | None = None
+
+    def modelled(self, able: Abilities) -> hardware.Keys:
+        """The machine as today's records would describe it. Empty unless one was simulated."""
+        stored = self.machine.model_dump(exclude_unset=True) if self.machine else {}
+        return stored and hardware.upgraded(stored, able)
 
 
 class Setup(BaseModel):
@@ -129,11 +134,18 @@ class _Setups(BaseModel):
     setups: list[Setup] = []
 
 
-def _validate(model: type[Model], data: dict[str, Any], path: Path) -> Model:
+def _object(text: bytes, place: object) -> dict[str, Any]:
     try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        raise FlexlabError(f"{path} is damaged: {explain(error)}") from None
+        data = decode(json.loads, text)
+    except ValueError as error:
+        raise FlexlabError(f"{place} is not JSON: {error}") from None
+    if not isinstance(data, dict):
+        raise FlexlabError(f"{place} is not a JSON object")
+    return data
+
+
+def _read(model: type[Model], path: Path) -> Model:
+    return validated(model, _object(path.read_bytes(), path), f"{path} is damaged")
 
 
 def _is_torn(line: bytes) -> bool:
@@ -146,18 +158,10 @@ def _is_torn(line: bytes) -> bool:
 
 
 def _parse_sample(line: bytes, place: str) -> Sample:
-    try:
-        data = decode(json.loads, line)
-        version = data.get("format") if isinstance(data, dict) else None
-        if version != FORMAT:
-            raise FlexlabError(
-                f"{place} has format {version!r:.20}, but this flexlab reads {FORMAT}"
-            )
-        return Sample.model_validate(data)
-    except ValidationError as error:
-        raise FlexlabError(f"{place} is not a sample: {explain(error)}") from None
-    except ValueError as error:
-        raise FlexlabError(f"{place} is not JSON: {error}") from None
+    data = _object(line, place)
+    if (version := data.get("format")) != FORMAT:
+        raise FlexlabError(f"{place} has format {version!r:.20}, but this flexlab reads {FORMAT}")
+    return validated(Sample, data, f"{place} is not a sample")
 
 
 class Records:
@@ -215,12 +219,12 @@ class Records:
 
     def experiments(self) -> dict[str, Experiment]:
         paths = sorted(self.directory.glob("experiments/*.json"))
-        return {path.stem: parse(read_json(path), path) for path in paths}
+        return {path.stem: parse(_object(path.read_bytes(), path), path) for path in paths}
 
     def setups(self) -> list[Setup]:
         """The one that was last asked for comes last. Older directories have none."""
         path = self.directory / SETUPS
-        return _validate(_Setups, read_json(path), path).setups if path.exists() else []
+        return _read(_Setups, path).setups if path.exists() else []
 
     def store_setup(self, setup: Setup) -> None:
         setups = _Setups(setups=[*(s for s in self.setups() if s.key != setup.key), setup])
@@ -232,19 +236,6 @@ class Records:
             return None
         return path if path.resolve().is_relative_to(self.directory.resolve()) else None
 
-    def provenance(self, name: str | None) -> dict[str, Any]:
-        """Empty if there is none."""
-        if not (path := self.file(name)):
-            return {}
-        _validate(Provenance, facts := read_json(path), path)
-        return facts
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        data = decode(json.loads, path.read_bytes())
-    except ValueError as error:
-        raise FlexlabError(f"{path} is not a JSON object: {error}") from None
-    if not isinstance(data, dict):
-        raise FlexlabError(f"{path} is not a JSON object")
-    return data
+    def provenance(self, name: str | None) -> Provenance:
+        """Blank if there is none."""
+        return _read(Provenance, path) if (path := self.file(name)) else Provenance()

@@ -14,6 +14,7 @@ from flexlab.errors import FlexlabError, unknown
 MAX_DEPTH = 32
 
 Text = TypeVar("Text", str, bytes)
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Table(BaseModel):
@@ -40,16 +41,19 @@ def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def explain(error: ValidationError, within: str = "") -> str:
-    """pydantic's complaints, each with the key that it is about."""
-    lines = []
-    for problem in error.errors():
-        key = ".".join(str(part) for part in (within, *problem["loc"]) if part != "")
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] not in ("value_error", "missing"):
-            message += f", not {problem['input']!r:.60}"
-        lines.append(f"{key}: {message}" if key else message)
-    return "; ".join(lines)
+def validated(model: type[Model], data: object, origin: object = "", within: str = "") -> Model:
+    """Raises FlexlabError with pydantic's complaints, each with the key that it is about."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = ".".join(str(part) for part in (within, *problem["loc"]) if part != "")
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] not in ("value_error", "missing"):
+                message += f", not {problem['input']!r:.60}"
+            lines.append(f"{key}: {message}" if key else message)
+        raise FlexlabError((f"{origin}: " if origin else "") + "; ".join(lines)) from None
 
 
 def decode(loads: Callable[[Text], Any], text: Text) -> Any:

@@ -93,7 +93,7 @@ def _place(section: Section, sections: Sequence[Section]) -> str:
     alike = [s for s in sections if (s.name, s.backend) == (section.name, section.backend)]
     words = [section.backend, section.label]
     if sum(other.label == section.label for other in alike) > 1:
-        hosts = (facts.get("host_cpu") for facts in section.provenance)
+        hosts = (facts.host_cpu for facts in section.provenance)
         words.append(section.machine.get("title") or next(hosts, None))
         if sum(other.place == section.place for other in alike) > 1:
             words.append(section.started)

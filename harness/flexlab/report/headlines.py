@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from flexlab.analysis import headlines, labels
 from flexlab.analysis.comparison import Comparison
 from flexlab.analysis.sections import Section
+from flexlab.model.records import Provenance
 from flexlab.report.tables import Rows, without_empty_columns
 from flexlab.variants import OURS, PAPER, USER
 
@@ -42,11 +43,9 @@ def table(sections: Sequence[Section], real: bool = False) -> tuple[str, Rows]:
         row += [labels.number(line.published) if line.published else ""]
         rows.append([*row, *(_details(ours) if ours else ["", ""])])
 
-    facts = [*lines[0].first.section.provenance, {}][0]
+    facts = [*lines[0].first.section.provenance, Provenance()][0]
     text = ["Speed-ups, with 95% intervals. Below 1 is a loss."]
-    text += [
-        ON_THE_HOST.format(facts.get("host_cpu"), facts.get("kernel_version")) if real else DESIGNS
-    ]
+    text += [ON_THE_HOST.format(facts.host_cpu, facts.kernel_version) if real else DESIGNS]
     shown = [each for line in lines for each in line.found.values()]
     text += {ONE_RUN for s in shown if s.section.abilities.runs_once and not s.ratio.interval}
     text += {EMULATED for s in shown if s.section.abilities.time == "emulated"}

@@ -51,7 +51,7 @@ def samples(found: Sequence[Located]) -> str:
 
 def _result(found: Comparison) -> Row:
     section, speed_up = found.section, found.speed_up
-    commits = dict.fromkeys(str(facts.get("commit", "")) for facts in section.provenance)
+    commits = dict.fromkeys(facts.commit for facts in section.provenance)
     machine = section.valid(found.variant, found.point)[0].machine or section.machine
     run = [section.name, section.backend, section.abilities.time, machine.get("title")]
     figures = [round(number, 6) for number in (speed_up.value, *(speed_up.interval or ()))]

@@ -40,7 +40,7 @@ def table(sections: Sequence[Section]) -> tuple[str, Rows]:
                 row[AS_PUBLISHED] = labels.estimate(line.found[PAPER].speed_up)
             if line.published:
                 row[PUBLISHED] = labels.number(line.published)
-            places.add(section.provenance[0]["host_cpu"] if real else section.place)
+            places.add(section.provenance[0].host_cpu if real else section.place)
         if places:
             last = min(lines, key=lambda line: line.found[OURS].speed_up.value)
             worst[column] = labels.estimate(last.found[OURS].speed_up)

@@ -88,9 +88,9 @@ def invalid_runs(section: Section) -> Rows:
 def provenance(section: Section) -> Rows:
     rows = [["Started", "Commit", "Kernel", "Host CPU", "Host cores"]]
     for facts in section.provenance:
-        commit = str(facts.get("commit", ""))[:12] + (" (modified)" if facts.get("dirty") else "")
-        rest = (str(facts.get(key, "")) for key in ("kernel_version", "host_cpu", "host_cores"))
-        rows.append([str(facts.get("started", "")), commit, *rest])
+        commit = facts.commit[:12] + (" (modified)" if facts.dirty else "")
+        host = facts.host_cpu, str(facts.host_cores or "")
+        rows.append([facts.started, commit, facts.kernel_version, *host])
     return without_empty_columns(rows)
 
 
@@ -98,7 +98,7 @@ def commands(section: Section) -> list[str]:
     """What measures it again. A record that lacks its options has the whole command as typed."""
     found = []
     for facts in section.provenance:
-        name = facts.get("files", {}).get(section.name, section.name)
-        words = ["flexlab", "run", name, "--backend", section.backend, *facts.get("options", ())]
-        found.append(shlex.join(words) if "options" in facts else facts.get("command", ""))
+        name = facts.files.get(section.name, section.name)
+        words = ["flexlab", "run", name, "--backend", section.backend, *(facts.options or ())]
+        found.append(facts.command if facts.options is None else shlex.join(words))
     return [*filter(None, dict.fromkeys(found))]

@@ -1,10 +1,7 @@
 """Workloads: each knows one server or load generator, and no backend."""
 
-from pydantic import ValidationError
-
 from flexlab.errors import FlexlabError, unknown
 from flexlab.model.experiment import OF_MACHINE, Experiment, Grid, Params, varied
-from flexlab.model.tomlfile import explain
 from flexlab.workloads.base import BaseWorkload
 from flexlab.workloads.micro.calibration import Calibration
 from flexlab.workloads.micro.calls import FailedReceive, ModeSwitch, NullCall
@@ -83,10 +80,7 @@ def create(experiment: Experiment, profile_name: str) -> BaseWorkload:
 
     profile = experiment.profile(profile_name)
     settings = [*experiment.settings.items(), *profile.settings.items()]
-    try:
-        workload = kind({key.lower(): value for key, value in settings})
-    except ValidationError as error:
-        raise FlexlabError(explain(error, "settings")) from None
+    workload = kind({key.lower(): value for key, value in settings})
     workload.find_files(experiment.file.parent)
     points = experiment.points(profile)
     for point in points:

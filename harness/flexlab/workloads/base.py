@@ -17,7 +17,7 @@ from flexlab.model.hardware import Hardware
 from flexlab.model.hardware import load as load_hardware
 from flexlab.model.profiles import Profile
 from flexlab.model.records import Metrics
-from flexlab.model.tomlfile import Table
+from flexlab.model.tomlfile import Table, validated
 
 THREADED_VARIANTS = ("sync", variants.OURS, variants.USER, variants.PAPER)
 LAST_LINES, LAST_CHARACTERS = 3, 400
@@ -123,7 +123,8 @@ class BaseWorkload(ABC):
     settings: Table
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.settings = get_type_hints(type(self))["settings"].model_validate(settings)
+        table = get_type_hints(type(self))["settings"]
+        self.settings = validated(table, settings, within="settings")
 
     @property
     def is_known(self) -> bool:
