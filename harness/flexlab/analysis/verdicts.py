@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from flexlab import metrics, variants
 from flexlab.abilities import Abilities
-from flexlab.analysis import coverage, labels, ranges, stats
+from flexlab.analysis import labels, ranges, stats
 from flexlab.analysis.comparison import compare, spoiling
 from flexlab.analysis.ranges import AGREES, INCONCLUSIVE
 from flexlab.analysis.sections import Section
@@ -21,7 +21,7 @@ WORDS = (AGREES, ranges.DIRECTION, ranges.DISAGREES, INCONCLUSIVE, NOT_RUN)
 
 # The backends that a reader could run.
 Offered = Mapping[str, Abilities]
-Measured = list[tuple[Estimate, Params]]
+Measured = tuple[Estimate, Params]
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,6 @@ class Verdict:
     tolerated: bool = False  # it agrees, but lies outside the published range
     ours: bool = False  # of our own design, which stands beside the published one's verdict
     partial: bool = False  # it is inconclusive while points are missing
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    word: str
-    estimate: Estimate
-    point: Params
-    missing: list[Params]
 
 
 def is_beside(claim: Claim, variant: str) -> bool:
@@ -76,26 +68,28 @@ def _caveats(section: Section, claim: Claim, variant: str, point: Params) -> lis
     return [caveat.text for caveat in spoiling(section.caveats(variant, point), claim.metric)]
 
 
-def _decide(claim: Claim, fair: Measured, missing: list[Params]) -> _Outcome:
+def _extreme(claim: Claim, found: list[Measured]) -> Measured:
+    return (min if claim.take == "lowest" else max)(found, key=lambda each: each[0].value)
+
+
+def _decide(claim: Claim, fair: list[Measured], missing: list[Params]) -> tuple[str, Measured]:
     """Points that are missing leave only the verdicts that they could not change."""
 
     def part(point: Params) -> str:
         return repr(sorted(point.items()) if claim.take == "every" else point.get(claim.each or ""))
 
-    parts: dict[str, Measured] = defaultdict(list)
+    parts: dict[str, list[Measured]] = defaultdict(list)
     for pair in fair:
         parts[part(pair[1])].append(pair)
-    outcomes = []
+    # The first point that earns each verdict.
+    earned: dict[str, Measured] = {}
     for name, found in parts.items():
-        complete = all(part(point) != name for point in missing)
+        complete, shown = all(part(point) != name for point in missing), _extreme(claim, found)
         interval = ranges.extreme(claim, [estimate.bounds for estimate, _ in found], complete)
-        estimate, point = (min if claim.take == "lowest" else max)(found, key=lambda f: f[0].value)
-        word = ranges.compare(claim, interval, assumed=not (complete and estimate.interval))
-        outcomes.append(_Outcome(word, estimate, point, missing))
-    words = [outcome.word for outcome in outcomes]
-    words += [INCONCLUSIVE for point in missing if part(point) not in parts]
-    shown = outcomes[words.index(ranges.weakest(words[: len(outcomes)]))]
-    return replace(shown, word=ranges.weakest(words))
+        word = ranges.compare(claim, interval, assumed=not (complete and shown[0].interval))
+        earned.setdefault(word, shown)
+    unmeasured = [INCONCLUSIVE for point in missing if part(point) not in parts]
+    return ranges.weakest([*earned, *unmeasured]), earned[ranges.weakest(earned)]
 
 
 def _written_as(claim: Claim) -> str:
@@ -103,23 +97,13 @@ def _written_as(claim: Claim) -> str:
     return "" if claim.relative else claim.metric
 
 
-def _basis(claim: Claim, outcome: _Outcome, points: list[Params], fair: int) -> str:
-    reasons = []
-    if outcome.word != INCONCLUSIVE:
-        reasons.append(f"From {fair} fair points." if fair > 1 else "From one fair point.")
-    elif outcome.missing:
-        reasons.append(coverage.describe(outcome.missing, points))
-    elif outcome.estimate.interval:
-        reasons.append("The interval is too wide.")
-    if not outcome.estimate.interval:
-        low, high = (labels.number(end, _written_as(claim)) for end in outcome.estimate.bounds)
-        error = f"{stats.ONE_RUN_ERROR:.0%}"
-        reasons.append(f"One run can be {error} out, so it is taken as {low} to {high}.")
-    return " ".join(reasons)
+def _of_one_run(claim: Claim, estimate: Estimate) -> str:
+    low, high = (labels.number(end, _written_as(claim)) for end in estimate.bounds)
+    return f"One run can be {stats.ONE_RUN_ERROR:.0%} out, so it is taken as {low} to {high}."
 
 
 def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
-    def verdict(word: str, reason: str, shown: tuple[Estimate, Params] | None = None) -> Verdict:
+    def verdict(word: str, reason: str, shown: Measured | None = None) -> Verdict:
         measured = mitigated = ""
         if shown:
             unit = f" times {section.baseline}" if claim.relative else ""
@@ -142,7 +126,7 @@ def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
     if not found:
         return verdict(NOT_RUN, f"No valid run of {variant} covers it. {run}")
     fair = [pair for pair in found if not _caveats(section, claim, variant, pair[1])]
-    shown = (min if claim.take == "lowest" else max)(fair or found, key=lambda f: f[0].value)
+    shown = _extreme(claim, fair or found)
     if not exact:
         time = "Emulated time" if section.abilities.gives_time else "A backend without time"
         return verdict(NOT_RUN, f"{time} cannot decide it. {run}", shown)
@@ -157,18 +141,24 @@ def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
 
     # The best point is not one at which the server waits for its client.
     waiting = [p for _, p in found if BASELINE_IDLE in section.caveats(variant, p)]
-    covered = [point for _, point in fair] + ([] if coverage.is_universal(claim) else waiting)
-    points = coverage.domain(section.experiment, claim)
+    covered = [point for _, point in fair] + ([] if ranges.is_universal(claim) else waiting)
+    points = ranges.domain(section.experiment, claim)
     missing = [point for point in points if point not in covered]
-    outcome = _decide(claim, fair, missing)
-    shown = outcome.estimate, outcome.point
-    strict, value = claim.model_copy(update={"tolerance": 0}), outcome.estimate.value
-    if outcome.word == AGREES and ranges.compare(strict, (value, value)) != AGREES:
+    word, shown = _decide(claim, fair, missing)
+    strict, estimate = claim.model_copy(update={"tolerance": 0}), shown[0]
+    if word == AGREES and ranges.compare(strict, (estimate.value, estimate.value)) != AGREES:
         of = " of the gain" if claim.relative else ""
         reason = f"Within the tolerance of {claim.tolerance:.0%}{of}."
         return replace(verdict(AGREES, reason, shown), tolerated=True)
-    given = verdict(outcome.word, _basis(claim, outcome, points, len(fair)), shown)
-    return replace(given, partial=outcome.word == INCONCLUSIVE and bool(missing))
+    if word != INCONCLUSIVE:
+        reason = f"From {len(fair)} fair points." if fair[1:] else "From one fair point."
+    elif missing:
+        reason = ranges.describe_missing(missing, points)
+    else:
+        reason = "The interval is too wide." if estimate.interval else ""
+    if not estimate.interval:
+        reason = f"{reason} {_of_one_run(claim, estimate)}".lstrip()
+    return replace(verdict(word, reason, shown), partial=word == INCONCLUSIVE and bool(missing))
 
 
 def judge(section: Section, offered: Offered) -> list[Verdict]:
