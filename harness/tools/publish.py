@@ -13,8 +13,7 @@ from flexlab.analysis.launchers import Launch
 from flexlab.analysis.sections import Section
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
-from flexlab.report import escape_markdown, summary, write_report
-from flexlab.report import model_error as error_table
+from flexlab.report import escape_markdown, headlines, overview, write_report
 from flexlab.report.answer import speed_up
 from flexlab.report.tables import Rows
 
@@ -81,11 +80,11 @@ def pages(results: Path = RESULTS) -> Iterator[tuple[Path, str]]:
     model_error.attach(sections)
     tried = sorted(gather([TRIED])[0], key=lambda section: section.experiment.id)
     for name, title, content in (
-        ("model-error", "The model's error", error_table.table(errors)),
+        ("model-error", "The model's error", overview.model_errors(errors)),
         ("compatibility", "Other programs", (TRIED_METHOD, compatibility(tried))),
     ):
         yield results / f"{name}.md", f"# {title}\n\n{_as_markdown(*content)}\n"
-    yield README, _readme(_as_markdown(*summary.table(sections)))
+    yield README, _readme(_as_markdown(*headlines.summary(sections)))
 
 
 def main() -> None:

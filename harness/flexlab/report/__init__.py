@@ -14,8 +14,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from flexlab.analysis import findings, labels
-from flexlab.analysis import model_error as errors
+from flexlab.analysis import findings, labels, model_error
 from flexlab.analysis.gathering import gather
 from flexlab.analysis.sections import Section
 from flexlab.analysis.verdicts import Offered
@@ -28,10 +27,8 @@ from flexlab.report import (
     goals,
     grid,
     headlines,
-    model_error,
     overview,
     sheets,
-    summary,
     tables,
     verdicts,
 )
@@ -68,7 +65,7 @@ class Chapter:
     heading: str
     paragraphs: list[str]
     notes: list[str]
-    svg_base64: str
+    figure: Path | None
     tables: dict[str, tables.Rows]
     commands: list[str]
 
@@ -124,12 +121,11 @@ def _chapter(
     stacks = ""
     if _write_stacks(section, out / "stacks" / stem):
         stacks = f"The report writes each run's functions to stacks/{stem}, as folded stacks."
-    svg, undrawn = b"", ""
+    svg, undrawn = None, ""
     if grid.has(section):
         undrawn = "The grid's figure shows these points."
     elif drawable := figures.fitted(section):
-        figures.draw(drawable, out / "figures", stem)
-        svg = (out / "figures" / f"{stem}.svg").read_bytes()
+        svg = figures.draw(drawable, out / "figures", stem)
     elif section.points:
         undrawn = TOO_WIDE
     all_tables = {
@@ -145,7 +141,7 @@ def _chapter(
         f"{title} ({_place(section, sections)})",
         [*_paragraphs(section), *filter(None, [undrawn, stacks])],
         section.experiment.notes,
-        base64.b64encode(svg).decode(),
+        svg,
         {name: rows for name, rows in all_tables.items() if rows},
         tables.commands(section),
     )
@@ -186,8 +182,8 @@ def escape_markdown(text: str) -> str:
 
 
 def _opening(sections: Sequence[Section], out: Path, offered: Offered) -> list[Part]:
-    found, measured_errors = findings.collect(sections, offered), errors.measure(sections)
-    parts = [Part("In short", *summary.table(sections))]
+    found, errors = findings.collect(sections, offered), model_error.measure(sections)
+    parts = [Part("In short", *headlines.summary(sections))]
     drawn = grid.draw(sections, out / "figures")
     parts += [Part("The grid", grid.MEANING, grid.table(sections), figure=drawn)]
     parts += [Part("What to know of each backend", "", overview.caveats(sections))]
@@ -201,7 +197,7 @@ def _opening(sections: Sequence[Section], out: Path, offered: Offered) -> list[P
         Part("Builds side by side", "", changes.builds(sections)),
         Part("Speed goals", goals.METHOD, goals.table(sections)),
         Part("Where the missed goals' cycles go", goals.MISSES, goals.misses(sections)),
-        Part("The model's error", *model_error.table(measured_errors)),
+        Part("The model's error", *overview.model_errors(errors)),
         Part("Hardware, simulators and the papers", "", overview.side_by_side(sections)),
     ]
     return [part for part in parts if part.rows]
@@ -212,7 +208,7 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
     sections, samples = gather(directories)
     sections.sort(key=lambda section: section.rank, reverse=True)
     sections.sort(key=lambda section: labels.natural_order(section.name))
-    errors.attach(sections)
+    model_error.attach(sections)
     stems = _stems(sections)
     chapters = _chapters(sections, stems, out, offered)
     write_atomically(out / "samples.csv", sheets.samples(samples).encode())

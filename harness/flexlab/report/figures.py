@@ -212,7 +212,8 @@ def save(figure: Figure, directory: Path, stem: str) -> None:
         figure.savefig(directory / f"{stem}.{kind}", dpi=130, metadata=METADATA[kind])
 
 
-def draw(section: Section, directory: Path, stem: str) -> None:
-    """Needs a section with a valid sample."""
+def draw(section: Section, directory: Path, stem: str) -> Path:
+    """Needs a section with a valid sample. Returns the SVG."""
     with matplotlib.rc_context(SETTINGS):
         save(compose(section), directory, stem)
+    return directory / f"{stem}.svg"

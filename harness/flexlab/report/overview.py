@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import product
 
-from flexlab.analysis import findings, labels
+from flexlab.analysis import findings, labels, model_error
+from flexlab.analysis.model_error import Pair, PointError
 from flexlab.analysis.sections import Section
 from flexlab.report.tables import Rows, without_empty_columns
 
@@ -12,6 +13,11 @@ SLOWED = "Every server but MariaDB is slowed on purpose, so that the client can 
 FLUSHED = (
     "With mitigations on, the emulator flushes its own TLB at each trap. That flatters any "
     "batching many times over, so it must not be quoted as a gain."
+)
+ERRORS = (
+    "Cycles are for each operation, and leave out idle time where there is any. A speed-up is over "
+    "the experiment's baseline. The model's constants were chosen to match the fitted points, so "
+    "only the unseen ones test it."
 )
 
 
@@ -26,6 +32,26 @@ def caveats(sections: Sequence[Section]) -> Rows:
             said += [FLUSHED for point in section.points if point.get("mitigations") == "on"]
     rows = [[place, " ".join(filter(None, dict.fromkeys(said)))] for place, said in found.items()]
     return without_empty_columns([["Backend", "Caveats"], *sorted(row for row in rows if row[1])])
+
+
+def _cells(pair: Pair | None) -> list[str]:
+    if not pair:
+        return ["", "", ""]
+    return [labels.number(pair.reference), labels.number(pair.model), f"{pair.error:+.1%}"]
+
+
+def model_errors(errors: Sequence[PointError]) -> tuple[str, Rows]:
+    """A paragraph and a table, which is empty without a point that a reference has too."""
+    rows = [["Experiment", "Point", "Variant", "Reference", "Use"]]
+    for what in ("Cycles", "Speed-up"):
+        rows[0] += [f"{what} there", "In the model", "Error"]
+    for e in errors:
+        point = {name: v for name, v in e.point.items() if (name, v) != ("mitigations", "off")}
+        row = [e.reference.name, labels.point(point), e.variant, e.reference.place]
+        row += ["fitted" if e.fitted else "unseen", *_cells(e.cycles), *_cells(e.speed_up)]
+        rows.append(row)
+    sentences = map(str, model_error.summarise(errors).values())
+    return " ".join([*sentences, ERRORS]), without_empty_columns(rows)
 
 
 def side_by_side(sections: Sequence[Section]) -> Rows:

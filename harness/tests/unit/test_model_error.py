@@ -12,7 +12,6 @@ from flexlab.analysis.gathering import gather
 from flexlab.analysis.model_error import Fitted
 from flexlab.model import hardware
 from flexlab.report import overview, verdicts
-from flexlab.report.model_error import table
 
 ALONE = {"params": POINT | {"concurrency": 1}}
 
@@ -35,7 +34,8 @@ def errors(directory, *fitted):
 def test_each_point_has_its_errors_and_only_unseen_ones_count(results):
     found = errors(results, Fitted(experiment="atc11-fig5", variants=["epoll"]))
     alone, baseline, loaded = found
-    assert [row["Use"] for row in as_dicts(table(found)[1])] == ["unseen", "fitted", "unseen"]
+    _, rows = overview.model_errors(found)
+    assert [row["Use"] for row in as_dicts(rows)] == ["unseen", "fitted", "unseen"]
     assert (alone.cycles.error, baseline.cycles.error) == pytest.approx((0.2, 0.1))
     assert not baseline.speed_up
     assert loaded.speed_up.error == pytest.approx(1.1 / 1.05 - 1)
