@@ -43,11 +43,11 @@ class Outcome:
     connection_lost: bool = False
 
 
-class Machines:
+class Machines(ExitStack):
     """Keeps machines up for as long as consecutive runs can use them."""
 
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
+    def __init__(self) -> None:
+        super().__init__()
         self._purpose: object = None
         self._machines: tuple[Machine, ...] = ()
         self._failures: Counter[object] = Counter()
@@ -62,15 +62,15 @@ class Machines:
             raise InvalidRunError(f"its machines failed to start {BOOT_TRIES} times in a row")
         self._failures[purpose] += 1
         if len(run.specs) > 1:
-            self._machines = self._stack.enter_context(backend.boot_pair(*run.specs))
+            self._machines = self.enter_context(backend.boot_pair(*run.specs))
         else:
-            self._machines = (self._stack.enter_context(backend.boot(*run.specs)),)
+            self._machines = (self.enter_context(backend.boot(*run.specs)),)
         self._purpose, self._failures[purpose] = purpose, 0
         return self._machines
 
     def discard(self) -> None:
         self._purpose = None
-        self._stack.close()
+        self.close()
 
 
 def by_its_method(workload: BaseWorkload, trial: Trial) -> Measurement:

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import which
@@ -49,8 +48,7 @@ def _submitit() -> ModuleType:
 
 def in_turn(tasks: list[Task]) -> Finished:
     """A run that loses its connection is recorded as invalid, and made once more."""
-    with ExitStack() as stack:
-        machines = Machines(stack)
+    with Machines() as machines:
         for task in tasks:
             yield task, (outcome := measure(task, machines))
             if outcome.connection_lost:
@@ -58,8 +56,8 @@ def in_turn(tasks: list[Task]) -> Finished:
 
 
 def _alone(task: Task) -> Outcome:
-    with ExitStack() as stack:
-        return measure(task, Machines(stack))
+    with Machines() as machines:
+        return measure(task, machines)
 
 
 def in_parallel(tasks: list[Task], jobs: int) -> Finished:

@@ -1,7 +1,7 @@
 """Experiment files, good and bad. No guest is needed."""
 
 from collections import Counter
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from importlib.metadata import version
 
 import pytest
@@ -212,7 +212,7 @@ def test_guests_are_reused_only_for_the_same_whole_spec(name):
         def boot_pair(self, server, client):
             return nullcontext((server, client))
 
-    machines, backend = Machines(ExitStack()), Recording()
+    machines, backend = Machines(), Recording()
     runs = runs_of(*catalogue.resolve([name]), "quick", BACKENDS["kvm"])
     given = [(run, machines.get(run, backend)[0].memory_mb) for run in runs]
     assert all(mb == run.workload.memory_mb_at_speed(run.params) for run, mb in given)

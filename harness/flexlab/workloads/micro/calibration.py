@@ -31,9 +31,8 @@ class Calibration(Workload):
     def measure(self, trial: Trial) -> Measurement:
         pinned, metrics = on_first_core(trial.server), {}
         for level, argv in chases(trial.hardware, trial.server.flushes_lines).items():
-            metrics[f"{level}_cycles"] = json.loads(trial.run(trial.server, pinned + argv))[
-                "cycles"
-            ]
+            printed = json.loads(trial.run(trial.server, pinned + argv))
+            metrics[f"{level}_cycles"] = printed["cycles"]
 
         calls = {"trap": ModeSwitch({}).measure_once(trial)}
         for name, mode in (("getppid", "sync"), ("tls_trap", "tls")):

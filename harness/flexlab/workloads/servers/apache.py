@@ -35,8 +35,6 @@ class Apache(Tuned):
     def is_ready(self, trial: Trial) -> bool:
         """The parent listens long before the worker has made its threads."""
         # Not ps, which takes a simulator ten times as long.
-        names = trial.server.run(
-            "sh", "-c", "cat /proc/[0-9]*/task/*/comm", check=False
-        ).stdout.split()
+        names = trial.server.run("sh", "-c", "cat /proc/[0-9]*/task/*/comm", check=False).stdout
         # Beside the workers: the parent, and the worker process's main and listening threads.
-        return names.count("apache2") >= self.threads(trial) + 3
+        return names.split().count("apache2") >= self.threads(trial) + 3
