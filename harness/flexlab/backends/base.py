@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from flexlab.abilities import Abilities
+from flexlab.build import Guest
 from flexlab.errors import FlexlabError
 from flexlab.model.caveats import Caveat
+from flexlab.model.hardware import Hardware, load
 from flexlab.model.profiles import Profile
 from flexlab.model.tallies import Tallies, Timeline
 from flexlab.variants import Variant
 
 if TYPE_CHECKING:
     from flexlab.backends.ssh.hosts import Hosts
-    from flexlab.build import Guest
-    from flexlab.model.hardware import Hardware
 
 DEFAULT_TIMEOUT_S = 120.0
 SIMULATED_LIMIT_S = 60.0
@@ -142,7 +142,7 @@ class Machine(ABC):
         """The numbers of the cores that are measured. A real machine may have more."""
         return range(self.spec.cores)
 
-    def as_built(self, hardware: "Hardware") -> "Hardware":
+    def as_built(self, hardware: Hardware) -> Hardware:
         """With a real machine's own caches in place of those of the machine file."""
         return hardware
 
@@ -207,9 +207,9 @@ class Options:
     """What the user asked for. Each backend takes what applies to it."""
 
     # Called only by a backend that boots the guest, once it has checked what it can.
-    guest: Callable[[], "Guest"]
+    guest: Callable[[], Guest]
     # What a simulator models, if not the papers' machine.
-    machine: "Hardware | None" = None
+    machine: Hardware | None = None
     # Simulated seconds after which a run is given up.
     limit_s: float = SIMULATED_LIMIT_S
     # Whether to count for each function too.
@@ -220,10 +220,7 @@ class Options:
     host_files: bool = False
 
     @property
-    def hardware(self) -> "Hardware":
-        # Only now, since importing pydantic would slow `flexlab exec` down.
-        from flexlab.model.hardware import load
-
+    def hardware(self) -> Hardware:
         return self.machine or load()
 
 
@@ -235,7 +232,7 @@ class Backend(ABC):
     # A pattern for the keys of a machine file that do not affect it, and so cannot be swept.
     ignores: ClassVar[str] = "$^"
     # The guest that it boots, if it is ours.
-    guest: "Guest"
+    guest: Guest
 
     @classmethod
     def create(cls, options: Options) -> Self:
@@ -243,7 +240,7 @@ class Backend(ABC):
         return cls()
 
     @staticmethod
-    def as_modelled(machine: "Hardware") -> "Hardware":
+    def as_modelled(machine: Hardware) -> Hardware:
         """What becomes of a machine on this backend, which its records then name."""
         return machine
 

@@ -4,20 +4,19 @@ import os
 import struct
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from flexlab import abilities
-from flexlab.backends.base import Mark, Options, Spec
+from flexlab.backends.base import SIMULATED_LIMIT_S, Mark, Options, Spec
 from flexlab.backends.qemu import QEMU, Qemu, QemuMachine, Tcg
-from flexlab.build import Guest, cache, toolchain
+from flexlab.build import cache, toolchain
 from flexlab.model import tallies
-
-if TYPE_CHECKING:
-    from flexlab.model.hardware import Hardware
+from flexlab.model.hardware import Hardware
 
 REGIONS = 4  # FLEXMARK_REGIONS
-NAMES = [f"{mode}_{field}" for mode in tallies.MODES for field in tallies.FIELDS]
+NAMES = [f"{mode}_{name}" for mode in tallies.MODES for name in tallies.FIELDS]
 CORE = struct.Struct(f"={len(NAMES)}Q")
 # Booting and loading a database take many times as long as without the plugin.
 LIMIT_S = 600.0
@@ -26,9 +25,7 @@ LIMIT_S = 600.0
 class SimulatedMachine(QemuMachine):
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
         super().__init__(spec, address, stack)
-        self.counts = os.memfd_create("cachesim")
-        stack.callback(os.close, self.counts)
-        self.inherited.append(self.counts)
+        self.counts = self._shared_file("cachesim")
         self._region_size = CORE.size * spec.cores
         os.ftruncate(self.counts, REGIONS * self._region_size)
 
@@ -53,17 +50,19 @@ def own_qemu() -> list[str]:
     ]
 
 
+@dataclass(eq=False)
 class Simulator(Qemu):
-    def __init__(self, guest: Guest, hardware: "Hardware") -> None:
-        super().__init__(guest, boot_limit_s=LIMIT_S)
-        self.hardware = hardware
+    hardware: Hardware
+    limit_s: float = SIMULATED_LIMIT_S
+    trace_functions: bool = False
+    boot_limit_s: float = field(default=LIMIT_S, kw_only=True)
 
-    def _find_binary(self) -> Path:
-        return Path(toolchain.on_the_host(QEMU)[-1])
+    @classmethod
+    def create(cls, options: Options) -> Self:
+        return cls(options.guest(), options.hardware, options.limit_s, options.functions)
 
-    @property
-    def command(self) -> list[str]:
-        return own_qemu()
+    def _find_qemu(self) -> tuple[Path, list[str]]:
+        return Path(toolchain.on_the_host(QEMU)[-1]), own_qemu()
 
     @property
     def setup(self) -> str:
@@ -74,10 +73,6 @@ class CacheSim(Simulator):
     name = "cachesim"
     abilities = abilities.RELEASED[name]
     ignores = r"(?!cpu|line_bytes|\w+\.(kib|ways)|\w*tlb\.entries)"
-
-    @classmethod
-    def create(cls, options: Options) -> Self:
-        return cls(options.guest(), options.hardware)
 
     def _machine(
         self, stack: ExitStack, spec: Spec, address: str, is_client: bool

@@ -8,22 +8,22 @@ import signal
 import socket
 import struct
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from weakref import WeakSet
 
 from flexlab import abilities, ui
 from flexlab.backends import pinning, taps
-from flexlab.backends.agent import KEPT_BYTES, WENT_AWAY, Agent, Frame
+from flexlab.backends.agent import WENT_AWAY, Agent, Frame
 from flexlab.backends.base import Backend, Job, Options, OutputSink, Spec
-from flexlab.backends.guest import CLIENT, SERVER, GuestMachine, encode
+from flexlab.backends.guest import CLIENT, SERVER, ProcessMachine, encode
 from flexlab.backends.perf import Counted
 from flexlab.build import Guest, cache
-from flexlab.build.commands import tied
+from flexlab.build.commands import spawn, tied
 from flexlab.errors import FlexlabError, GuestError
 from flexlab.paths import cache_dir, write_atomically
 
@@ -63,19 +63,29 @@ def _ending(status: int) -> str:
     return f"QEMU exited with {status}" if status else "it reset itself, or powered off"
 
 
-class QemuMachine(GuestMachine):
+class QemuMachine(ProcessMachine):
     # How many times as long as usual it is given to answer, and to finish a command.
     slowness = 1
 
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
-        self.spec = spec
-        self.address = address
-        self._stack = stack
+        super().__init__(spec, address, stack)
         self.inherited: list[int] = []  # descriptors that QEMU's arguments name
-        # Nameless, so that nothing is left behind if we are killed.
-        self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
-    def launch(self, qemu: list[str], hang_limit_s: float) -> None:
+    def _shared_file(self, name: str) -> int:
+        """The descriptor of an empty file in memory, which QEMU will inherit."""
+        self.inherited.append(descriptor := os.memfd_create(name))
+        self._stack.callback(os.close, descriptor)
+        return descriptor
+
+    def plug(self, link: End) -> list[str]:
+        """The arguments for the netdev "link", and last those of the NIC."""
+        if isinstance(link, taps.Tap):
+            self.inherited += link.queues
+            return ["-netdev", f"{link.netdev},id=link", "-device", link.card]
+        self.inherited.append(link.fileno())
+        return ["-netdev", f"socket,fd={link.fileno()},id=link", "-device", "virtio-net-pci"]
+
+    def launch(self, qemu: list[str]) -> None:
         ours, theirs = socket.socketpair()
         self._stack.enter_context(ours)
         command = [
@@ -86,43 +96,24 @@ class QemuMachine(GuestMachine):
         ]
         self.description = shlex.join(command)
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = spawn(
+                self._stack,
                 tied(command),
                 stdin=subprocess.DEVNULL,
                 stdout=self._console,
                 stderr=self._console,
                 pass_fds=[theirs.fileno(), *self.inherited],
-                start_new_session=True,
             )
-        self._stack.callback(self._process.wait)
-        self._stack.callback(self._process.kill)
-        self.agent = Agent(ours, hang_limit_s, self.error, self.slowness)
+        self.agent = Agent(ours, HANG_LIMIT_S, self.error, self.slowness)
 
-    @property
-    def jobs(self) -> Agent:
-        return self.agent
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    def keep(self, connection: socket.socket) -> socket.socket:
-        """For as long as the machine."""
-        return self._stack.enter_context(connection)
-
-    def kill(self) -> None:
-        self._process.kill()
+    def await_boot(self, limit_s: float) -> None:
+        self.agent.await_boot(limit_s)
 
     def error(self, reason: str) -> GuestError:
         if reason == WENT_AWAY:
             with suppress(subprocess.TimeoutExpired):
-                reason += f": {_ending(self._process.wait(EXIT_LIMIT_S))}"
+                reason += f": {_ending(self.process.wait(EXIT_LIMIT_S))}"
         return super().error(reason)
-
-    def console(self) -> str:
-        start = max(os.fstat(self._console.fileno()).st_size - KEPT_BYTES, 0)
-        text = os.pread(self._console.fileno(), KEPT_BYTES, start)
-        return text.decode(errors="replace").replace("\r", "")
 
     def start_on_terminal(
         self, argv: Sequence[str], size: os.terminal_size, sink: OutputSink
@@ -134,28 +125,24 @@ class QemuMachine(GuestMachine):
 _running: WeakSet[QemuMachine] = WeakSet()
 
 
+@dataclass(eq=False)
 class Qemu(Backend):
+    guest: Guest
+    boot_limit_s: float = field(default=BOOT_LIMIT_S, kw_only=True)
+
     _cancelled = False
     accelerator: ClassVar[list[str]]
     slowing: ClassVar[list[str]] = []
     link_type: ClassVar[int] = socket.SOCK_STREAM
 
-    def __init__(
-        self, guest: Guest, boot_limit_s: float = BOOT_LIMIT_S, hang_limit_s: float = HANG_LIMIT_S
-    ) -> None:
-        self.binary = self._find_binary()
-        self.guest = guest
-        self._boot_limit_s = boot_limit_s * (DEBUG_BOOT_FACTOR if guest.flavour == "debug" else 1)
-        self._hang_limit_s = hang_limit_s
+    def __post_init__(self) -> None:
+        self.binary, self.command = self._find_qemu()
 
-    def _find_binary(self) -> Path:
+    def _find_qemu(self) -> tuple[Path, list[str]]:
+        """Its file, and the words that run it."""
         if not (found := shutil.which(QEMU)):
             raise FlexlabError(f"{QEMU} is not installed. Run `make guest`, which installs it.")
-        return Path(found)
-
-    @property
-    def command(self) -> list[str]:
-        return [QEMU]
+        return Path(found), [QEMU]
 
     @property
     def setup(self) -> str:
@@ -169,7 +156,7 @@ class Qemu(Backend):
     def cancel(self) -> None:
         self._cancelled = True
         for machine in list(_running):
-            machine.kill()
+            machine.process.kill()
 
     @classmethod
     def create(cls, options: Options) -> Self:
@@ -185,22 +172,13 @@ class Qemu(Backend):
     def _kernel_arguments(self, spec: Spec) -> list[str]:
         return [*KERNEL_ARGUMENTS, f"mitigations={'auto' if spec.mitigations else 'off'}"]
 
-    def _plug(self, machine: QemuMachine, link: End) -> list[str]:
-        """The arguments for the netdev "link", and last those of the NIC."""
-        if isinstance(link, taps.Tap):
-            machine.inherited += link.queues
-            return ["-netdev", f"{link.netdev},id=link", "-device", link.card]
-        machine.inherited.append(link.fileno())
-        return ["-netdev", f"socket,fd={link.fileno()},id=link", "-device", "virtio-net-pci"]
-
     def _link(self, stack: ExitStack, server: Spec, client: Spec) -> Sequence[End]:
         return [stack.enter_context(end) for end in socket.socketpair(type=self.link_type)]
 
-    def _await_boot(self, machine: QemuMachine) -> None:
-        machine.agent.await_boot(self._boot_limit_s)
-
-    def _pin(self, *machines: QemuMachine) -> None:
-        """Only where time is real does it matter which of the host's cores a guest has."""
+    def _await_boot(self, *machines: QemuMachine) -> None:
+        factor = DEBUG_BOOT_FACTOR if self.guest.flavour == "debug" else 1
+        for machine in machines:
+            machine.await_boot(self.boot_limit_s * factor)
 
     def _launch(
         self, stack: ExitStack, spec: Spec, host: int = 0, link: End | None = None
@@ -214,7 +192,7 @@ class Qemu(Backend):
         network = []
         if link:
             words.append(f"flexlab_address={address}/24")
-            network = self._plug(machine, link)
+            network = machine.plug(link)
             network[-1] += f",netdev=link,romfile=,mac=52:54:00:00:00:0{host}"
         arguments = [
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", *NO_HOTPLUG),
@@ -223,10 +201,10 @@ class Qemu(Backend):
             *("-drive", f"file={disk},format=raw,if=virtio,snapshot=on"),
             *network,
         ]
-        machine.launch([*self.command, *arguments], self._hang_limit_s)
+        machine.launch([*self.command, *arguments])
         _running.add(machine)
         if self._cancelled:
-            machine.kill()
+            machine.process.kill()
         return machine
 
     @contextmanager
@@ -234,7 +212,6 @@ class Qemu(Backend):
         with ExitStack() as stack:
             machine = self._launch(stack, spec)
             self._await_boot(machine)
-            self._pin(machine)
             yield machine
 
     @contextmanager
@@ -246,9 +223,7 @@ class Qemu(Backend):
                     self._launch(stack, server, SERVER, server_end),
                     self._launch(stack, client, CLIENT, client_end),
                 )
-            for machine in pair:
-                self._await_boot(machine)
-            self._pin(*pair)
+            self._await_boot(*pair)
             yield pair
 
 
@@ -264,7 +239,7 @@ class KvmMachine(Counted, QemuMachine):
     """It has hardware counters if the host passes them on."""
 
     def link_busy_s(self) -> dict[str, float]:
-        return taps.carriers_busy_s(self.pid)
+        return taps.carriers_busy_s(self.process.pid)
 
 
 class Kvm(Qemu):
@@ -293,10 +268,12 @@ class Kvm(Qemu):
             self._told_of_slow_link = True
             return super()._link(stack, server, client)
 
-    def _pin(self, *machines: QemuMachine) -> None:
+    def _await_boot(self, *machines: QemuMachine) -> None:
+        """Pins them too. Where time is real, it matters which of the host's cores a guest has."""
+        super()._await_boot(*machines)
         shares = pinning.share_out(pinning.own_cores(), [each.spec.cores for each in machines])
         for machine, share in zip(machines, shares, strict=False):
-            pinning.pin(machine.pid, share)
+            pinning.pin(machine.process.pid, share)
             machine.description += f"  # on the host's CPUs {','.join(map(str, share))}"
 
 

@@ -15,6 +15,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from flexlab.backends.base import Machine
+from flexlab.build import Guest
 from flexlab.build.commands import run
 from flexlab.model import profiles
 from flexlab.model.profiles import Profile
@@ -134,12 +135,10 @@ def resolve(
     return dict(profile)
 
 
-def profile(
-    counts: Mapping[int, Counter[str]], machine: Machine, vmlinux: Path, disk: Path
-) -> Profile:
+def profile(counts: Mapping[int, Counter[str]], machine: Machine, guest: Guest) -> Profile:
     """`counts` is by virtual address. A program that has exited is one row, `profiles.USER`."""
     if not counts:
         return {}
     # The code of every process that is running, so ask once counting has ended.
     maps = parse_maps(machine.run("sh", "-c", LIST_MAPS, check=False).stdout)
-    return resolve(counts, vmlinux, disk, maps)
+    return resolve(counts, guest.vmlinux, guest.disk, maps)

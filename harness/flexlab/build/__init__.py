@@ -32,6 +32,10 @@ class Guest:
         return self.kernel_dir / "bzImage"
 
     @property
+    def vmlinux(self) -> Path:
+        return self.kernel_dir / "vmlinux"
+
+    @property
     def release(self) -> str:
         return (self.kernel_dir / "release").read_text().strip()
 

@@ -5,8 +5,9 @@ import shlex
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from flexlab.errors import FlexlabError
 
@@ -23,6 +24,14 @@ def tied(argv: Sequence[str | Path], signal_name: str = "KILL") -> list[str | Pa
     Give it a session of its own, which leaves Ctrl-C for us to handle.
     """
     return ["setpriv", "--pdeathsig", signal_name, "--", *argv]
+
+
+def spawn(stack: ExitStack, argv: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+    """Starts a process in a session of its own, and kills it when `stack` closes."""
+    process = subprocess.Popen(argv, start_new_session=True, **options)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return process
 
 
 def run(

@@ -81,7 +81,8 @@ def test_injected_calls_pollute_the_program(simulated, program):
 
 
 def resident_kb(machine):
-    return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{machine.pid}/status").read_text())[1])
+    status = Path(f"/proc/{machine.process.pid}/status").read_text()
+    return int(re.search(r"RssAnon:\s+(\d+)", status)[1])
 
 
 def test_its_memory_does_not_grow_with_the_run(simulated):

@@ -105,12 +105,13 @@ def test_emulated_cores_survive_code_patching(guest):
         assert machine.run("sh", "-ec", script, timeout=300).stdout == "100\n"
 
 
-def test_a_hung_guest_is_given_up(guest):
-    with Tcg(guest, hang_limit_s=1).boot(Spec()) as machine:
+def test_a_hung_guest_is_given_up(guest, monkeypatch):
+    monkeypatch.setattr("flexlab.backends.qemu.HANG_LIMIT_S", 1)
+    with Tcg(guest).boot(Spec()) as machine:
         machine.run("sh", "-c", "echo '<3>last words' >/dev/kmsg")
         with pytest.raises(GuestError, match="did not finish in"):
             machine.run("sleep", "1000", timeout=0.1)
-        os.kill(machine.pid, signal.SIGSTOP)
+        os.kill(machine.process.pid, signal.SIGSTOP)
         with pytest.raises(GuestError, match=r"(?s)the guest hung.*last words"):
             machine.start(["true"]).wait(None)
 
@@ -118,7 +119,7 @@ def test_a_hung_guest_is_given_up(guest):
 def test_a_guest_that_goes_without_a_word_says_how(guest):
     with Tcg(guest).boot(Spec()) as machine:
         job = machine.start(["sleep", "1000"])
-        machine.kill()
+        machine.process.kill()
         with pytest.raises(GuestError, match=r"went away: QEMU was ended by a signal \(Killed\)"):
             job.wait()
 

@@ -84,7 +84,7 @@ def test_virtual_cpus_are_pinned_where_the_record_says(guest):
     places = []
     with NamedThreads(guest).boot_pair(Spec(), Spec()) as pair:
         for machine in pair:
-            names = Path(f"/proc/{machine.pid}/task").glob("*/comm")
+            names = Path(f"/proc/{machine.process.pid}/task").glob("*/comm")
             (task,) = (name.parent for name in names if name.read_text().startswith("CPU "))
             (place,) = os.sched_getaffinity(int(task.name))
             assert machine.description.endswith(f"on the host's CPUs {place}")
@@ -110,7 +110,8 @@ def test_the_link_has_a_queue_for_each_core_and_leads_nowhere_else(guest, monkey
         assert await_listening(server, sink, 9)
         client.run("sh", "-c", f"head -c 10000000 /dev/zero | nc -N {server.address} 9")
         assert sink.wait().stdout == "10000000\n"
-        assert server.link_busy_s()[str(server.pid)] > before[str(server.pid)]
+        main_thread = str(server.process.pid)
+        assert server.link_busy_s()[main_thread] > before[main_thread]
         assert socket.if_nameindex() == devices
 
 

@@ -58,10 +58,10 @@ runc run --no-pivot ours
 
 def rewriting(guest, changes, *more):
     class Machine(QemuMachine):
-        def launch(self, arguments, hang_limit_s):
+        def launch(self, arguments):
             for old, new in changes.items():
                 arguments = [word.replace(old, new) for word in arguments]
-            super().launch([*arguments, *more], hang_limit_s)
+            super().launch([*arguments, *more])
 
     class Backend(Tcg):
         # QEMU 7.2 leaves garbage in the flags after a cmpxchg16b, on which Debian's slabs rely.

@@ -4,21 +4,17 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
 
 from flexlab.abilities import Abilities
 from flexlab.backends import symbols
-from flexlab.backends.base import SIMULATED_LIMIT_S, Options, Spec
+from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import Simulator
 from flexlab.backends.cyclesim.machine import CycleMachine
 from flexlab.backends.cyclesim.panel import MAX_CORES
-from flexlab.backends.qemu import End, QemuMachine
+from flexlab.backends.qemu import QemuMachine
 from flexlab.backends.simulated import THROTTLE_US
-from flexlab.build import Guest
 from flexlab.errors import FlexlabError
-
-if TYPE_CHECKING:
-    from flexlab.model.hardware import Hardware
+from flexlab.model.hardware import Hardware
 
 # In the order of `enum watched` in harness/simulators/cyclesim/plugin.c.
 WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
@@ -27,7 +23,7 @@ TLB_WAYS = 16
 DEAF_S = 1.1
 
 
-def geometry(hardware: "Hardware") -> list[int]:
+def geometry(hardware: Hardware) -> list[int]:
     """As on gem5, TLBs of one level have the size of `tlb`, and nothing behind them."""
     if hardware.tlb_levels > 1:
         return hardware.geometry()
@@ -39,7 +35,7 @@ def geometry(hardware: "Hardware") -> list[int]:
     return hardware.model_copy(update=arrays).geometry()
 
 
-def keys(hardware: "Hardware") -> dict[str, object]:
+def keys(hardware: Hardware) -> dict[str, object]:
     """As the plugin takes them, such as core.width."""
     found: dict[str, object] = {}
     for name, part in hardware.model_dump(exclude={"title", "cpu"}).items():
@@ -60,21 +56,6 @@ class CycleSim(Simulator):
     ignores = r"core\.(issue_|load_)|l1i\.cycles"
     link_type = socket.SOCK_SEQPACKET
 
-    def __init__(
-        self,
-        guest: Guest,
-        hardware: "Hardware",
-        limit_s: float = SIMULATED_LIMIT_S,
-        trace_functions: bool = False,
-    ) -> None:
-        super().__init__(guest, hardware)
-        self.trace_functions = trace_functions
-        self._limit_s = limit_s
-
-    @classmethod
-    def create(cls, options: Options) -> Self:
-        return cls(options.guest(), options.hardware, options.limit_s, options.functions)
-
     def why_not(self, spec: Spec) -> str:
         return f"cyclesim has at most {MAX_CORES} cores" if spec.cores > MAX_CORES else ""
 
@@ -90,9 +71,8 @@ class CycleSim(Simulator):
     ) -> tuple[QemuMachine, list[str]]:
         if reason := self.why_not(spec):
             raise FlexlabError(reason)
-        machine = CycleMachine(spec, address, stack, self.guest, self._limit_s)
-        functions = symbols.of_kernel(self.guest.kernel_dir / "vmlinux").addresses
-        machine.has_queue_per_core = self.hardware.nic == "virtio"
+        machine = CycleMachine(spec, address, stack, self)
+        functions = symbols.of_kernel(self.guest.vmlinux).addresses
         machine.plugin_options |= keys(self.hardware) | {
             "mhz": round(self.hardware.ghz * 1000),
             "throttle_ns": 1000 * THROTTLE_US * spec.throttled,
@@ -103,25 +83,6 @@ class CycleSim(Simulator):
         }
         # The plugin replaces the clock that this sets up.
         return machine, ["-icount", "shift=0,sleep=off", "-cpu", self.hardware.cpu]
-
-    def _plug(self, machine: QemuMachine, link: End) -> list[str]:
-        """The plugin makes the netdev. A NIC must do nothing in QEMU's own time."""
-        assert isinstance(machine, CycleMachine)
-        assert isinstance(link, socket.socket)
-        machine.give_plugin("peer", link.fileno())
-        if not machine.has_queue_per_core:
-            return [
-                "-device",
-                f"e1000-82545em,mitigation={'on' if machine.spec.throttled else 'off'}",
-            ]
-        queues = f"mq=on,vectors={2 * machine.spec.cores + 2}"
-        return ["-device", f"virtio-net-pci,{queues},ioeventfd=off,tx=timer,x-txtimer=1"]
-
-    def _await_boot(self, machine: QemuMachine) -> None:
-        assert isinstance(machine, CycleMachine)
-        super()._await_boot(machine)
-        machine.set_pace(1 / self.hardware.ghz)
-        machine.panel.booted = True
 
     @contextmanager
     def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[QemuMachine, QemuMachine]]:

@@ -1,6 +1,6 @@
 """A guest whose time is kept by the cyclesim plugin."""
 
-import os
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,10 +8,10 @@ from typing import ClassVar
 
 from flexlab.backends import symbols
 from flexlab.backends.base import MARKS, Job, Mark, Spec
+from flexlab.backends.cachesim import Simulator
 from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE, Panel
-from flexlab.backends.qemu import QemuMachine
+from flexlab.backends.qemu import End, QemuMachine
 from flexlab.backends.simulated import Simulated, Traffic
-from flexlab.build import Guest
 from flexlab.model.profiles import Profile
 from flexlab.model.tallies import Tallies, Timeline
 
@@ -29,26 +29,33 @@ class CycleMachine(Simulated, QemuMachine):
     slowness = 20
     peer: "CycleMachine"
 
-    def __init__(
-        self, spec: Spec, address: str, stack: ExitStack, guest: Guest, limit_s: float
-    ) -> None:
+    def __init__(self, spec: Spec, address: str, stack: ExitStack, backend: Simulator) -> None:
         super().__init__(spec, address, stack)
-        self._guest, self._limit_s = guest, limit_s
-        shared = os.memfd_create("cyclesim")
-        stack.callback(os.close, shared)
-        self.panel = Panel.in_file(shared)
-        self.plugin_options: dict[str, object] = {}
-        self.give_plugin("fd", shared)
+        self._guest, self._ghz, self._limit_s = backend.guest, backend.hardware.ghz, backend.limit_s
+        self.has_queue_per_core = backend.hardware.nic == "virtio"
+        self.panel = Panel.in_file(shared := self._shared_file("cyclesim"))
+        self.plugin_options: dict[str, object] = {"fd": shared}
         self.set_pace(BOOT_INSTRUCTION_NS)
 
-    def give_plugin(self, name: str, descriptor: int) -> None:
-        self.plugin_options[name] = descriptor
-        self.inherited.append(descriptor)
+    def plug(self, link: End) -> list[str]:
+        """The plugin makes the netdev. A NIC must do nothing in QEMU's own time."""
+        assert isinstance(link, socket.socket)
+        self.plugin_options["peer"] = link.fileno()
+        self.inherited.append(link.fileno())
+        if not self.has_queue_per_core:
+            return ["-device", f"e1000-82545em,mitigation={'on' if self.spec.throttled else 'off'}"]
+        queues = f"mq=on,vectors={2 * self.spec.cores + 2}"
+        return ["-device", f"virtio-net-pci,{queues},ioeventfd=off,tx=timer,x-txtimer=1"]
 
-    def launch(self, qemu: list[str], hang_limit_s: float) -> None:
+    def launch(self, qemu: list[str]) -> None:
         options = ",".join(f"{name}={value}" for name, value in self.plugin_options.items())
         plugin = self._guest.simulator / "libcyclesim.so"
-        super().launch([*qemu, "-plugin", f"{plugin},{options}"], hang_limit_s)
+        super().launch([*qemu, "-plugin", f"{plugin},{options}"])
+
+    def await_boot(self, limit_s: float) -> None:
+        super().await_boot(limit_s)
+        self.set_pace(1 / self._ghz)
+        self.panel.booted = True
 
     def join(self, peer: "CycleMachine") -> None:
         self.peer = peer
@@ -101,8 +108,7 @@ class CycleMachine(Simulated, QemuMachine):
         return self.panel.take_timeline()
 
     def take_profile(self) -> Profile:
-        vmlinux = self._guest.kernel_dir / "vmlinux"
-        return symbols.profile(self.panel.take_sites(), self, vmlinux, self._guest.disk)
+        return symbols.profile(self.panel.take_sites(), self, self._guest)
 
     def traffic(self) -> Traffic:
         return Traffic(self.panel.peer_writes, self.panel.writes, self.panel.faults)

@@ -2,26 +2,24 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
 from operator import floordiv
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from flexlab import abilities, ui
 from flexlab.backends.base import SIMULATED_LIMIT_S, Backend, Options, Spec
 from flexlab.backends.gem5 import addresses, process, trace
-from flexlab.backends.gem5.machines import Gem5Machine as Gem5Machine
-from flexlab.backends.gem5.machines import Gem5Server
+from flexlab.backends.gem5.machines import Gem5Machine, Gem5Server
 from flexlab.backends.gem5.sampling import Plan
 from flexlab.backends.gem5.session import TICKS_PER_S, Session
 from flexlab.backends.guest import CLIENT, SERVER
 from flexlab.build import Guest, cache
 from flexlab.errors import FlexlabError
 from flexlab.model.caveats import Caveat
+from flexlab.model.hardware import Hardware, on_gem5
 from flexlab.paths import GEM5_CONFIGS
-
-if TYPE_CHECKING:
-    from flexlab.model.hardware import Hardware
 
 MAX_CORES = 8  # what one logical APIC cluster holds
 MAX_MEMORY_MB = 3072
@@ -37,8 +35,16 @@ KERNEL_ARGUMENTS = [
     "FLEXSC_TLS=arch_prctl",
 ]
 
+Pair = tuple[Gem5Server, Gem5Machine]
 
+
+@dataclass(eq=False)
 class Gem5(Backend):
+    guest: Guest
+    hardware: Hardware
+    limit_s: float = SIMULATED_LIMIT_S
+    trace_functions: bool = False
+
     name = "gem5"
     abilities = abilities.RELEASED[name]
     ignores = (
@@ -47,26 +53,14 @@ class Gem5(Backend):
     )
     not_interactive = "gem5 is not interactive. Use an experiment with the command workload."
 
-    def __init__(
-        self,
-        guest: Guest,
-        hardware: "Hardware",
-        limit_s: float = SIMULATED_LIMIT_S,
-        trace_functions: bool = False,
-    ) -> None:
+    def __post_init__(self) -> None:
         for level in ("l1i", "l1d", "l2", "l3"):
-            if (sets := floordiv(*hardware.shape(level))).bit_count() != 1:
+            if (sets := floordiv(*self.hardware.shape(level))).bit_count() != 1:
                 raise FlexlabError(f"{level} has {sets} sets, and gem5 needs a power of two")
         self._binary, self._version = process.find()
-        self.guest = guest
-        self.hardware = hardware
-        self.plan = Plan()
-        self.trace_functions = trace_functions
-        self._limit_s = limit_s
-        self._cycle_ticks = round(TICKS_PER_S / 1e9 / hardware.ghz)
+        self._cycle_ticks = round(TICKS_PER_S / 1e9 / self.hardware.ghz)
         self._cancelled = threading.Event()
-        scripts = sorted(GEM5_CONFIGS.glob("*.py"))
-        self._scripts_key = cache.key(*scripts)
+        self._scripts_key = cache.key(*sorted(GEM5_CONFIGS.glob("*.py")))
 
     @classmethod
     def create(cls, options: Options) -> Self:
@@ -74,15 +68,12 @@ class Gem5(Backend):
         return cls(options.guest(), options.hardware, options.limit_s, options.functions)
 
     @staticmethod
-    def as_modelled(machine: "Hardware") -> "Hardware":
-        # Only now, since importing pydantic would slow `flexlab exec` down.
-        from flexlab.model.hardware import on_gem5
-
+    def as_modelled(machine: Hardware) -> Hardware:
         return on_gem5(machine)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a Slurm job, which finds its own gem5."""
-        return Gem5, (self.guest, self.hardware, self._limit_s, self.trace_functions)
+        return Gem5, (self.guest, self.hardware, self.limit_s, self.trace_functions)
 
     def preflight(self) -> str:
         return process.doubt(self._version)
@@ -93,7 +84,7 @@ class Gem5(Backend):
     @property
     def setup(self) -> str:
         tools = cache.large_file_hash(self._binary), self._scripts_key
-        return cache.key(*tools, self.hardware.model_dump_json(), repr(self.plan))
+        return cache.key(*tools, self.hardware.model_dump_json(), repr(Plan()))
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -117,11 +108,10 @@ class Gem5(Backend):
             raise FlexlabError(f"gem5 has 1 to {MAX_CORES} cores, not {spec.cores}")
         if spec.memory_mb > MAX_MEMORY_MB:
             raise FlexlabError(f"gem5 has at most {MAX_MEMORY_MB} MB, not {spec.memory_mb}")
-        kernel = self.guest.kernel_dir / "vmlinux"
         # Linux takes 30,000 instructions to set up each megabyte.
         client = Spec(memory_mb=spec.memory_mb // CLIENT_MEMORY_SHARE)
         return {
-            "kernel": str(kernel),
+            "kernel": str(self.guest.vmlinux),
             "disk": str(self.guest.disk),
             "client_disk": str(self.guest.client_disk),
             "hardware": self.hardware.model_dump(),
@@ -131,48 +121,38 @@ class Gem5(Backend):
             "trace_functions": self.trace_functions,
             "readings": trace.READINGS,
             "reading_ticks": trace.READ_EVERY_CYCLES * self._cycle_ticks,
-            "addresses": addresses.find(kernel),
+            "addresses": addresses.find(self.guest.vmlinux),
         }
 
-    def _pair(self, session: Session, spec: Spec) -> tuple[Gem5Server, Gem5Machine]:
-        files = self.guest.kernel_dir / "vmlinux", self.guest.disk
-        return (
-            Gem5Server(session, spec, self._cycle_ticks, *files, self.plan),
-            Gem5Machine(session, "client", Spec(), self._cycle_ticks),
-        )
+    @contextmanager
+    def _running(self, spec: Spec, limit_s: float, checkpoint: Path | None) -> Iterator[Pair]:
+        settings = self._settings(spec)
+        with closing(Session(self._binary, settings, limit_s, self._cancelled)) as session:
+            session.open(checkpoint)
+            yield Gem5Server(session, spec, self.guest), Gem5Machine(session, "client", Spec())
 
-    def _booted(self, spec: Spec, settings: dict[str, Any]) -> Path:
+    def _booted(self, spec: Spec) -> Path:
         """A checkpoint. It holds no caches, so it serves every machine with the same clock."""
 
         def make(out: Path) -> None:
             ui.say(f"Booting {spec.cores} cores on gem5, once for this guest")
-            with closing(
-                Session(self._binary, settings, SIMULATED_LIMIT_S, self._cancelled)
-            ) as session:
-                session.open(None)
-                session.wait_for(lambda: all(jobs.alive for jobs in session.jobs.values()), None)
-                for machine in self._pair(session, spec):
-                    _check_boot(machine)
-                session.save(out)
+            with self._running(spec, SIMULATED_LIMIT_S, None) as (server, client):
+                server.session.wait_for(lambda: server.agent.alive and client.agent.alive, None)
+                _check_boot(server)
+                _check_boot(client)
+                server.session.save(out)
 
+        settings = self._settings(spec)
         # By content: a disk that is built again from the same inputs has other blocks.
         files = [cache.large_file_hash(Path(settings[name])) for name in FILES]
         inputs = [settings[name] for name in ("cycle_ticks", "server", "client")]
-        key = cache.key(
-            *files,
-            repr(inputs),
-            self._version,
-            *(GEM5_CONFIGS / name for name in ("pc.py", "cores.py")),
-        )
+        scripts = [GEM5_CONFIGS / name for name in ("pc.py", "cores.py")]
+        key = cache.key(*files, repr(inputs), self._version, *scripts)
         return cache.artefact(f"gem5-boot-{spec.cores}", key, make)
 
-    @contextmanager
-    def boot_pair(self, server: Spec, client: Spec) -> Iterator[tuple[Gem5Server, Gem5Machine]]:
+    def boot_pair(self, server: Spec, client: Spec) -> AbstractContextManager[Pair]:
         """The client always has one core, which is as fast as the server needs."""
-        settings = self._settings(server)
-        with closing(Session(self._binary, settings, self._limit_s, self._cancelled)) as session:
-            session.open(self._booted(server, settings))
-            yield self._pair(session, server)
+        return self._running(server, self.limit_s, self._booted(server))
 
     @contextmanager
     def boot(self, spec: Spec) -> Iterator[Gem5Machine]:

@@ -1,16 +1,15 @@
 """The two computers of a simulation, as workloads and methods see them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from flexlab.backends import symbols
-from flexlab.backends.agent import Jobs
 from flexlab.backends.base import MARKS, Job, Mark, Spec
 from flexlab.backends.gem5 import statistics, trace
 from flexlab.backends.gem5.sampling import Counts, Plan, Position, Rows, Sampler, add_rows, rounded
 from flexlab.backends.gem5.session import Session
 from flexlab.backends.guest import CLIENT, SERVER, GuestMachine
 from flexlab.backends.simulated import Simulated, Traffic
+from flexlab.build import Guest
 from flexlab.model import profiles
 from flexlab.model.tallies import Tallies, Timeline
 
@@ -19,17 +18,13 @@ EXACT = ("traps", "tls_traps")
 
 
 class Gem5Machine(GuestMachine):
-    def __init__(self, session: Session, system: str, spec: Spec, cycle_ticks: int) -> None:
+    def __init__(self, session: Session, system: str, spec: Spec) -> None:
         self.spec = spec
         self.address = f"10.0.0.{SERVER if system == 'server' else CLIENT}"
         self.description = f"gem5-configs/simulate.py: the {system}, with {spec.cores} cores"
-        self.session = session
+        self.session, self.agent = session, session.jobs[system]
         self._system = system
-        self._cycle_ticks = cycle_ticks
-
-    @property
-    def jobs(self) -> Jobs:
-        return self.session.jobs[self._system]
+        self._cycle_ticks: int = session.settings["cycle_ticks"]
 
     def console(self) -> str:
         return self.session.process.console(self._system)
@@ -62,12 +57,10 @@ class Gem5Machine(GuestMachine):
 class Gem5Server(Gem5Machine, Simulated):
     windows = 1
 
-    def __init__(
-        self, session: Session, spec: Spec, cycle_ticks: int, vmlinux: Path, disk: Path, plan: Plan
-    ) -> None:
-        super().__init__(session, "server", spec, cycle_ticks)
-        self._files = vmlinux, disk
-        self._sampler = Sampler(plan)
+    def __init__(self, session: Session, spec: Spec, guest: Guest) -> None:
+        super().__init__(session, "server", spec)
+        self._guest = guest
+        self._sampler = Sampler(Plan())
         self._addresses: Rows = {}
 
     def take_counts(self, region: int = 0) -> Counts:
@@ -86,7 +79,7 @@ class Gem5Server(Gem5Machine, Simulated):
     def take_profile(self) -> profiles.Profile:
         addresses, self._addresses = self._addresses, {}
         # Rounded only now, since most addresses have only a share of a miss.
-        profile = symbols.profile(addresses, self, *self._files)
+        profile = symbols.profile(addresses, self, self._guest)
         return {name: rounded(counts) for name, counts in profile.items()}
 
     def traffic(self) -> Traffic:

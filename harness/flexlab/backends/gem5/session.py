@@ -50,7 +50,7 @@ class Session:
     def __init__(
         self, binary: Path, settings: dict[str, Any], limit_s: float, cancelled: threading.Event
     ) -> None:
-        self._binary, self._settings = binary, settings
+        self._binary, self.settings = binary, settings
         self._limit_s, self._cancelled = limit_s, cancelled
         self._stack = ExitStack()
         self.jobs = {system: SerialJobs(self, system) for system in SYSTEMS}
@@ -60,7 +60,7 @@ class Session:
     def open(self, checkpoint: Path | None) -> None:
         """Ends any simulation that is running. Without a checkpoint, the machines boot."""
         self.close()
-        settings = self._settings | {"checkpoint": checkpoint and str(checkpoint)}
+        settings = self.settings | {"checkpoint": checkpoint and str(checkpoint)}
         self.process = Process(self._binary, settings, self._stack)
         self.state: dict[str, Any] = self.process.ask("run", 0)
         self.history = hashlib.sha256(checkpoint.name.encode() if checkpoint else b"")
@@ -161,5 +161,5 @@ class Session:
             wait()
             self.save(out)
 
-        key = cache.key(self.history.hexdigest(), repr(self._settings["hardware"]))
+        key = cache.key(self.history.hexdigest(), repr(self.settings["hardware"]))
         self.open(cache.artefact(f"gem5-{name}", key, make))

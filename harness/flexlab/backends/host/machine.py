@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from flexlab.backends.base import CpuTimes, Mark, Spec
+from flexlab.backends.guest import PipedMachine
 from flexlab.backends.host.namespaces import Network
 from flexlab.backends.perf import Counted
-from flexlab.backends.piped import PipedMachine
 from flexlab.build import cache
 from flexlab.build.commands import run, tied
 
@@ -54,7 +54,8 @@ class HostMachine(Counted, PipedMachine):
     def __init__(
         self, stack: ExitStack, root: Root, spec: Spec, cpus: list[int], network: Network
     ) -> None:
-        self.spec, self.address, self._cpus = spec, network.address, cpus
+        super().__init__(spec, network.address, stack)
+        self._cpus = cpus
         self.description = f"host: on CPUs {','.join(map(str, cpus))}"
         # On a disk's file system, as a server's documents would be.
         scratch = TemporaryDirectory(dir=cache.work_dir("host"), ignore_cleanup_errors=True)
@@ -73,8 +74,8 @@ class HostMachine(Counted, PipedMachine):
             *("--proc", "/proc", "--remount-ro", "/proc", "--setenv", "LANG", "C.UTF-8"),
             *("flexlab-agent", "--stdio"),
         ]
-        self._spawn(tied(command), stack)
-        self._agent.await_boot(START_LIMIT_S)
+        self._spawn(tied(command))
+        self.agent.await_boot(START_LIMIT_S)
         (self._first,) = psutil.Process(self.process.pid).children()
 
     @property

@@ -7,9 +7,8 @@ from contextlib import ExitStack, suppress
 from flexlab import ui
 from flexlab.backends import settings
 from flexlab.backends.base import CommandError, Spec, State
-from flexlab.backends.guest import CONSOLE_SHOWN
+from flexlab.backends.guest import CONSOLE_SHOWN, PipedMachine
 from flexlab.backends.perf import Counted
-from flexlab.backends.piped import PipedMachine
 from flexlab.backends.ssh.hosts import Host, Hosts, script
 from flexlab.build.commands import tied
 from flexlab.errors import ConnectionLostError, GuestError
@@ -64,8 +63,8 @@ def intruding(now: Host, cpus: list[int], interrupts: list[str]) -> str:
 
 class SshMachine(Counted, PipedMachine):
     def __init__(self, hosts: Hosts, host: Host, spec: Spec, stack: ExitStack) -> None:
-        self.spec, self._host, self.is_disposable = spec, host, bool(host.facts["live"])
-        self.address = host.facts["address"]
+        super().__init__(spec, host.facts["address"], stack)
+        self._host, self.is_disposable = host, bool(host.facts["live"])
         listed = ",".join(map(str, self.cpus))
         self.description = f"ssh: on CPUs {listed} of {host.facts['cpu']}"
         self._alone = hosts.offline_cores and host.role == "server"
@@ -74,7 +73,7 @@ class SshMachine(Counted, PipedMachine):
         spare = sorted(set(host.online) - set(self.cpus), key=lambda n: (n not in siblings, n))
         arguments = [listed, *map(str, spare * self._alone)]
         command = hosts.command(host.name, "session.sh", *arguments, sudo=host.facts["user"] != "0")
-        self._spawn(tied(command, "TERM"), stack)
+        self._spawn(tied(command, "TERM"))
         self._began, self._has_told = 0.0, False
         self._interrupts: dict[str, int] = {}
 
@@ -85,7 +84,7 @@ class SshMachine(Counted, PipedMachine):
         return host.cores[: self.spec.cores] if host.role == "server" else host.online
 
     def connect(self) -> None:
-        self._agent.await_boot(CONNECT_LIMIT_S)
+        self.agent.await_boot(CONNECT_LIMIT_S)
         self._began = float(self.read("/proc/uptime").split()[0])
         # A bond has no interrupts of its own, and the kernel lets nobody move those of some cards.
         # `read_back` judges where they are in the end.
@@ -134,7 +133,7 @@ class SshMachine(Counted, PipedMachine):
         return "".join(line[0] for line in lines if float(line[1]) >= self._began)
 
     def error(self, reason: str) -> GuestError:
-        if not self._agent.lost:
+        if not self.agent.lost:
             return GuestError(reason, "")
         # What ssh says can name the host, so it is shown and not recorded.
         if not self._has_told and (said := super().console().strip()[-CONSOLE_SHOWN:]):
