@@ -183,8 +183,12 @@ class Machine(ABC):
         job.await_ready()
         return job
 
-    def run(self, *argv: str, timeout: float = DEFAULT_TIMEOUT_S, check: bool = True) -> Result:
+    def run(
+        self, *argv: str, timeout: float = DEFAULT_TIMEOUT_S, check: bool = True, stdin: bytes = b""
+    ) -> Result:
         job = self.start(argv)
+        if stdin:
+            job.write(stdin)
         job.write(b"")
         result = job.wait(timeout)
         if check and result.status:
@@ -194,11 +198,8 @@ class Machine(ABC):
 
     def put(self, path: str, data: bytes, mode: int = 0o644) -> None:
         """A relative path is taken from the working directory."""
-        job = self.start(["sh", "-c", 'cat >"$0" && chmod -- "$1" "$0"', path, f"{mode:o}"])
-        if data:
-            job.write(data)
-        job.write(b"")
-        if (result := job.wait()).status:
+        argv = ["sh", "-c", 'cat >"$0" && chmod -- "$1" "$0"', path, f"{mode:o}"]
+        if (result := self.run(*argv, stdin=data, check=False)).status:
             raise CommandError(f"cannot write {path} in the guest: {result.stderr.strip()}")
 
 

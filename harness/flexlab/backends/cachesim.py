@@ -25,9 +25,8 @@ LIMIT_S = 600.0
 class SimulatedMachine(QemuMachine):
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
         super().__init__(spec, address, stack)
-        self.counts = self._shared_file("cachesim")
         self._region_size = CORE.size * spec.cores
-        os.ftruncate(self.counts, REGIONS * self._region_size)
+        self.counts = self._shared_file("cachesim", REGIONS * self._region_size)
 
     def mark(self, mark: Mark) -> None:
         self.run("flexmark", mark)

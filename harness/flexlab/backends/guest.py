@@ -32,7 +32,6 @@ def encode(argv: Sequence[str]) -> bytes:
 
 class GuestMachine(Machine):
     agent: Jobs
-    expected: re.Pattern[str] | None = None  # messages that are no warning here
 
     @abstractmethod
     def console(self) -> str: ...
@@ -44,7 +43,7 @@ class GuestMachine(Machine):
         return GuestError(reason, console[-CONSOLE_SHOWN:])
 
     def check_kernel_log(self) -> None:
-        console = self.expected.sub("", self.console()) if self.expected else self.console()
+        console = self.console()
         if warning := KERNEL_WARNING.search(console):
             start = max(warning.start() - 500, 0)
             raise GuestError(

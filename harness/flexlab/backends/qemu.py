@@ -71,17 +71,18 @@ class QemuMachine(ProcessMachine):
         super().__init__(spec, address, stack)
         self.inherited: list[int] = []  # descriptors that QEMU's arguments name
 
-    def _shared_file(self, name: str) -> int:
-        """The descriptor of an empty file in memory, which QEMU will inherit."""
+    def _shared_file(self, name: str, size: int) -> int:
+        """The descriptor of a file of zeros in memory, which QEMU will inherit."""
         self.inherited.append(descriptor := os.memfd_create(name))
         self._stack.callback(os.close, descriptor)
+        os.ftruncate(descriptor, size)
         return descriptor
 
     def plug(self, link: End) -> list[str]:
         """The arguments for the netdev "link", and last those of the NIC."""
         if isinstance(link, taps.Tap):
             self.inherited += link.queues
-            return ["-netdev", f"{link.netdev},id=link", "-device", link.card]
+            return link.arguments()
         self.inherited.append(link.fileno())
         return ["-netdev", f"socket,fd={link.fileno()},id=link", "-device", "virtio-net-pci"]
 

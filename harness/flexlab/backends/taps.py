@@ -36,16 +36,11 @@ class Tap:
     def in_kernel(self) -> bool:
         return os.access(VHOST, os.R_OK | os.W_OK)
 
-    @property
-    def netdev(self) -> str:
-        return (
-            f"tap,fds={':'.join(map(str, self.queues))},vhost={'on' if self.in_kernel else 'off'}"
-        )
-
-    @property
-    def card(self) -> str:
-        """Each queue has two interrupts, and the card two more."""
-        return f"virtio-net-pci,mq=on,vectors={2 * len(self.queues) + 2},rx_queue_size=1024"
+    def arguments(self) -> list[str]:
+        """For QEMU. Each queue has two interrupts, and the card two more."""
+        fds, vhost = ":".join(map(str, self.queues)), "on" if self.in_kernel else "off"
+        card = f"virtio-net-pci,mq=on,vectors={2 * len(self.queues) + 2},rx_queue_size=1024"
+        return ["-netdev", f"tap,fds={fds},vhost={vhost},id=link", "-device", card]
 
 
 def _open_queue(name: str) -> int:

@@ -37,10 +37,7 @@ def put(machine: Machine, paths: Sequence[Path]) -> None:
 
 
 def unpack(machine: Machine, archive: bytes, *options: str) -> None:
-    job = machine.start(["tar", "-xf", "-", *options])
-    job.write(archive)
-    job.write(b"")
-    if (result := job.wait()).status:
+    if (result := machine.run("tar", "-xf", "-", *options, stdin=archive, check=False)).status:
         raise CommandError(f"cannot copy the files in: {result.stderr.strip()}")
 
 

@@ -70,8 +70,3 @@ def run(
     if process.returncode:
         raise FlexlabError(f"`{shlex.join(words)}` failed:\n{''.join(lines[-LINES_SHOWN:])}")
     return "".join(lines)
-
-
-def package_versions(*packages: str) -> str:
-    """For cache keys: a new compiler or library means a new build."""
-    return run("dpkg-query", "--show", *packages)

@@ -87,7 +87,8 @@ def as_root(script: str, *arguments: str | Path, cwd: Path) -> None:
 
 
 def versions(*packages: str) -> str:
-    return commands.package_versions(f"--admindir={root() / 'var/lib/dpkg'}", *packages)
+    """For cache keys: a new compiler or library means a new build."""
+    return commands.run("dpkg-query", "--show", f"--admindir={root() / 'var/lib/dpkg'}", *packages)
 
 
 def copy_libraries(out: Path, *names: str) -> None:

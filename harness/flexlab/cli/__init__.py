@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -26,9 +27,7 @@ app.add_typer(measuring.app)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"flexlab {version('flexlab')}")
+        print(f"flexlab {metadata.version('flexlab')}")
         raise typer.Exit
 
 

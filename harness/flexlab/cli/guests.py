@@ -1,10 +1,8 @@
 """The commands that build a guest, or run something in one."""
 
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -12,10 +10,9 @@ from typer import Argument, Option
 from flexlab import backends, ui
 from flexlab.backends import transfer
 from flexlab.backends.base import Spec
-from flexlab.backends.qemu import QemuMachine
-from flexlab.build import build_guest, buildroot, host, kernel_source
-from flexlab.cli import interactive
-from flexlab.cli.options import BackendName, Cores, Debug, Get, Memory, Mitigations, Packages, Put
+from flexlab.build import build_guest, buildroot, deb, host, kernel_source, live
+from flexlab.cli import interactive, options, vng
+from flexlab.cli.doctor import examine
 from flexlab.errors import FlexlabError
 
 app = typer.Typer()
@@ -25,35 +22,9 @@ def _flavour(debug: bool) -> str:
     return "debug" if debug else "release"
 
 
-def _in_guest(
-    action: Callable[[QemuMachine], int],
-    backend: str,
-    spec: Spec,
-    debug: bool,
-    packages: Packages,
-    put: Put,
-    get: Get,
-) -> NoReturn:
-    """Exits with the status that `action` returns."""
-    backends.check_name(backend)
-    transfer.check(files := put or [], "--put")
-    chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages or []))
-    # Not into a pipe or file, where it would pass for the command's own output.
-    if backend == "auto" and sys.stderr.isatty():
-        ui.say(f"Backend: {chosen.name}")
-    with chosen.boot(spec) as machine:
-        transfer.put(machine, files)
-        status = action(machine)
-        machine.check_kernel_log()
-        transfer.get_all(machine, get or [])
-    raise typer.Exit(status)
-
-
 @app.command()
 def doctor() -> None:
     """Say what this host can and cannot do, and how to mend each lack."""
-    from flexlab.cli.doctor import examine
-
     raise typer.Exit(0 if examine() else 1)
 
 
@@ -97,16 +68,14 @@ def patches(
         print(path)
 
 
-@app.command()
-def deb(
+@app.command("deb")
+def build_packages(
     out: Annotated[Path, Option(help="Where to write them.")] = Path("out/deb"),
     libraries: Annotated[bool, Option("--libraries", help="Only that one: no kernel.")] = False,
 ) -> None:
     """Build Debian packages of the kernel, the libraries and the workloads, for real machines."""
-    from flexlab.build.deb import build as build_packages
-
     host.check_packages()
-    for path in build_packages(out, libraries):
+    for path in deb.build(out, libraries):
         print(path)
 
 
@@ -118,56 +87,53 @@ def image(
     out: Annotated[Path, Option(help="Where to write it.")] = Path("out/live"),
 ) -> None:
     """Build a live image, from which a real machine boots with nothing installed on it."""
-    from flexlab.build import live
-
     keys = live.read_keys(key or [])
     host.check_packages()
     for path in live.build(keys, out):
         print(path)
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
-def vng(
-    command: Annotated[list[str] | None, Argument(help="Without one, a shell.")] = None,
-    cores: Cores = 1,
-    memory: Memory = Spec.memory_mb,
-    gdb: Annotated[Path | None, Option(help="A Unix socket on which to await gdb.")] = None,
-) -> None:
-    """Rebuild what changed, and boot it on this host's own files with virtme-ng."""
-    from flexlab.cli.vng import boot
-
-    raise typer.Exit(boot(command or [], cores, memory, gdb))
+app.command("vng", context_settings=options.TAKES_A_COMMAND)(vng.boot)
 
 
-@app.command("exec", context_settings={"allow_interspersed_args": False})
+@app.command("exec", context_settings=options.TAKES_A_COMMAND)
 def execute(
     command: Annotated[list[str], Argument(help="The command and its arguments.")],
-    cores: Cores = 1,
-    put: Put = None,
-    backend: BackendName = "auto",
-    memory: Memory = Spec.memory_mb,
-    mitigations: Mitigations = False,
-    debug: Debug = False,
+    cores: options.Cores = 1,
+    put: options.Put = None,
+    backend: options.BackendName = "auto",
+    memory: options.Memory = Spec.memory_mb,
+    mitigations: options.Mitigations = False,
+    debug: options.Debug = False,
     timeout: Annotated[float | None, Option(min=0, help="Give up after this many seconds.")] = None,
-    packages: Packages = None,
-    get: Get = None,
+    packages: options.Packages = None,
+    get: options.Get = None,
 ) -> None:
     """Run a command as root in a fresh guest, and pass on its output and exit status."""
-    action = partial(interactive.execute, argv=command, timeout=timeout)
-    _in_guest(action, backend, Spec(cores, mitigations, memory), debug, packages, put, get)
+    backends.check_name(backend)
+    transfer.check(files := put or [], "--put")
+    chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages or []))
+    # Not into a pipe or file, where it would pass for the command's own output.
+    if backend == "auto" and sys.stderr.isatty():
+        ui.say(f"Backend: {chosen.name}")
+    with chosen.boot(Spec(cores, mitigations, memory)) as machine:
+        transfer.put(machine, files)
+        status = interactive.run(machine, command, timeout)
+        machine.check_kernel_log()
+        transfer.get_all(machine, get or [])
+    raise typer.Exit(status)
 
 
 @app.command()
 def shell(
-    cores: Cores = 1,
-    put: Put = None,
-    backend: BackendName = "auto",
-    memory: Memory = Spec.memory_mb,
-    mitigations: Mitigations = False,
-    debug: Debug = False,
-    packages: Packages = None,
-    get: Get = None,
+    cores: options.Cores = 1,
+    put: options.Put = None,
+    backend: options.BackendName = "auto",
+    memory: options.Memory = Spec.memory_mb,
+    mitigations: options.Mitigations = False,
+    debug: options.Debug = False,
+    packages: options.Packages = None,
+    get: options.Get = None,
 ) -> None:
     """Open a root shell in a fresh guest."""
-    spec = Spec(cores, mitigations, memory)
-    _in_guest(interactive.shell, backend, spec, debug, packages, put, get)
+    execute([], cores, put, backend, memory, mitigations, debug, packages=packages, get=get)

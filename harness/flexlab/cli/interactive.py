@@ -6,8 +6,8 @@ import sys
 import termios
 import threading
 import tty
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 from flexlab.backends.base import Job
 from flexlab.backends.qemu import QemuMachine
@@ -43,32 +43,27 @@ def _forward_input(job: Job) -> None:
     threading.Thread(target=forward, daemon=True).start()
 
 
-@contextmanager
-def _raw_terminal() -> Iterator[None]:
+def _shell_on_terminal(machine: QemuMachine) -> int:
+    argv = ["env", f"TERM={os.environ.get('TERM', 'xterm')}", "bash", "-i"]
     saved = termios.tcgetattr(STDIN)
     tty.setraw(STDIN)
     try:
-        yield
+        job = machine.start_on_terminal(argv, os.get_terminal_size(STDIN), _Output())
+        _forward_input(job)
+        return job.wait(None).status
     finally:
         termios.tcsetattr(STDIN, termios.TCSADRAIN, saved)
 
 
-def execute(machine: QemuMachine, argv: Sequence[str], timeout: float | None) -> int:
+def run(machine: QemuMachine, argv: Sequence[str], timeout: float | None) -> int:
+    """Returns the command's status. Without a command, it gives a shell."""
+    if not argv and os.isatty(STDIN):
+        return _shell_on_terminal(machine)
     output = _Output()
-    job = output.job = machine.start(argv, output)
+    job = output.job = machine.start(argv or ["bash"], output)
     # Reading a terminal would stop us if we are a background job.
     if os.isatty(STDIN):
         job.write(b"")
     else:
         _forward_input(job)
     return job.wait(timeout).status
-
-
-def shell(machine: QemuMachine) -> int:
-    if not os.isatty(STDIN):
-        return execute(machine, ["bash"], None)
-    argv = ["env", f"TERM={os.environ.get('TERM', 'xterm')}", "bash", "-i"]
-    with _raw_terminal():
-        job = machine.start_on_terminal(argv, os.get_terminal_size(STDIN), _Output())
-        _forward_input(job)
-        return job.wait(None).status

@@ -10,20 +10,9 @@ from flexlab import backends
 from flexlab.backends.base import SIMULATED_LIMIT_S, Spec
 from flexlab.backends.ssh import Ssh
 from flexlab.backends.ssh.hosts import Hosts
-from flexlab.cli.options import (
-    Address,
-    BackendName,
-    Client,
-    Cores,
-    Jobs,
-    Machine,
-    Memory,
-    Packages,
-    Put,
-    Server,
-    SshConfig,
-)
+from flexlab.cli import options
 from flexlab.errors import FlexlabError, unknown
+from flexlab.model import hardware
 
 if TYPE_CHECKING:
     from flexlab.analysis.sections import Section
@@ -33,10 +22,10 @@ app = typer.Typer()
 
 @app.command()
 def preflight(
-    server: Server = None,
-    client: Client = None,
-    server_address: Address = None,
-    ssh_config: SshConfig = None,
+    server: options.Server = None,
+    client: options.Client = None,
+    server_address: options.Address = None,
+    ssh_config: options.SshConfig = None,
 ) -> None:
     """Say how two real machines are set up, in the ways that the papers controlled."""
     backend = Ssh(Hosts(server, client, server_address, ssh_config))
@@ -44,7 +33,7 @@ def preflight(
     backend.check(needs_client=False)
 
 
-@app.command("try", context_settings={"allow_interspersed_args": False})
+@app.command("try", context_settings=options.TAKES_A_COMMAND)
 def try_program(
     command: Annotated[list[str], Argument(help="The server, and its arguments.")],
     port: Annotated[int | None, Option(min=1, max=65535, help="Where it listens.")] = None,
@@ -63,15 +52,15 @@ def try_program(
     check: Annotated[str | None, Option(help="Runs on the client last, and must succeed.")] = None,
     skip: Annotated[int, Option(min=0, help="The load's writes to leave for warming up.")] = 0,
     name: Annotated[str | None, Option(help="What to call it. Default: its program.")] = None,
-    packages: Packages = None,
-    put: Put = None,
-    cores: Cores = 1,
-    memory: Memory = Spec.memory_mb,
+    packages: options.Packages = None,
+    put: options.Put = None,
+    cores: options.Cores = 1,
+    memory: options.Memory = Spec.memory_mb,
     backend: Annotated[
         str, Option("--backend", help="Default: kvm where it works, and else cyclesim.")
     ] = "auto",
-    machine: Machine = "nehalem",
-    jobs: Jobs = None,
+    machine: options.Machine = "nehalem",
+    jobs: options.Jobs = None,
     out: Annotated[
         Path | None, Option(help="Where the file and the records go. Default: out/try-NAME.")
     ] = None,
@@ -103,13 +92,13 @@ def run(
     experiments: Annotated[
         list[str], Argument(help="Experiment ids, TOML files, 'all' or 'papers'.")
     ],
-    backend: BackendName = "auto",
+    backend: options.BackendName = "auto",
     profile: Annotated[
         str, Option(help="quick, full, or another that the experiment has.")
     ] = "quick",
     out: Annotated[Path, Option(help="Where the records go.")] = Path("out/run"),
-    machine: Machine = "nehalem",
-    jobs: Jobs = None,
+    machine: options.Machine = "nehalem",
+    jobs: options.Jobs = None,
     limit: Annotated[
         float, Option(min=1e-6, help="Simulated seconds after which a run is given up.")
     ] = SIMULATED_LIMIT_S,
@@ -124,16 +113,15 @@ def run(
     ] = "release",
     slurm: Annotated[str | None, Option(help="A Slurm partition to simulate on.")] = None,
     slurm_minutes: Annotated[int, Option(min=1, help="The time limit of each job.")] = 240,
-    server: Server = None,
-    client: Client = None,
-    server_address: Address = None,
-    ssh_config: SshConfig = None,
+    server: options.Server = None,
+    client: options.Client = None,
+    server_address: options.Address = None,
+    ssh_config: options.SshConfig = None,
     offline_cores: Annotated[
         bool, Option("--offline-cores", help="Switch the server's spare cores off meanwhile.")
     ] = False,
 ) -> None:
     """Measure. Running the same command again resumes it."""
-    from flexlab.model import hardware
     from flexlab.run import catalogue, machines, runner, schedule, session
 
     asked, modelled = backends.check_name(backend), machines.load(machine)
@@ -141,16 +129,16 @@ def run(
         has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
         experiments = catalogue.all_for(asked, has_client, names == [catalogue.PAPERS])
     # Those that change what is measured, for the report's command that measures it again.
-    options = ["--profile", profile] * (profile != "quick") + ["--label", label or ""] * bool(label)
-    options += ["--machine", machine] * (machine != hardware.DEFAULT)
-    options += ["--flavour", flavour] * (flavour != "release") + ["--functions"] * functions
-    options += ["--limit", f"{limit:g}"] * (limit != SIMULATED_LIMIT_S)
-    options += ["--server", "SERVER"] * bool(server) + ["--client", "CLIENT"] * bool(client)
-    options += ["--offline-cores"] * offline_cores
+    again = ["--profile", profile] * (profile != "quick") + ["--label", label or ""] * bool(label)
+    again += ["--machine", machine] * (machine != hardware.DEFAULT)
+    again += ["--flavour", flavour] * (flavour != "release") + ["--functions"] * functions
+    again += ["--limit", f"{limit:g}"] * (limit != SIMULATED_LIMIT_S)
+    again += ["--server", "SERVER"] * bool(server) + ["--client", "CLIENT"] * bool(client)
+    again += ["--offline-cores"] * offline_cores
 
     cluster = schedule.Slurm(slurm, slurm_minutes) if slurm else None
     found = catalogue.resolve(experiments)
-    plan = runner.Plan(found, profile.lower(), out, modelled, jobs, cluster, label, tuple(options))
+    plan = runner.Plan(found, profile.lower(), out, modelled, jobs, cluster, label, tuple(again))
     hosts = Hosts(server, client, server_address, ssh_config, offline_cores)
     invalid = session.run(plan, session.Machinery(asked, flavour, limit, functions, hosts))
     raise typer.Exit(1 if invalid else 0)

@@ -8,6 +8,9 @@ from typer import Option
 from flexlab import backends
 from flexlab.backends.qemu import MAX_CORES
 
+# What follows such a command's first argument is never an option of ours.
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
 BackendName = Annotated[str, Option("--backend", help=f"auto, {', '.join(backends.BACKENDS)}.")]
 Cores = Annotated[int, Option(min=1, max=MAX_CORES, help="Virtual cores.")]
 Put = Annotated[

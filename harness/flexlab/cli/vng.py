@@ -8,19 +8,16 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, Annotated
+
+from typer import Argument, Exit, Option
 
 from flexlab import backends, ui
+from flexlab.backends.base import Spec
 from flexlab.backends.qemu import Tcg
-from flexlab.build import (
-    build_guest,
-    cache,
-    kernel,
-    kernel_source,
-    simulators,
-    toolchain,
-    userspace,
-)
+from flexlab.build import build_guest, cache, kernel, simulators, toolchain, userspace
+from flexlab.build.kernel_source import KernelSource, chosen
+from flexlab.cli import options
 from flexlab.errors import FlexlabError
 from flexlab.paths import write_atomically
 
@@ -49,13 +46,18 @@ def _safe_to_reopen(fd: int, stack: ExitStack) -> IO[bytes] | None:
     return stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=fd)).stdin
 
 
-def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> int:
-    """Returns the command's status. Without a command, it gives a shell."""
+def boot(
+    command: Annotated[list[str] | None, Argument(help="Without one, a shell.")] = None,
+    cores: options.Cores = 1,
+    memory: options.Memory = Spec.memory_mb,
+    gdb: Annotated[Path | None, Option(help="A Unix socket on which to await gdb.")] = None,
+) -> None:
+    """Rebuild what changed, and boot it on this host's own files with virtme-ng."""
     # vng looks for its helpers on the path too.
     search = f"{Path(sys.executable).parent}:{os.environ.get('PATH', '')}"
     if not (vng := shutil.which("vng", path=search)):
         raise FlexlabError("virtme-ng is not installed: pip install 'flexlab[vng]'")
-    built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), "vng")
+    built = kernel.build(KernelSource.at(chosen()), "vng")
     ours = userspace.build("release") / "usr"
     emulated = [] if _kvm_works() else ["--disable-kvm", f"--qemu-opts=-cpu {Tcg.accelerator[-1]}"]
     debugging = []
@@ -69,10 +71,10 @@ def boot(command: list[str], cores: int, memory_mb: int, gdb: Path | None) -> in
     inside = ["env", f"PATH={path}", f"LD_LIBRARY_PATH={ours}/lib:{libraries}"]
     argv = [
         *(vng, "--run", str(built / "bzImage"), "--user", "root"),
-        *("--cpus", str(cores), "--memory", f"{memory_mb}M", "--force-9p", "--disable-microvm"),
+        *("--cpus", str(cores), "--memory", f"{memory}M", "--force-9p", "--disable-microvm"),
         *(*emulated, *debugging, *(f"--append={words}" for words in KERNEL_ARGUMENTS)),
         *(["--exec", shlex.join([*inside, *command])] if command else ["--shell", _shell(inside)]),
     ]
     with ExitStack() as stack:
         out, err = (_safe_to_reopen(fd, stack) for fd in (1, 2))
-        return subprocess.call(argv, stdout=out, stderr=err, env=os.environ | {"PATH": search})
+        raise Exit(subprocess.call(argv, stdout=out, stderr=err, env=os.environ | {"PATH": search}))

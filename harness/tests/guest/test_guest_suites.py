@@ -96,7 +96,7 @@ def test_suite(pool, debug_kernel, setting, name):
     (machine,) = pool.get(Spec(setting.cores))
     sizes = DEBUG_SIZES if debug_kernel else []
     if name in find("TEST_DEBUG"):
-        machine.expected = FAILED_STACK
+        machine.console = lambda: FAILED_STACK.sub("", type(machine).console(machine))
     result = run(machine, name, *setting.environment, *sizes, timeout=600 if debug_kernel else 60)
     assert result.status == 0, result.stderr
 

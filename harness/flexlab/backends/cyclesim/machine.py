@@ -1,5 +1,7 @@
 """A guest whose time is kept by the cyclesim plugin."""
 
+import ctypes
+import mmap
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -33,7 +35,8 @@ class CycleMachine(Simulated, QemuMachine):
         super().__init__(spec, address, stack)
         self._guest, self._ghz, self._limit_s = backend.guest, backend.hardware.ghz, backend.limit_s
         self.has_queue_per_core = backend.hardware.nic == "virtio"
-        self.panel = Panel.in_file(shared := self._shared_file("cyclesim"))
+        shared = self._shared_file("cyclesim", size := ctypes.sizeof(Panel))
+        self.panel = Panel.from_buffer(mmap.mmap(shared, size))
         self.plugin_options: dict[str, object] = {"fd": shared}
         self.set_pace(BOOT_INSTRUCTION_NS)
 

@@ -1,8 +1,6 @@
 """The memory that is shared with the plugin, as in harness/simulators/cyclesim/machine.h."""
 
 import ctypes
-import mmap
-import os
 from collections import Counter, defaultdict
 
 from flexlab.backends.cachesim import REGIONS
@@ -58,11 +56,6 @@ class Panel(ctypes.Structure):
         ("sites", Site * MAX_SITES),
         ("points", Word * 3 * MAX_POINTS),
     ]
-
-    @classmethod
-    def in_file(cls, descriptor: int) -> "Panel":
-        os.ftruncate(descriptor, ctypes.sizeof(cls))
-        return cls.from_buffer(mmap.mmap(descriptor, ctypes.sizeof(cls)))
 
     def take_tallies(self, region: int, cores: int) -> tallies.Tallies:
         counts, elapsed = self.counts[region], self.elapsed[region] // SLOTS_PER_CYCLE

@@ -35,7 +35,7 @@ KERNEL_ARGUMENTS = [
     "FLEXSC_TLS=arch_prctl",
 ]
 
-Pair = tuple[Gem5Server, Gem5Machine]
+Computers = tuple[Gem5Server, Gem5Machine]
 
 
 @dataclass(eq=False)
@@ -125,7 +125,7 @@ class Gem5(Backend):
         }
 
     @contextmanager
-    def _running(self, spec: Spec, limit_s: float, checkpoint: Path | None) -> Iterator[Pair]:
+    def _running(self, spec: Spec, limit_s: float, checkpoint: Path | None) -> Iterator[Computers]:
         settings = self._settings(spec)
         with closing(Session(self._binary, settings, limit_s, self._cancelled)) as session:
             session.open(checkpoint)
@@ -150,7 +150,7 @@ class Gem5(Backend):
         key = cache.key(*files, repr(inputs), self._version, *scripts)
         return cache.artefact(f"gem5-boot-{spec.cores}", key, make)
 
-    def boot_pair(self, server: Spec, client: Spec) -> AbstractContextManager[Pair]:
+    def boot_pair(self, server: Spec, client: Spec) -> AbstractContextManager[Computers]:
         """The client always has one core, which is as fast as the server needs."""
         return self._running(server, self.limit_s, self._booted(server))
 
