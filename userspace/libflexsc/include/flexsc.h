@@ -101,6 +101,8 @@ struct flexsc_config {
 int flexsc_init(void);
 int flexsc_init_with(const struct flexsc_config *config);
 int flexsc_fini(void);
+/* "kernel" or "user", or NULL if the thread has no loop. */
+const char *flexsc_engine(void);
 
 int flexsc_main_loop(void);
 int flexsc_run_once(void);

@@ -158,3 +158,10 @@ int flexsc_fini(void)
     free_loop(loop);
     return error;
 }
+
+const char *flexsc_engine(void)
+{
+    if (!flexsc__loop)
+        return NULL;
+    return flexsc__loop->core.user ? "user" : "kernel";
+}

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A chain does what its calls would do by trapping, one after another, up to the first mishap. */
 #include <linux/seccomp.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -146,6 +148,54 @@ TEST(each_of_a_pair_that_would_be_fused_fails_by_itself)
           links[0].outcome == (on_user_engine() ? 0 : FLEXSC_OUTCOME_SIGPIPE));
     check_skipped(&links[1]);
     EQUAL(lseek(file, 0, SEEK_CUR), 0);
+}
+
+static long segments_sent(int fd)
+{
+    struct tcp_info info;
+
+    OK(getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}));
+    return info.tcpi_segs_out;
+}
+
+TEST_KERNEL(a_reply_and_the_shutdown_after_it_take_one_packet)
+{
+    make_file_and_sockets();
+    for (int first = 0; first < 2; first++) {
+        for (int last = first; last < 2; last++) {
+            tcp_pair(sockets);
+            struct link links[] = {{.call = CALL(write, sockets[0], "head", 4)},
+                                   {.call = CALL(sendfile, sockets[0], file, &(off_t){0}, 4)},
+                                   {0}};
+            long before = segments_sent(sockets[0]), bytes = 4L * (last - first + 1);
+
+            links[last + 1] = (struct link){.call = CALL(shutdown, sockets[0], SHUT_WR)};
+            run_chain(links + first, last - first + 2);
+            EQUAL(links[last].result, 4);
+            EQUAL(links[last + 1].result, 0);
+            EQUAL(recv(sockets[1], out, 9, MSG_WAITALL), bytes);
+            CHECK(!memcmp(out, &"headbody"[4L * first], bytes));
+            EQUAL(segments_sent(sockets[0]) - before, parking_is_on() ? 1 : last - first + 2);
+        }
+    }
+}
+
+TEST_KERNEL(a_reply_is_not_held_for_a_shutdown_that_is_skipped_or_denied)
+{
+    make_file_and_sockets();
+    struct link links[] = {{.call = CALL(sendfile, sockets[0], file, &(off_t){0}, 5)},
+                           {.call = CALL(shutdown, sockets[0], SHUT_WR)}};
+
+    run_chain(links, 2);
+    check_skipped(&links[1]);
+    EQUAL(unread(sockets[1]), 4);
+
+    install_filter(SYS_shutdown, sockets[0], SECCOMP_RET_ERRNO | EXDEV, 0);
+    links[0].call = CALL(write, sockets[0], "x", 1);
+    run_chain(links, 2);
+    EQUAL(links[1].result, -EXDEV);
+    EQUAL(unread(sockets[1]), 5);
+    EQUAL(write(sockets[0], "y", 1), 1);
 }
 
 /* On the user engine a call meets its filter by trapping, and is never sent back for it. */

@@ -15,16 +15,14 @@ SPARE_CONNECTIONS = 64
 ITEM_BYTES, ROOM = 200, 3
 CACHE_SHARE = 0.75
 MOST_MEMORY_MB = 16 << 10
-# memcached's own option, which gives a worker the connections of one queue of the card.
-NAPI = frozenset({"napi"})
 
 
 class Memcached(Tuned):
     variants = ("epoll", "flexsc", "flexsc-user", "flexsc-paper", SOCKETS)
     optional_params = TUNING_AND_THREADS
     server_name = "memcached"
-    own_switches = {"epoll": NAPI, SOCKETS: NAPI, "flexsc": NAPI | {"remote"}}
-    needs_several_cores = NAPI | {"remote"}
+    own_switches = {"flexsc": frozenset({"remote"})}
+    needs_several_cores = frozenset({"remote"})
     port = 11211
     settings: MemcachedSettings
 
@@ -45,7 +43,6 @@ class Memcached(Tuned):
             program = [*placement(trial), name, "-t", str(trial.params.get("threads", 1))]
         else:
             program = [name, "-t", str(self.threads(trial))]
-        program += ["-N", str(trial.server.spec.cores)] if self.switches(trial) & NAPI else []
         # Twice, since the warm-up's connections may still be closing.
         connections = 2 * int(trial.params["concurrency"]) + SPARE_CONNECTIONS
         memory = int(trial.server.spec.memory_mb * CACHE_SHARE)

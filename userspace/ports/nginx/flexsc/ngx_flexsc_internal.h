@@ -106,6 +106,8 @@ static inline ngx_flexsc_slot_t *ngx_flexsc_slot_at(ngx_socket_t fd, ngx_flexsc_
 }
 
 /* ngx_flexsc_round.c */
+/* Whether a shutdown that is linked to a reply costs no trap, and no packet of its own. */
+extern bool ngx_flexsc_fuses;
 ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *conf);
 void ngx_flexsc_run_rounds(void);
 void ngx_flexsc_note_qualified(const ngx_connection_t *c);

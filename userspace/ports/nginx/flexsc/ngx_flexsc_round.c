@@ -6,6 +6,7 @@
 #define FEWEST_WORTH_POSTING 8
 
 ngx_flexsc_slot_t *ngx_flexsc_current;
+bool ngx_flexsc_fuses;
 
 static ngx_flexsc_slot_t *slots;
 static ngx_uint_t nr_slots, in_flight;
@@ -26,6 +27,7 @@ ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *co
 {
     nr_slots = conf->batch;
     posts_lone_accepts = !conf->parking;
+    ngx_flexsc_fuses = conf->parking && ngx_strcmp(flexsc_engine(), "kernel") == 0;
     listening = cycle->listening;
     slots = ngx_calloc(nr_slots * sizeof(*slots), cycle->log);
     listeners = ngx_calloc((listening.nelts + 1) * sizeof(*listeners), cycle->log);

@@ -21,6 +21,8 @@ static ngx_int_t take_result(ngx_flexsc_slot_t *slot, const struct flexsc_step *
             c->tcp_nopush = NGX_TCP_NOPUSH_SET;
         else if (step->ret == 0)
             c->tcp_nodelay = NGX_TCP_NODELAY_UNSET;
+    } else if (step->nr == SYS_shutdown) {
+        /* The close that follows does the same, so a failure changes nothing. */
     } else if (step->ret >= 0) {
         c->sent += step->ret;
         r->out = ngx_chain_update_sent(r->out, step->ret);
@@ -72,15 +74,16 @@ static bool is_plain_file(const ngx_buf_t *buffer)
 }
 
 /* These are the options that ngx_linux_sendfile_chain() sets for a header and a file. */
-static void add_cork(ngx_flexsc_slot_t *slot)
+static bool add_cork(ngx_flexsc_slot_t *slot)
 {
     const ngx_connection_t *c = slot->connection;
 
     if (c->tcp_nopush != NGX_TCP_NOPUSH_UNSET || c->tcp_nodelay == NGX_TCP_NODELAY_DISABLED)
-        return;
+        return false;
     if (c->tcp_nodelay == NGX_TCP_NODELAY_SET)
         ngx_flexsc_add_tcp_option(slot, TCP_NODELAY, 0);
     ngx_flexsc_add_tcp_option(slot, TCP_CORK, 1);
+    return true;
 }
 
 static void add_memory(ngx_flexsc_slot_t *slot, const ngx_iovec_t *memory)
@@ -107,6 +110,19 @@ static void add_file(ngx_flexsc_slot_t *slot, const ngx_buf_t *file)
     step->args[3] = file->file_last - file->file_pos;
 }
 
+/* Whether ngx_http_finalize_connection() will close the socket, with nothing else to do first. */
+static bool closes_at_once(const ngx_connection_t *c)
+{
+    const ngx_http_request_t *r = c->data;
+    const ngx_http_core_loc_conf_t *conf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+    bool has_more_to_read = r->lingering_close || r->header_in->pos < r->header_in->last ||
+                            c->read->ready || c->pipeline;
+
+    return !r->keepalive && !conf->post_action.data &&
+           (conf->lingering_close == NGX_HTTP_LINGERING_OFF ||
+            (conf->lingering_close == NGX_HTTP_LINGERING_ON && !has_more_to_read));
+}
+
 /* It posts the buffers in memory that the reply begins with, and the file that follows them. */
 static bool add_steps(ngx_flexsc_slot_t *slot, ngx_chain_t *in)
 {
@@ -119,12 +135,15 @@ static bool add_steps(ngx_flexsc_slot_t *slot, ngx_chain_t *in)
         return false;
     if (r->keepalive && !c->read->active && !c->write->active)
         ngx_flexsc_add_to_epoll(slot);
-    if (memory.count && rest)
-        add_cork(slot);
+    bool is_corked = memory.count && rest && add_cork(slot);
+
     if (memory.count)
         add_memory(slot, &memory);
     if (rest)
         add_file(slot, rest->buf);
+    /* A cork holds the reply back for the close. Without one, this puts the FIN on it. */
+    if (ngx_flexsc_fuses && !is_corked && !(rest && rest->next) && closes_at_once(c))
+        ngx_flexsc_add_step(slot, SYS_shutdown)->args[1] = SHUT_WR;
     slot->then = on_sent;
     return true;
 }

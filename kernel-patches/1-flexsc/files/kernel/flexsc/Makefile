@@ -4,4 +4,4 @@ obj-y := chain.o complete.o cores.o execute.o fault.o guard.o identity.o intake.
 	 register.o stats.o wait.o watch.o worker.o
 
 # The families of operations
-obj-y += cached.o fs.o net.o poll.o rw.o sendfile.o
+obj-y += cached.o fs.o fuse.o net.o poll.o rw.o sendfile.o

@@ -14,6 +14,7 @@
 #include <asm/unistd.h>
 
 #include "fault.h"
+#include "fuse.h"
 #include "ops.h"
 #include "park.h"
 #include "stats.h"
@@ -222,7 +223,7 @@ static long flexsc_receive(struct flexsc_call *call, struct flexsc_message *msg,
 static bool flexsc_precedes_sendfile(const struct flexsc_call *call, unsigned int flags)
 {
 	return call->then && call->then->nr == __NR_sendfile && !call->sent &&
-	       (flags & MSG_DONTWAIT) && call->file_type == FLEXSC_FILE_TCP;
+	       (flags & MSG_DONTWAIT);
 }
 
 /* A send that sleeps on a Unix socket takes the error that wakes it, and a new send does not. */
@@ -265,8 +266,13 @@ static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 	left = msg_data_left(header);
 
 	header->msg_flags = flags | MSG_NOSIGNAL;
-	if (!flexsc_precedes_sendfile(call, flags) || !flexsc_fuse(call, header, &sent))
+	if (left && flexsc_holds_for_fin(call, call, flags)) {
+		header->msg_flags |= MSG_MORE;
 		sent = sock_sendmsg(sock, header);
+		flexsc_send_fin(call, call, sent == left);
+	} else if (!flexsc_precedes_sendfile(call, flags) || !flexsc_fuse(call, header, &sent)) {
+		sent = sock_sendmsg(sock, header);
+	}
 	if (sent == -EPIPE && sock->type == SOCK_STREAM &&
 	    !(flags & MSG_NOSIGNAL) && !call->sent)
 		call->outcome |= FLEXSC_OUTCOME_SIGPIPE;

@@ -8,16 +8,13 @@
 #include <linux/file.h>
 #include <linux/fsnotify.h>
 #include <linux/sched/xacct.h>
-#include <linux/seccomp.h>
 #include <linux/security.h>
 #include <net/sock.h>
 #include <asm/unistd.h>
 
 #include "cached.h"
-#include "complete.h"
-#include "guard.h"
+#include "fuse.h"
 #include "ops.h"
-#include "stats.h"
 
 /* A longer header is worth a send of its own. */
 #define FLEXSC_MAX_HEADER	2048
@@ -181,8 +178,13 @@ static long flexsc_send_part(struct flexsc_call *call, bool may_pause,
 	}
 
 	if (result > 0) {
-		flexsc_message_of(&msg, &pieces, flags);
+		bool ends = pieces.bytes == call->args[3] - call->sent &&
+			    flexsc_holds_for_fin(call, call, flags);
+
+		flexsc_message_of(&msg, &pieces, flags | (ends ? MSG_MORE : 0));
 		result = sock_sendmsg(flexsc_socket_of(call->file), &msg);
+		if (ends)
+			flexsc_send_fin(call, call, result == pieces.bytes);
 	}
 	flexsc_pieces_put(&pieces);
 	if (result > 0)
@@ -225,16 +227,8 @@ long flexsc_sendfile_finish(struct flexsc_call *call)
 /* Whether the sendfile() that follows @call would start, on the same socket. */
 static bool flexsc_next_may_start(const struct flexsc_call *call)
 {
-	struct flexsc_call *next = call->then;
-
-	next->file_type = call->file_type;
-	if (next->args[0] != call->args[0] || (call->flags & FLEXSC_ENTRY_FORWARD) ||
-	    flexsc_cancelled(next) || !flexsc_lists_file(next, call->file) ||
-	    !flexsc_send_eligible(next, call->file) ||
-	    READ_ONCE(flexsc_socket_of(call->file)->sk->sk_tsflags))
-		return false;
-	return !test_syscall_work(SECCOMP) ||
-	       (flexsc_seccomp_verdict(next) & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_ALLOW;
+	return flexsc_may_fuse(call, call) && flexsc_send_eligible(call->then, call->file) &&
+	       !READ_ONCE(flexsc_socket_of(call->file)->sk->sk_tsflags);
 }
 
 /* Copies the header into the page that TCP itself would have copied it to. */
@@ -259,8 +253,7 @@ static bool flexsc_add_header(struct flexsc_pieces *pieces, struct msghdr *heade
 static void flexsc_credit_sendfile(struct flexsc_call *next, struct file *in, struct file *out,
 				   loff_t pos, size_t sent, size_t available)
 {
-	trace_flexsc_start(next);
-	flexsc_count(fused, 1);
+	flexsc_begin_fused(next);
 	next->sent = 0;
 	flexsc_note_sent(next, in, out, pos, sent);
 
@@ -270,10 +263,8 @@ static void flexsc_credit_sendfile(struct flexsc_call *next, struct file *in, st
 		next->route = FLEXSC_ROUTE_TRY;
 		return;
 	}
-	next->result = sent;
 	next->is_short = sent < next->args[3] && !(next->flags & FLEXSC_ENTRY_FORWARD);
-	next->route = FLEXSC_ROUTE_FUSED;
-	flexsc_count_executed(next->ctx, 1);
+	flexsc_finish_fused(next, sent);
 }
 
 static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
@@ -284,6 +275,7 @@ static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
 	struct flexsc_call *next = call->then;
 	struct msghdr msg __uninitialized;
 	loff_t pos;
+	bool ends;
 
 	if (!flexsc_may_send_cached(next, in, call->file, &pos) ||
 	    !flexsc_add_header(pieces, header))
@@ -293,16 +285,18 @@ static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
 		return false;
 
 	body = pieces->bytes - bytes;
-	flexsc_message_of(&msg, pieces, MSG_DONTWAIT | (body < available ? MSG_MORE : 0));
+	ends = body == next->args[3] && flexsc_holds_for_fin(call, next, MSG_DONTWAIT);
+	flexsc_message_of(&msg, pieces, MSG_DONTWAIT | (ends || body < available ? MSG_MORE : 0));
 	if (security_socket_sendmsg(sock, header, bytes) ||
 	    security_socket_sendmsg(sock, &msg, body))
 		return false;
 
 	*sent = READ_ONCE(sock->ops)->sendmsg(sock, &msg, pieces->bytes);
-	if (*sent > bytes) {
+	if (*sent > bytes)
 		flexsc_credit_sendfile(next, in, call->file, pos, *sent - bytes, available);
-		*sent = bytes;
-	}
+	if (ends)
+		flexsc_send_fin(call, next, *sent == pieces->bytes);
+	*sent = min(*sent, bytes);
 	return true;
 }
 
