@@ -110,7 +110,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         functions = counters.of_functions(machine)
         server.check_server(trial)
 
-    # The load generator's own times take in what was not modelled, so only its counts are used.
+    # The load generator's times take in what was not modelled, unless it timed the windows alone.
     reported = {"ops": whole.requests} | load.read(trial, output)
     if not reported["ops"]:
         raise InvalidRunError("no request was served")
@@ -131,6 +131,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
 
     use = counters.use(trial, counts, served, server.least_served(served))
     more = {"spin_share": spin_share} | memory | wire.to_metrics(load, output, reported["ops"])
+    more |= {name: n for name, n in reported.items() if name.startswith("open_loop")}
     # After an interrupted load, the kernel's counts take in requests that were not answered.
     if load.open_loop:
         del use.metrics["socket_traps"]

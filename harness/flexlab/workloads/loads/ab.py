@@ -21,6 +21,7 @@ PIPE_BYTES = 64 << 10
 SETTLING_ROUNDS = 32
 # The requests within which FlexSC-Threads finds out whether the load is too light for it.
 FIRST_TRIES = 1500
+MOST_SKIPPED = 50_000
 
 
 class HttpSettings(Table):
@@ -42,6 +43,10 @@ class Ab(Load):
 
     def writes_to_skip(self, point: Params) -> int:
         rounds = SETTLING_ROUNDS * self.connections(point) * self.settings.keep_alive
+        # Several busy cores start threads no faster than one, but end their rounds sooner.
+        rounds = (
+            rounds if point.get("cores", 1) == 1 else max(min(4 * rounds, MOST_SKIPPED), rounds)
+        )
         return max(rounds, FIRST_TRIES) if self.is_for_threads else 0
 
     def prepare(self, trial: Trial) -> None:
