@@ -17,6 +17,9 @@
 
 #define FLEXSC_REAP_INTERVAL	(2 * HZ)
 
+/* Of all owners. It is only a hint of where there is room. */
+static DEFINE_PER_CPU(atomic_t, flexsc_remote_runners);
+
 /*
  * Idle workers that a core keeps: a runner and its spare. An owner that runs
  * its own calls is better off alone, since a table of descriptors that nobody
@@ -66,9 +69,28 @@ void flexsc_add_idle(struct flexsc_worker *worker)
 		schedule_delayed_work(&ctx->reaper, FLEXSC_REAP_INTERVAL);
 }
 
+/*
+ * The owners of a threaded program share their cores. Each would wait its turn
+ * on the first, and none might have the backlog to take another.
+ */
+static struct flexsc_core *flexsc_unshared_core(struct flexsc_ctx *ctx)
+{
+	for (struct flexsc_core *core = ctx->cores; core < ctx->cores + ctx->nr_cores; core++)
+		if (!atomic_read(per_cpu_ptr(&flexsc_remote_runners, core->cpu)))
+			return core;
+	return NULL;
+}
+
 /* The first is always taken. The published design takes the others blindly too. */
 static struct flexsc_core *flexsc_next_core(struct flexsc_ctx *ctx)
 {
+	if (ctx->remote && !ctx->fast_paths) {
+		struct flexsc_core *core = flexsc_unshared_core(ctx);
+
+		/* Only a runner can start a worker, so the first needs one that is there. */
+		if (core && (core->nr_idle || ctx->nr_runners))
+			return core;
+	}
 	for (unsigned int i = 0; i < ctx->nr_cores; i++) {
 		struct flexsc_core *core = &ctx->cores[i];
 
@@ -104,6 +126,7 @@ struct flexsc_core *flexsc_dispatch(struct flexsc_ctx *ctx)
 	if (ctx->remote) {
 		if (!ctx->nr_runners)
 			WRITE_ONCE(ctx->control->flags, 0);
+		atomic_inc(per_cpu_ptr(&flexsc_remote_runners, core->cpu));
 		flexsc_count(cores_recruited, 1);
 	}
 	ctx->nr_runners++;
@@ -128,6 +151,7 @@ void flexsc_release_core(struct flexsc_worker *worker, u8 new_state)
 		WRITE_ONCE(worker->state, new_state);
 
 	if (ctx->remote) {
+		atomic_dec(per_cpu_ptr(&flexsc_remote_runners, worker->core->cpu));
 		flexsc_count(cores_released, 1);
 		if (!ctx->nr_runners) {
 			WRITE_ONCE(ctx->control->flags, FLEXSC_NEED_WAKEUP);
