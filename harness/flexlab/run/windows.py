@@ -97,7 +97,7 @@ def take_one(server: Simulated, load: Job, first: Traffic, lengths: Lengths) -> 
         return Window(server.traffic() - began, estimates)
 
     window = count(lengths.window)
-    while (grown := window.traffic.requests - lengths.window) < server.growth * lengths.spare:
+    while 0 <= (grown := window.traffic.requests - lengths.window) < server.growth * lengths.spare:
         # One that began at a batch's very edge may never come as near again.
         tolerance = AGREEMENT * min(FIRST_TOLERANCE + grown / lengths.spare, LAST_TOLERANCE)
         if load.finished() or not window.cuts_replies(server.traffic() - first, tolerance):

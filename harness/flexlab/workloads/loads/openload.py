@@ -20,6 +20,8 @@ class Openload(Load):
 
     def prepare(self, trial: Trial) -> None:
         self.usual.prepare(trial)
+        # Replies must be of one length, and Apache's ETag is longer for a file's first second.
+        trial.server.sleep(1.1)
 
     def counted_command(self, trial: Trial, requests: int) -> list[str]:
         sizes = (self.port, self.connections(trial.params), trial.params["rate"], requests)
