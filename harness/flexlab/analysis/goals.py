@@ -19,6 +19,8 @@ class Goal(Table):
     where: Grid = Grid()
     # The speed-up.
     goal: float
+    # What is compared, if not speed. Above 1 is better all the same.
+    metric: Name | None = None
     # The papers give that figure.
     published: bool = False
     # It is judged on the host backend, and not in a simulator's cycles.
@@ -35,12 +37,13 @@ class Goal(Table):
         """At the point that decides it."""
         if (section.name, section.abilities.as_it_is) != (self.experiment, self.real):
             return None
+        variant = variant or self.variant
         found = [
             comparison
             for point in section.points
             if self.where.contains(point) and section.is_best(point)
             if self.real or point.get("mitigations") == "off"
-            if (comparison := compare(section, variant or self.variant, point, self.against))
+            if (comparison := compare(section, variant, point, self.against, self.metric))
         ]
         pick = max if self.take == "highest" else min
         return pick(found, key=lambda c: c.speed_up.value, default=None)

@@ -15,7 +15,10 @@ from flexlab.report.tables import Rows, without_empty_columns
 # Of the kernel's cycles, those that get a call made. `flexlab run --functions` counts them.
 OVERHEADS = [f"profile_{name}_cycles" for name in ("entry", "scheduler", "flexsc")]
 
-METHOD = "Each is the variant's speed over its baseline's, by the rule of the headlines."
+METHOD = (
+    "Each is the variant's speed over its baseline's, by the rule of the headlines. For a latency "
+    "it is the baseline's over the variant's."
+)
 MISSES = "Cycles and instructions are for each operation, on all of the server's cores."
 
 

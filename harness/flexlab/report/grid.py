@@ -18,7 +18,7 @@ STEM = "grid"
 # Standing aside may cost this much.
 FLOOR = 0.97
 HEADLINE = (1, 256)
-PACE = "cycles_per_op"
+PACE, MEMORY = "cycles_per_op", "server_memory_kb"
 COLOURS = LinearSegmentedColormap.from_list(STEM, ["#D55E00", "white", "#56B4E9"])
 MEANING = (
     "Each cell is the speed-up of our design over the same server without FlexSC, each at the best "
@@ -93,10 +93,23 @@ def _shown(found: Comparison | None) -> str:
     return f"{labels.estimate(found.speed_up)}{'*' * found.in_busy_time}" if found else ""
 
 
+def _at(found: Comparison) -> str:
+    return f"at cores {found.point['cores']}, clients {found.point['concurrency']}"
+
+
 def _worst(cells: Iterable[Comparison | None]) -> str:
     if not (found := min(filter(None, cells), key=lambda c: c.speed_up.value, default=None)):
         return ""
-    return f"{_shown(found)} at cores {found.point['cores']}, clients {found.point['concurrency']}"
+    return f"{_shown(found)} {_at(found)}"
+
+
+def _memory(cells: Cells) -> str:
+    """Where it grows by the largest share."""
+    every = (compare(c.section, c.variant, c.point, metric=MEMORY) for c in cells.values())
+    if not (most := max(filter(None, every), key=lambda c: c.ratio.value, default=None)):
+        return ""
+    base = most.base.mean(most.against, most.point, MEMORY) or 0
+    return f"{most.ratio.value - 1:+.0%} on {base / 1024:.1f} MB, {_at(most)}"
 
 
 def table(sections: Sequence[Section]) -> Rows:
@@ -104,11 +117,12 @@ def table(sections: Sequence[Section]) -> Rows:
     places = _by_place(sections)
     others = list(places.items())[1:]
     rows = [["Server", "Worst cell", "Worst in throughput alone", "One core, 256 clients"]]
-    rows[0] += ["With mitigations", *(f"On {place}" for place, _ in others)]
+    rows[0] += ["With mitigations", *(f"On {place}" for place, _ in others), "Most added memory"]
     for server, cells in next(iter(places.values()), {}).items():
         paced = (compare(c.section, c.variant, c.point, metric=PACE) for c in cells.values())
         usual = cells.get(HEADLINE)
         beside = [usual, usual and usual.mitigated]
         beside += [servers.get(server, {}).get(HEADLINE) for _, servers in others]
-        rows.append([server, _worst(cells.values()), _worst(paced), *map(_shown, beside)])
+        worst = _worst(cells.values()), _worst(paced)
+        rows.append([server, *worst, *map(_shown, beside), _memory(cells)])
     return without_empty_columns(rows)

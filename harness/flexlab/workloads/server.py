@@ -74,7 +74,7 @@ class Server(BaseWorkload):
 
     def prepare(self, trial: Trial) -> None:
         """Puts in place what the server and its load read."""
-        self.load.prepare(trial)
+        self.load_at(trial.params).prepare(trial)
 
     def is_ready(self, trial: Trial) -> bool:
         """Asked until it is true, once the server listens."""
