@@ -198,6 +198,125 @@ TEST_KERNEL(a_reply_is_not_held_for_a_shutdown_that_is_skipped_or_denied)
     EQUAL(write(sockets[0], "y", 1), 1);
 }
 
+TEST(a_chain_goes_on_after_a_shutdown_whatever_its_entry_last_held)
+{
+    make_file_and_sockets();
+    const struct flexsc__call *too_long = CALL(pread64, file, out, 5, 0), *idle = CALL(getpid);
+
+    for (int ending = 0; ending < 3; ending++) {
+        struct link earlier[] = {{.call = idle}, {.call = idle}, {.call = idle}, {.call = idle}};
+
+        earlier[ending].call = too_long;
+        run_chain(earlier, LENGTH(earlier));
+        check_skipped(&earlier[ending + 1]);
+
+        tcp_pair(sockets);
+        struct link links[] = {{.call = CALL(write, sockets[0], "x", 1)},
+                               {.call = CALL(shutdown, sockets[0], SHUT_WR)},
+                               {.call = CALL(close, sockets[0])}};
+
+        run_chain(links, LENGTH(links));
+        EQUAL(links[1].result, 0);
+        EQUAL(links[2].result, 0);
+    }
+}
+
+/* Returns how many bytes it took to leave no room, even once all acknowledgements have come. */
+static long fill_socket(int fd, int peer)
+{
+    long total = 0, sent;
+
+    OK(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){16 << 10}, sizeof(int)));
+    OK(setsockopt(peer, SOL_SOCKET, SO_RCVBUF, &(int){16 << 10}, sizeof(int)));
+    do {
+        while ((sent = send(fd, expected, PAGE, MSG_DONTWAIT)) > 0)
+            total += sent;
+        usleep(100000);
+    } while ((sent = send(fd, expected, PAGE, MSG_DONTWAIT)) > 0 && (total += sent));
+    return total;
+}
+
+static void discard(int fd, long bytes)
+{
+    while (bytes)
+        bytes -= OK(recv(fd, NULL, bytes, MSG_TRUNC));
+}
+
+/* The call that waits keeps its socket, but the next one looks the number up for itself. */
+TEST_KERNEL(the_call_after_a_send_that_waited_meets_a_replaced_descriptor)
+{
+    make_file_and_sockets();
+    for (int ends = 0; ends < 2; ends++) {
+        struct call first;
+        int other[2];
+
+        tcp_pair(sockets);
+        tcp_pair(other);
+        int kept = (int)OK(dup(sockets[0]));
+        long queued = fill_socket(kept, sockets[1]), before = calls_put_to_wait();
+        struct link links[] = {{.call = CALL(write, sockets[0], "x", 1)},
+                               {.call = ends ? CALL(shutdown, sockets[0], SHUT_WR)
+                                             : CALL(sendfile, sockets[0], file, &(off_t){0}, 4)}};
+
+        post_chain(&first, links, LENGTH(links));
+        await_blocking(&first, before);
+        OK(dup2(other[0], sockets[0]));
+        discard(sockets[1], queued);
+        await_chain(&first, links, LENGTH(links));
+        EQUAL(links[0].result, 1);
+        EQUAL(links[1].result, ends ? 0 : 4);
+        EQUAL(send(kept, "y", 1, MSG_NOSIGNAL), 1);
+        EQUAL(recv(sockets[1], out, 2, MSG_WAITALL), 2);
+        CHECK(!memcmp(out, "xy", 2));
+        EQUAL(read(other[1], out, 9), links[1].result);
+    }
+}
+
+/* The peer answers the data with a reset, which on loopback is there before the next call. */
+TEST_KERNEL(a_reply_to_a_peer_that_has_closed_goes_out_ahead_of_the_shutdown)
+{
+    make_file_and_sockets();
+    struct link links[] = {{.call = CALL(write, sockets[0], "x", 1)},
+                           {.call = CALL(shutdown, sockets[0], SHUT_WR)}};
+    long fused = counter("fused");
+
+    OK(close(sockets[1]));
+    EQUAL(read(sockets[0], out, 1), 0);
+    run_chain(links, LENGTH(links));
+    EQUAL(links[0].result, 1);
+    /* A busy kernel may leave the reset to ksoftirqd. */
+    CHECK(links[1].result == -ENOTCONN || links[1].result == 0);
+    EQUAL(counter("fused"), fused);
+}
+
+enum {
+    LONGEST_TRANSFER = 0x7ffff000
+};
+
+static void discard_the_longest_transfer(void)
+{
+    discard(sockets[1], LONGEST_TRANSFER);
+}
+
+TEST_ONCE(a_send_that_linux_caps_is_not_followed_by_its_shutdown)
+{
+    static char zeros[2 << 20];
+    static struct iovec parts[1024];
+
+    make_file_and_sockets();
+    for (size_t i = 0; i < LENGTH(parts); i++)
+        parts[i] = (struct iovec){zeros, sizeof(zeros)};
+    struct link links[] = {{.call = CALL(writev, sockets[0], parts, LENGTH(parts))},
+                           {.call = CALL(shutdown, sockets[0], SHUT_WR)}};
+    pid_t reader = start_child(discard_the_longest_transfer);
+
+    run_chain(links, LENGTH(links));
+    EQUAL(reap_child(reader), 0);
+    EQUAL(links[0].result, LONGEST_TRANSFER);
+    check_skipped(&links[1]);
+    EQUAL(write(sockets[0], "x", 1), 1);
+}
+
 /* On the user engine a call meets its filter by trapping, and is never sent back for it. */
 TEST_KERNEL(seccomp_judges_each_call_of_a_chain)
 {

@@ -35,6 +35,7 @@ static void change_rule(unsigned short type)
 
     rule.mask[AUDIT_WORD(SYS_rmdir)] |= AUDIT_BIT(SYS_rmdir);
     rule.mask[AUDIT_WORD(SYS_recvfrom)] |= AUDIT_BIT(SYS_recvfrom);
+    rule.mask[AUDIT_WORD(SYS_shutdown)] |= AUDIT_BIT(SYS_shutdown);
     /* Not this process, which would then hear of its own listening. */
     rule.field_count = 1;
     rule.fields[0] = AUDIT_PID;
@@ -68,6 +69,18 @@ static void make_audited_calls(void)
 
     EQUAL(run(CALL(rmdir, "/audited")), -ENOENT);
     EQUAL(run(CALL(recvfrom, fds[0], bytes, 3)), 3);
+
+    /* This sendfile() takes its fast path even so, and must not make the next call there. */
+    int file = (int)OK(open("/proc/self/exe", O_RDONLY));
+    struct link links[] = {
+        {.call = CALL(sendfile, fds[0], file, NULL, 3), .flags = FLEXSC_ENTRY_DONT_WAIT},
+        {.call = CALL(shutdown, fds[0], SHUT_WR)},
+    };
+    long fused = counter("fused");
+
+    run_chain(links, LENGTH(links));
+    EQUAL(links[1].result, 0);
+    EQUAL(counter("fused"), fused);
 }
 
 TEST(an_audit_rule_added_later_records_posted_calls)
@@ -88,5 +101,6 @@ TEST(an_audit_rule_added_later_records_posted_calls)
 
     await_record("syscall=84 success=no exit=-2");
     await_record("syscall=45 success=yes exit=3");
+    await_record("syscall=48 success=yes exit=0");
     set_status(0, 0);
 }

@@ -8,7 +8,7 @@
 
 bool flexsc_may_fuse(const struct flexsc_call *call, const struct flexsc_call *last);
 void flexsc_begin_fused(struct flexsc_call *call);
-void flexsc_finish_fused(struct flexsc_call *call, long result);
+void flexsc_finish_fused(struct flexsc_call *call, long result, bool is_short);
 
 bool __flexsc_holds_for_fin(const struct flexsc_call *call, const struct flexsc_call *last,
 			    unsigned int flags);

@@ -266,7 +266,8 @@ static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 	left = msg_data_left(header);
 
 	header->msg_flags = flags | MSG_NOSIGNAL;
-	if (left && flexsc_holds_for_fin(call, call, flags)) {
+	/* Linux caps a longer message, which is then short even if all of it goes. */
+	if (left && call->sent + left < MAX_RW_COUNT && flexsc_holds_for_fin(call, call, flags)) {
 		header->msg_flags |= MSG_MORE;
 		sent = sock_sendmsg(sock, header);
 		flexsc_send_fin(call, call, sent == left);

@@ -263,8 +263,8 @@ static void flexsc_credit_sendfile(struct flexsc_call *next, struct file *in, st
 		next->route = FLEXSC_ROUTE_TRY;
 		return;
 	}
-	next->is_short = sent < next->args[3] && !(next->flags & FLEXSC_ENTRY_FORWARD);
-	flexsc_finish_fused(next, sent);
+	flexsc_finish_fused(next, sent,
+			    sent < next->args[3] && !(next->flags & FLEXSC_ENTRY_FORWARD));
 }
 
 static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
