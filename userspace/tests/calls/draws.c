@@ -80,6 +80,7 @@ static const char *draw_send(struct twin *twin, uint64_t *random)
 
     memcpy(twin->outcome.data, &content[8 * below(random, 1000)], length);
     describe_buffer(twin, from, length);
+    twin->lengths[0] = (long)length;
     twin->message.msg_name = named ? &twin->address : NULL;
     twin->message.msg_namelen = size;
     switch (below(random, 7)) {
@@ -106,7 +107,17 @@ static const char *draw_sendfile(const struct kind *kind, struct twin *twin, uin
         evict(twin->source);
     if (kind->type == SOCK_STREAM && !below(random, 3))
         (void)DRAWN(twin, sendto, twin->fd, content, 1 + below(random, 300), MSG_MORE);
-    return DRAWN(twin, sendfile, twin->fd, twin->source, offset, draw_length(random));
+    size_t length = draw_length(random);
+
+    twin->lengths[twin->nr_calls] = (long)length;
+    return DRAWN(twin, sendfile, twin->fd, twin->source, offset, length);
+}
+
+static void draw_ending(struct twin *twin, uint64_t *random)
+{
+    (void)DRAWN(twin, shutdown, twin->fd, below(random, 8) ? SHUT_WR : below(random, 4));
+    if (below(random, 2))
+        (void)DRAWN(twin, fcntl, twin->fd, F_GETFD);
 }
 
 static const char *draw_query(struct twin *twin, uint64_t *random)
@@ -132,16 +143,20 @@ static const char *draw_query(struct twin *twin, uint64_t *random)
     }
 }
 
-const char *draw_calls(const struct kind *kind, struct twin *twin, uint64_t random)
+const char *draw_calls(const struct kind *kind, struct twin *twin, uint64_t random, bool is_late)
 {
     uint32_t choice = below(&random, 100);
 
     if (choice < 30)
         return draw_receive(twin, &random);
-    if (choice < 62)
-        return draw_send(twin, &random);
-    if (choice < 76)
-        return draw_sendfile(kind, twin, &random);
+    if (choice < 76) {
+        const char *name =
+            choice < 62 ? draw_send(twin, &random) : draw_sendfile(kind, twin, &random);
+
+        if (is_late && kind->family && below(&random, 4))
+            draw_ending(twin, &random);
+        return name;
+    }
     if (choice < 90)
         return draw_query(twin, &random);
     if (choice == 90)

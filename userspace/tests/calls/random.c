@@ -11,7 +11,9 @@
 #include "twins.h"
 
 enum {
-    STEPS = 40,
+    STEPS = 48,
+    /* Little can happen to a stream after a shutdown, so only this many steps may link one. */
+    LATE_STEPS = 8,
     STORY_BYTES = 8192,
     /* The peer reads once this much was sent, so that the count of a send never depends on timing.
      */
@@ -56,17 +58,22 @@ static void *trap_when_asked(void *unused)
 
     trapper.id = gettid();
     while (TEMP_FAILURE_RETRY(sem_wait(&trapper.go)) == 0) {
+        bool has_ended = false;
+
         trapper.calling = true;
         for (size_t i = 0; i < twin->nr_calls; i++) {
             const uint64_t *args = twin->calls[i].args;
             long *result = &twin->outcome.results[i];
 
+            if (has_ended) {
+                *result = -ECANCELED;
+                continue;
+            }
             *result =
                 syscall(twin->calls[i].nr, args[0], args[1], args[2], args[3], args[4], args[5]);
-            if (*result == -1) {
+            if (*result == -1)
                 *result = -errno;
-                break;
-            }
+            has_ended = *result < twin->lengths[i];
         }
         trapper.calling = false;
         twin->outcome.signals = take_sigpipe();
@@ -106,10 +113,12 @@ static bool ends_when_fed(const struct flexsc__call *call)
 static void post_the_same(bool blocks, bool fed)
 {
     struct twin *twin = &twins[POSTED];
-    struct link links[2] = {{.call = &twin->calls[0]}, {.call = &twin->calls[1]}};
+    struct link links[MAX_CALLS];
     long waiting = blocks ? calls_put_to_wait() : 0;
     struct call first;
 
+    for (size_t i = 0; i < twin->nr_calls; i++)
+        links[i] = (struct link){.call = &twin->calls[i]};
     post_chain(&first, links, twin->nr_calls);
     if (blocks)
         await_blocking(&first, waiting);
@@ -119,9 +128,8 @@ static void post_the_same(bool blocks, bool fed)
         flexsc__cancel(&core, first.index);
     await_chain(&first, links, twin->nr_calls);
 
-    twin->outcome.results[0] = links[0].result;
-    if (links[0].result >= 0)
-        twin->outcome.results[1] = links[1].result;
+    for (size_t i = 0; i < twin->nr_calls; i++)
+        twin->outcome.results[i] = links[i].result;
     twin->outcome.signals = take_sigpipe();
 }
 
@@ -143,12 +151,14 @@ static void note_effects(struct twin *twin)
     outcome->source_position = lseek(twin->source, 0, SEEK_CUR);
 }
 
-static void call_on_both(uint64_t random)
+static void call_on_both(uint64_t random, bool is_late)
 {
     bool feeds = below(&random, 4), fed = false;
 
     /* Each twin draws just before its call, because a draw may empty the page cache. */
-    TELL("%s", draw_calls(kind, &twins[TRAPPED], random));
+    TELL("%s", draw_calls(kind, &twins[TRAPPED], random, is_late));
+    if (twins->nr_calls > 1)
+        TELL(", in a chain of %zu", twins->nr_calls);
     sem_post(&trapper.go);
     bool blocks = !await_trapper();
 
@@ -162,11 +172,11 @@ static void call_on_both(uint64_t random)
         /* The feeding peer may have got a SIGPIPE of its own. */
         take_sigpipe();
     }
-    draw_calls(kind, &twins[POSTED], random);
+    draw_calls(kind, &twins[POSTED], random, is_late);
     post_the_same(blocks, fed);
     for (struct twin *twin = twins; twin < twins + 2; twin++)
         note_effects(twin);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < MAX_CALLS; i++)
         sent_to_peer += twins->outcome.results[i] > 0 ? twins->outcome.results[i] : 0;
 }
 
@@ -233,28 +243,38 @@ static const char *change_surroundings(struct twin *twin, uint64_t random)
     return "the peer closes";
 }
 
-static void play_step(uint64_t random, bool is_last)
+static const char *results_of(const struct outcome *outcome)
+{
+    static char text[100];
+    const long *results = outcome->results;
+
+    snprintf(text, sizeof(text), "%ld %ld %ld %ld", results[0], results[1], results[2], results[3]);
+    return text;
+}
+
+static void play_step(uint64_t random, int steps_left)
 {
     const struct outcome *trapped = &twins[TRAPPED].outcome, *posted = &twins[POSTED].outcome;
 
     for (struct twin *twin = twins; twin < twins + 2; twin++) {
         memset(&twin->outcome, 0, sizeof(twin->outcome));
+        memset(twin->lengths, 0, sizeof(twin->lengths));
         twin->nr_calls = 0;
     }
-    if (is_last)
+    if (!steps_left)
         sent_to_peer = MAX_UNREAD + 1;
     if (sent_to_peer <= MAX_UNREAD && below(&random, 3)) {
-        call_on_both(random);
+        call_on_both(random, steps_left <= LATE_STEPS);
     } else {
         change_surroundings(&twins[TRAPPED], random);
         TELL("%s", change_surroundings(&twins[POSTED], random));
         sent_to_peer = sent_to_peer > MAX_UNREAD ? 0 : sent_to_peer;
         take_sigpipe();
     }
-    TELL(": %ld %ld\n", trapped->results[0], trapped->results[1]);
+    TELL(": %s\n", results_of(trapped));
     /* The padding was zeroed above. */
     if (memcmp((const char *)trapped, (const char *)posted, sizeof(*trapped)) != 0)
-        FAIL("the posted twin differs, with %ld %ld", posted->results[0], posted->results[1]);
+        FAIL("the posted twin differs, with %s", results_of(posted));
 
     for (struct twin *twin = twins; twin < twins + 2; twin++) {
         push(twin->peer);
@@ -274,7 +294,7 @@ static void play_seed(long seed)
     snprintf(story, STORY_BYTES, "SEED=%ld, on %s:\n", seed, kind->name);
     sent_to_peer = 0;
     for (int step = 1; step <= STEPS; step++)
-        play_step(split(&random), step == STEPS);
+        play_step(split(&random), STEPS - step);
     close_twin(&twins[TRAPPED]);
     close_twin(&twins[POSTED]);
 }

@@ -12,6 +12,7 @@
 enum {
     TRAPPED,
     POSTED,
+    MAX_CALLS = 4,
     MAX_LENGTH = 6000,
     CONTENT_BYTES = 5 * PAGE,
 };
@@ -19,7 +20,7 @@ enum {
 /* All that a step can produce. It has to be the same for both twins. */
 struct outcome {
     alignas(PAGE) char data[MAX_LENGTH];
-    long results[2], signals;
+    long results[MAX_CALLS], signals;
     off_t offset, position, source_position;
     socklen_t address_length;
     struct epoll_event event;
@@ -33,8 +34,9 @@ struct twin {
     int source; /* for sendfile() */
     int epoll;  /* it watches `fd`, if epoll can */
 
-    /* The step's calls, and what they point to. A second call is linked to the first. */
-    struct flexsc__call calls[2];
+    /* The step's calls, and what they point to. They make one chain. */
+    struct flexsc__call calls[MAX_CALLS];
+    long lengths[MAX_CALLS]; /* a result below this ends the chain */
     size_t nr_calls;
     struct iovec parts[2];
     struct msghdr message;
@@ -61,8 +63,8 @@ void evict(int fd);
 /* Has the peer end a wait to receive `length` bytes, or to accept. Returns false if it cannot. */
 bool feed(const struct kind *kind, struct twin *twin, size_t length);
 
-/* draws.c. Fills in the twin's calls, and returns their name. */
-const char *draw_calls(const struct kind *kind, struct twin *twin, uint64_t random);
+/* draws.c. Fills in the twin's calls, and returns their name. A shutdown may follow a late send. */
+const char *draw_calls(const struct kind *kind, struct twin *twin, uint64_t random, bool is_late);
 size_t draw_length(uint64_t *random);
 
 #endif

@@ -179,11 +179,16 @@ static void submit_chain(struct owner *owner)
         submit(owner, &call, flags);
     }
 
-    /* A pair that can be fused. */
+    /* Calls that can be fused. A shutdown is rare, since the socket is of little use after it. */
     long socket = TCP + below(random, 2), size = (long[]){1, 5000, BUFFER_SIZE}[below(random, 3)];
+    bool ends = !below(random, 16);
 
     submit(owner, CALL(sendto, socket, buffer, 100), FLEXSC_ENTRY_LINK);
-    submit(owner, CALL(sendfile, socket, FIRST_FILE + below(random, 2), &position, size), 0);
+    if (!ends || below(random, 2))
+        submit(owner, CALL(sendfile, socket, FIRST_FILE + below(random, 2), &position, size),
+               ends ? FLEXSC_ENTRY_LINK : 0);
+    if (ends)
+        submit(owner, CALL(shutdown, socket, SHUT_WR), 0);
 }
 
 static void offer_buffers(struct owner *owner)
