@@ -90,6 +90,26 @@ TEST(fini_frees_events_for_a_new_loop)
     }
 }
 
+static void *check_it_has_no_engine(void *unused)
+{
+    CHECK(!flexsc_engine());
+    return unused;
+}
+
+TEST(only_a_thread_with_a_loop_has_an_engine)
+{
+    pthread_t thread;
+
+    CHECK(!flexsc_engine());
+    EQUAL(flexsc_init(), 0);
+    check_it_works();
+    EQUAL(strcmp(flexsc_engine(), on_user_engine() ? "user" : "kernel"), 0);
+    EQUAL(pthread_create(&thread, NULL, check_it_has_no_engine, NULL), 0);
+    EQUAL(pthread_join(thread, NULL), 0);
+    EQUAL(flexsc_fini(), 0);
+    CHECK(!flexsc_engine());
+}
+
 static void *run_own_loop(void *foreign)
 {
     EQUAL(flexsc_init(), 0);
@@ -135,6 +155,7 @@ TEST(a_child_forked_in_a_handler_starts_without_a_loop)
 
     if (child == 0) {
         EQUAL(status, -ENXIO);
+        CHECK(!flexsc_engine());
         EQUAL(flexsc_init(), 0);
     } else {
         EQUAL(status, 0);
