@@ -1,5 +1,6 @@
 """Each port against its plain twin, under random settings and clients."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from flexlab.backends.base import Spec
 from flexlab.workloads import counters
 
 CROWDED = Path(__file__).parents[1] / "programs/crowded_nginx.py"
+LAST_REPLIES = Path(__file__).parents[1] / "programs/last_replies.py"
 TWINS = Path(__file__).parents[1] / "programs/port_twins.py"
 
 
@@ -45,6 +47,39 @@ def test_a_worker_that_is_nearly_full_drops_nobody_that_epoll_serves(machine):
             "80",
         ]
     assert (counters.flexsc_stats(machine) - before)["executed"] > 1000
+
+
+@pytest.mark.sanitized
+def test_the_fin_rides_on_a_reply_only_if_nginx_would_close_at_once(machine):
+    machine.put("/tmp/last.py", LAST_REPLIES.read_bytes())
+    plain, port = (
+        json.loads(machine.run(*EAGER, "python3.11", "/tmp/last.py", *side, timeout=300).stdout)
+        for side in (["nginx", "epoll"], ["nginx-flexsc", "flexsc"])
+    )
+    # A file that goes out with its header counts once, and so does a shutdown.
+    assert port.pop("fused") == {
+        "file": 2,
+        "range": 2,
+        "large": 2,
+        "HEAD": 1,
+        "empty": 1,
+        "unchanged": 1,
+        "copied": 1,
+        "gzip": 1,
+        "never lingering": 2,
+        "ranges": 1,
+        "slow client": 1,
+        "in chunks": 0,
+        "corked": 1,
+        "kept alive": 1,
+        "pipelined": 1,
+        "more to read": 1,
+        "lingering": 1,
+        "post_action": 1,
+    }
+    assert not any(plain.pop("fused").values())
+    assert port == plain
+    assert port["replies"]["slow client"][1] > 200_000
 
 
 # Just past a doubling of the entries, where each costs most.
