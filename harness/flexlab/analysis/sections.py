@@ -85,6 +85,8 @@ class Section:
 
         for (variant, _), samples in list(self._valid.items()):
             point = samples[0].params | {name: BEST}
+            # A tuning can hold interrupts back too, so those compete with the throttle.
+            point = {key: point[key] for key in point if (name, key) != ("throttle", "tuning")}
             best = self._valid[variant, _key(point)]
             self._points[_key(point)] = point
             if name in samples[0].params:

@@ -14,16 +14,13 @@ class Default:
     threads_per_core: int = 1
 
 
+ACCEPTING = Default("multi_accept.deferred")
 # By server and variant: on one core, on several, and from four if that differs. What is missing is
 # plain.
 DEFAULTS: dict[tuple[str, str], tuple[Default, ...]] = {
-    ("nginx", "epoll"): (
-        Default("multi_accept"),
-        Default("multi_accept"),
-        Default("multi_accept.rps_others"),
-    ),
+    ("nginx", "epoll"): (ACCEPTING, ACCEPTING, Default("multi_accept.deferred.rps_others")),
     # Under light load the port stands aside, and then needs the baseline's setting.
-    ("nginx", "flexsc"): (Default("multi_accept"), Default("multi_accept"), Default("rps_others")),
+    ("nginx", "flexsc"): (ACCEPTING, ACCEPTING, Default("deferred.rps_others")),
     ("http", "epoll"): (Default(), Default("pin.irq_last")),
     ("http", "io_uring"): (Default("multishot"), Default("sqpoll")),
     ("memcached", "epoll"): (Default(), Default("rps")),
