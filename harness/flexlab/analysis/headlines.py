@@ -73,3 +73,9 @@ def collect(sections: Sequence[Section]) -> list[Headline]:
         if found := found + [line for section in others for line in _of_section(section)]:
             return found
     return []
+
+
+def of_usual_builds(sections: Sequence[Section], real: bool) -> list[Headline]:
+    """Those of the host backend, or else of the others that can judge time."""
+    timed = [section for section in sections if section.abilities.judges_time and not section.label]
+    return collect([section for section in timed if section.abilities.as_it_is == real])

@@ -27,6 +27,7 @@ from flexlab.report import (
     goals,
     grid,
     headlines,
+    opening,
     overview,
     sheets,
     tables,
@@ -55,6 +56,8 @@ class Part:
     # Other ids for an experiment's measurement.
     aliases: dict[str, list[str]] = field(default_factory=dict)
     figure: Path | None = None
+    # A paragraph below the table.
+    after: str = ""
 
 
 @dataclass(frozen=True)
@@ -183,7 +186,8 @@ def escape_markdown(text: str) -> str:
 
 def _opening(sections: Sequence[Section], out: Path, offered: Offered) -> list[Part]:
     found, errors = findings.collect(sections, offered), model_error.measure(sections)
-    parts = [Part("In short", *headlines.summary(sections))]
+    meaning, rows = headlines.summary(sections)
+    parts = [Part("In short", opening.text(sections, found), rows, after=meaning)]
     drawn = grid.draw(sections, out / "figures")
     parts += [Part("The grid", grid.MEANING, grid.table(sections), figure=drawn)]
     parts += [Part("What to know of each backend", "", overview.caveats(sections))]
@@ -230,8 +234,8 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
     templates.globals["anchor"] = lambda name, *others: next(
         (placed[name, cell] for cell in others if (name, cell) in placed), anchors.get(name)
     )
-    opening = _opening(sections, out, offered)
+    parts = _opening(sections, out, offered)
     for name in ("report.md", "report.html"):
-        text = templates.get_template(name).render(parts=opening, chapters=chapters)
+        text = templates.get_template(name).render(parts=parts, chapters=chapters)
         write_atomically(out / name, text.encode())
     return out / "report.html"

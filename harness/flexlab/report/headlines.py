@@ -43,9 +43,8 @@ def summary(sections: Sequence[Section]) -> tuple[str, Rows]:
     """What opens a report and the README. Empty unless one of the headline servers was timed."""
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     worst, text = {}, [MEANING]
-    timed = [section for section in sections if section.abilities.judges_time and not section.label]
     for column, real in ((PATCHED, False), (STOCK, True)):
-        found = headlines.collect([each for each in timed if each.abilities.as_it_is == real])
+        found = headlines.of_usual_builds(sections, real)
         lines, places = [line for line in found if OURS in line.found], set()
         for line in (line for line in lines if line.brief):
             row, section = cells[line.brief], line.first.section

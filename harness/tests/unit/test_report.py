@@ -147,6 +147,17 @@ def test_the_summary_lists_every_shipped_claim_and_links_other_ids(tmp_path):
     assert report.index("| Claims | Agrees |") < report.index(headings[2])
 
 
+def test_a_report_opens_with_sentences_on_what_was_measured_and_nothing_else(tmp_path):
+    write_report(
+        [store(tmp_path, comparison(1.3, experiment="atc11-fig7"))], tmp_path, backends.offered()
+    )
+    opening = (tmp_path / "report.md").read_text().split("\n\n")[2]
+    assert "On our kernel, a busy server on one core has a speed-up of 1.30." in opening
+    assert 'The worst case is 1.30, for "nginx, one core, 256 connections".' in opening
+    assert "stock kernel" not in opening
+    assert "papers' design" not in opening
+
+
 @pytest.mark.parametrize(
     ("name", "backend"),
     [
