@@ -18,10 +18,18 @@ enum {
     POLL_MS = 4,
     PATIENCE_MS = 400,
     MIN_ROUNDS = 10,
+    MIN_OFFERS = 20,
+    /* If these bring too few offers, the lender does not work. */
+    ROUNDS_FOR_OFFERS = 200,
 };
 
 struct totals *totals;
 static uint64_t seed;
+
+static bool is_on_offers(void)
+{
+    return seed % 4 == 3;
+}
 
 /* A rewritten entry can make wild calls, so the round has no privilege. */
 static void confined_round(void)
@@ -33,7 +41,7 @@ static void confined_round(void)
     OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 16, 1 << 16}));
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}));
     OK(setresuid(NOBODY, NOBODY, NOBODY - 1));
-    (seed % 2 ? play_loan_round : play_round)(seed);
+    (is_on_offers() ? play_offer_round : seed % 2 ? play_loan_round : play_round)(seed);
 }
 
 /* Disturbs the round from outside as well, and in the end kills it. Returns its status. */
@@ -66,7 +74,7 @@ TEST(fuzz)
                            "ring_receives", "executed_by_owner", "chains",          "fused",
                            "offers_taken"};
     long before[LENGTH(names)], killed = 0, executed = counter("executed");
-    long offers = counter("offers_taken");
+    long offers = counter("offers_taken"), rounds_with_offers = 0;
     int patience_ms = PATIENCE_MS;
 
     for (size_t i = 0; i < LENGTH(names); i++)
@@ -74,13 +82,18 @@ TEST(fuzz)
     totals = (struct totals *)OK(
         mmap(NULL, sizeof(*totals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 
-    for (; time(NULL) < end || seed < first + MIN_ROUNDS || counter("offers_taken") == offers;
+    for (; time(NULL) < end || seed < first + MIN_ROUNDS ||
+           (totals->offers < MIN_OFFERS && seed < first + ROUNDS_FOR_OFFERS);
          seed++) {
-        int status = supervise(start_child(confined_round), patience_ms);
+        long taken = totals->offers;
+        /* A lender takes a while to start. */
+        int status = supervise(start_child(confined_round), (is_on_offers() ? 4 : 1) * patience_ms);
+
+        rounds_with_offers += totals->offers > taken;
 
         /* On a slow host, every round could be killed before it had done anything. */
         if (seed < first + MIN_ROUNDS ? counter("executed") == executed
-                                      : counter("offers_taken") == offers)
+                                      : is_on_offers() && totals->offers < MIN_OFFERS)
             patience_ms += 2 * PATIENCE_MS;
         if (status == W_EXITCODE(1, 0))
             FAIL("the round with seed %lu got an answer that the ABI does not allow", seed);
@@ -93,5 +106,8 @@ TEST(fuzz)
            seed - 1, killed, totals->actions, totals->registrations);
     for (size_t i = 0; i < LENGTH(names); i++)
         printf(", %ld %s", counter(names[i]) - before[i], names[i]);
-    putchar('\n');
+    printf("; %ld rounds served %ld loans of %ld offers\n", rounds_with_offers,
+           totals->offered_loans, totals->offers);
+    COMPARE(totals->offers, >=, MIN_OFFERS);
+    COMPARE(counter("offers_taken"), >, offers);
 }

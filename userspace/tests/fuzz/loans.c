@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* A round on loans: two borrowers, perhaps with lenders, share sockets, use them at random, and
- * rewrite their memory. */
+/*
+ * A round on loans: two borrowers, perhaps with lenders, share sockets, use them at random, and
+ * rewrite their memory.
+ *
+ * Almost anything ends a lender's offers. So in a round on offers the borrowers mostly behave as a
+ * server does, and misbehave at the moments when an offer is being made, stands, or has been taken.
+ */
 #include <linux/filter.h>
 #include <linux/flexsc_loans.h>
 #include <linux/seccomp.h>
@@ -9,6 +14,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
@@ -16,12 +22,15 @@
 
 enum {
     NR_FDS = 24,
-    MAX_ACTIONS = 800
+    MAX_ACTIONS = 800,
+    MAX_TURNS = 200,
+    LOOKS_FOR_AN_OFFER = 8,
 };
 
 static int epoll, listener;
 static struct flexsc_notice notice;
 static char bytes[FLEXSC_MAX_LOAN];
+static bool is_on_offers;
 static __thread bool has_lender;
 
 static long ask_through_epoll(int request, int fd, void *data)
@@ -48,7 +57,7 @@ static struct flexsc_loans *become_borrower(uint64_t *random)
     struct flexsc_params params = {.pages = 1, .flags = FLEXSC_REGISTER_LOANS};
     uint32_t cpu = below(random, sysconf(_SC_NPROCESSORS_ONLN));
 
-    params.nr_cores = has_lender = below(random, 2);
+    params.nr_cores = has_lender = is_on_offers || below(random, 2);
     params.cores = (uintptr_t)&cpu;
     if (below(random, 2) ? syscall(FLEXSC_NR_REGISTER, &params, sizeof(params))
                          : ask_through_epoll(FLEXSC_EPOLL_REGISTER, epoll, &params))
@@ -147,6 +156,11 @@ static void use_socket(uint64_t *random, int fd)
         choice % 2 ? close(fd) : dup2((int)below(random, NR_FDS), fd);
 }
 
+static void watch(int operation, int fd, uint32_t events)
+{
+    epoll_ctl(epoll, operation, fd, &(struct epoll_event){events, {.fd = fd}});
+}
+
 static void add_connection(void)
 {
     struct sockaddr_storage address;
@@ -155,9 +169,9 @@ static void add_connection(void)
 
     if (!getsockname(listener, (struct sockaddr *)&address, &length))
         (void)connect(client, (struct sockaddr *)&address, length);
-    epoll_ctl(epoll, EPOLL_CTL_ADD, client, &(struct epoll_event){.events = EPOLLIN});
-    epoll_ctl(epoll, EPOLL_CTL_ADD, accept4(listener, NULL, NULL, SOCK_NONBLOCK),
-              &(struct epoll_event){.events = EPOLLIN | (client % 4 ? 0 : EPOLLOUT)});
+    watch(EPOLL_CTL_ADD, client, EPOLLIN);
+    watch(EPOLL_CTL_ADD, accept4(listener, NULL, NULL, SOCK_NONBLOCK),
+          EPOLLIN | (client % 4 ? 0 : EPOLLOUT));
 }
 
 /* A listing settles every loan, whichever thread holds it. */
@@ -201,32 +215,224 @@ static void change_the_process(uint64_t *random, struct flexsc_loans **shared)
         usleep(below(random, 10000));
 }
 
+static void change_the_epoll(uint64_t *random)
+{
+    static const uint32_t extras[] = {0, 0, EPOLLOUT, EPOLLET, EPOLLONESHOT, EPOLLRDHUP};
+    int fd = (int)below(random, NR_FDS), other;
+    uint32_t choice = below(random, 16);
+
+    if (choice < 12) {
+        watch((int[]){EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLL_CTL_DEL}[choice % 3], fd,
+              EPOLLIN | extras[below(random, LENGTH(extras))]);
+        return;
+    }
+    if (choice == 12) {
+        other = eventfd(1, 0);
+        watch(EPOLL_CTL_ADD, other, EPOLLIN);
+    } else if (choice == 13) {
+        /* The entry outlives its descriptor. */
+        other = dup(fd);
+        watch(EPOLL_CTL_ADD, other, EPOLLIN);
+    } else if (choice == 14) {
+        other = epoll_create1(0);
+        epoll_ctl(other, EPOLL_CTL_ADD, epoll, &(struct epoll_event){.events = EPOLLIN});
+        epoll_wait(other, &(struct epoll_event){0}, 1, 0);
+    } else {
+        /* The lender may be looking at the old one, and be left with the last reference to it. */
+        other = epoll_create1(0);
+        dup2(other, epoll);
+        for (fd = listener + 1; fd < NR_FDS; fd++)
+            watch(EPOLL_CTL_ADD, fd, EPOLLIN);
+    }
+    close(other);
+}
+
+static void take_action(uint64_t *random, struct flexsc_loans **shared)
+{
+    struct epoll_event events[NR_FDS];
+    uint32_t choice = below(random, 33);
+
+    totals->actions++;
+    if (choice < 11)
+        use_loan(random, held_bank(*shared));
+    else if (choice < 23)
+        use_socket(random, (int)below(random, NR_FDS));
+    else if (choice < 27 && has_lender)
+        take_turn(random, *shared);
+    else if (choice < 30)
+        epoll_wait(epoll, events, 1 + (int)below(random, NR_FDS), 0);
+    else if (choice < 31)
+        add_connection();
+    else if (choice < 32)
+        change_the_process(random, shared);
+    else
+        change_the_epoll(random);
+}
+
 static void *act(void *seed)
 {
     uint64_t random = (uintptr_t)seed;
     struct flexsc_loans *shared = become_borrower(&random);
+
+    for (uint32_t left = below(&random, MAX_ACTIONS); shared && left; left--)
+        take_action(&random, &shared);
+    return NULL;
+}
+
+/* Either bank may be hit, so also the one that the lender is filling or settling. */
+static void scribble(uint64_t *random, struct flexsc_loans *first)
+{
+    struct flexsc_loans *bank = (void *)((char *)first - below(random, 2) * FLEXSC_LOANS_SIZE);
+    uint32_t *loans = (uint32_t *)bank->loans, *header = (uint32_t *)bank;
+    uint32_t value = below(random, below(random, 2) ? UINT32_MAX : NR_FDS);
+
+    if (below(random, 2))
+        loans[below(random, 4 * sizeof(*bank->loans) / sizeof(*loans))] = value;
+    else if (below(random, 2))
+        header[below(random, offsetof(struct flexsc_loans, index) / sizeof(*header))] = value;
+    else
+        use_loan(random, bank);
+}
+
+/* Returns false if the thread is no longer a borrower. */
+static bool perhaps_misbehave(uint64_t *random, struct flexsc_loans **shared)
+{
+    uint32_t choice = below(random, 32);
+    int fd = listener + 1 + (int)below(random, NR_FDS - listener - 1);
+
+    totals->actions++;
+    if (choice < 4)
+        scribble(random, *shared);
+    else if (choice < 7)
+        take_action(random, shared);
+    else if (choice < 8)
+        change_the_epoll(random);
+    else if (choice < 9)
+        change_the_process(random, shared);
+    else if (choice < 10)
+        below(random, 2) ? close(fd) : dup2(fd + 1, fd);
+    return *shared;
+}
+
+static void send_requests(uint64_t *random)
+{
+    for (uint32_t left = 1 + below(random, 3); left; left--)
+        send((int)below(random, NR_FDS), bytes, 1 + below(random, 200),
+             MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static bool is_at_its_end(const struct flexsc_loans *bank, int fd)
+{
+    const struct flexsc_loan *loan = &bank->loans[bank->index[fd] % FLEXSC_NR_LOANS];
+
+    /* A call would end the loan, so it asks only about a socket that has none. */
+    return (loan->fd != fd || !(loan->state.flags & FLEXSC_LOAN_OPEN) || !loan->bytes) &&
+           recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT) == 0;
+}
+
+/* It mends what would keep the lender from offering for the rest of the round. */
+static void wait_as_a_server(struct flexsc_loans *first)
+{
     struct epoll_event events[NR_FDS];
+    int lowest_free = dup(epoll);
 
-    for (uint32_t left = below(&random, MAX_ACTIONS); shared && left; left--, totals->actions++) {
-        uint32_t choice = below(&random, 32);
+    close(lowest_free);
+    if (lowest_free < NR_FDS - 1)
+        add_connection();
+    first->turn = first->busy = first->min_batch = 0;
+    first->max_loans = NR_FDS;
+    first->max_bytes = FLEXSC_MAX_LOAN / 8;
+    for (int i = 0, count = epoll_wait(epoll, events, NR_FDS, 0); i < count; i++) {
+        int fd = events[i].data.fd;
 
-        if (choice < 11)
-            use_loan(&random, held_bank(shared));
-        else if (choice < 23)
-            use_socket(&random, (int)below(&random, NR_FDS));
-        else if (choice < 27 && has_lender)
-            take_turn(&random, shared);
-        else if (choice < 30)
-            epoll_wait(epoll, events, 1 + (int)below(&random, NR_FDS), 0);
-        else if (choice < 31)
-            add_connection();
-        else
-            change_the_process(&random, &shared);
+        if (events[i].events & EPOLLOUT)
+            watch(EPOLL_CTL_MOD, fd, EPOLLIN);
+        else if (fd > listener && (events[i].events != EPOLLIN || is_at_its_end(first, fd)))
+            close(fd);
+    }
+}
+
+/* Returns the number of loans in the offer that it has taken, as the library would take it. */
+static uint32_t take_offer(struct flexsc_loans *first)
+{
+    uint32_t turn = __atomic_load_n(&first->turn, __ATOMIC_ACQUIRE);
+
+    while (turn >= FLEXSC_TURN_OFFERED) {
+        uint32_t taken = turn % FLEXSC_TURN_OFFERED ^ FLEXSC_TURN_HELD;
+
+        if (__atomic_compare_exchange_n(&first->turn, &turn, taken, false, __ATOMIC_ACQ_REL,
+                                        __ATOMIC_ACQUIRE))
+            return turn / FLEXSC_TURN_OFFERED;
+    }
+    return 0;
+}
+
+static void await_offer(uint64_t *random, struct flexsc_loans *first)
+{
+    for (int looks = 0; looks < LOOKS_FOR_AN_OFFER; looks++) {
+        uint32_t turn = __atomic_load_n(&first->turn, __ATOMIC_ACQUIRE);
+
+        if ((turn & ~FLEXSC_TURN_HELD) != FLEXSC_TURN_MORE)
+            return;
+        if (below(random, 4) || ask_through_epoll(FLEXSC_EPOLL_HELP, -1, NULL))
+            usleep(100);
+    }
+}
+
+/* Reads and answers the first `count` loans of the bank. Returns how many were open. */
+static long serve_loans(uint64_t *random, struct flexsc_loans *bank, uint32_t count)
+{
+    long served = 0;
+
+    for (struct flexsc_loan *loan = bank->loans; loan < bank->loans + count; loan++) {
+        union flexsc_loan_state old = {.word = loan->state.word}, new = old;
+
+        new.taken = loan->bytes;
+        new.reply_at = below(random, 1024);
+        new.reply_bytes = below(random, 2) * below(random, loan->room % 200 + 1);
+        bank->reply_end += new.reply_bytes;
+        served += (old.flags & FLEXSC_LOAN_OPEN) &&
+                  __atomic_compare_exchange_n(&loan->state.word, &old.word, new.word, false,
+                                              __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+    }
+    return served;
+}
+
+static void *serve(void *seed)
+{
+    uint64_t random = (uintptr_t)seed;
+    struct flexsc_loans *shared = become_borrower(&random);
+
+    for (uint32_t left = below(&random, MAX_TURNS); shared && left; left--) {
+        send_requests(&random);
+        if (!perhaps_misbehave(&random, &shared))
+            break;
+        await_offer(&random, shared);
+        if (!perhaps_misbehave(&random, &shared))
+            break;
+        uint32_t count = take_offer(shared);
+
+        if (!count)
+            wait_as_a_server(shared);
+        if (!perhaps_misbehave(&random, &shared))
+            break;
+        long served = serve_loans(&random, held_bank(shared), count % NR_FDS ?: NR_FDS);
+
+        /* A larger count was scribbled there. */
+        if (count && count < NR_FDS && served) {
+            totals->offers++;
+            totals->offered_loans += served;
+        }
     }
     return NULL;
 }
 
-void play_loan_round(uint64_t seed)
+static void *stay_idle(void *unused)
+{
+    return unused;
+}
+
+static void play(uint64_t seed, void *(*first)(void *), void *(*second)(void *))
 {
     uint64_t random = seed * 0x9E3779B97F4A7C15U;
     pthread_t thread;
@@ -241,8 +447,22 @@ void play_loan_round(uint64_t seed)
     for (int i = 0; i < 4; i++)
         add_connection();
 
-    pthread_create(&thread, NULL, act, (void *)(uintptr_t)~random);
-    act((void *)(uintptr_t)random);
+    pthread_create(&thread, NULL, second, (void *)(uintptr_t)~random);
+    first((void *)(uintptr_t)random);
     if (below(&random, 2))
         execl("/usr/bin/true", "true", NULL);
+}
+
+void play_loan_round(uint64_t seed)
+{
+    play(seed, act, act);
+}
+
+/* The second thread is a rival for the same sockets, a nuisance, or absent. */
+void play_offer_round(uint64_t seed)
+{
+    void *(*const seconds[])(void *) = {serve, act, stay_idle};
+
+    is_on_offers = true;
+    play(seed, serve, seconds[seed / 4 % LENGTH(seconds)]);
 }
