@@ -45,12 +45,12 @@ def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> i
 
 def yardstick(load: Load, taken: list[Window], whole: Traffic, served: float) -> Traffic:
     """The traffic that tells how many of the server's writes make a reply."""
+    if load.splits_replies:
+        # Outside the windows the server runs at another speed, and so splits them otherwise.
+        return windows.traffic_of(taken)
     if load.open_loop:
         # It ends with requests that were never answered.
         whole = replace(whole, requests=round(served * load.writes_per_op))
-    elif load.splits_replies:
-        # Outside the windows the server runs at another speed, and so splits them otherwise.
-        return windows.traffic_of(taken)
     if load.replies_per_write:
         return replace(whole, replies=whole.requests * load.replies_per_write)
     # A port can make a reply in fewer writes once it has stopped standing aside.

@@ -157,6 +157,21 @@ def test_eight_cores_all_count(guest):
     assert 0.1 < tallies.to_metrics(cores)["kernel_ipc"] < 2
 
 
+def test_an_open_loop_keeps_its_rate_and_times_its_windows(flexlab, guest, tmp_path):
+    (tmp_path / "open.toml").write_text(
+        'workload = "memcached"\nvariants = ["flexsc"]\n'
+        "sweeps = { concurrency = 64, rate = 120000 }\n"
+        "profiles.quick = { repeats = 1, seconds = 8, windows = 2 }"
+    )
+    result = flexlab("run", "open.toml", "--backend", "cyclesim", "--out", "out")
+    assert result.returncode == 0, result.stderr
+    metrics = json.loads((tmp_path / "out/samples.jsonl").read_text())["metrics"]
+    assert metrics["ops_per_s"] == pytest.approx(120000, rel=0.1)
+    assert metrics["posted_calls"] > metrics["ops"]
+    assert 0 < metrics["open_loop_p50_us"] < metrics["open_loop_p99_us"]
+    assert metrics["server_memory_kb"] > 0
+
+
 def test_a_server_is_measured_profiled_and_compared(flexlab, guest, tmp_path):
     (tmp_path / "mine.toml").write_text(HTTP)
     for label in ("before", "after"):

@@ -1,5 +1,6 @@
 """The servers, driven from a client VM."""
 
+import json
 import re
 import signal
 import time
@@ -345,3 +346,27 @@ def test_an_idle_server_never_runs(pool):
         assert before
         assert after == before
         assert "R" not in server.run("ps", "-L", "-o", "state=", "-C", "httpd-flexsc").stdout
+
+
+def test_an_open_loop_counts_the_wait_of_requests_that_could_not_be_sent(pair):
+    server, client = pair
+    load = ["openload", server.address, "11211", "1", "200", "400", "version\r\n"]
+    with serving(server, 11211, "memcached", "-u", "nobody") as job:
+        wrong = client.run(*load, "STORED", check=False)
+        assert (wrong.status, wrong.stderr) == (1, "openload: the server gave a wrong reply\n")
+
+        def answered():
+            stats = client.run(
+                "sh", "-c", f"printf 'stats\\r\\nquit\\r\\n' | nc {server.address} 11211"
+            )
+            return int(re.search(r"bytes_read (\d+)", stats.stdout)[1])
+
+        running = client.start([*load[:5], "1500", load[6], "VERSION", "1", "1499"])
+        eventually(lambda: answered() > 500, 0.05)
+        job.signal(signal.SIGSTOP)
+        time.sleep(3)
+        job.signal(signal.SIGCONT)
+        report = json.loads(running.wait().stdout)
+    # A closed loop would hold up one request, which is under 1% of those that are timed.
+    assert report["open_loop_p99_us"] > 2e6
+    assert report["ops"] == 1500

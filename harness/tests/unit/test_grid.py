@@ -31,6 +31,12 @@ def test_each_side_has_its_best_throttle_and_a_loss_is_shown(tmp_path):
     assert '<img alt="The grid"' in (tmp_path / "report.html").read_text()
 
 
+def test_a_tuning_competes_with_the_throttle(tmp_path):
+    samples = cell(1, 256, 15000, 10000) + cell(1, 256, 12000, 11000, tuning="defer_irqs")
+    (row,) = as_dicts(grid.table(gather([store(tmp_path, samples)])[0]))
+    assert row["One core, 256 clients"].startswith("1.20")
+
+
 def test_a_gain_in_busy_time_does_not_hide_a_loss_of_throughput(tmp_path):
     samples = cell(1, 256, 11000, 10000) + cell(1, 64, 10000, 12500, busy=(0.9, 0.48))
     (row,) = as_dicts(grid.table(gather([store(tmp_path, samples)])[0]))

@@ -33,7 +33,7 @@ class Load(ABC):
     ops_per_call: ClassVar[int] = 1
     # The server's writes for each of the client's, where the load as a whole would mislead.
     replies_per_write: ClassVar[int | None] = None
-    # Whether a reply is so large that the number of its writes depends on the timing.
+    # Whether the number of writes that make a reply depends on the timing.
     splits_replies = False
     # Its writes for each operation.
     writes_per_op = 1

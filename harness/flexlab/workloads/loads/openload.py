@@ -14,6 +14,8 @@ class Openload(Load):
     usual: Load  # the server's closed loop, which says what to ask
     port: int
     open_loop = True
+    # Below its peak, a port makes some replies in one write and others in two.
+    splits_replies = True
 
     def writes_to_skip(self, point: Params) -> int:
         return self.usual.writes_to_skip(point)
