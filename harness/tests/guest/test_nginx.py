@@ -339,6 +339,14 @@ def test_only_our_httperf_passes_1024_connections(pool, monkeypatch):
         measure(workload, machines, "flexsc", 3, rate=500)
 
 
+def test_the_port_starts_to_post_although_nginx_serves_as_it_accepts(pool):
+    machines = pool.get(Spec(slowed=True), Spec())
+    point = {"concurrency": 256, "tuning": "multi_accept.deferred"}
+    workload = NginxUnderApacheBench({"keep_alive": False})
+    metrics = at_length(workload, machines, "flexsc", 4, 1000, **point)[0]
+    assert metrics["posted_calls"] > 4 * metrics["ops"]
+
+
 def test_the_port_traps_a_tenth_as_often(pool):
     """The run is short, so the port must not spend its first requests on weighing the load."""
 

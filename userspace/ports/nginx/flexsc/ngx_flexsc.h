@@ -15,6 +15,9 @@ int ngx_epoll_descriptor(void);
 /* Returns true if its read handler will run in a round, at the end of this turn of the loop. */
 ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c);
 
+/* For multi_accept, after each connection. The listener is reported again if it has more. */
+ngx_uint_t ngx_flexsc_stops_accepting(const ngx_event_t *rev);
+
 /* In a round, this stands in for accept4(), and gives the result of the posted call. */
 ngx_socket_t ngx_flexsc_accepted(ngx_sockaddr_t *address, socklen_t *length);
 

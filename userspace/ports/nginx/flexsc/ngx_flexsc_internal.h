@@ -39,6 +39,7 @@ typedef struct {
     ngx_uint_t patience;  /* such misses in a row after which no round reads for it */
     ngx_uint_t to_accept; /* in this turn */
     ngx_uint_t rest;      /* turns until its queue is worth measuring again */
+    ngx_uint_t served;    /* by nginx itself, as it accepted them */
 } ngx_flexsc_listener_t;
 
 /* Which hook may act for a slot. Any other makes the ordinary call. */

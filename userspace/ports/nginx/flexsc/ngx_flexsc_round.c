@@ -4,6 +4,7 @@
 
 #define PATIENCE 4
 #define FEWEST_WORTH_POSTING 8
+#define SERVED_BETWEEN_LOOKS 8
 
 ngx_flexsc_slot_t *ngx_flexsc_current;
 bool ngx_flexsc_fuses;
@@ -70,6 +71,21 @@ static ngx_uint_t accepts_to_post(const ngx_connection_t *c, ngx_flexsc_listener
     ngx_uint_t count = ngx_flexsc_worth_accepting(c->listening, listener, fewest);
 
     return count > 1 || posts_lone_accepts ? count : 0;
+}
+
+/*
+ * With deferred accepts, nginx serves each connection before it accepts the next. A turn then lasts
+ * until the queue is empty, so no turn would ever begin with one that is worth a round.
+ */
+ngx_uint_t ngx_flexsc_stops_accepting(const ngx_event_t *rev)
+{
+    const ngx_connection_t *c = rev->data;
+    ngx_flexsc_listener_t *listener = listener_of(c->listening);
+
+    if (ngx_flexsc_current || !rev->deferred_accept || ++listener->served % SERVED_BETWEEN_LOOKS)
+        return 0;
+    listener->rest = 0;
+    return 1;
 }
 
 ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
