@@ -108,7 +108,8 @@ def _runs(form: Experiment, name: str, backend: type[Backend], usual: Hardware) 
         boots.setdefault((_specs(workload.at(point), point, backend), machine), []).append(point)
 
     for (specs, machine), points in boots.items():
-        once = able.deterministic or (able.runs_once and workload.is_known)
+        is_steady = all(workload.at(point).repeats_closely(point) for point in points)
+        once = able.deterministic or (able.runs_once and is_steady)
         for repeat in range(1 if once else profile.repeats):
             first = repeat % len(variants)
             for point in points:

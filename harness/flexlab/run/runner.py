@@ -61,7 +61,7 @@ def _blank(run: Run, backend: Backend, plan: Plan) -> Sample:
         repeat=run.repeat,
         label=plan.label,
         valid=False,
-        repeatable=run.workload.is_known,
+        repeatable=run.workload.repeats_closely(run.params),
         machine=run.hardware.model_dump() if is_own else None,
         setup=cache.key(build, run.work),
     )

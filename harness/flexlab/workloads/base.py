@@ -131,6 +131,10 @@ class BaseWorkload(ABC):
         """Whether we have seen it repeat from one start to the next, and leave no process."""
         return type(self).__module__.startswith("flexlab.")
 
+    def repeats_closely(self, point: Params) -> bool:
+        """Whether a simulator's windows can stand for fresh starts."""
+        return self.is_known
+
     def memory_mb_at_speed(self, point: Params) -> int:
         """In real time, a run makes thousands of times as many requests."""
         return self.memory_mb

@@ -8,6 +8,7 @@ from pydantic import Field, StrictInt
 
 from flexlab.backends.base import CommandError
 from flexlab.backends.settings import write
+from flexlab.model.experiment import Params
 from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import THREADED_VARIANTS, InvalidRunError, Trial, threads_launcher
 from flexlab.workloads.loads.dnsperf import Dnsperf
@@ -49,6 +50,10 @@ class Bind(Tuned):
             # The host backend cannot set this. A lost query then makes the run invalid.
             with suppress(CommandError):
                 write(machine, {"/proc/sys/net/core/rmem_default": str(RECEIVE_BUFFER)})
+
+    def repeats_closely(self, point: Params) -> bool:
+        """On several cores, each start shares the clients out among its threads differently."""
+        return point.get("cores", 1) == 1
 
     def server_command(self, trial: Trial) -> list[str]:
         return [
