@@ -104,12 +104,13 @@ def _worst(cells: Iterable[Comparison | None]) -> str:
 
 
 def _memory(cells: Cells) -> str:
-    """Where it grows by the largest share."""
-    every = (compare(c.section, c.variant, c.point, metric=MEMORY) for c in cells.values())
-    if not (most := max(filter(None, every), key=lambda c: c.ratio.value, default=None)):
-        return ""
-    base = most.base.mean(most.against, most.point, MEMORY) or 0
-    return f"{most.ratio.value - 1:+.0%} on {base / 1024:.1f} MB, {_at(most)}"
+    """Where it grows by the most."""
+
+    def sides(c: Comparison) -> list[float]:
+        return [(c.section.mean(v, c.point, MEMORY) or 0) / 1024 for v in (c.against, c.variant)]
+
+    most = max(cells.values(), key=lambda cell: sides(cell)[1] - sides(cell)[0])
+    return "{:.1f} to {:.1f} MB, {}".format(*sides(most), _at(most)) if all(sides(most)) else ""
 
 
 def table(sections: Sequence[Section]) -> Rows:

@@ -126,7 +126,7 @@ def test_the_libuv_embedding(posting):
 
 def test_every_function_is_exported_with_a_version():
     header = (USERSPACE / "libflexsc/include/flexsc.h").read_text()
-    declared = set(re.findall(r"^\w+ \*?(flexsc_\w+)\(", header, re.MULTILINE))
+    declared = set(re.findall(r"^(?:const )?\w+ \*?(flexsc_\w+)\(", header, re.MULTILINE))
     library = userspace.build("release") / "usr/lib/libflexsc.so.0"
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     assert set(re.findall(r" T (\w+)@@FLEXSC_", listing)) == declared

@@ -62,6 +62,10 @@ class Site(NginxUnderApacheBench):
         self.trial = Trial(variant, {"concurrency": 32}, 1, *machines)
         self.more = more
 
+    def switches(self, trial):
+        """With deferred accepts, nginx serves a client who comes alone without the port."""
+        return super().switches(trial) - {"deferred"}
+
     def configuration(self, trial):
         return super().configuration(trial, SITE + self.more)
 
