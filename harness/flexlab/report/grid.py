@@ -110,7 +110,8 @@ def _memory(cells: Cells) -> str:
         return [(c.section.mean(v, c.point, MEMORY) or 0) / 1024 for v in (c.against, c.variant)]
 
     most = max(cells.values(), key=lambda cell: sides(cell)[1] - sides(cell)[0])
-    return "{:.1f} to {:.1f} MB, {}".format(*sides(most), _at(most)) if all(sides(most)) else ""
+    before, after = sides(most)
+    return f"{before:.1f} to {after:.1f} MB, {_at(most)}" if before and after else ""
 
 
 def table(sections: Sequence[Section]) -> Rows:
