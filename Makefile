@@ -4,6 +4,9 @@ BIN := .venv/bin
 FIGURES := osdi10-fig11 atc11-fig7 atc11-fig5 peers-http osdi10-modeswitch osdi10-fig9 osdi10-fig10
 SIMULATED := osdi10-tab1 osdi10-tab4
 REAL_TIME := stock-apache stock-apache-keep-alive
+shipped = $(sort $(basename $(notdir $(wildcard $(1:%=harness/flexlab/experiments/%.toml)))))
+OUR_OWN := $(call shipped,gap-* machine-* nginx-* peers-* pipelined-* sockets-* tail-*)
+ON_BOTH_ENGINES := atc11-fig5 atc11-fig7 osdi10-fig11 osdi10-fig14 peers-http
 OUT ?= out/figures
 BACKEND ?= cyclesim
 EXPERIMENTS ?= all
@@ -22,10 +25,13 @@ figures: guest
 	$(BIN)/flexlab run $(REAL_TIME) --backend host --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 
+# The grid shares many of the papers' runs, which are made only once.
 reference: OUT = out/reference
+reference: MODELLED = --backend cyclesim --out "$(OUT)" $(if $(SLURM),--slurm "$(SLURM)")
 reference: guest
-	@status=0; $(BIN)/flexlab run papers --backend cyclesim --profile reference --out "$(OUT)" \
-		$(if $(SLURM),--slurm "$(SLURM)") || status=$$?; \
+	@status=0; $(BIN)/flexlab run papers $(OUR_OWN) --profile reference $(MODELLED) || status=$$?; \
+	$(BIN)/flexlab run $(ON_BOTH_ENGINES) --profile engines $(MODELLED) || status=$$?; \
+	$(BIN)/flexlab run $(call shipped,grid-*) --profile full $(MODELLED) || status=$$?; \
 	$(BIN)/flexlab run osdi10-tab2 --backend cachesim --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
 

@@ -30,6 +30,8 @@ class Metric:
     needs: Needs = "pace"
     # It is a rate of work or its inverse, so its ratio is a speed-up.
     is_speed: bool = False
+    # No run can change it, so one is enough.
+    is_fixed: bool = False
 
     def recorded_by(self, backend: Abilities) -> bool:
         """A share of time is kept even without a clock, since it shows the bottleneck."""
@@ -47,6 +49,7 @@ class Metric:
 
 
 _exact = partial(Metric, needs="nothing")
+_fixed = partial(_exact, is_fixed=True)
 _cycles = partial(Metric, unit=CYCLES, better="lower", needs="time")
 _microseconds = partial(Metric, unit=MICROSECONDS, better="lower", needs="time")
 _nanoseconds = partial(Metric, unit="Nanoseconds", better="lower", needs="time")
@@ -129,9 +132,9 @@ METRICS = {
     "getppid_cycles": _cycles("getppid"),
     "tls_trap_cycles": _cycles("Setting TLS"),
     # Of a port.
-    "lines_in_all": _exact("Lines in all"),
-    "lines_changed": _exact("Lines changed in its files"),
-    "lines_added": _exact("Lines in new files"),
+    "lines_in_all": _fixed("Lines in all"),
+    "lines_changed": _fixed("Lines changed in its files"),
+    "lines_added": _fixed("Lines in new files"),
     "files_changed": _exact("Files changed or added"),
 }
 

@@ -157,6 +157,8 @@ class Section:
         """An observation is a fresh start, or a window of a workload that is known to repeat."""
         runs, able = [s for s in self.valid(variant, point) if metric in s.metrics], self.abilities
         values = [run.metrics[metric] for run in runs]
+        if metrics.get(metric).is_fixed:
+            return Observed(values, 2 * values)
         if not able.runs_once:
             return Observed(values, values, [run.repeat for run in runs])
         unseen = stats.RUN_TO_RUN * (metrics.get(metric).needs != "nothing")

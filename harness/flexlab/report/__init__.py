@@ -131,9 +131,11 @@ def _chapter(
         svg = figures.draw(drawable, out / "figures", stem)
     elif section.points:
         undrawn = TOO_WIDE
+    first = next(other for other in sections if other.name == section.name)
     all_tables = {
-        "Verdicts": verdicts.table(section, offered),
+        "Verdicts": verdicts.table(section, offered, whole=section is first),
         "Measurements": tables.measurements(section),
+        "Caveats": tables.caveats(section),
         "Published": tables.published(section),
         "Invalid runs": tables.invalid_runs(section),
         "Provenance": tables.provenance(section),

@@ -1,12 +1,14 @@
 """The report's tables, as rows of text with the headings first."""
 
 import shlex
+from itertools import product
 from statistics import fmean
 
 from flexlab.analysis import labels
 from flexlab.analysis.comparison import compare
 from flexlab.analysis.sections import Section
 from flexlab.model.caveats import COUNTERS
+from flexlab.model.experiment import Params
 
 Rows = list[list[str]]
 
@@ -35,8 +37,21 @@ def _setting(nominal: int | str, actual: int | str) -> str:
     return str(nominal) if nominal == actual else f"{nominal} ({actual})"
 
 
+def _caveats_at(section: Section, variant: str, point: Params) -> list[str]:
+    noted = section.caveats(variant, point) if section.valid(variant, point) else []
+    return [caveat.text for caveat in noted if caveat.code != COUNTERS]
+
+
+def caveats(section: Section) -> Rows:
+    """Each is stated once, and the measurements give its number."""
+    places = product(section.variants, section.points)
+    texts = sorted({text for place in places for text in _caveats_at(section, *place)})
+    numbered = ([str(number), text] for number, text in enumerate(texts, 1))
+    return without_empty_columns([["Number", "Caveat"], *numbered])
+
+
 def measurements(section: Section) -> Rows:
-    figure = section.experiment.figure
+    figure, numbers = section.experiment.figure, {text: n for n, text in caveats(section)}
     main, *others = dict.fromkeys([*figure.metrics, *filter(None, [figure.measured_x]), *CONTEXT])
     params = list(dict.fromkeys(name for point in section.points for name in point))
     ratio_heading = f"Ratio to {section.baseline} [95%]"
@@ -55,8 +70,7 @@ def measurements(section: Section) -> Rows:
             row = [_setting(point.get(name, ""), runs[0].params.get(name, "")) for name in params]
             windows = sum(len(sample.windows or []) for sample in runs)
             row += [variant, str(len(runs)), str(windows or ""), means[0], shown, *means[1:]]
-            caveats = (c.text for c in section.caveats(variant, point) if c.code != COUNTERS)
-            rows.append([*row, "; ".join(caveats)])
+            rows.append([*row, ", ".join(numbers[c] for c in _caveats_at(section, variant, point))])
     return without_empty_columns(rows)
 
 

@@ -21,9 +21,10 @@ def _word(verdict: Verdict, section: Section | None) -> str:
     return verdict.verdict + (" (modelled)" if is_modelled else "")
 
 
-def table(section: Section, offered: Offered) -> Rows:
+def table(section: Section, offered: Offered, whole: bool = True) -> Rows:
+    """Unless it is `whole`, it leaves out the claims for which the section lacks points."""
     rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
-    for v in judge(section, offered):
+    for v in (v for v in judge(section, offered) if whole or (v.measured and not v.partial)):
         variant = f"{v.variant} (ours)" if v.ours else v.variant
         rows.append([v.claim, variant, _word(v, section), v.measured, v.reason])
     return without_empty_columns(rows)

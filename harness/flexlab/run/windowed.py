@@ -136,7 +136,8 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
     if load.open_loop:
         del use.metrics["socket_traps"]
     if not (load.open_loop and counts["posted"]):
-        more |= _calls(found.metrics, counts, served)
+        for metrics in [found.metrics, *found.windows]:
+            metrics |= _calls(metrics, counts, served)
     # The kernel counted each call since the load began, and the windows give their sum.
     scale = found.metrics["traps_per_op"] / max(use.metrics["traps_per_op"], 1e-9)
     trapped = {name: round(n * scale, 4) for name, n in use.trapped.items()}

@@ -30,8 +30,13 @@ FAULT_CYCLES = 5000
 # What each observation keeps. The sample's own metrics have the rest, for all of them together.
 OBSERVED = (
     *("ops", "ops_per_s", "cycles_per_op", "busy_cycles_per_op", "latency_mean_us"),
-    *("user_ipc", "kernel_ipc", "server_idle", "traps_per_op", "tls_traps_per_op"),
+    *("server_idle", "server_kernel", "traps_per_op", "tls_traps_per_op"),
     *("server_replies", "page_faults_per_op"),
+    *(
+        f"{mode}_{name}"
+        for mode in tallies.MODES
+        for name in ("ipc", "cpi", "instructions_per_op", *(f"{n}_mpki" for n in tallies.LEVELS))
+    ),
 )
 
 

@@ -182,22 +182,32 @@ def on_first_core(machine: Machine) -> list[str]:
     return ["taskset", "-c", str(machine.cpus[0])]
 
 
-def _syscall_cores(machine: Machine) -> list[str]:
-    """As published, system calls get every core but the first, from the last down."""
-    others = ",".join(map(str, machine.cpus[:0:-1]))
-    return [f"FLEXSC_CORES={others}"] if others else []
+def syscall_cores(trial: Trial) -> list[int]:
+    """From the last core down. None if there is only one, since calls then run where they are made.
+
+    The first is the program's. Ours runs calls there in place of waiting. The published design
+    cannot, so a server's syscall threads get that core too, once the others are busy.
+    """
+    cpus = list(reversed(trial.server.cpus))
+    shares = not variants.get(trial.variant).parks and trial.server.spec.has_client
+    return cpus if shares and cpus[1:] else cpus[:-1]
+
+
+def _cores_variable(trial: Trial) -> list[str]:
+    cores = ",".join(map(str, syscall_cores(trial)))
+    return [f"FLEXSC_CORES={cores}"] if cores else []
 
 
 def placement(trial: Trial) -> list[str]:
     """The start of a command that runs a libflexsc program on the first core."""
-    return [*on_first_core(trial.server), "env", *_syscall_cores(trial.server)]
+    return [*on_first_core(trial.server), "env", *_cores_variable(trial)]
 
 
 def threads_launcher(trial: Trial) -> list[str]:
     """The start of a command that runs an unmodified program under the variant's launcher."""
     if not (variant := variants.get(trial.variant)).uses_flexsc:
         return []
-    words = [] if variant.parks else _syscall_cores(trial.server)
+    words = [] if variant.parks else _cores_variable(trial)
     words += [f"FLEXSC_PAGES={trial.params['pages']}"] if "pages" in trial.params else []
     # On the papers' processor, only the LDT switches TLS without a trap. A backend may rule it out.
     chosen = "FLEXSC_TLS=" in trial.server.read("/proc/cmdline")

@@ -178,7 +178,8 @@ def test_a_spinning_core_excuses_no_loss(tmp_path):
     samples[1]["metrics"]["spin_share"] = 0.1
     assert judged(tmp_path, samples, LEADS).verdict == "disagrees"
     (section,), _ = gather([tmp_path])
-    assert "counts as used" in tables.measurements(section)[-1][-1]
+    assert tables.caveats(section)[1:] == [["1", "a core spins, and counts as used"]]
+    assert tables.measurements(section)[-1][-1] == "1"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from flexlab.workloads.base import Trial
+from flexlab.workloads.base import Trial, syscall_cores
 from flexlab.workloads.loads.ab import ROOT, Ab, HttpSettings
 from flexlab.workloads.loads.httperf import Httperf, HttperfSettings
 from flexlab.workloads.servers.tuning import Tuned
@@ -20,7 +20,7 @@ def _workers(trial: Trial, switches: frozenset[str], remote: bool) -> str:
     if trial.uses_flexsc:
         method = f"use flexsc; flexsc_parking {'off' if trial.variant == 'flexsc-paper' else 'on'};"
         if remote and len(cpus) > 1:
-            method += f" flexsc_cores {' '.join(map(str, cpus[:0:-1]))};"
+            method += f" flexsc_cores {' '.join(map(str, syscall_cores(trial)))};"
     else:
         method = "use epoll;"
     if "multi_accept" in switches:
