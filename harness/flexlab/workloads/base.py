@@ -182,32 +182,33 @@ def on_first_core(machine: Machine) -> list[str]:
     return ["taskset", "-c", str(machine.cpus[0])]
 
 
-def syscall_cores(trial: Trial) -> list[int]:
+def syscall_cores(trial: Trial, has_one_loop: bool = True) -> list[int]:
     """From the last core down. None if there is only one, since calls then run where they are made.
 
     The first is the program's. Ours runs calls there in place of waiting. The published design
-    cannot, so a server's syscall threads get that core too, once the others are busy.
+    cannot, so it would idle unless syscall threads got it too. One loop fills it only when its
+    calls have three cores, as in the ATC paper.
     """
     cpus = list(reversed(trial.server.cpus))
-    shares = not variants.get(trial.variant).parks and trial.server.spec.has_client
-    return cpus if shares and cpus[1:] else cpus[:-1]
+    is_published = not variants.get(trial.variant).parks and trial.server.spec.has_client
+    shares = is_published and len(cpus) > 1 and not (has_one_loop and len(cpus) > 3)
+    return cpus if shares else cpus[:-1]
 
 
-def _cores_variable(trial: Trial) -> list[str]:
-    cores = ",".join(map(str, syscall_cores(trial)))
-    return [f"FLEXSC_CORES={cores}"] if cores else []
+def _as_variable(cores: list[int]) -> list[str]:
+    return [f"FLEXSC_CORES={','.join(map(str, cores))}"] if cores else []
 
 
 def placement(trial: Trial) -> list[str]:
     """The start of a command that runs a libflexsc program on the first core."""
-    return [*on_first_core(trial.server), "env", *_cores_variable(trial)]
+    return [*on_first_core(trial.server), "env", *_as_variable(syscall_cores(trial))]
 
 
 def threads_launcher(trial: Trial) -> list[str]:
     """The start of a command that runs an unmodified program under the variant's launcher."""
     if not (variant := variants.get(trial.variant)).uses_flexsc:
         return []
-    words = [] if variant.parks else _cores_variable(trial)
+    words = [] if variant.parks else _as_variable(syscall_cores(trial, has_one_loop=False))
     words += [f"FLEXSC_PAGES={trial.params['pages']}"] if "pages" in trial.params else []
     # On the papers' processor, only the LDT switches TLS without a trap. A backend may rule it out.
     chosen = "FLEXSC_TLS=" in trial.server.read("/proc/cmdline")
