@@ -125,9 +125,8 @@ def run(
     from flexlab.run import catalogue, machines, runner, schedule, session
 
     asked, modelled = backends.check_name(backend), machines.load(machine)
-    if (names := [name.lower() for name in experiments]) in ([catalogue.ALL], [catalogue.PAPERS]):
-        has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
-        experiments = catalogue.all_for(asked, has_client, names == [catalogue.PAPERS])
+    has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
+    experiments = catalogue.expanded(experiments, asked, has_client)
     # Those that change what is measured, for the report's command that measures it again.
     again = ["--profile", profile] * (profile != "quick") + ["--label", label or ""] * bool(label)
     again += ["--machine", machine] * (machine != hardware.DEFAULT)

@@ -11,7 +11,7 @@ from flexlab.model import doubts, hardware
 from flexlab.model.experiment import Experiment, id_from_name, load, shipped
 from flexlab.run import machines, plan
 
-ALL, PAPERS = "all", "papers"
+ALL, PAPERS = GROUPS = "all", "papers"
 
 
 def _find(name: str) -> Path:
@@ -90,6 +90,14 @@ def all_for(backend: str, has_client: bool, published: bool = False) -> list[str
     if not has_client:
         ui.say(f"Leaving out {len(loaded)} experiments that need a second machine (--client)")
     return [each.id for each in able if has_client or each.id not in loaded]
+
+
+def expanded(names: Sequence[str], backend: str, has_client: bool) -> list[str]:
+    """With the ids that `all` and `papers` stand for in their place."""
+    groups = {
+        n: all_for(backend, has_client, n.lower() == PAPERS) for n in names if n.lower() in GROUPS
+    }
+    return [each for name in names for each in groups.get(name, [name])]
 
 
 def listing() -> str:

@@ -36,7 +36,7 @@ SETTINGS = [
     Setting(2),
     Setting(2, ("FLEXSC_CORES=1",)),
     Setting(4),
-    Setting(4, ("FLEXSC_PARK=0", "FLEXSC_CORES=3-1")),
+    Setting(4, ("FLEXSC_PARK=0", "FLEXSC_CORES=3-0")),
 ]
 WITH_LDT = ["env", "FLEXSC_TLS=ldt", *PRELOADED]
 QUICK = {"release": [SETTINGS[0], SETTINGS[2]], "debug": [], "sanitized": []}

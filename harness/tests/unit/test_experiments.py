@@ -3,17 +3,21 @@
 from collections import Counter
 from contextlib import nullcontext
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 
 from flexlab.abilities import RELEASED, Abilities
+from flexlab.analysis import ranges
 from flexlab.backends import BACKENDS
+from flexlab.backends.base import Spec
 from flexlab.errors import FlexlabError
 from flexlab.model import hardware
 from flexlab.model.experiment import shipped
 from flexlab.run import catalogue
 from flexlab.run.measure import Machines
 from flexlab.run.plan import runs_of
+from flexlab.workloads.base import Trial, syscall_cores
 
 GOOD = 'workload = "null-call"\nvariants = ["sync", "flexsc"]\n[sweeps]\nbatch = [1, 64]\n'
 
@@ -46,8 +50,9 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
     for name in ("atc11-fig5", "atc11-fig7", "atc11-fig9", "osdi10-fig11", "osdi10-fig14"):
         form = catalogue.form_on(*catalogue.resolve([name]), "cyclesim")
         profile = form.profile("reference")
-        assert not profile.variants
-        assert {"flexsc", "flexsc-paper"} < set(form.variants)
+        assert {form.variants[0], "flexsc", "flexsc-paper"} <= {
+            *(profile.variants or form.variants)
+        }
         points = Counter(p["cores"] for p in form.points(profile) if p["mitigations"] == "off")
         assert min(points[cores] for cores in form.sweeps.cores) >= 5
         curves += 2 * len(form.sweeps.cores)
@@ -56,6 +61,40 @@ def test_the_reference_run_has_every_curve_of_throughput_whole():
     assert shipped().keys() - everything == {"osdi10-tab2", "stock-jetty", "stock-varnish"}
     papers = set(catalogue.all_for("cyclesim", has_client=True, published=True))
     assert {"osdi10-fig11", "atc11-fig8", "trios14-recv"} < papers < everything - {"peers-http"}
+
+
+def test_the_reference_run_has_every_point_that_a_claim_needs():
+    lacking = set()
+    for each in catalogue.resolve(catalogue.all_for("cyclesim", True, published=True)):
+        form = catalogue.form_on(each, "cyclesim")
+        points = form.points(form.profile("reference"))
+        needed = (point for claim in form.claims for point in ranges.domain(form, claim))
+        lacking |= {form.id for point in needed if point not in points}
+    # Its claim is of every point, so one core refutes it.
+    assert lacking == {"osdi10-bind"}
+
+
+def test_papers_can_stand_among_other_names():
+    names = catalogue.expanded(["peers-http", "Papers"], "cyclesim", has_client=True)
+    assert names == ["peers-http", *catalogue.all_for("cyclesim", True, published=True)]
+
+
+@pytest.mark.parametrize(
+    ("variant", "cores", "has_client", "has_one_loop", "expected"),
+    [
+        ("flexsc-paper", 1, True, False, []),
+        ("flexsc-paper", 2, True, True, [1, 0]),
+        ("flexsc-paper", 4, True, False, [3, 2, 1, 0]),
+        ("flexsc-paper", 4, True, True, [3, 2, 1]),
+        ("flexsc-paper", 2, False, True, [1]),
+        ("flexsc", 2, True, True, [1]),
+    ],
+)
+def test_the_published_design_leaves_no_core_of_a_server_without_work(
+    variant, cores, has_client, has_one_loop, expected
+):
+    server = SimpleNamespace(cpus=range(cores), spec=Spec(cores, has_client=has_client))
+    assert syscall_cores(Trial(variant, {}, 1, server, server), has_one_loop) == expected
 
 
 def test_list_shows_every_experiment(flexlab):

@@ -4,13 +4,14 @@ import csv
 from contextlib import nullcontext
 
 import pytest
+from store import store
 from typer.testing import CliRunner
 
 from flexlab import backends, cli, metrics, workloads
 from flexlab.abilities import Abilities
 from flexlab.analysis.gathering import gather
 from flexlab.backends.base import Backend, Machine
-from flexlab.errors import GuestError
+from flexlab.errors import FlexlabError, GuestError
 from flexlab.model.caveats import Caveat
 from flexlab.model.records import Records
 from flexlab.model.tomlfile import Table
@@ -110,6 +111,19 @@ def test_it_runs_and_is_reported_without_its_module(run, flexlab, tmp_path):
     assert "It counts beads." in report
     assert "modelled time | agrees (modelled) |" in report
     assert report.count("no error was measured for this machine") == 1
+
+
+def test_a_stored_run_gives_the_same_comparisons_and_can_be_resumed(run, tmp_path):
+    run("sweeps.cores = [1, 2]")
+    invoke("report", "o")
+    (tmp_path / "o").rename(tmp_path / "whole")
+    store(Records(tmp_path / "whole"), Records(tmp_path / "o"))
+    run("sweeps.cores = [1, 2]")
+    assert len(Records(tmp_path / "o").samples()) == 4
+    invoke("report", "o")
+    assert (tmp_path / "o/results.csv").read_text() == (tmp_path / "whole/results.csv").read_text()
+    with pytest.raises(FlexlabError, match="exists"):
+        store(Records(tmp_path / "whole"), Records(tmp_path / "o"))
 
 
 def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):

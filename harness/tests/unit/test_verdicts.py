@@ -287,3 +287,9 @@ def test_a_ratio_of_shares_is_no_percentage(tmp_path):
     idle = [sample(v, 0, metrics={"server_idle": x}) for v, x in [("epoll", 0.01), (PAPER, 0.04)]]
     claim = {"metric": "server_idle", "low": 0.62, "high": 0.62}
     assert judged(tmp_path, idle, claim).measured.startswith("4.00 times epoll")
+
+
+def test_a_count_of_lines_is_not_taken_for_a_run_that_can_be_out(tmp_path):
+    counted = simulated("epoll", 1e5) | {"metrics": {"lines_changed": 320}, "windows": None}
+    claim = {"metric": "lines_changed", "variants": ["epoll"], "relative": False}
+    assert judged(tmp_path, [counted], claim | {"low": 300, "high": 300}).verdict == "agrees"
