@@ -15,12 +15,15 @@ from flexlab.errors import FlexlabError
 from flexlab.paths import cache_dir, write_atomically
 
 VERSIONS_KEPT = 4
+# pip compiles the scripts that we ship for the guest, and their bytecode holds a path and a time.
+BYTECODE = "__pycache__"
 
 _may_build = ContextVar("may_build", default=True)
 
 
 def files_under(directory: Path) -> list[Path]:
-    return sorted(path for path in directory.rglob("*") if path.is_file())
+    files = (path for path in directory.rglob("*") if path.is_file())
+    return sorted(path for path in files if path.parent.name != BYTECODE)
 
 
 def key(*inputs: str | Path) -> str:

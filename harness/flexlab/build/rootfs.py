@@ -70,7 +70,8 @@ def image(base: Path, trees: list[Path]) -> Path:
         ui.say("Assembling the guest's disk")
         work = cache.fresh_directory(cache.work_dir(kind))
         tree, disk = work / "tree", out / "root.img"
-        run("rsync", "-rlp", *(f"{source}/" for source in [overlay, *trees]), tree)
+        sources = (f"{source}/" for source in [overlay, *trees])
+        run("rsync", "-rlp", f"--exclude={cache.BYTECODE}", *sources, tree)
         run("cp", "--sparse=always", base / "root.img", disk)
 
         (work / "script").write_text("\n".join(_copy_commands(tree, disk)) + "\n")

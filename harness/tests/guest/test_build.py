@@ -2,6 +2,7 @@
 
 import errno
 import os
+import py_compile
 import re
 import subprocess
 import sys
@@ -36,6 +37,13 @@ def test_keys_follow_contents_and_not_places_or_times(tmp_path):
     assert cache.key(tmp_path / "a") == cache.key(tmp_path / "b")
     (tmp_path / "b/file").write_text("else")
     assert cache.key(tmp_path / "a") != cache.key(tmp_path / "b")
+
+
+def test_compiling_a_script_as_pip_does_leaves_its_key_alone(tmp_path):
+    (tmp_path / "script.py").write_text("pass\n")
+    before = cache.key(tmp_path)
+    py_compile.compile(tmp_path / "script.py", tmp_path / "__pycache__/script.pyc", doraise=True)
+    assert cache.key(tmp_path) == before
 
 
 def test_an_interrupted_build_never_passes_for_finished(tmp_path, monkeypatch):

@@ -35,9 +35,8 @@ def test_the_wheel_carries_what_the_guest_is_built_from(tmp_path):
         modes = {entry.filename: entry.external_attr >> 16 for entry in wheel.infolist()}
     for directory in ("kernel-patches", "userspace", "guest-rootfs", "gem5-configs"):
         for path in cache.files_under(PROJECT / directory):
-            if "__pycache__" not in path.parts:
-                mode = modes[f"flexlab/source/{path.relative_to(PROJECT)}"]
-                assert mode & 0o100 == path.stat().st_mode & 0o100
+            mode = modes[f"flexlab/source/{path.relative_to(PROJECT)}"]
+            assert mode & 0o100 == path.stat().st_mode & 0o100
     assert {"flexlab/source/LICENSE", "flexlab/source/harness/host-packages.txt"} < set(modes)
     assert {"flexlab/report/templates/report.html", "flexlab/backends/ssh/session.sh"} < set(modes)
 
