@@ -117,6 +117,8 @@ def test_a_single_point_is_in_bars(tmp_path):
 def test_the_best_of_one_value_is_drawn_once(tmp_path):
     def titles(*threads):
         samples = [of("osdi10-bind", "sync", {"threads": n}, ops_per_s=9) for n in threads]
+        # Where cycles are counted, the experiment does not sweep the threads.
+        samples = [each | {"backend": "kvm"} for each in samples]
         found = panels(store(tmp_path / str(len(threads)), samples))
         return [axes.get_title().split()[-1] for axes in found if axes.get_title()]
 
