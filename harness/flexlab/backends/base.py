@@ -50,6 +50,8 @@ class Spec:
     has_client: bool = False
     # The room that its workload's files take, which is memory on a machine that has no disk.
     files_mb: int = 0
+    # Whether cyclesim counts its replies by the connections that it ends, and not by its writes.
+    counts_closes: bool = False
 
 
 class CpuTimes(NamedTuple):

@@ -18,7 +18,7 @@ class Traffic:
     """What a simulator has seen the two kernels do. Watching costs the guests nothing."""
 
     requests: int  # the client's writes to TCP and UDP sockets
-    replies: int  # the server's
+    replies: int  # the server's, or the connections that it has ended: see Spec.counts_closes
     faults: int  # the server's page faults
 
     def __add__(self, later: "Traffic") -> "Traffic":

@@ -66,6 +66,7 @@ def _specs(workload: BaseWorkload, point: Params, backend: type[Backend]) -> tup
         sharing=str(point.get("sharing", "none")),
         has_client=True,
         files_mb=workload.files_mb,
+        counts_closes=backend.abilities.time == "modelled" and workload.counts_closes(point),
     )
     return server, Spec(cores=max(1, min(len(pinning.own_cores()) - cores, MAX_CLIENT_CORES)))
 

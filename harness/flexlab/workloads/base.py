@@ -135,6 +135,10 @@ class BaseWorkload(ABC):
         """Whether a simulator's windows can stand for fresh starts."""
         return self.is_known
 
+    def counts_closes(self, point: Params) -> bool:
+        """Whether each reply ends its connection, and takes a number of writes that varies."""
+        return False
+
     def memory_mb_at_speed(self, point: Params) -> int:
         """In real time, a run makes thousands of times as many requests."""
         return self.memory_mb

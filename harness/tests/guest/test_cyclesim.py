@@ -172,6 +172,19 @@ def test_an_open_loop_keeps_its_rate_and_times_its_windows(flexlab, guest, tmp_p
     assert metrics["server_memory_kb"] > 0
 
 
+@pytest.mark.long
+def test_a_port_that_batches_only_at_times_has_each_reply_counted_once(flexlab, guest, tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'workload = "nginx"\nvariants = ["flexsc"]\nsettings.keep_alive = false\n'
+        "sweeps = { cores = 2, concurrency = 64 }\nprofiles.quick = { repeats = 1, seconds = 1 }"
+    )
+    result = flexlab("run", "mine.toml", "--backend", "cyclesim", "--out", "out")
+    assert result.returncode == 0, result.stderr
+    metrics = json.loads((tmp_path / "out/samples.jsonl").read_text())["metrics"]
+    assert metrics["posted_calls"] > metrics["ops"]
+    assert metrics["server_replies"] == pytest.approx(metrics["ops"], rel=0.02)
+
+
 def test_a_server_is_measured_profiled_and_compared(flexlab, guest, tmp_path):
     (tmp_path / "mine.toml").write_text(HTTP)
     for label in ("before", "after"):

@@ -73,13 +73,14 @@ class CycleSim(Simulator):
             raise FlexlabError(reason)
         machine = CycleMachine(spec, address, stack, self)
         functions = symbols.of_kernel(self.guest.vmlinux).addresses
+        watched = ("tcp_send_fin", *WATCHED[1:]) if spec.counts_closes else WATCHED
         machine.plugin_options |= keys(self.hardware) | {
             "mhz": round(self.hardware.ghz * 1000),
             "throttle_ns": 1000 * THROTTLE_US * spec.throttled,
             "geometry": ":".join(map(str, geometry(self.hardware))),
             "isolated": int(spec.mitigations),
             "profile": int(self.trace_functions),
-            "watch": ":".join(str(functions[name]) for name in WATCHED),
+            "watch": ":".join(str(functions[name]) for name in watched),
         }
         # The plugin replaces the clock that this sets up.
         return machine, ["-icount", "shift=0,sleep=off", "-cpu", self.hardware.cpu]

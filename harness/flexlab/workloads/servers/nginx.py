@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from flexlab.model.experiment import Params
 from flexlab.workloads.base import Trial, syscall_cores
 from flexlab.workloads.loads.ab import ROOT, Ab, HttpSettings
 from flexlab.workloads.loads.httperf import Httperf, HttperfSettings
@@ -76,6 +77,10 @@ class NginxUnderApacheBench(Nginx):
     @property
     def load(self) -> Ab:
         return Ab(self.settings, self.port)
+
+    def counts_closes(self, point: Params) -> bool:
+        """The port makes a reply in one write while it batches, and in two while it does not."""
+        return not self.settings.keep_alive and "rate" not in point
 
 
 class NginxUnderHttperf(Nginx):
