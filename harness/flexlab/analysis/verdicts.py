@@ -106,8 +106,8 @@ def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
     def verdict(word: str, reason: str, shown: Measured | None = None) -> Verdict:
         measured = mitigated = ""
         if shown:
-            unit = f" times {section.baseline}" if claim.relative else ""
             figure = labels.estimate(shown[0], _written_as(claim))
+            unit = f" times {section.baseline}" * (claim.relative and figure != labels.UNSTEADY)
             measured = f"{figure}{unit}, at {labels.point(shown[1])}"
             other = _estimate(section, claim, variant, shown[1] | {"mitigations": "on"})
             # Emulation makes page-table isolation many times too costly.

@@ -22,6 +22,7 @@ from flexlab.model import profiles
 from flexlab.model.caveats import COUNTERS
 from flexlab.paths import write_atomically
 from flexlab.report import (
+    causes,
     changes,
     figures,
     goals,
@@ -192,6 +193,7 @@ def _opening(sections: Sequence[Section], out: Path, offered: Offered) -> list[P
     parts = [Part("In short", opening.text(sections, found), rows, after=meaning)]
     drawn = grid.draw(sections, out / "figures")
     parts += [Part("The grid", grid.MEANING, grid.table(sections), figure=drawn)]
+    parts += [Part("Why published gains do not come back", causes.MEANING, causes.table(sections))]
     parts += [Part("What to know of each backend", "", overview.caveats(sections))]
     parts += [Part("In real time, on a stock kernel", *headlines.table(sections, real=True))]
     parts += [Part("Headlines", *headlines.table(sections)), Part("", "", verdicts.counts(found))]

@@ -43,7 +43,7 @@ def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> i
     return math.ceil(uneven * writes / load.writes_per_op)
 
 
-def yardstick(load: Load, taken: list[Window], whole: Traffic, served: float) -> Traffic:
+def typical_traffic(load: Load, taken: list[Window], whole: Traffic, served: float) -> Traffic:
     """The traffic that tells how many of the server's writes make a reply."""
     if load.splits_replies:
         # Outside the windows the server runs at another speed, and so splits them otherwise.
@@ -122,7 +122,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         )
     each_op = load.writes_per_op if counted else whole.requests / reported["ops"]
     served = int(reported["ops"]) if counted else max(round(covered.requests / each_op), 1)
-    ratio = yardstick(load, taken, whole, reported["ops"])
+    ratio = typical_traffic(load, taken, whole, reported["ops"])
     steady = taken if counted else windows.steady_part(taken, ratio, count)
     found = windows.measurement(trial, steady, ratio, each_op, load.open_loop)
     # An operation moves as many bytes in a window as in the whole load.

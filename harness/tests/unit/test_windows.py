@@ -56,7 +56,7 @@ def test_a_window_whose_counts_disagree_is_invalid(share):
 @pytest.mark.parametrize(("size", "writes"), [(1024, 2), (512_000, 2.1)])
 def test_a_large_replys_writes_are_counted_where_time_is_modelled(size, writes):
     taken, whole = [window(replies=4200)] * 2, Traffic(10_000, 20_000, 0)
-    traffic = windowed.yardstick(Apache({"document_bytes": size}).load, taken, whole, 10_000)
+    traffic = windowed.typical_traffic(Apache({"document_bytes": size}).load, taken, whole, 10_000)
     assert traffic.replies / traffic.requests == writes
 
 

@@ -1,0 +1,35 @@
+"""What each cause accounts for, where a published gain does not come back."""
+
+from made_up import POINT, as_dicts, simulated, store, store_modelled
+
+from flexlab.analysis.gathering import gather
+from flexlab.model import hardware
+from flexlab.report import causes
+
+
+def pair(experiment, baseline, cycles, gain, **params):
+    where = {"experiment": experiment, "params": POINT | params}
+    return [simulated(baseline, cycles, **where), simulated("flexsc-paper", cycles / gain, **where)]
+
+
+def test_the_causes_and_the_rest_multiply_to_the_shortfall(tmp_path):
+    samples = pair("osdi10-fig11", "sync", 1000, 0.93)
+    samples += pair("gap-apache", "sync", 1100, 5, threads=200)
+    samples += pair("gap-apache-keep-alive", "sync", 700, 0.93 * 1.25)
+    # Another number of cores explains nothing here.
+    samples += pair("gap-apache-keep-alive", "sync", 700, 9, cores=4)
+    store_modelled(tmp_path / "fast", samples)
+    likeness = hardware.load(hardware.GEM5S).model_dump()
+    store(tmp_path / "detailed", pair("osdi10-fig11", "sync", 2000, 0.93 * 1.04), machine=likeness)
+
+    (row,) = as_dicts(causes.table(gather([tmp_path])[0]))
+    assert (row["Published"], row["Short by"]) == ("1.86", "2.00")
+    assert [row[cause] for cause in causes.CAUSES] == ["1.10", "1.25", "1.04", "1.40"]
+
+
+def test_a_gain_that_comes_back_has_no_causes(tmp_path):
+    samples = pair("atc11-fig5", "epoll", 1000, 1.25) + pair("atc11-fig7", "epoll", 1000, 1.36)
+    (row,) = as_dicts(causes.table(gather([store_modelled(tmp_path, samples)])[0]))
+    assert row["Work"].startswith("nginx")
+    assert row["The rest"] == row["Short by"] == "1.25"
+    assert "The model" not in row
