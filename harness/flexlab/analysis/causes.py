@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from math import prod
 
 from flexlab.analysis import goals
-from flexlab.analysis.comparison import Comparison, compare
+from flexlab.analysis.comparison import Comparison
 from flexlab.analysis.sections import Section
-from flexlab.model.experiment import Params
 from flexlab.variants import PAPER
 
-# By the experiment that they explain: one whose baseline is set up as the papers' was, and one
-# that makes the other choice where the papers do not say what their load did.
-UNTUNED = {"atc11-fig7": "gap-nginx", "osdi10-fig11": "gap-apache"}
-OTHER_LOAD = {"osdi10-fig11": "gap-apache-keep-alive"}
+# For each experiment whose baseline is tuned beyond the papers', one whose baseline is not.
+UNTUNED = {"atc11-fig7": "gap-nginx", "osdi10-fig14": "gap-mariadb"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,6 @@ class Shortfall:
     goal: goals.Goal
     found: Comparison
     baseline: float | None
-    load: float | None
     model: float | None
 
     @property
@@ -32,29 +28,18 @@ class Shortfall:
 
     @property
     def rest(self) -> float:
-        return self.whole / prod(filter(None, (self.baseline, self.load, self.model)))
-
-
-def _beside(
-    found: Comparison, names: dict[str, str], sections: Sequence[Section]
-) -> Iterator[tuple[Section, Params]]:
-    """The same point of the experiment that explains it, on the same backend and machine."""
-    wanted = names.get(found.section.name), found.section.place
-    for section in (each for each in sections if (each.name, each.place) == wanted):
-        yield from ((section, p) for p in section.points if p.items() >= found.point.items())
+        return self.whole / prod(filter(None, (self.baseline, self.model)))
 
 
 def _baseline(found: Comparison, sections: Sequence[Section]) -> float | None:
+    if not (name := UNTUNED.get(found.section.name)):
+        return 1
     tuned = found.section.mean(found.against, found.point, found.metric)
-    for section, point in _beside(found, UNTUNED, sections):
+    point = found.point | {"tuning": "plain"}
+    for section in (s for s in sections if (s.name, s.place) == (name, found.section.place)):
         if tuned and (untuned := section.mean(found.against, point, found.metric)):
             return untuned / tuned
     return None
-
-
-def _load(found: Comparison, sections: Sequence[Section]) -> float | None:
-    others = (compare(each, PAPER, point) for each, point in _beside(found, OTHER_LOAD, sections))
-    return next((other.speed_up.value / found.speed_up.value for other in others if other), None)
 
 
 def collect(sections: Sequence[Section]) -> Iterator[Shortfall]:
@@ -66,6 +51,4 @@ def collect(sections: Sequence[Section]) -> Iterator[Shortfall]:
         if each and each[0].speed_up.bounds[1] < goal.goal:
             first, *others = (found.speed_up.value for found in each)
             model = max(others) / first if others else None
-            yield Shortfall(
-                goal, each[0], _baseline(each[0], modelled), _load(each[0], modelled), model
-            )
+            yield Shortfall(goal, each[0], _baseline(each[0], modelled), model)

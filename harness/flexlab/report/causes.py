@@ -8,21 +8,20 @@ from flexlab.report.tables import Rows, without_empty_columns
 
 MEANING = (
     "Each row is a speed-up of the papers' design that falls short of the published one by some "
-    "factor. The causes are factors of that, each measured alone, and a blank one was not "
-    "measured. The baseline's is how much slower it is with the papers' settings. The load's is "
-    "what the speed-up rises by when connections are kept alive, which the papers leave open. The "
-    "model's is what it rises by on the other model of the papers' processor that gives the most. "
-    "The rest is put down to today's kernel and servers. It also takes in any error that our "
-    "models share, and any way in which our copy of the design is worse than the original."
+    "factor. The causes are factors of that, and a blank one was not measured. The baseline's is "
+    "how much slower it is with the papers' settings. The model's is what the speed-up rises by on "
+    "whichever other model of the papers' processor gives the most. The rest is put down to "
+    "today's kernel and servers. It also takes in any error that the models share, and any way in "
+    "which our copy of the design is worse than the original."
 )
-CAUSES = ("The stronger baseline", "Our choice of load", "The model", "The rest")
+CAUSES = ("The stronger baseline", "The model", "The rest")
 
 
 def table(sections: Sequence[Section]) -> Rows:
     rows = [["Work", "Backend", "Published", "Measured [95%]", "Short by", *CAUSES]]
     for each in causes.collect(sections):
         row = [each.goal.work, each.found.section.place, labels.number(each.goal.goal)]
-        factors = each.whole, each.baseline, each.load, each.model, each.rest
+        factors = each.whole, each.baseline, each.model, each.rest
         row += [labels.estimate(each.found.speed_up)]
         rows.append([*row, *(labels.number(factor) if factor else "" for factor in factors)])
     return without_empty_columns(rows)

@@ -13,18 +13,17 @@ def pair(experiment, baseline, cycles, gain, **params):
 
 
 def test_the_causes_and_the_rest_multiply_to_the_shortfall(tmp_path):
-    samples = pair("osdi10-fig11", "sync", 1000, 0.93)
-    samples += pair("gap-apache", "sync", 1100, 5, threads=200)
-    samples += pair("gap-apache-keep-alive", "sync", 700, 0.93 * 1.25)
+    samples = pair("atc11-fig7", "epoll", 1000, 0.85)
+    samples += pair("gap-nginx", "epoll", 1250, 5, tuning="plain")
     # Another number of cores explains nothing here.
-    samples += pair("gap-apache-keep-alive", "sync", 700, 9, cores=4)
+    samples += pair("gap-nginx", "epoll", 700, 9, tuning="plain", cores=2)
     store_modelled(tmp_path / "fast", samples)
     likeness = hardware.load(hardware.GEM5S).model_dump()
-    store(tmp_path / "detailed", pair("osdi10-fig11", "sync", 2000, 0.93 * 1.04), machine=likeness)
+    store(tmp_path / "detailed", pair("atc11-fig7", "epoll", 2000, 0.85 * 1.04), machine=likeness)
 
     (row,) = as_dicts(causes.table(gather([tmp_path])[0]))
-    assert (row["Published"], row["Short by"]) == ("1.86", "2.00")
-    assert [row[cause] for cause in causes.CAUSES] == ["1.10", "1.25", "1.04", "1.40"]
+    assert (row["Published"], row["Short by"]) == ("1.70", "2.00")
+    assert [row[cause] for cause in causes.CAUSES] == ["1.25", "1.04", "1.54"]
 
 
 def test_a_gain_that_comes_back_has_no_causes(tmp_path):
