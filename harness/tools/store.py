@@ -1,6 +1,7 @@
 """Copies a run into results/, cut down to what its report needs: `store.py RUN results/NAME`.
 
-Whole records are about ten times the size. A run can be resumed from the copy.
+Whole records are about ten times the size. Samples that later ones have replaced are left out. A
+run can be resumed from the copy.
 """
 
 import json
@@ -8,6 +9,7 @@ import re
 import sys
 from pathlib import Path
 
+from flexlab.analysis.gathering import gather
 from flexlab.analysis.sections import abilities_of
 from flexlab.errors import FlexlabError
 from flexlab.model import profiles
@@ -60,14 +62,23 @@ def _copy_files(sample: Sample, source: Records, copy: Records) -> None:
         copy.store(sample.profile, profiles.as_csv(dict(costliest)))
 
 
+def _current(source: Records) -> list[Sample]:
+    """As they were stored, since a section's own are brought up to date as it reads them."""
+    shown = {(s.experiment, s.raw) for each in gather([source.directory])[0] for s in each.samples}
+    return [sample for sample in source.samples() if (sample.experiment, sample.raw) in shown]
+
+
 def store(source: Records, copy: Records) -> None:
-    samples, experiments = source.samples(), source.experiments()
+    samples, experiments = _current(source), source.experiments()
     if copy.directory.exists():
         raise FlexlabError(f"{copy.directory} exists. Remove it, if this run is to replace it.")
     # The machine files are left out, since the provenance has them too.
-    for path in source.directory.rglob("*.json"):
-        text = json.dumps(json.loads(path.read_text()), separators=(",", ":"))
-        copy.store(str(path.relative_to(source.directory)), text + "\n")
+    for name in {n for s in samples for n in (s.provenance, f"experiments/{s.experiment}.json")}:
+        if name and (path := source.file(name)):
+            copy.store(name, json.dumps(json.loads(path.read_text()), separators=(",", ":")) + "\n")
+    kept = {(s.experiment, s.backend, s.label, s.setup) for s in samples}
+    for setup in (setup for setup in source.setups() if setup.key in kept):
+        copy.store_setup(setup.model_copy(update={"after": 0}))
     lines = []
     for sample in samples:
         able = abilities_of(sample.backend, source.provenance(sample.provenance))

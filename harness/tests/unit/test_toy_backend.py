@@ -114,6 +114,8 @@ def test_it_runs_and_is_reported_without_its_module(run, flexlab, tmp_path):
 
 
 def test_a_stored_run_gives_the_same_comparisons_and_can_be_resumed(run, tmp_path):
+    # These are replaced, so the copy leaves them out.
+    run("settings.cost = 400")
     run("sweeps.cores = [1, 2]")
     invoke("report", "o")
     (tmp_path / "o").rename(tmp_path / "whole")
