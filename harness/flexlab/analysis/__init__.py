@@ -1,1 +1,1 @@
-"""Statistics, fairness, verdicts and goals, from samples and the vocabulary alone."""
+"""Statistics, fairness, verdicts and goals, computed from stored samples."""

@@ -9,13 +9,17 @@ from flexlab.analysis.comparison import Comparison
 from flexlab.analysis.sections import Section
 from flexlab.variants import PAPER
 
-# For each experiment whose baseline is tuned beyond the papers', one whose baseline is not.
+# Maps an experiment whose baseline is tuned beyond the papers' to one with an untuned baseline.
 UNTUNED = {"atc11-fig7": "gap-nginx", "osdi10-fig14": "gap-mariadb"}
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """Each cause is the factor by which the speed-up rises without it, or None if unmeasured."""
+    """A published gain that was missed, and its causes.
+
+    `baseline` and `model` are the factors by which the speed-up rises without that cause, or None
+    if that was not measured.
+    """
 
     goal: goals.Goal
     found: Comparison
@@ -43,7 +47,10 @@ def _baseline(found: Comparison, sections: Sequence[Section]) -> float | None:
 
 
 def collect(sections: Sequence[Section]) -> Iterator[Shortfall]:
-    """Of the models of the papers' processor, the one that gives the most bounds their part."""
+    """Yields the published goals that the published design clearly misses.
+
+    The model's part is bounded by the highest speed-up on another model of the papers' processor.
+    """
     modelled = [s for s in sections if s.abilities.counts_cycles and s.is_papers and not s.label]
     modelled.sort(key=lambda section: section.rank, reverse=True)
     for goal in (goal for goal in goals.load() if goal.published):

@@ -17,7 +17,7 @@ Move = tuple[str, float, float]
 
 
 def moves(change: Comparison) -> tuple[str, list[Move]]:
-    """What was counted, and the functions, with those that moved most first."""
+    """Returns what was counted, and the functions whose counts changed, largest change first."""
     tables = [_functions(s, change.variant, change.point) for s in (change.base, change.section)]
     for column in (c for c in profiles.COLUMNS if all(c in table for table in tables)):
         before, after = (table[column] for table in tables)
@@ -28,14 +28,14 @@ def moves(change: Comparison) -> tuple[str, list[Move]]:
 
 
 def _operations(profile: profiles.Profile, sample: Sample) -> float:
-    """A profile also holds any windows that the sample left out as not yet steady."""
+    """Returns the operations that a profile covers, including windows dropped as unsteady."""
     profiled = sum(row["instructions"] for row in profile.values())
     kept = sum(sample.metrics.get(f"{mode}_instructions", 0) for mode in tallies.MODES)
     return (sample.metrics.get("ops") or 1) * (profiled / kept if profiled and kept else 1)
 
 
 def _functions(section: Section, variant: str, point: Params) -> dict[str, dict[str, float]]:
-    """For each column, each function's count for an operation."""
+    """Returns each function's count per operation, by column of the profile."""
     totals: dict[str, Counter[str]] = {}
     ops = 0.0
     for sample in section.valid(variant, point):
@@ -48,7 +48,7 @@ def _functions(section: Section, variant: str, point: Params) -> dict[str, dict[
 
 
 def between(before: Section, after: Section) -> Iterator[Comparison]:
-    """In speed, or on a backend without time in the figure's first metric that it gives."""
+    """Compares two builds at each point, in speed or else in the figure's first usable metric."""
     for point in (point for point in after.points if BEST not in point.values()):
         for variant in after.variants:
             names = [None, *after.experiment.figure.metrics]
@@ -57,7 +57,7 @@ def between(before: Section, after: Section) -> Iterator[Comparison]:
 
 
 def differences(before: Section, after: Section) -> list[str]:
-    """What, beside the build, may have moved the figures."""
+    """Lists what differs between two sections, apart from the build, and may move the figures."""
     hosts = [{host_of(s.abilities, facts) for facts in s.provenance} for s in (before, after)]
     unlike = {
         "hosts": hosts[0] != hosts[1],
@@ -72,7 +72,7 @@ def _order(section: Section) -> tuple[str, str]:
 
 
 def pairs(first: Sequence[Section], second: Sequence[Section]) -> list[tuple[Section, Section]]:
-    """Sections of one experiment and backend. The same label and machine are paired if possible."""
+    """Pairs sections of the same experiment and backend, preferring the same label and machine."""
     found = []
     for key in sorted({*map(_order, first)} & {*map(_order, second)}):
         befores, afters = ([s for s in side if _order(s) == key] for side in (first, second))
@@ -83,7 +83,7 @@ def pairs(first: Sequence[Section], second: Sequence[Section]) -> list[tuple[Sec
 
 
 def builds(sections: Sequence[Section]) -> list[Comparison]:
-    """Each labelled build against the unlabelled one, or else against the earliest."""
+    """Compares each labelled build with the unlabelled one, or else with the earliest."""
     changes: list[Comparison] = []
     for key in sorted({*map(_order, sections)}):
         group = [section for section in sections if _order(section) == key]

@@ -1,4 +1,4 @@
-"""A variant against its baseline at one point. Every ratio in every table and figure is one."""
+"""Compares a variant with its baseline at one point. Every ratio in a report comes from here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from flexlab.model.caveats import PACING, Caveat
 from flexlab.model.experiment import Params
 
 Outcome = Literal["no verdict", "unclear", "no clear difference", "loss", "gain"]
-# These leave out the wait for the client, or are about it.
+# Metrics that a slow client cannot distort: they leave idle time out, or measure it.
 UNPACED = ("busy_cycles_per_op", "cpu_ns_per_op", "server_busy_us_per_op", "server_idle")
 PACING_CODES = {caveat.code for caveat in PACING}
 
@@ -21,15 +21,15 @@ PACING_CODES = {caveat.code for caveat in PACING}
 class Comparison:
     section: Section
     variant: str
-    base: Section  # the same, unless two builds are compared
+    base: Section  # the baseline's section: `section` itself, unless two builds are compared
     against: str
     point: Params
     metric: str
-    ratio: Estimate  # of the metric, the variant's over the baseline's
+    ratio: Estimate  # the variant's value of the metric over the baseline's
 
     @property
     def speed_up(self) -> Estimate:
-        """Above 1 is better."""
+        """The ratio, inverted if need be so that above 1 is better."""
         return self.ratio.to_the(metrics.get(self.metric).power)
 
     @property
@@ -38,13 +38,13 @@ class Comparison:
 
     @property
     def caveats(self) -> list[Caveat]:
-        """Those that make it unfair."""
+        """The caveats that make this comparison unfair."""
         found = self.section.caveats(self.variant, self.point, self.against)
         return spoiling(found, self.metric)
 
     @property
     def mitigated(self) -> "Comparison | None":
-        """At the same point with mitigations on, which emulation makes many times too costly."""
+        """This comparison with mitigations on. None under emulation, which inflates their cost."""
         point = self.point | {"mitigations": "on"}
         if point == self.point or not metrics.get(self.metric).decided_by(self.section.abilities):
             return None
@@ -65,7 +65,10 @@ def spoiling(caveats: Sequence[Caveat], metric: str) -> list[Caveat]:
 
 
 def _measures(base: Section, against: str, point: Params) -> list[str]:
-    """Busy time where throughput would tell of the client or a neighbour, and else throughput."""
+    """Returns the metrics to compare speed by, in order of preference.
+
+    Busy time comes first where throughput would reflect the client or another program.
+    """
     in_cycles = base.abilities.counts_cycles
     busy = ["busy_cycles_per_op" if in_cycles else "cpu_ns_per_op"]
     is_paced = base.abilities.as_it_is or base.is_idle(against, point)
@@ -80,11 +83,14 @@ def compare(
     metric: str | None = None,
     base: Section | None = None,
 ) -> Comparison | None:
-    """By default against the section's own baseline, in speed. None unless both were measured."""
+    """Compares a variant with `against`, or returns None unless both were measured.
+
+    The defaults are the section's own baseline, and a metric of speed.
+    """
     base, against = base or section, against or section.baseline
     for name in [metric] if metric else _measures(base, against, point):
         ours, theirs = section.observed(variant, point, name), base.observed(against, point, name)
-        # Two builds did not take turns, so only their windows can correspond.
+        # The runs of two builds were not interleaved, so only their windows can be paired.
         if ratio := stats.ratio(ours, theirs, may_pair=base is section or base.abilities.runs_once):
             return Comparison(section, variant, base, against, point, name, ratio)
     return None

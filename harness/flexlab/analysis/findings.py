@@ -18,12 +18,12 @@ class Finding:
     experiment: Experiment
     verdict: Verdict
     section: Section | None
-    # Our own design, beside a claim about the published one.
+    # The verdict on our own design, if the claim is about the published one.
     ours: Judged | None = None
 
 
 def by_name(sections: Sequence[Section]) -> dict[str, list[Section]]:
-    """The most telling first."""
+    """Groups sections by experiment, with the highest rank first in each group."""
     groups: dict[str, list[Section]] = defaultdict(list)
     for section in sorted(sections, key=lambda section: section.rank, reverse=True):
         groups[section.name].append(section)
@@ -31,7 +31,7 @@ def by_name(sections: Sequence[Section]) -> dict[str, list[Section]]:
 
 
 def experiments(sections: Sequence[Section]) -> dict[str, Experiment]:
-    """A report that has any of the shipped experiments lists them all."""
+    """Returns the experiments to list: all the shipped ones too, if any of them was run."""
     found = {name: group[0].experiment for name, group in by_name(sections).items()}
     if found.keys() & (files := shipped()).keys():
         found = {name: load(path) for name, path in files.items()} | found
@@ -58,11 +58,14 @@ def _making(experiment: Experiment, offered: Offered) -> Offered:
 
 
 def _best(candidates: list[Judged]) -> Judged:
-    """They come in order of rank. One that lacks points leaves it to the next that has them."""
+    """Picks the verdict to report from `candidates`, which come in order of rank.
+
+    A verdict that lacks points yields to a complete one, unless that is from another processor.
+    """
 
     def order(judged: Judged) -> tuple[bool, ...]:
         v, section = judged
-        # A loss on another processor refutes nothing that was said of the papers'.
+        # A loss on another processor refutes no claim about the papers' processor.
         elsewhere = not section or not section.is_papers
         return not v.measured, v.verdict == NOT_RUN, v.verdict == INPUT, elsewhere, v.partial
 
@@ -93,6 +96,6 @@ def collect(sections: Sequence[Section], offered: Offered) -> list[Finding]:
 
 
 def counts(findings: Sequence[Finding]) -> tuple[Counter[str], Counter[str]]:
-    """Of the verdicts, and of how our own design fares against the same claims."""
+    """Counts the claims' verdicts, and separately those of our own design on the same claims."""
     ours = Counter(finding.ours[0].verdict for finding in findings if finding.ours)
     return Counter(finding.verdict.verdict for finding in findings), ours

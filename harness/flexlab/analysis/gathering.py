@@ -1,4 +1,4 @@
-"""Sorts the samples of some directories into sections, and keeps apart what is no repeat."""
+"""Sorts the samples of some directories into sections. Only true repeats are pooled."""
 
 import json
 from collections import defaultdict
@@ -18,7 +18,7 @@ from flexlab.model.records import SAMPLES, SETUPS, Provenance, Records, Sample, 
 Series = tuple[str, str, str | None, str]
 # A sample, and the title of the machine that was simulated for it.
 Located = tuple[Sample, str]
-# By series, set-up and host.
+# Groups of samples, by series, set-up and host.
 Groups = dict[tuple[Series, str, str], "_Group"]
 RUN = {"experiment", "backend", "label", "setup", "variant", "params"}
 
@@ -33,7 +33,7 @@ class _Group:
 
 
 def _describe(name: str, samples: list[Sample]) -> Experiment:
-    """Samples without a stored experiment are drawn as well as their contents allow."""
+    """Returns an experiment for samples that have none stored: the shipped one, or a guess."""
     if name in shipped():
         return load(shipped()[name])
     x = next((x for x in ("concurrency", "batch", "cores") if x in samples[0].params), None)
@@ -45,13 +45,13 @@ def _describe(name: str, samples: list[Sample]) -> Experiment:
 
 
 def _runs_in(directory: Path) -> list[Path]:
-    """A directory without records of its own stands for those of its subdirectories."""
+    """Returns the directory, or its subdirectories with records if it has none of its own."""
     below = sorted(path.parent for path in directory.glob(f"*/{SAMPLES}"))
     return below if below and not (directory / SAMPLES).exists() else [directory]
 
 
 def host_of(able: Abilities, facts: Provenance) -> str:
-    """A simulator's figures do not depend on its host."""
+    """Identifies a run's host. It is "" for a simulator, whose figures do not depend on it."""
     return "" if able.simulates else repr([facts.host, facts.host_cpu, facts.host_cores])
 
 
@@ -60,7 +60,10 @@ def _series(sample: Sample, machine: str) -> Series:
 
 
 def _current(samples: list[Located], asked: list[Setup]) -> dict[Series, str]:
-    """The last that was measured or asked for. Asking again for an earlier one adds no sample."""
+    """Returns each series' current set-up: the last that was measured or asked for.
+
+    Requests count too, because asking again for an earlier set-up adds no sample.
+    """
     measured = [(_series(sample, machine), sample.setup) for sample, machine in samples]
     by_key = {(*series[:3], setup): series for series, setup in measured}
     events = [(s.after, by_key[s.key], s.setup) for s in asked if s.key in by_key]
@@ -76,7 +79,7 @@ def _form(stored: Experiment, backend: str, facts: Provenance, origin: Path) -> 
         raise FlexlabError(f"{origin}: {error}") from None
     if stored.id not in shipped():
         return form
-    # How a published claim is judged is no part of a run, so the shipped file says that.
+    # How a published claim is judged does not depend on the run, so the shipped file decides it.
     today = load(shipped()[stored.id]).for_backend(backend, able)
     same = {(c.text, c.metric, c.low, c.high): c for c in today.claims}
     claims = [same.get((c.text, c.metric, c.low, c.high), c) for c in form.claims]
@@ -111,7 +114,7 @@ def _read(records: Records, groups: Groups, used: set[str]) -> list[Located]:
         stored = own or files.get(name) or _describe(name, kept or found)
         form = _form(stored, backend, provenance[found[-1].provenance], origin)
         if own:
-            # An edit that drops a point or a variant leaves the set-up as it was.
+            # Dropping a point or a variant from the file keeps the set-up, so filter them out here.
             points = form.all_points()
             kept = [s for s in kept if s.variant in form.variants and s.params in points]
         for sample in kept:
@@ -119,7 +122,7 @@ def _read(records: Records, groups: Groups, used: set[str]) -> list[Located]:
             able = abilities_of(backend, facts)
             group = groups.setdefault((series, setup, host_of(able, facts)), _Group(form))
             group.experiment = form
-            # To run a deterministic simulation again is to copy it.
+            # A second run of a deterministic simulation is only a copy of the first.
             if _is_new(sample, used, RUN if able.deterministic and sample.valid else None):
                 group.samples.append(sample)
                 group.files.append(records.file(sample.profile or sample.raw))

@@ -17,24 +17,24 @@ class Goal(Table):
     against: Name
     variant: Name = OURS
     where: Grid = Grid()
-    # The speed-up.
+    # The speed-up to reach.
     goal: float
-    # What is compared, if not speed. Above 1 is better all the same.
+    # The metric to compare, if not speed. A speed-up above 1 is still better.
     metric: Name | None = None
-    # The papers give that figure.
+    # Whether the goal is a figure from the papers.
     published: bool = False
-    # It is judged on the host backend, and not in a simulator's cycles.
+    # Whether the goal is judged on the host backend, and not in a simulator's cycles.
     real: bool = False
-    # Its row in the summary that opens the report and the README.
+    # The title of the goal's row in the summary that opens the report and the README.
     brief: str = ""
-    # Unless another goal puts the same figure among the headlines.
+    # Whether the goal is a headline. False if another goal already shows the same figure.
     headline: bool = True
     # Which of the matching points decides.
     take: Literal["lowest", "highest"] = "lowest"
     profile: Name = "quick"
 
     def in_section(self, section: Section, variant: str | None = None) -> Comparison | None:
-        """At the point that decides it."""
+        """Returns the comparison at the point that decides this goal, if the section has one."""
         if (section.name, section.abilities.as_it_is) != (self.experiment, self.real):
             return None
         variant = variant or self.variant
@@ -54,7 +54,7 @@ def load() -> list[Goal]:
 
 
 def decisive(goal: Goal, sections: Sequence[Section]) -> Comparison | None:
-    """From the best backend that can judge it."""
+    """Returns the deciding comparison from the highest-ranked section that can judge the goal."""
     able = (s for s in sections if goal.real or s.abilities.counts_cycles)
     ranked = sorted(able, key=lambda section: section.rank, reverse=True)
     return next(filter(None, map(goal.in_section, ranked)), None)

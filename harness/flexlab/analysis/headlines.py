@@ -1,4 +1,4 @@
-"""The few speed-ups that a report opens with, however they fall."""
+"""The few speed-ups that a report opens with, whether they are gains or losses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from flexlab.variants import OURS, PAPER, USER
 
 @dataclass(frozen=True)
 class Headline:
-    """Some work on one backend and machine."""
+    """The speed-ups of one workload on one backend and machine."""
 
     work: str
-    # By variant, with OURS for whichever the line is about.
+    # Comparisons by variant. The key OURS holds whichever variant the line is about.
     found: dict[str, Comparison]
     published: float | None = None
-    # Its row in the summary, if it has one.
+    # The title of the headline's row in the summary, if it has one.
     brief: str = ""
 
     @property
@@ -28,7 +28,7 @@ class Headline:
 
 
 def outcome(found: Comparison) -> str:
-    """A loss is never softened for want of an interval, and a gain has to survive its caveats."""
+    """Words an outcome. A loss stands without an interval, and caveats make a gain doubtful."""
     if found.outcome == "unclear":
         return "loss in one run" if round(found.speed_up.value, 2) < 1 else "unclear, from one run"
     return "doubtful gain" if found.outcome == "gain" and found.caveats else found.outcome
@@ -47,7 +47,7 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section]) -> Iterator[Headline
 
 
 def _of_section(section: Section) -> Iterator[Headline]:
-    """The worst point and the best."""
+    """Yields the worst and the best point of each variant that uses FlexSC."""
     points = [point for point in section.points if section.is_best(point)]
     points = [point for point in points if point.get("mitigations") != "on"] or points
     for variant in section.variants:
@@ -61,9 +61,9 @@ def _of_section(section: Section) -> Iterator[Headline]:
 
 
 def collect(sections: Sequence[Section]) -> list[Headline]:
-    """Those of the speed goals, and of the user's own experiments. The most telling comes first.
+    """Returns the headlines of the speed goals and of the user's own experiments.
 
-    Emulated time is shown only if there is no other.
+    The highest-ranked section comes first. Emulated time is shown only if there is no other.
     """
     timed = [section for section in sections if section.abilities.gives_time]
     timed.sort(key=lambda section: section.rank, reverse=True)
@@ -76,6 +76,6 @@ def collect(sections: Sequence[Section]) -> list[Headline]:
 
 
 def of_usual_builds(sections: Sequence[Section], real: bool) -> list[Headline]:
-    """Those of the host backend, or else of the others that can judge time."""
+    """Returns the headlines of unlabelled builds: the host backend's if `real`, else the rest."""
     timed = [section for section in sections if section.abilities.judges_time and not section.label]
     return collect([section for section in timed if section.abilities.as_it_is == real])

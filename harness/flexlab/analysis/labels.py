@@ -30,7 +30,7 @@ def name(key: str) -> str:
 
 
 def unit(names: list[str]) -> str:
-    """For an axis that several metrics share."""
+    """Returns the label of an axis that several metrics share."""
     units = {metrics.get(name).unit for name in names}
     if units == {metrics.IPC, metrics.MPKI}:
         return "IPC, CPI, or misses for 1,000 instructions"
@@ -38,7 +38,7 @@ def unit(names: list[str]) -> str:
 
 
 def time(able: Abilities) -> str:
-    """What has to be said of a backend's time wherever it is named."""
+    """Returns the note that follows a backend's name if its time is emulated or modelled."""
     return f", {able.time} time" if able.time in ("emulated", "modelled") else ""
 
 

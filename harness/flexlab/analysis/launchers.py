@@ -11,9 +11,11 @@ from flexlab.model.caveats import LIGHT_LOAD, UNUSED, Caveat
 from flexlab.model.experiment import Params
 from flexlab.model.records import Sample
 
-# A launcher changes only what happens in the kernel, and at its border.
+# Below this share of time in the kernel there is little to gain, since a launcher changes only the
+# kernel's work and the traps.
 LITTLE_KERNEL_TIME = 0.25
-# A launcher only adds user instructions. With this share gone, the program did other work.
+# A launcher only adds user instructions. If this share of them is gone, the program did different
+# work.
 OTHER_WORK = 0.2
 # A launcher cannot tell a light load from a server that more load would not help.
 TOO_FEW_AT_ONCE = {
@@ -47,7 +49,7 @@ class Launch:
 
     @property
     def failure(self) -> str:
-        """That of its last run that failed. One wrong run in several is a failure."""
+        """The reason for the last repeat that failed, or "". One failed repeat is a failure."""
         own = [
             s for s in self.section.samples if (s.variant, s.params) == (self.variant, self.point)
         ]
@@ -59,12 +61,12 @@ class Launch:
         return self.section.mean(self.variant, self.point, metric)
 
     def per_op(self, count: str) -> float:
-        """In both modes together."""
+        """Returns a count per operation, for user and kernel mode together."""
         return self.section.per_op(self.variant, self.point, f"user_{count}", f"kernel_{count}")
 
     @property
     def kernel_share(self) -> float:
-        """Of its busy time."""
+        """The share of the program's busy time that it spends in the kernel."""
         user, kernel = (self.mean(f"{m}_cycles") or self.mean(f"server_{m}") or 0 for m in MODES)
         return kernel / (user + kernel) if kernel else 0
 
@@ -75,7 +77,7 @@ class Launch:
 
     @property
     def other_work(self) -> float:
-        """The share of the plain run's own instructions that it lacks, if that is too many."""
+        """The share of the plain run's user instructions that this run lacks, or 0 if small."""
         ours, theirs = (each.mean("user_instructions_per_op") for each in (self, self.plain))
         return fewer if ours and theirs and (fewer := 1 - ours / theirs) >= OTHER_WORK else 0
 
@@ -87,7 +89,7 @@ class Launch:
 
     @property
     def gain(self) -> float:
-        """Zero unless it is ahead beyond doubt."""
+        """The speed-up if it is a clear gain and FlexSC was used, and otherwise 0."""
         found = self.comparison
         return found.speed_up.value if found and found.outcome == "gain" and not self.unused else 0
 
@@ -112,7 +114,7 @@ class Launch:
         return "it was used, but gave no gain beyond doubt"
 
     def ceiling(self) -> tuple[float, str] | None:
-        """A speed-up that no port could pass, and what would have to be free for it."""
+        """Returns an upper bound on a port's speed-up, and the costs that it assumes away."""
         machine, cycles = self.section.machine, self.per_op("cycles")
         if cycles and machine:
             saved = (self.mean("traps_per_op") or 0) * machine["trap_cycles"]
@@ -125,5 +127,5 @@ class Launch:
 
 
 def of(section: Section, point: Params) -> list[Launch]:
-    """The plain one first."""
+    """Returns a Launch for each variant, with the plain run first."""
     return [Launch(section, variant, point) for variant in section.experiment.variants]

@@ -19,7 +19,7 @@ from flexlab.model.records import Sample
 from flexlab.model.tomlfile import Table, read_toml
 
 FITTED = Path(__file__).with_name("fitted.toml")
-# It ships with the package, for users who have no records of the references.
+# The models' errors ship with the package, for users who have no records of the references.
 SUMMARY = Path(__file__).with_suffix(".json")
 CYCLES, BUSY = "cycles_per_op", "busy_cycles_per_op"
 UNMEASURED = "no error was measured for this machine"
@@ -52,12 +52,12 @@ class PointError:
     variant: str
     point: Params
     fitted: bool
-    cycles: Pair  # busy ones where the server idles, since idle time is the link's
+    cycles: Pair  # busy cycles if the server idles, since idle time depends on the link
     speed_up: Pair | None
 
 
 class Spread(BaseModel):
-    """Of the errors' sizes."""
+    """The mean and the worst of the absolute errors."""
 
     points: int
     mean: float
@@ -68,7 +68,7 @@ class Spread(BaseModel):
 
 
 class Summary(BaseModel):
-    """Of one machine, from the unseen points alone."""
+    """A modelled machine's errors, from only the points that the model was not fitted to."""
 
     machine: str
     reference: str
@@ -110,13 +110,14 @@ def _is_model_of(model: Section, reference: Section) -> bool:
 
 
 def _is_steady(reference: Section, samples: Sequence[Sample]) -> bool:
-    """Only a simulated server needs windows."""
+    """Whether the samples are of a steady state. Only a simulated server needs windows for that."""
     has_windows = all(s.windows or "server_idle" not in s.metrics for s in samples)
     return bool(samples) and (has_windows or reference.abilities.as_it_is)
 
 
 def _at(reference: Section, model: Section, variant: str, point: Params) -> PointError | None:
-    # A model's client keeps the server busy, as one does that takes turns with it on a real core.
+    # A model's client keeps the server busy, as a real client does when it shares the server's
+    # core. So a point with sharing = "client" matches the model's point without it.
     own = {name: value for name, value in point.items() if (name, value) != ("sharing", "client")}
     if is_real := reference.abilities.as_it_is:
         metric, ns = BUSY, reference.mean(variant, point, "cpu_ns_per_op")
@@ -141,7 +142,7 @@ def _traps_for_tls(section: Section) -> bool:
 
 def _against(reference: Section, sections: Sequence[Section]) -> Iterator[PointError]:
     def likeness(model: Section) -> tuple[bool, bool]:
-        """A machine file can have the model trap where the reference has to."""
+        """Prefers a model that traps to switch TLS if the reference does, then the same name."""
         return _traps_for_tls(model) == _traps_for_tls(reference), model.name == reference.name
 
     models = sorted((s for s in sections if _is_model_of(s, reference)), key=likeness, reverse=True)
@@ -151,7 +152,10 @@ def _against(reference: Section, sections: Sequence[Section]) -> Iterator[PointE
 
 
 def measure(sections: Sequence[Section]) -> list[PointError]:
-    """Two experiments can share a point. It counts once, and as fitted if either is."""
+    """Returns the model's error at each point that a reference has too.
+
+    A point that two experiments share counts once, and as fitted if it was fitted in either.
+    """
     ranked = sorted(sections, key=lambda section: section.rank, reverse=True)
     fitted = load_fitted()
     alike: dict[str, list[PointError]] = defaultdict(list)
@@ -186,7 +190,7 @@ def summarise(errors: Sequence[PointError]) -> dict[str, Summary]:
 
 
 def attach(sections: Sequence[Section]) -> None:
-    """Gives each modelled section its machine's error, as shipped or else as these show it."""
+    """Sets each modelled section's `error`, from the shipped summary or else these sections."""
     known = summarise(measure(sections)) | Summaries.validate_json(SUMMARY.read_bytes())
     for section in (section for section in sections if section.abilities.time == "modelled"):
         summary = known.get(section.processor)

@@ -1,4 +1,4 @@
-"""A claim's range of points and of values, and how what was measured stands to them."""
+"""A claim's range of points and of values, and how a measured interval compares with them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ def domain(experiment: Experiment, claim: Claim) -> list[Params]:
 
 
 def is_universal(claim: Claim) -> bool:
-    """Whether it speaks of every point, as "leads from 64 connections" does, or of the best."""
+    """Whether a claim is about every point ("leads from 64 connections"), not just the best."""
     unbounded = claim.high if claim.take == "lowest" else claim.low
     return claim.take == "every" or unbounded is None
 
@@ -40,7 +40,7 @@ def describe_missing(missing: Sequence[Params], points: Sequence[Params]) -> str
 
 
 def accepted(claim: Claim) -> Interval:
-    """The published range with its tolerance. That of a ratio is a share of the gain."""
+    """Returns the published range widened by its tolerance: for a ratio, a share of the gain."""
     origin = 1 if claim.relative else 0
 
     def widened(end: float | None, sign: int) -> float:
@@ -50,9 +50,9 @@ def accepted(claim: Claim) -> Interval:
 
 
 def compare(claim: Claim, interval: Interval, assumed: bool = False) -> str:
-    """Agreement takes the whole interval inside the accepted range.
+    """Returns the verdict on an interval, which agrees only if it is inside the accepted range.
 
-    An interval that is `assumed`, not measured, says nothing while it overlaps that range.
+    An interval that is `assumed`, not measured, is inconclusive while it partly overlaps the range.
     """
     (floor, ceiling), (low, high) = accepted(claim), interval
     if floor <= low and high <= ceiling:
@@ -65,7 +65,7 @@ def compare(claim: Claim, interval: Interval, assumed: bool = False) -> str:
 
 
 def extreme(claim: Claim, intervals: Sequence[Interval], complete: bool) -> Interval:
-    """Where the highest or the lowest point lies. One that was not run could lie beyond."""
+    """Returns the interval of the highest or lowest point, open-ended if points are missing."""
     lows, highs = zip(*intervals, strict=True)
     if claim.take == "lowest":
         return min(lows) if complete else -math.inf, min(highs)

@@ -40,7 +40,7 @@ class Section:
     label: str | None = None
     # For each sample, the file of its profile, or else of its raw output.
     files: list[Path | None] = field(default_factory=list)
-    # What a report says of a model's error, beside its figures.
+    # The note on the model's error that a report prints beside this section's figures.
     error: str = ""
 
     def __post_init__(self) -> None:
@@ -71,11 +71,11 @@ class Section:
             self._add_cycles_behind()
 
     def _add_cycles_behind(self) -> None:
-        """Until a curve first meets the baseline's. One that never does gets no figure."""
+        """Adds `cycles_behind`: where a variant's curve first meets the baseline's, if ever."""
         for (variant, _), samples in self._valid.items():
             ours, base = (self.curve(v, samples[0].params) for v in (variant, self.baseline))
             met = [x for x, value in ours.items() if x >= 0 and x in base and value >= base[x]]
-            # It is one figure for all the runs together, and copies would pass for an interval.
+            # The figure is for all runs together. A copy in each would give a false interval.
             if met and variant != self.baseline:
                 samples[0].metrics["cycles_behind"] = met[0]
 
@@ -85,7 +85,7 @@ class Section:
 
         for (variant, _), samples in list(self._valid.items()):
             point = samples[0].params | {name: BEST}
-            # A tuning can hold interrupts back too, so those compete with the throttle.
+            # A tuning can hold interrupts back too, so tunings compete with the throttle's values.
             point = {key: point[key] for key in point if (name, key) != ("throttle", "tuning")}
             best = self._valid[variant, _key(point)]
             self._points[_key(point)] = point
@@ -101,7 +101,7 @@ class Section:
 
     @property
     def processor(self) -> str:
-        """The same for machines that have the same parts. gem5 always traps to switch TLS."""
+        """A hash of the machine's parts. It leaves out `tls_traps`, which gem5 always has."""
         parts = {k: v for k, v in self.machine.items() if k not in ("format", "title", "tls_traps")}
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -122,7 +122,7 @@ class Section:
 
     @property
     def place(self) -> str:
-        """The same in short, for a table."""
+        """A short form of `setting`, for a table."""
         is_named = self.abilities.time == "modelled" or not self.is_papers
         words = [self.backend, self.machine.get("title") if is_named else "", self.label]
         return ", ".join(filter(None, words)) + labels.time(self.abilities)
@@ -146,7 +146,7 @@ class Section:
         return fmean(values) if (values := self.values(variant, point, metric)) else None
 
     def per_op(self, variant: str, point: Params, *names: str) -> float:
-        """The sum of some counts, for each operation."""
+        """Returns the sum of the named counts, per operation."""
         total = sum(self.mean(variant, point, name) or 0 for name in names)
         return total / (self.mean(variant, point, "ops") or 1)
 
@@ -154,7 +154,7 @@ class Section:
         return (self.mean(variant, point, "server_idle") or 0) >= MAX_BASELINE_IDLE
 
     def observed(self, variant: str, point: Params, metric: str) -> Observed:
-        """An observation is a fresh start, or a window of a workload that is known to repeat."""
+        """Returns a metric's observations: fresh starts, or windows if the workload repeats."""
         runs, able = [s for s in self.valid(variant, point) if metric in s.metrics], self.abilities
         values = [run.metrics[metric] for run in runs]
         if metrics.get(metric).is_fixed:
@@ -166,14 +166,14 @@ class Section:
         if not all(windows) or not all(run.repeatable or able.deterministic for run in runs):
             return Observed(values, values, (), unseen)
         means = [*map(fmean, zip(*windows, strict=False))]
-        # gem5 deals the parts of its one window out, so its estimates do not correspond.
+        # gem5's estimates are samples of one window, so they cannot be paired across variants.
         return Observed(values, means, () if able.deterministic else range(len(means)), unseen)
 
     def estimate(self, variant: str, point: Params, metric: str) -> Estimate | None:
         return stats.mean(self.observed(variant, point, metric))
 
     def functions(self, sample: Sample) -> profiles.Profile:
-        """Empty unless it was run with --functions."""
+        """Returns a sample's counts for each function. Empty unless it was run with --functions."""
         pairs = zip(self.samples, self.files, strict=False)
         if not (path := next((path for each, path in pairs if each is sample), None)):
             return {}
@@ -184,7 +184,7 @@ class Section:
             raise FlexlabError(f"{path} is damaged: it is no table of functions") from None
 
     def curve(self, variant: str, point: Params) -> dict[int, float]:
-        """The metrics CURVE_N, by N in rising order."""
+        """Returns the means of the metrics named CURVE_N, by N in rising order."""
         prefix = self.experiment.figure.curve or ""
         names = {name for sample in self.valid(variant, point) for name in sample.metrics}
         matches = (re.fullmatch(rf"{re.escape(prefix)}_(-?\d+)", name) for name in names)
@@ -192,7 +192,7 @@ class Section:
         return {x: fmean(self.values(variant, point, f"{prefix}_{x}")) for x in xs}
 
     def caveats(self, variant: str, point: Params, against: str | None = None) -> list[Caveat]:
-        """All that has to be said of the variant and its baseline at this point."""
+        """Returns the caveats of the variant and its baseline at this point."""
         sides, name = (variant, against or self.baseline), self.experiment.figure.best_of or ""
         found = {c for side in sides for s in self.valid(side, point) for c in s.caveats or []}
         found |= {caveats.BASELINE_IDLE} if self.is_idle(sides[1], point) else set()
@@ -204,7 +204,8 @@ class Section:
             numbers = [value for value in tried if isinstance(value, int)]
             if len(tried) == 1:
                 found.add(Caveat("one_value", f"only one value of {name} was run"))
-            # A better value may lie beyond an end. Names have no end, nor is any value below 1.
+            # A sweep whose best value is its lowest or highest may have missed the optimum, unless
+            # that value is 1. Values that are names have no order.
             elif isinstance(best, int) and best != 1 and best in (min(numbers), max(numbers)):
                 text = f"{side}'s best {name}, {best}, is at an end of its sweep"
                 found.add(Caveat("sweep_end", text))

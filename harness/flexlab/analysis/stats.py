@@ -7,9 +7,9 @@ from statistics import fmean, geometric_mean
 
 from scipy.stats import ttest_1samp, ttest_ind
 
-# How far out one simulated run can be, if nothing tells its spread.
+# The relative error that is assumed of a single run, whose spread is unknown.
 ONE_RUN_ERROR = 0.2
-# What a fresh start or the layout of the code moves a simulated figure by, in 19 tries of 20. The
+# How far a fresh start or the layout of the code moves a simulated figure, in 19 tries of 20. The
 # windows of one run do not show that, so it is added to their interval.
 RUN_TO_RUN = 0.02
 # Fewer pairs than this give a wider interval than the same figures do unpaired.
@@ -23,9 +23,9 @@ class Observed:
     runs: Sequence[float]
     # What the interval comes from: the runs again, or their windows.
     observations: Sequence[float]
-    # Which repeat or window each is. Where the two sides have the same, they are paired.
+    # The repeat or window of each observation. Two sides with the same turns are paired.
     turns: Sequence[int] = ()
-    # A share of the value that the observations do not show.
+    # A relative error that the observations do not show, and which widens the interval.
     unseen: float = 0
 
 
@@ -36,7 +36,7 @@ class Estimate:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The interval, or else as far as one run can be out."""
+        """The interval, or without one the range that ONE_RUN_ERROR allows a single run."""
         ends = self.value * (1 - ONE_RUN_ERROR), self.value / (1 - ONE_RUN_ERROR)
         return self.interval or (min(ends), max(ends))
 
@@ -67,7 +67,7 @@ def ratio(ours: Observed, base: Observed, may_pair: bool = True) -> Estimate | N
     """The ratio of the runs' geometric means, with an interval on the logarithms."""
     if not ours.runs or not base.runs or min(*ours.runs, *base.runs) <= 0:
         return None
-    # Rounded, so that the logarithms leave a figure that is exactly at a goal there.
+    # Rounding keeps floating-point error from moving a ratio that exactly meets a goal.
     value = float(f"{geometric_mean(ours.runs) / geometric_mean(base.runs):.12g}")
     if any(len(side.observations) < 2 or min(side.observations) <= 0 for side in (ours, base)):
         return Estimate(value, None)

@@ -32,19 +32,22 @@ class Verdict:
     measured: str
     reason: str
     mitigated: str = ""  # the same measure at the same point, with mitigations on
-    tolerated: bool = False  # it agrees, but lies outside the published range
-    ours: bool = False  # of our own design, which stands beside the published one's verdict
-    partial: bool = False  # it is inconclusive while points are missing
+    tolerated: bool = False  # the result agrees, but only thanks to the claim's tolerance
+    ours: bool = False  # the verdict is on our own design, and is shown beside the published one's
+    partial: bool = False  # the verdict is inconclusive, and points are missing
 
 
 def is_beside(claim: Claim, variant: str) -> bool:
-    """A claim that names no published design is the user's own, and may well be about ours."""
+    """Whether `variant` is our design in a claim about the published one, and so decides nothing.
+
+    A claim that names no published design is the user's own, and any variant can decide it.
+    """
     designs = {variants.get(name).design for name in claim.variants}
     return variants.get(variant).design == "ours" and "published" in designs
 
 
 def command(experiment: Experiment, needed: Sequence[str], offered: Offered) -> str:
-    """The run that decides the `needed` metrics, on the backend that asks least of the reader."""
+    """Suggests the run that decides the `needed` metrics, on the lowest-ranked backend that can."""
     able = [
         name
         for name in experiment.backends or offered
@@ -73,7 +76,7 @@ def _extreme(claim: Claim, found: list[Measured]) -> Measured:
 
 
 def _decide(claim: Claim, fair: list[Measured], missing: list[Params]) -> tuple[str, Measured]:
-    """Points that are missing leave only the verdicts that they could not change."""
+    """Returns the verdict and the point to show. It is inconclusive if `missing` could alter it."""
 
     def part(point: Params) -> str:
         return repr(sorted(point.items()) if claim.take == "every" else point.get(claim.each or ""))
@@ -93,7 +96,7 @@ def _decide(claim: Claim, fair: list[Measured], missing: list[Params]) -> tuple[
 
 
 def _written_as(claim: Claim) -> str:
-    """A ratio of two shares is no percentage."""
+    """Returns the metric whose format to use. A ratio gets none, so it is never a percentage."""
     return "" if claim.relative else claim.metric
 
 
@@ -139,7 +142,8 @@ def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
     if not section.abilities.runs_once and not all(estimate.interval for estimate, _ in fair):
         return verdict(INCONCLUSIVE, f"One repeat gives no interval. {run}", shown)
 
-    # The best point is not one at which the server waits for its client.
+    # The best point cannot be one at which the baseline waits for its client, so such points are
+    # not missing from a claim about the best.
     waiting = [p for _, p in found if BASELINE_IDLE in section.caveats(variant, p)]
     covered = [point for _, point in fair] + ([] if ranges.is_universal(claim) else waiting)
     points = ranges.domain(section.experiment, claim)

@@ -49,7 +49,7 @@ MARKUP = re.compile(
 
 @dataclass(frozen=True)
 class Part:
-    """What the templates show before the experiments."""
+    """A part of the report's opening, which comes before the experiments."""
 
     heading: str
     text: str
@@ -90,7 +90,7 @@ def _paragraphs(section: Section) -> list[str]:
 
 
 def _place(section: Section, sections: Sequence[Section]) -> str:
-    """With whatever tells it from others of its experiment."""
+    """Names a section's backend, with whatever tells it from the experiment's other sections."""
     alike = [s for s in sections if (s.name, s.backend) == (section.name, section.backend)]
     words = [section.backend, section.label]
     if sum(other.label == section.label for other in alike) > 1:
@@ -106,7 +106,7 @@ def _file_name(text: str) -> str:
 
 
 def _write_stacks(section: Section, directory: Path) -> bool:
-    """Returns whether any run counted its functions."""
+    """Writes each run's functions as folded stacks. Returns whether any run had them."""
     written = 0
     for sample in (sample for sample in section.samples if sample.valid):
         profile = section.functions(sample)
@@ -154,14 +154,14 @@ def _chapter(
 
 
 def _end_with_parent() -> None:
-    """A worker would otherwise wait for more work for ever, after a kill -9."""
+    """Makes a worker die with its parent. After a kill -9 it would otherwise wait for ever."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _chapters(
     sections: Sequence[Section], stems: list[str], out: Path, offered: Offered
 ) -> list[Chapter]:
-    """In several processes, since a figure takes about a second to draw."""
+    """Makes the chapters in several processes, since a figure takes about a second to draw."""
     jobs = min(len(sections), os.cpu_count() or 1)
     with ProcessPoolExecutor(jobs, initializer=_end_with_parent) as pool:
         try:
@@ -212,7 +212,7 @@ def _opening(sections: Sequence[Section], out: Path, offered: Offered) -> list[P
 
 
 def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Path:
-    """Returns the path of report.html. It suggests the `offered` backends for what was not run."""
+    """Writes a report, and returns report.html. It suggests `offered` backends for missing runs."""
     sections, samples = gather(directories)
     sections.sort(key=lambda section: section.rank, reverse=True)
     sections.sort(key=lambda section: labels.natural_order(section.name))
@@ -231,7 +231,7 @@ def write_report(directories: Sequence[Path], out: Path, offered: Offered) -> Pa
     )
     templates.filters["md"] = escape_markdown
     templates.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
-    # An id leads to the section of the backend beside it, or else to the most telling one.
+    # An id in a table links to the section of its row's backend, or else to the highest-ranked.
     by_rank = list(zip(sections, stems, strict=True))[::-1]
     anchors = {s.name: stem for s, stem in by_rank}
     placed = {(s.name, s.place): stem for s, stem in by_rank}

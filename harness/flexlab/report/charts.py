@@ -14,7 +14,7 @@ from flexlab.model.experiment import Params
 from flexlab.report import styles
 from flexlab.report.quantities import Quantity
 
-# More bars than fit beside one another get a row for each panel.
+# With more bars than this, each panel gets a row of the figure to itself.
 MAX_NARROW_BARS = 9
 GROUP_WIDTH = 0.7
 
@@ -22,7 +22,7 @@ Placed = list[tuple[Params, float]]
 
 
 def _span(estimate: Estimate) -> tuple[float, float]:
-    """The 95% interval. Nothing that is drawn here can be below 0, unless its mean is."""
+    """Returns the 95% interval to draw. It is cut off at 0, unless the mean is below 0."""
     low, high = estimate.interval or (estimate.value, estimate.value)
     return max(low, min(estimate.value, 0)), high
 
@@ -37,7 +37,7 @@ def _mark(axes: Axes, quantity: Quantity, variant: str, point: Params, at: float
 
 
 def _bar(axes: Axes, estimate: Estimate, variant: str, group: int, among: list[str]) -> float:
-    """Returns where it stands."""
+    """Draws one bar, and returns its x coordinate."""
     width = GROUP_WIDTH / len(among)
     at = group + (among.index(variant) + 0.5) * width - GROUP_WIDTH / 2
     axes.bar(at, estimate.value, width, **styles.bar(variant))
@@ -46,7 +46,7 @@ def _bar(axes: Axes, estimate: Estimate, variant: str, group: int, among: list[s
 
 
 def _claims(axes: Axes, quantity: Quantity, placed: Placed) -> None:
-    """A figure that the source states of no one point spans all that it could be of."""
+    """Draws the published figures. One that covers several points is a line or band across them."""
     places: dict[tuple[float, ...], list[float]] = {}
     for point, at in placed:
         for _, ends in quantity.claims(point):
@@ -64,14 +64,14 @@ def _claims(axes: Axes, quantity: Quantity, placed: Placed) -> None:
 
 
 def names_along(section: Section, x: str) -> list[str]:
-    """In the experiment's order. Empty if `x` is a number."""
+    """Returns the values of `x` that are names, in the experiment's order."""
     present = [v for point in section.points if isinstance(v := point.get(x), str) and v != BEST]
     listed = section.experiment.sweeps.values().get(x, [])
     return [str(name) for name in dict.fromkeys([*listed, *present]) if name in present]
 
 
 def marks(axes: Axes, quantity: Quantity, points: list[Params], x: str) -> None:
-    """Names have no order, so no line joins them."""
+    """Draws markers along an `x` whose values are names. Those have no order, so no line."""
     names = names_along(quantity.section, x)
     placed: Placed = [(p, names.index(str(p[x]))) for p in points if p.get(x) in names]
     for offset, variant in enumerate(quantity.variants):
@@ -103,7 +103,7 @@ def _number_axis(axes: Axes, section: Section, x: str) -> None:
         axes.xaxis.set_major_formatter(styles.PLAIN)
         axes.set_xlabel(f"{labels.name(measured)}, as measured")
     elif x == "rate":
-        # What is served should be seen to follow what is offered, in a straight line.
+        # The axis is linear, so that throughput that follows the offered rate is a straight line.
         axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
         axes.locator_params(axis="x", nbins=4)
         axes.xaxis.set_major_formatter(styles.PLAIN)

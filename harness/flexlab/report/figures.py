@@ -48,14 +48,14 @@ Row = list[Quantity]
 
 
 def _points(section: Section) -> list[Params]:
-    """The best of one value is that value, and would be drawn twice."""
+    """Returns the points to draw. If only one value was tried, its best point replaces it."""
     name, best = section.experiment.figure.best_of or "", filter(section.is_best, section.points)
     tried = {point.get(name) for point in section.points if not section.is_best(point)}
     return list(best) if len(tried) == 1 else section.points
 
 
 def _in_bars(section: Section) -> bool:
-    """One point makes no line."""
+    """Whether to draw bars along x: if asked for, or if one value of x would make no line."""
     spec = section.experiment.figure
     alone = spec.x and len({point.get(spec.x) for point in section.points}) == 1
     return spec.chart == "bars" or bool(alone and not spec.chart)
@@ -70,7 +70,10 @@ def _panels(section: Section) -> Panels:
 
 
 def fitted(section: Section) -> Section | None:
-    """As it can be drawn, if at all. Too many points for bars go along their longest sweep."""
+    """Returns the section as it can be drawn, or None.
+
+    If bars would need too many panels, the longest sweep becomes the x axis.
+    """
     if not section.points:
         return None
     spec = section.experiment.figure
@@ -82,7 +85,7 @@ def fitted(section: Section) -> Section | None:
 
 
 def _rows(section: Section) -> list[Row]:
-    """The papers state ratios, so a lone metric has its ratios below it, beside theirs."""
+    """Returns each row's quantities. A lone metric with published ratios gets a row of ratios."""
     spec = section.experiment.figure
     compared = section.baseline in section.variants and len(section.variants) > 1
     form = FORMS.get(spec.chart, "value") if compared else "value"
@@ -96,13 +99,13 @@ def _rows(section: Section) -> list[Row]:
 
 
 def _scale(axes: Axes, row: Row, span: int) -> None:
-    """From zero, unless the values span so much that the small ones would vanish."""
+    """Sets the y axis: linear from zero, or logarithmic if small values would vanish."""
     values, first = [height for quantity in row for height in quantity.heights()], row[0]
-    # One stray window is no reason to leave the papers' linear axes.
+    # The means decide, so that one outlying window does not force a logarithmic axis.
     means = [height for quantity in row for height in quantity.heights(observed=False)]
     spec = first.section.experiment.figure
     if not spec.x:
-        # A bar of nothing is as well shown by its absence.
+        # Bars of nearly zero height are left out, and need not be visible.
         least = max([*values, 0]) / SPAN_OF_BARS
         values, means = ([h for h in each if not 0 <= h <= least] for each in (values, means))
     if spec.chart == "stack":
@@ -213,7 +216,7 @@ def save(figure: Figure, directory: Path, stem: str) -> None:
 
 
 def draw(section: Section, directory: Path, stem: str) -> Path:
-    """Needs a section with a valid sample. Returns the SVG."""
+    """Draws a section that has a valid sample, and returns the SVG."""
     with matplotlib.rc_context(SETTINGS):
         save(compose(section), directory, stem)
     return directory / f"{stem}.svg"

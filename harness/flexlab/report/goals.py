@@ -1,4 +1,4 @@
-"""The tables of the speed goals, and of where a miss's cycles go."""
+"""The tables of the speed goals, and of where the cycles go when a goal is missed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from flexlab.analysis.sections import Section
 from flexlab.model.records import Sample
 from flexlab.report.tables import Rows, without_empty_columns
 
-# Of the kernel's cycles, those that get a call made. `flexlab run --functions` counts them.
+# The kernel's overheads in getting a call made. `flexlab run --functions` counts them.
 OVERHEADS = [f"profile_{name}_cycles" for name in ("entry", "scheduler", "flexsc")]
 
 METHOD = (
@@ -27,7 +27,7 @@ def _hour(sample: Sample) -> str:
 
 
 def _by_hour(found: Comparison) -> str:
-    """A shared machine can differ from hour to hour by more than from run to run."""
+    """Lists the speed-up by hour, since a shared host varies more by hour than by run."""
     section, sides = found.section, (found.variant, found.point, found.against)
     hours = groupby(sorted(section.samples, key=_hour), _hour) if section.abilities.as_it_is else ()
     parts = (compare(replace(section, samples=list(then)), *sides) for _, then in hours)
@@ -46,7 +46,7 @@ def _cells(goal: Goal, found: Comparison | None) -> list[str]:
 
 
 def table(sections: Sequence[Section]) -> Rows:
-    """Empty unless one of them has been measured."""
+    """Returns the table of goals, which is empty unless one of them has been measured."""
     found = [(goal, goals.decisive(goal, sections)) for goal in goals.load()]
     rows = [["Work", "Variant", "Against", "Goal", "Set by", "Backend", "Measure"]]
     rows[0] += ["Measured [95%]", "With mitigations", "Outcome", "Note"]
@@ -61,7 +61,7 @@ def _side(found: Comparison, variant: str) -> list[str]:
     per_op = partial(found.section.per_op, variant, found.point)
     whole, user, kernel = (per_op(f"{part}_cycles") for part in ("elapsed", "user", "kernel"))
     instructions = per_op("user_instructions", "kernel_instructions")
-    # Without a profile they are unknown, and stay in the kernel's work.
+    # Without a profile the overheads are unknown, and stay in the kernel's work.
     overheads = [per_op(name) if per_op(*OVERHEADS) else None for name in OVERHEADS]
     idle = max(whole - user - kernel, 0)
     parts = [whole, user, kernel - per_op(*OVERHEADS), *overheads, idle, instructions]

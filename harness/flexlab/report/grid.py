@@ -15,7 +15,7 @@ from flexlab.report import figures
 from flexlab.report.tables import Rows, without_empty_columns
 
 STEM = "grid"
-# Standing aside may cost this much.
+# The lowest acceptable speed-up: a library that stands aside may cost 3%.
 FLOOR = 0.97
 HEADLINE = (1, 256)
 PACE, MEMORY = "cycles_per_op", "server_memory_kb"
@@ -31,7 +31,7 @@ Cells = dict[tuple[int, int], Comparison]
 
 
 def _cells(section: Section) -> Cells:
-    """By cores and clients."""
+    """Returns the section's comparisons, by cores and clients."""
     return {
         (int(point["cores"]), int(point["concurrency"])): found
         for point in section.points
@@ -45,7 +45,7 @@ def has(section: Section) -> bool:
 
 
 def _by_place(sections: Sequence[Section]) -> dict[str, dict[str, Cells]]:
-    """The most telling place comes first. Each has its servers by title."""
+    """Returns the cells by backend and machine, the highest-ranked first, and then by server."""
     places: dict[str, dict[str, Cells]] = {}
     for section in sorted(sections, key=lambda section: section.rank[:-1], reverse=True):
         if has(section):
@@ -104,7 +104,7 @@ def _worst(cells: Iterable[Comparison | None]) -> str:
 
 
 def _memory(cells: Cells) -> str:
-    """Where it grows by the most."""
+    """Describes the server's memory at the cell where FlexSC adds the most."""
 
     def sides(c: Comparison) -> list[float]:
         return [(c.section.mean(v, c.point, MEMORY) or 0) / 1024 for v in (c.against, c.variant)]

@@ -22,7 +22,7 @@ ERRORS = (
 
 
 def caveats(sections: Sequence[Section]) -> Rows:
-    """They hold for every figure of a backend, so they are stated here alone."""
+    """Returns each backend's caveats. They hold for all its figures, so they appear only here."""
     found: dict[str, list[str]] = {}
     for section in sections:
         said = found.setdefault(section.place, [])
@@ -41,7 +41,7 @@ def _cells(pair: Pair | None) -> list[str]:
 
 
 def model_errors(errors: Sequence[PointError]) -> tuple[str, Rows]:
-    """A paragraph and a table, which is empty without a point that a reference has too."""
+    """Returns a paragraph and a table of the points that a model and a reference both have."""
     rows = [["Experiment", "Point", "Variant", "Reference", "Use"]]
     for what in ("Cycles", "Speed-up"):
         rows[0] += [f"{what} there", "In the model", "Error"]
@@ -55,7 +55,7 @@ def model_errors(errors: Sequence[PointError]) -> tuple[str, Rows]:
 
 
 def side_by_side(sections: Sequence[Section]) -> Rows:
-    """Wherever real hardware and a simulator of cycles have measured the same thing."""
+    """Returns a row wherever real hardware and a simulator of cycles measured the same thing."""
     rows = [["Id", "Point", "Variant", "Measure", "Simulator", "Hardware", "Simulated", "Error"]]
     rows[0].append("Published")
     for name, group in findings.by_name(sections).items():

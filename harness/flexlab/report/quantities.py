@@ -1,4 +1,4 @@
-"""What a panel's height shows of a metric, and what the source says that it should be."""
+"""The quantities that a panel draws on its y axis, and their published values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Form = Literal["value", "ratio", "loss"]
 
 
 def _power(stated: str, drawn: str) -> int:
-    """To which a ratio of one metric is raised to give the other's. 0 if none does."""
+    """Returns the exponent that turns a ratio of `stated` into one of `drawn`, or 0 if none."""
     pair = metrics.get(stated), metrics.get(drawn)
     alike = stated.replace("_cpi", "_ipc") == drawn.replace("_cpi", "_ipc")
     return pair[0].power * pair[1].power if alike or all(each.is_speed for each in pair) else 0
@@ -23,7 +23,7 @@ def _power(stated: str, drawn: str) -> int:
 
 @dataclass(frozen=True)
 class Quantity:
-    """A ratio, and a loss in percent, are against the baseline."""
+    """A metric as it is drawn: its value, or its ratio or percentage loss against the baseline."""
 
     section: Section
     metric: str
@@ -58,7 +58,7 @@ class Quantity:
         return exact or not spoiling(self.section.caveats(variant, point), self.metric)
 
     def claims(self, point: Params) -> Iterator[tuple[Claim, list[float]]]:
-        """Those that state a ratio or a range of them, with its two ends."""
+        """Yields the claims that state a ratio or a range of ratios here, with their two ends."""
         judged = self.form != "value" and self.section.is_best(point)
         for claim in self.section.experiment.claims if judged else ():
             power = _power(claim.metric, self.metric)
@@ -86,7 +86,7 @@ class Quantity:
         return next((low for low, high in stated if low == high), None)
 
     def heights(self, observed: bool = True) -> list[float]:
-        """All that its axis has to hold, or else the means in place of their observations."""
+        """Returns the heights for the axis to hold: observations if `observed`, or else means."""
         found: list[float] = []
         for point in self.section.points:
             found += [end for _, ends in self.claims(point) for end in ends]

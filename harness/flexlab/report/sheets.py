@@ -10,14 +10,14 @@ from flexlab.analysis.sections import Section
 from flexlab.model.experiment import Params
 
 Columns = dict[str, object]
-# The point's columns come between these two.
+# A row has leading columns, the point's parameters, and trailing columns.
 Row = tuple[Columns, Params, Columns]
 RUN = ("experiment", "backend", "time", "machine", "commit", "label")
 RESULT = ("variant", "against", "measure", "speed_up", "low", "high", "caveats", "model_error")
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that looks like a formula."""
+    """Formats a cell. Text that looks like a formula is escaped, or a spreadsheet would run it."""
     if isinstance(value, bool):
         return str(value).lower()
     return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value

@@ -1,10 +1,10 @@
-"""How each variant is drawn. Markers, dashes and hatches tell them apart in grey."""
+"""How each variant is drawn. Markers, dashes and hatches tell variants apart in greyscale."""
 
 from typing import Any
 
 from flexlab import variants
 
-# No dots: they add 250 kB to an SVG.
+# No hatch has dots, which would add 250 kB to an SVG.
 HATCHES = {"s": "", "^": "xxx", "o": "////", "D": "----", "P": "++", "v": "\\\\\\"}
 DASHES = {"s": "--", "^": "-.", "o": "-", "D": ":", "P": "-", "v": "-"}
 PLAIN = "{x:,.10g}"
@@ -13,12 +13,12 @@ PUBLISHED: dict[str, Any] = {
     **{"marker": "X", "markersize": 7, "linewidth": 1},
     **{"color": "black", "markeredgecolor": "white", "markeredgewidth": 0.7},
 }
-# For the parts of a stack, from the bottom.
+# The colours and hatches of a stack's parts, from the bottom.
 LAYERS = [("#0072B2", "////"), ("#D55E00", "----"), ("#cccccc", ""), ("#009E73", "xxx")]
 
 
 def of(variant: str) -> tuple[str, str]:
-    """Its colour and its marker."""
+    """Returns a variant's colour and marker."""
     return variants.get(variant).colour, variants.get(variant).marker
 
 

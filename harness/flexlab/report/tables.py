@@ -12,7 +12,7 @@ from flexlab.model.experiment import Params
 
 Rows = list[list[str]]
 
-# Shown when the samples have them, since they say where the bottleneck was.
+# These metrics are shown if the samples have them, since they say where the bottleneck was.
 CONTEXT = [
     "mean_batch",
     "tls_traps_per_op",
@@ -43,7 +43,7 @@ def _caveats_at(section: Section, variant: str, point: Params) -> list[str]:
 
 
 def caveats(section: Section) -> Rows:
-    """Each is stated once, and the measurements give its number."""
+    """Returns the section's caveats, numbered so that the measurements can refer to them."""
     places = product(section.variants, section.points)
     texts = sorted({text for place in places for text in _caveats_at(section, *place)})
     numbered = ([str(number), text] for number, text in enumerate(texts, 1))
@@ -75,7 +75,7 @@ def measurements(section: Section) -> Rows:
 
 
 def published(section: Section) -> Rows:
-    """Each cell has our figure, and then the source's."""
+    """Returns the table whose cells each have our figure and then the published one."""
     experiment = section.experiment
     metrics = list(dict.fromkeys(name for entry in experiment.published for name in entry.values))
     rows = [["Point", "Variant", *(f"{labels.name(m)}: ours / published" for m in metrics)]]
@@ -109,7 +109,7 @@ def provenance(section: Section) -> Rows:
 
 
 def commands(section: Section) -> list[str]:
-    """What measures it again. A record that lacks its options has the whole command as typed."""
+    """Returns the commands that repeat the section. Without stored options, they are as typed."""
     found = []
     for facts in section.provenance:
         name = facts.files.get(section.name, section.name)

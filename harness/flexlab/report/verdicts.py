@@ -22,7 +22,7 @@ def _word(verdict: Verdict, section: Section | None) -> str:
 
 
 def table(section: Section, offered: Offered, whole: bool = True) -> Rows:
-    """Unless it is `whole`, it leaves out the claims for which the section lacks points."""
+    """Returns a section's verdicts. Unless `whole`, it omits claims that lack points."""
     rows = [["Published claim", "Variant", "Verdict", "Measured [95%]", "Reason"]]
     for v in (v for v in judge(section, offered) if whole or (v.measured and not v.partial)):
         variant = f"{v.variant} (ours)" if v.ours else v.variant
@@ -43,7 +43,7 @@ def claims(found: Sequence[Finding]) -> Rows:
     for finding in (finding for finding in found if finding.verdict.verdict != INPUT):
         v, section = finding.verdict, finding.section
         reason = v.reason if v.verdict in (NOT_RUN, INCONCLUSIVE) or v.tolerated else ""
-        # An emulated figure would be quoted from here. Its section has it.
+        # An emulated figure is left out, lest it be quoted from here. Its own section has it.
         shown = [v.measured, v.mitigated, section.place] if section and v.verdict != NOT_RUN else []
         row = [finding.experiment.id, v.claim, v.variant, *(shown or ["", "", ""])]
         rows.append([*row, _word(v, section), reason, _ours(finding)])
