@@ -18,7 +18,7 @@ BACKENDS: dict[str, type[Backend]] = {
 }
 # KVM where it works, and else emulation.
 AUTO = "auto"
-# A failure may have come from one busy moment.
+# How long a failed check of KVM is remembered. It may have come from one busy moment.
 KVM_FAILURE_KEPT_S = 3600
 
 
@@ -29,7 +29,7 @@ def check_name(name: str) -> str:
 
 
 def kind_of(name: str) -> type[Backend]:
-    """For planning, in which the two that `auto` stands for are alike."""
+    """Returns a backend's class for planning. `auto` gives Tcg, which plans the same as Kvm."""
     return BACKENDS.get(check_name(name), Tcg)
 
 
@@ -38,7 +38,7 @@ def offered() -> dict[str, Abilities]:
 
 
 def kvm_or(otherwise: str, guest: Guest) -> str:
-    """For measuring, where a user who expects real time must hear that there is none."""
+    """Returns "kvm" if it works. Otherwise tells the user why not, and returns `otherwise`."""
     if not (problem := kvm_problem(guest, failure_kept_s=KVM_FAILURE_KEPT_S)):
         return Kvm.name
     ui.say(f"Using {otherwise}, not KVM: {problem}. `flexlab doctor` checks again.")
@@ -52,7 +52,7 @@ def create(name: str, options: Options) -> Backend:
 
 
 def choose(name: str, guest: Guest) -> Qemu:
-    """For `exec` and `shell`."""
+    """Returns the QEMU backend for `flexlab exec` and `flexlab shell`."""
     if not issubclass(kind_of(name), Qemu):
         raise FlexlabError(kind_of(name).not_interactive)
     if check_name(name) == AUTO:

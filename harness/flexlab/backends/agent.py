@@ -16,7 +16,7 @@ from flexlab.errors import GuestError
 
 HEADER = struct.Struct("<III")
 CHUNK = 1 << 16
-# Of each stream, the first and the last so many bytes are kept.
+# This many bytes are kept from the start of each output stream, and as many from its end.
 KEPT_BYTES = 4 << 20
 READY = b"ready\n"
 READY_LIMIT_S = 600.0
@@ -141,7 +141,7 @@ class Jobs(ABC):
 
 
 class Agent(Jobs):
-    """A thread reads frames and watches for silence. Any thread may use the jobs."""
+    """An agent on a socket. A thread reads frames and detects hangs. Any thread may use jobs."""
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class Agent(Jobs):
 
     def _receive(self) -> bytes:
         if self.alive and not self._readable(PING_AFTER_S * self.slowness):
-            # From another thread, since a hung guest can block the sender too.
+            # The ping is sent from another thread, since a hung guest can block the sender too.
             threading.Thread(target=self.send, args=(Frame.PING, 0, b""), daemon=True).start()
             if not self._readable(self._hang_limit_s):
                 raise TimeoutError

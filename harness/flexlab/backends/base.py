@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT_S = 120.0
 SIMULATED_LIMIT_S = 60.0
 USER_HZ = 100
-# Stands in a result for the middle of an output that was too long to keep.
+# Replaces the middle of an output that was too long to keep.
 CUT = "\n[flexlab left some output out here]\n"
 
 # Takes 1 for standard output or 2 for standard error, and the data.
 OutputSink = Callable[[int, bytes], None]
 # Run the model without counting, count, or stop the model.
 Mark = Literal["warm", "count", "off"]
-# Where a run on a real machine took place, and at what clock.
+# A real machine's state after a run: its CPUs, where its interrupts went, and its clock rate.
 State = dict[str, list[int] | float]
-# As in flexmark.h.
+# The marks' numbers, as in flexmark.h.
 MARKS: dict[Mark, int] = {"warm": 0xFE, "count": 0, "off": 0xFF}
 
 
@@ -43,19 +43,19 @@ class Spec:
     memory_mb: int = 1024
     # Run slower, if emulated, so that an emulated client can saturate this machine.
     slowed: bool = False
-    # Whether a simulated network card spaces its interrupts out.
+    # Whether a simulated NIC limits its rate of interrupts.
     throttled: bool = True
-    # What else runs on its cores, on the host backend: "none", "client" or "neighbour".
+    # What else runs on the machine's cores, on the host backend: "none", "client" or "neighbour".
     sharing: str = "none"
     has_client: bool = False
-    # The room that its workload's files take, which is memory on a machine that has no disk.
+    # The size of the workload's files, which take memory on a machine that has no disk.
     files_mb: int = 0
-    # Whether cyclesim counts its replies by the connections that it ends, and not by its writes.
+    # Whether cyclesim counts replies by the connections that the server closes, not by its writes.
     counts_closes: bool = False
 
 
 class CpuTimes(NamedTuple):
-    """In seconds from any start. The last two are summed over the cores that are measured."""
+    """Seconds since an arbitrary start. Busy and user time are summed over the measured cores."""
 
     elapsed_s: float
     busy_s: float
@@ -97,29 +97,29 @@ class Job(ABC):
 
 class Machine(ABC):
     spec: Spec
-    address: str  # at which the other machine of a pair reaches this one
+    address: str  # where the other machine of a pair reaches this one
     description: str  # for the records
-    # How many windows a run has, if it counts cycles and is too slow for a timed run.
+    # How many windows a run has, if the machine counts cycles and is too slow for a timed run.
     windows: ClassVar[int] = 0
-    # Whether its kernel is ours, and counts traps and posted calls.
+    # Whether the machine runs our kernel, which counts traps and posted calls.
     counts_calls: bool = True
-    # Whether we booted it, so that its kernel's settings are ours to change.
+    # Whether we booted the machine, so that its kernel's settings are ours to change.
     is_disposable: bool = True
-    # Whether its NIC has a queue for each core. If simulated, only the backend sets its throttle.
+    # Whether the NIC has a queue for each core. If simulated, only the backend sets its throttle.
     has_queue_per_core: bool = False
-    # Whether clflush takes a line out of its caches.
+    # Whether clflush takes a line out of the caches.
     flushes_lines: bool = True
     # Whether it is far quicker to copy a large file in than to make it there.
     copies_faster: bool = False
-    # Whether a mark in a program has any effect. If not, only `mark()` has.
+    # Whether FLEXMARK() in a program has any effect. If not, only `mark()` has.
     hears_programs: bool = True
-    # Of what counted the last tallies: its shortcomings, and any more that it had to say.
+    # The shortcomings of the counters behind the last tallies, and their raw output.
     counter_caveats: Sequence[Caveat] = ()
     counter_output = ""
 
     @abstractmethod
     def start(self, argv: Sequence[str], sink: OutputSink | None = None) -> Job:
-        """Output goes to `sink` as it comes, or else into the result."""
+        """Starts a command. Its output goes to `sink` as it comes, or else into the result."""
 
     @abstractmethod
     def read(self, path: str) -> str: ...
@@ -132,11 +132,11 @@ class Machine(ABC):
         """Tells a simulator what to measure, as FLEXMARK() does from within a program."""
 
     def take_tallies(self, region: int = 0) -> Tallies:
-        """What a simulator has counted since this was last asked. Other machines have nothing."""
+        """Returns the counts since the last call. Empty if the machine counts nothing."""
         return []
 
     def take_profile(self) -> Profile:
-        """What each function has cost since this was last asked, if that is being counted."""
+        """Returns each function's counts since the last call, if functions are being counted."""
         return {}
 
     @property
@@ -145,11 +145,11 @@ class Machine(ABC):
         return range(self.spec.cores)
 
     def as_built(self, hardware: Hardware) -> Hardware:
-        """With a real machine's own caches in place of those of the machine file."""
+        """Returns `hardware`, with a real machine's own cache sizes in place of the file's."""
         return hardware
 
     def read_back(self) -> tuple[State, list[Caveat]]:
-        """After a run. Raises CommandError if the machine is not as it was asked to be."""
+        """Reads the machine's state after a run. Raises CommandError if it is not as asked."""
         return {}, []
 
     def cpu_times(self) -> CpuTimes:
@@ -160,7 +160,7 @@ class Machine(ABC):
         return CpuTimes(uptime_s, uptime_s * self.spec.cores - idle, user + nice)
 
     def link_busy_s(self) -> dict[str, float]:
-        """For how long so far each thing that carries its packets has been busy, if known."""
+        """Returns the busy seconds so far of each wire or thread that carries packets, if known."""
         return {}
 
     def sample_every(self, cycles: int) -> None:  # noqa: B027
@@ -170,7 +170,7 @@ class Machine(ABC):
         return []
 
     def now(self) -> float:
-        """In seconds, by the clock that this machine's time limits run on."""
+        """Returns the seconds on the clock that this machine's time limits use."""
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:
@@ -199,7 +199,7 @@ class Machine(ABC):
         return result
 
     def put(self, path: str, data: bytes, mode: int = 0o644) -> None:
-        """A relative path is taken from the working directory."""
+        """Writes a file on the machine. A relative path starts at the working directory."""
         argv = ["sh", "-c", 'cat >"$0" && chmod -- "$1" "$0"', path, f"{mode:o}"]
         if (result := self.run(*argv, stdin=data, check=False)).status:
             raise CommandError(f"cannot write {path} in the guest: {result.stderr.strip()}")
@@ -209,7 +209,7 @@ class Machine(ABC):
 class Options:
     """What the user asked for. Each backend takes what applies to it."""
 
-    # Called only by a backend that boots the guest, once it has checked what it can.
+    # Builds the guest. Only a backend that boots it calls this, after its own checks.
     guest: Callable[[], Guest]
     # What a simulator models, if not the papers' machine.
     machine: Hardware | None = None
@@ -230,21 +230,21 @@ class Options:
 class Backend(ABC):
     name: ClassVar[str]
     abilities: ClassVar[Abilities]
-    # Why `flexlab exec` and `flexlab shell` cannot use it, if it is not QEMU.
+    # Why `flexlab exec` and `flexlab shell` cannot use this backend, if it is not QEMU.
     not_interactive: ClassVar[str] = "this backend only runs experiments"
-    # A pattern for the keys of a machine file that do not affect it, and so cannot be swept.
+    # A pattern for the keys of a machine file that this backend ignores, and so cannot sweep.
     ignores: ClassVar[str] = "$^"
-    # The guest that it boots, if it is ours.
+    # The guest, if this backend boots ours.
     guest: Guest
 
     @classmethod
     def create(cls, options: Options) -> Self:
-        """Raises FlexlabError if this host cannot give it."""
+        """Makes the backend. Raises FlexlabError if it cannot work on this host."""
         return cls()
 
     @staticmethod
     def as_modelled(machine: Hardware) -> Hardware:
-        """What becomes of a machine on this backend, which its records then name."""
+        """Returns the machine that this backend really models when it is asked for `machine`."""
         return machine
 
     def preflight(self) -> str:
@@ -253,28 +253,28 @@ class Backend(ABC):
 
     @property
     def setup(self) -> str:
-        """What, beside the guest, must be the same for two runs to be repeats."""
+        """A key for all that, beside the guest, must be the same for two runs to be repeats."""
         return ""
 
     @property
     def client_setup(self) -> str:
-        """What must be the same as well, for two runs that have a client."""
+        """A key for what must also be the same if the runs have a client."""
         return ""
 
     @property
     def facts(self) -> dict[str, Any]:
-        """For the provenance, beside or in place of this host's."""
+        """Entries for the provenance, which add to or replace those about this host."""
         return {}
 
     def check(self, needs_client: bool) -> None:  # noqa: B027
-        """Raises FlexlabError if it cannot measure at all."""
+        """Raises FlexlabError if the backend cannot measure at all."""
 
     def why_not(self, spec: Spec) -> str:
-        """Why it cannot give such a machine, or "" if it can."""
+        """Returns why the backend cannot provide such a machine, or "" if it can."""
         return ""
 
     def lacks(self, variant: Variant) -> str:
-        """Why it cannot run that variant, or "" if it can."""
+        """Returns why the backend cannot run that variant, or "" if it can."""
         return ""
 
     def caveats(self, spec: Spec) -> list[Caveat]:

@@ -39,7 +39,7 @@ class SimulatedMachine(QemuMachine):
 
 
 def own_qemu() -> list[str]:
-    """A plugin reaches into QEMU, so it runs on the one in our own Debian root, on every host."""
+    """Returns the command for our Debian root's QEMU, since the plugins rely on its internals."""
     command = toolchain.on_the_host(QEMU)
     root = Path(command[-1]).parents[2]
     return [

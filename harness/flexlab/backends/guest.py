@@ -18,7 +18,7 @@ from flexlab.errors import GuestError
 
 CONSOLE_SHOWN = 16000
 HANG_LIMIT_S, CLEAN_UP_LIMIT_S = 60.0, 30.0
-SERVER, CLIENT = 1, 2  # the last bytes of their addresses
+SERVER, CLIENT = 1, 2  # the last byte of each machine's IP address
 
 KERNEL_WARNING = re.compile(
     r"^\[[ \d.]+\] ((?:\w+: )?(?:BUG|INFO)\b.*|(?:WARNING|UBSAN|Oops|Kernel panic|Call Trace).*)",
@@ -61,14 +61,14 @@ class GuestMachine(Machine):
 
 
 class ProcessMachine(GuestMachine):
-    """A machine that a process of ours runs or reaches. What that process says is its console."""
+    """A machine that a process of ours runs or reaches. That process's output is the console."""
 
     agent: Agent
     process: subprocess.Popen[bytes]
 
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
         self.spec, self.address, self._stack = spec, address, stack
-        # Nameless, so that nothing is left behind if we are killed.
+        # The file has no name, so that nothing is left behind if we are killed.
         self._console = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
 
     def console(self) -> str:
@@ -78,7 +78,7 @@ class ProcessMachine(GuestMachine):
 
 
 class PipedMachine(ProcessMachine):
-    """Its agent is on the process's standard streams. The kernel's log may not be ours to read."""
+    """A machine whose agent is on the process's standard streams. Its kernel log may be private."""
 
     is_disposable = False
 
@@ -92,7 +92,7 @@ class PipedMachine(ProcessMachine):
         self.agent = Agent(ours, HANG_LIMIT_S, self.error)
 
     def _hang_up(self, connection: socket.socket) -> None:
-        """The agent then exits, and all that it started is cleaned up."""
+        """Closes the agent's input, so that it exits and all that it started is cleaned up."""
         with connection, suppress(OSError, subprocess.TimeoutExpired):
             connection.shutdown(socket.SHUT_WR)
             self.process.wait(CLEAN_UP_LIMIT_S)

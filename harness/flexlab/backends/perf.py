@@ -14,16 +14,16 @@ GENERIC = {
     "l1i_misses": "L1-icache-load-misses",
     "l1d_misses": "L1-dcache-load-misses",
     "l3_misses": "cache-misses",
-    # Each counts the misses of every level of TLB. A simulator's `itlb` and `dtlb` are the first.
+    # These count misses in all TLB levels. A simulator's `itlb` and `dtlb` are the first level.
     "itlb_walks": "iTLB-load-misses",
     "dtlb_walks": "dTLB-load-misses",
 }
-# On Intel's, dTLB-load-misses leaves the stores out.
+# On Intel processors, dTLB-load-misses leaves the stores out.
 INTEL = GENERIC | {"dtlb_store_walks": "dTLB-store-misses"}
-# On AMD's, cache-misses is of L2, and L3 has counters of its own, which cannot tell modes apart.
+# On AMD, cache-misses counts L2's misses. L3 has its own counters, which cannot tell modes apart.
 AMD = {name.replace("l3", "l2"): event for name, event in GENERIC.items()}
-# From the kernel's tables of events, in which Westmere has the same codes. The papers do not say
-# which they counted.
+# The codes are from the kernel's event tables, and are the same for Westmere. The papers do not say
+# which events they counted.
 NEHALEM = GENERIC | {
     "l1i_misses": "r0280",  # L1I.MISSES
     "l1d_misses": "r0151",  # L1D.REPL
@@ -34,7 +34,7 @@ NEHALEM = GENERIC | {
 }
 NEHALEM_AND_WESTMERE = {0x1A, 0x1E, 0x1F, 0x2E, 0x25, 0x2C, 0x2F}
 MODES = {"user": "u", "kernel": "k"}
-# These keep their counters while the others take turns, so that IPC is exact in a short run.
+# These events are never multiplexed, so that IPC is exact in a short run.
 PINNED = ("cycles", "instructions")
 # A hybrid Intel has a line for each kind of core, as cpu_core/cycles:u/ or cpu_core/cycles/u by
 # perf's version. Only the fast kind is ever measured.
@@ -54,9 +54,9 @@ def events_for(cpuinfo: str) -> dict[str, str]:
 
 
 def parse(output: str, events: dict[str, str]) -> tuple[Counter[str], float]:
-    """The counts that there are, and the least share of the time that any had a counter.
+    """Returns perf's counts, and the least share of the time for which any event was counted.
 
-    perf has scaled each count up by its share.
+    perf has already scaled each count up by its share.
     """
     names = {event: name for name, event in events.items()}
     counts: Counter[str] = Counter()

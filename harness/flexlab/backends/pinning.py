@@ -1,4 +1,4 @@
-"""A machine's caches and its whole cores, which no sibling thread shares and guests are given."""
+"""Finds a machine's caches and physical cores, and pins each virtual CPU to a core of its own."""
 
 import functools
 import os
@@ -12,7 +12,7 @@ EFFICIENCY_CORES = "/sys/devices/cpu_atom/cpus"
 # A core whose highest clock is below this share of the best is of a slower kind, as Zen's compact
 # ones are. Cores of one kind differ by a few percent.
 SAME_KIND = 0.85
-# QEMU then names the thread of each virtual CPU.
+# This option makes QEMU name the thread of each virtual CPU.
 NAMED_THREADS = ["-name", "debug-threads=on"]
 
 # Gives the text of one of a machine's files, or "" if there is none.
@@ -20,13 +20,13 @@ Read = Callable[[str], str]
 
 
 def cpu_list(text: str) -> list[int]:
-    """From the kernel's form, such as 0-3,8."""
+    """Parses the kernel's form of a list of CPUs, such as 0-3,8."""
     ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
     return [cpu for low, high in ranges for cpu in range(int(low), int(high or low) + 1)]
 
 
 def whole_cores(allowed: Iterable[int], read: Read) -> list[int]:
-    """One CPU of each physical core of the fastest kind. Those of one package stay together."""
+    """Returns one CPU of each physical core of the fastest kind, grouped by package."""
     cpus, slow = sorted(allowed), cpu_list(read(EFFICIENCY_CORES))
     cpus = [cpu for cpu in cpus if cpu not in slow] or cpus
     clocks = {cpu: int(read(f"{CPUS}/cpu{cpu}/cpufreq/cpuinfo_max_freq") or 0) for cpu in cpus}
@@ -38,7 +38,7 @@ def whole_cores(allowed: Iterable[int], read: Read) -> list[int]:
 
 
 def caches(read: Read) -> dict[str, dict[str, int]]:
-    """Those of the first CPU, by the names and keys of a machine file."""
+    """Returns the first CPU's caches, with the names and keys of a machine file."""
     found, files = {}, ("level", "type", "size", "ways_of_associativity")
     for index in range(4):
         level, kind, size, ways = (read(f"{CPUS}/cpu0/cache/index{index}/{file}") for file in files)
@@ -54,14 +54,14 @@ def read_here(path: str) -> str:
 
 @functools.cache
 def own_cores() -> list[int]:
-    """The whole cores of this machine that we may use."""
+    """Returns one CPU of each fast physical core that this process may use."""
     return whole_cores(os.sched_getaffinity(0), read_here)
 
 
 def share_out(cores: Sequence[int], wanted: Sequence[int]) -> list[Sequence[int]]:
-    """The cores for each guest, or nothing if there are too few.
+    """Returns the cores for each guest, or nothing if there are too few.
 
-    The first ones are left over, since they take most of the host's interrupts.
+    Any spare cores are the first ones, since those take most of the host's interrupts.
     """
     if (start := len(cores) - sum(wanted)) < 0:
         return []

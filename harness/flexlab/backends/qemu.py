@@ -44,7 +44,7 @@ KERNEL_ARGUMENTS = [
     "no_timer_check tsc=reliable",
     # Interpreting ACPI routing tables takes half a second under emulation.
     "pci=noacpi",
-    # The driver is for gem5. Here it would only probe two empty channels.
+    # The PIIX disk driver is for gem5. Here it would only probe two empty channels.
     "initcall_blacklist=piix_init",
 ]
 # Interpreting the ACPI code for 32 empty slots takes a third of the debug kernel's boot.
@@ -64,7 +64,7 @@ def _ending(status: int) -> str:
 
 
 class QemuMachine(ProcessMachine):
-    # How many times as long as usual it is given to answer, and to finish a command.
+    # The factor by which the time limits for answers and commands are stretched.
     slowness = 1
 
     def __init__(self, spec: Spec, address: str, stack: ExitStack) -> None:
@@ -79,7 +79,7 @@ class QemuMachine(ProcessMachine):
         return descriptor
 
     def plug(self, link: End) -> list[str]:
-        """The arguments for the netdev "link", and last those of the NIC."""
+        """Returns QEMU's arguments for the netdev "link" and the NIC. The NIC's must come last."""
         if isinstance(link, taps.Tap):
             self.inherited += link.queues
             return link.arguments()
@@ -140,7 +140,7 @@ class Qemu(Backend):
         self.binary, self.command = self._find_qemu()
 
     def _find_qemu(self) -> tuple[Path, list[str]]:
-        """Its file, and the words that run it."""
+        """Returns QEMU's binary, and the command that runs it."""
         if not (found := shutil.which(QEMU)):
             raise FlexlabError(f"{QEMU} is not installed. Run `make guest`, which installs it.")
         return Path(found), [QEMU]
@@ -237,7 +237,7 @@ class Tcg(Qemu):
 
 
 class KvmMachine(Counted, QemuMachine):
-    """It has hardware counters if the host passes them on."""
+    """A guest under KVM, which has hardware counters if the host passes them on."""
 
     def link_busy_s(self) -> dict[str, float]:
         return taps.carriers_busy_s(self.process.pid)
@@ -270,7 +270,7 @@ class Kvm(Qemu):
             return super()._link(stack, server, client)
 
     def _await_boot(self, *machines: QemuMachine) -> None:
-        """Pins them too. Where time is real, it matters which of the host's cores a guest has."""
+        """Waits for the guests, and pins their CPUs, since placement affects real time."""
         super()._await_boot(*machines)
         shares = pinning.share_out(pinning.own_cores(), [each.spec.cores for each in machines])
         for machine, share in zip(machines, shares, strict=False):

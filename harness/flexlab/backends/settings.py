@@ -1,4 +1,4 @@
-"""Changes to the settings of a machine's kernel, and where it keeps those of a network card."""
+"""Changes a machine's kernel settings, and finds those of its NIC."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flexlab.backends.base import CommandError, Machine
 
-# Prints the directory of the card that has an address, its receive queues, and for each of its
+# Prints the directory of the NIC that has an address, its receive queues, and for each of its
 # interrupts the directory that is named after the handler.
 FIND_CARD = """
 set -- $(ip -o address show to "$0")
@@ -18,9 +18,10 @@ if [ -e device/irq ]; then cd -P device; else cd -P device/..; fi
 if [ -d msi_irqs ]; then cd msi_irqs && set -- *; else read -r irq <irq && set -- "$irq"; fi
 for irq; do if [ -d "/proc/irq/$irq" ]; then echo "/proc/irq/$irq"/*/; fi; done
 """
-# As in eth0-TxRx-3, virtio1-input.3 and mlx5_comp3@pci:0000:01:00.0.
+# Finds the queue in an interrupt's name: eth0-TxRx-3, virtio1-input.3, mlx5_comp3@pci:0000:01:00.0.
 QUEUE_NUMBER = re.compile(r"(?:[-.]|comp)(\d+)[@/]")
-# On a real machine, the session puts back what is in that file, even if we are no longer there.
+# Writes each value to its file, and logs the old one in $FLEXLAB_UNDO. On a real machine,
+# session.sh restores the old values from there, even if the connection is lost.
 WRITE = """
 while [ $# -gt 0 ]; do
     old=$(cat "$1") && echo "$1 $old" >>"${FLEXLAB_UNDO:-/dev/null}" && echo "$2" >"$1"
@@ -33,12 +34,12 @@ done
 class Card(NamedTuple):
     directory: str
     queues: list[str]
-    # The directory of each, and the number of the queue that it serves.
+    # Each interrupt's directory, and the number of the queue that it serves.
     interrupts: dict[str, int]
 
 
 def card(machine: Machine) -> Card:
-    """The one that has the machine's address."""
+    """Returns the NIC that has the machine's address."""
     found = machine.run("sh", "-ec", FIND_CARD, machine.address).stdout
     directory, queues, *lines = found.splitlines()
     numbers = {"/".join(line.split("/")[:4]): QUEUE_NUMBER.search(line) for line in lines}
@@ -46,13 +47,13 @@ def card(machine: Machine) -> Card:
 
 
 def mask(cpus: Collection[int]) -> str:
-    """The kernel reads at most 32 bits between commas."""
+    """Formats a CPU mask for the kernel, which reads at most 32 bits between commas."""
     bits = sum(1 << cpu for cpu in cpus)
     return ",".join(f"{bits >> low & 0xFFFFFFFF:x}" for low in range(max(cpus) // 32 * 32, -1, -32))
 
 
 def _unpadded(value: str) -> str:
-    """The kernel pads a mask with zeros, to the number of CPUs that the machine could have."""
+    """Strips the commas and the zeros with which the kernel pads a mask, for comparison."""
     return "".join(part.zfill(8) for part in value.split(",")).lstrip("0")
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 from flexlab.backends.base import Job, Machine
 from flexlab.model.tallies import Tallies
 
-# The least time between a throttled card's interrupts. QEMU's e1000 has no shorter one.
+# The least time between a throttled NIC's interrupts. QEMU's e1000 has no shorter one.
 THROTTLE_US = 128
 
 
@@ -18,7 +18,7 @@ class Traffic:
     """What a simulator has seen the two kernels do. Watching costs the guests nothing."""
 
     requests: int  # the client's writes to TCP and UDP sockets
-    replies: int  # the server's, or the connections that it has ended: see Spec.counts_closes
+    replies: int  # the server's writes, or its closed connections: see Spec.counts_closes
     faults: int  # the server's page faults
 
     def __add__(self, later: "Traffic") -> "Traffic":
@@ -35,11 +35,11 @@ class Simulated(Machine):
     ends. Both machines then stand still until the next such call, or `mark("off")`.
     """
 
-    # The rounds by which a window may grow. The load has to run through those that it does not.
+    # By how many rounds a window may grow. The load must still run any that are not used.
     growth: ClassVar[int] = 1
 
     def hurried(self) -> AbstractContextManager[None]:
-        """Meanwhile time passes with little work done, so that a timed load ends soon."""
+        """Makes simulated time pass with little work done, so that a timed load ends soon."""
         return nullcontext()
 
     @abstractmethod
@@ -47,11 +47,11 @@ class Simulated(Machine):
 
     @abstractmethod
     def skip(self, requests: int, load: Job) -> None:
-        """As fast as it can."""
+        """Runs as fast as possible, without measuring."""
 
     @abstractmethod
     def warm(self, requests: int, load: Job) -> None:
-        """Leaves the caches as a window should find them."""
+        """Runs without measuring, and leaves the caches as a window should find them."""
 
     @abstractmethod
     def count(self, requests: int, load: Job) -> list[Tallies]:

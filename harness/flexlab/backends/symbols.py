@@ -21,7 +21,7 @@ from flexlab.model import profiles
 from flexlab.model.profiles import Profile
 
 KERNEL_START = 1 << 63
-# Only what can be executed, since each byte from a simulated guest costs time.
+# Lists only executable mappings, since each byte from a simulated guest costs time.
 LIST_MAPS = "grep -hs '^[^ ]* ..x' /proc/[0-9]*/maps"
 MAPPED = re.compile(r"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
 # A symbol's version, or the compiler's name for a part or a copy of a function.
@@ -38,12 +38,12 @@ class Region(NamedTuple):
 
 
 def _preference(name: str) -> tuple[bool, int, int, str]:
-    """Among the names of one address: a system call's, or else the plainest."""
+    """A sort key for the names of one address: a system call's first, and then the plainest."""
     return not name.startswith("__x64_sys_"), len(name) - len(name.lstrip("_")), len(name), name
 
 
 class Functions:
-    """Those of one ELF file."""
+    """The functions of one ELF file."""
 
     def __init__(self, elf: Path) -> None:
         with ELFFile.load_from_path(str(elf)) as file:
@@ -73,7 +73,7 @@ class Functions:
         self._starts = [start for start, _, _ in self._symbols]
 
     def at(self, address: int) -> str | None:
-        """A label, which has no size, reaches to the next symbol."""
+        """Returns the function at an address. A label has no size, and reaches the next symbol."""
         if not (after := bisect_right(self._starts, address)):
             return None
         start, size, name = self._symbols[after - 1]
@@ -94,7 +94,7 @@ def of_kernel(vmlinux: Path) -> Functions:
 
 @cache
 def _on_disk(disk: Path, path: str) -> Functions | None:
-    """None for what the guest made or was given after it booted."""
+    """Returns the functions of a file in the disk image, or None if it has no such ELF file."""
     if not path.startswith("/") or '"' in path:
         return None
     with tempfile.TemporaryDirectory() as scratch:
@@ -113,7 +113,8 @@ def parse_maps(text: str) -> list[Region]:
 
 def _user_function(address: int, maps: list[Region], disk: Path) -> str:
     places = {(r.path, address - r.start + r.offset) for r in maps if r.start <= address < r.end}
-    # Addresses are random, so processes rarely disagree. If they do, there is no telling.
+    # Mappings are randomised, so two processes rarely have different code at one address. If they
+    # do, we cannot tell which ran.
     if len(places) != 1:
         return profiles.USER
     path, offset = places.pop()
@@ -136,9 +137,9 @@ def resolve(
 
 
 def profile(counts: Mapping[int, Counter[str]], machine: Machine, guest: Guest) -> Profile:
-    """`counts` is by virtual address. A program that has exited is one row, `profiles.USER`."""
+    """Sums counts by address into functions. Programs that have exited go to `profiles.USER`."""
     if not counts:
         return {}
-    # The code of every process that is running, so ask once counting has ended.
+    # Listing the maps is work for the guest, so counting must have ended by now.
     maps = parse_maps(machine.run("sh", "-c", LIST_MAPS, check=False).stdout)
     return resolve(counts, guest.vmlinux, guest.disk, maps)

@@ -20,7 +20,7 @@ from flexlab.errors import FlexlabError
 VHOST = Path("/dev/vhost-net")
 # From linux/if_tun.h. The flags are IFF_TAP, IFF_MULTI_QUEUE, IFF_NO_PI and IFF_VNET_HDR.
 TUNSETIFF, FLAGS = 0x400454CA, 0x0002 | 0x0100 | 0x1000 | 0x4000
-# The default of 1,000 would drop some of a round of the largest experiments.
+# The default of 1,000 would drop packets in a round of the largest experiments.
 QUEUED_PACKETS = 16384
 IN_NAMESPACE = [
     *("unshare", "--map-root-user", "--net", sys.executable, "-c"),
@@ -37,7 +37,7 @@ class Tap:
         return os.access(VHOST, os.R_OK | os.W_OK)
 
     def arguments(self) -> list[str]:
-        """For QEMU. Each queue has two interrupts, and the card two more."""
+        """Returns QEMU's arguments. Each queue has two interrupts, and the NIC two more."""
         fds, vhost = ":".join(map(str, self.queues)), "on" if self.in_kernel else "off"
         card = f"virtio-net-pci,mq=on,vectors={2 * len(self.queues) + 2},rx_queue_size=1024"
         return ["-netdev", f"tap,fds={fds},vhost={vhost},id=link", "-device", card]
@@ -50,7 +50,7 @@ def _open_queue(name: str) -> int:
 
 
 def serve() -> None:
-    """Makes a tap with each number of queues in its arguments, and sends them to its input."""
+    """Makes a tap for each queue count in argv, and sends the descriptors over stdin's socket."""
     descriptors = []
     run("ip", "link", "add", "wire", "up", "type", "bridge")
     for index, queues in enumerate(sys.argv[1:]):
@@ -60,7 +60,7 @@ def serve() -> None:
 
 
 def make(stack: ExitStack, queues: Sequence[int]) -> list[Tap]:
-    """Raises FlexlabError if this user may not."""
+    """Returns a bridged tap for each count of queues. Raises FlexlabError if not allowed."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = [*IN_NAMESPACE, *map(str, queues)]
@@ -76,9 +76,9 @@ def make(stack: ExitStack, queues: Sequence[int]) -> list[Tap]:
 
 
 def carriers_busy_s(qemu: int) -> dict[str, float]:
-    """The processor time of each host thread that moves packets: QEMU's first, and vhost's."""
+    """Returns the CPU time of each host thread that moves packets: QEMU's main one, and vhost's."""
     busy = {}
-    # Before Linux 6.4, vhost's are processes of their own.
+    # Before Linux 6.4, vhost's workers are kernel threads, and not threads of QEMU.
     for path in {*Path(f"/proc/{qemu}/task").glob("*/stat"), *_kernel_threads()}:
         try:
             head, _, fields = path.read_text().rpartition(") ")

@@ -11,12 +11,12 @@ from flexlab.errors import FlexlabError
 
 
 def _name(path: Path) -> str:
-    """That of a link, and not of its target. Only "." and ".." have to be looked up."""
+    """Returns the name that a copy gets. A link keeps its own. Only "." and ".." are resolved."""
     return path.name if path.name not in ("", "..") else path.resolve().name
 
 
 def check(paths: Sequence[Path], place: str) -> None:
-    """Before a guest boots, so that a typo costs no time."""
+    """Checks that the paths exist and have distinct names, so that a typo costs no boot."""
     seen: dict[str, Path] = {}
     for path in paths:
         if not (path.is_file() or path.is_dir()):
@@ -27,7 +27,7 @@ def check(paths: Sequence[Path], place: str) -> None:
 
 
 def put(machine: Machine, paths: Sequence[Path]) -> None:
-    """Into the working directory."""
+    """Copies files and directories into the machine's working directory."""
     if not paths:
         return
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
@@ -53,7 +53,7 @@ def pack(machine: Machine, name: str, *options: str) -> bytes:
 
 
 def get_all(machine: Machine, names: Sequence[str]) -> None:
-    """Into our own working directory. One that is missing costs none of the others."""
+    """Copies files from the machine to our working directory. One failure stops no other copy."""
     # A file that is in the way is kept, as NAME.~1~.
     argv = ["tar", "-xf", "-", "--no-same-owner", "--no-same-permissions", "--backup=numbered"]
     problems = []

@@ -16,7 +16,7 @@ from flexlab.backends.simulated import THROTTLE_US
 from flexlab.errors import FlexlabError
 from flexlab.model.hardware import Hardware
 
-# In the order of `enum watched` in harness/simulators/cyclesim/plugin.c.
+# The kernel functions to watch, in the order of `enum watched` in simulators/cyclesim/plugin.c.
 WATCHED = ("tcp_sendmsg_locked", "udp_sendmsg", "handle_mm_fault", "__x64_sys_arch_prctl")
 TLB_WAYS = 16
 # QEMU's e1000 takes no packet for a second after its driver has set it up.
@@ -24,7 +24,7 @@ DEAF_S = 1.1
 
 
 def geometry(hardware: Hardware) -> list[int]:
-    """As on gem5, TLBs of one level have the size of `tlb`, and nothing behind them."""
+    """Returns the plugin's geometry. One-level TLBs get the size of `tlb`, as on gem5."""
     if hardware.tlb_levels > 1:
         return hardware.geometry()
     tlb = hardware.tlb
@@ -36,7 +36,7 @@ def geometry(hardware: Hardware) -> list[int]:
 
 
 def keys(hardware: Hardware) -> dict[str, object]:
-    """As the plugin takes them, such as core.width."""
+    """Flattens a machine into the plugin's options, with keys such as core.width."""
     found: dict[str, object] = {}
     for name, part in hardware.model_dump(exclude={"title", "cpu"}).items():
         found |= {f"{name}.{k}": part[k] for k in part} if isinstance(part, dict) else {name: part}
@@ -82,7 +82,7 @@ class CycleSim(Simulator):
             "profile": int(self.trace_functions),
             "watch": ":".join(str(functions[name]) for name in watched),
         }
-        # The plugin replaces the clock that this sets up.
+        # The plugin replaces the clock that -icount sets up.
         return machine, ["-icount", "shift=0,sleep=off", "-cpu", self.hardware.cpu]
 
     @contextmanager

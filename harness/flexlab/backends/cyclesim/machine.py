@@ -19,7 +19,8 @@ from flexlab.model.tallies import Tallies, Timeline
 
 CARD = "/sys/class/net/eth0"
 POLL_S = 0.005
-# Slow, so that Linux's delay and calibration loops take few instructions.
+# An instruction's time during boot. It is long, so that Linux's delay and calibration loops take
+# few instructions.
 BOOT_INSTRUCTION_NS = 16
 
 
@@ -41,7 +42,10 @@ class CycleMachine(Simulated, QemuMachine):
         self.set_pace(BOOT_INSTRUCTION_NS)
 
     def plug(self, link: End) -> list[str]:
-        """The plugin makes the netdev. A NIC must do nothing in QEMU's own time."""
+        """Returns the NIC's arguments. The plugin makes the netdev.
+
+        The NIC must do no work in QEMU's own time, which is not the model's.
+        """
         assert isinstance(link, socket.socket)
         self.plugin_options["peer"] = link.fileno()
         self.inherited.append(link.fileno())
@@ -64,13 +68,13 @@ class CycleMachine(Simulated, QemuMachine):
         self.peer = peer
         while self.read(f"{CARD}/operstate") != "up\n":
             self.sleep(0.1)
-        # A virtio NIC is a child of its PCI device, whose second and fifth ranges we need.
+        # A virtio NIC is a child of its PCI device, whose second and fifth address ranges we need.
         ranges = self.read(f"{CARD}/device/{'../' * self.has_queue_per_core}resource").splitlines()
         starts = [int(line.split()[0], 16) for line in ranges]
         self.panel.nic_vectors, self.panel.nic = starts[1], starts[4 * self.has_queue_per_core]
 
     def set_pace(self, instruction_ns: float) -> None:
-        """For while the model is off."""
+        """Sets how long an instruction takes while the timing model is off."""
         self.panel.pace_fs = round(instruction_ns * 1e6)
 
     @contextmanager

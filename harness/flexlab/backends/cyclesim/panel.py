@@ -69,7 +69,7 @@ class Panel(ctypes.Structure):
         return [(MODES[mode], slots // SLOTS_PER_CYCLE, done) for mode, slots, done in points]
 
     def take_sites(self) -> dict[int, Counter[str]]:
-        """By address. Site 0 is for code that has none of its own."""
+        """Returns and clears the counts by address. Site 0 collects code that has no site."""
         taken: dict[int, Counter[str]] = defaultdict(Counter)
         for site in self.sites[: self.nr_sites + 1] if self.nr_sites else ():
             if any(site.counts):

@@ -64,7 +64,7 @@ class Gem5(Backend):
 
     @classmethod
     def create(cls, options: Options) -> Self:
-        process.find()  # before the guest is built
+        process.find()  # so that a missing gem5 is reported before the guest is built
         return cls(options.guest(), options.hardware, options.limit_s, options.functions)
 
     @staticmethod
@@ -72,7 +72,7 @@ class Gem5(Backend):
         return on_gem5(machine)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a Slurm job, which finds its own gem5."""
+        """Pickles only the arguments, so that a Slurm job finds its own gem5."""
         return Gem5, (self.guest, self.hardware, self.limit_s, self.trace_functions)
 
     def preflight(self) -> str:
@@ -108,7 +108,7 @@ class Gem5(Backend):
             raise FlexlabError(f"gem5 has 1 to {MAX_CORES} cores, not {spec.cores}")
         if spec.memory_mb > MAX_MEMORY_MB:
             raise FlexlabError(f"gem5 has at most {MAX_MEMORY_MB} MB, not {spec.memory_mb}")
-        # Linux takes 30,000 instructions to set up each megabyte.
+        # The client gets less memory, since Linux takes 30,000 instructions to set up a megabyte.
         client = Spec(memory_mb=spec.memory_mb // CLIENT_MEMORY_SHARE)
         return {
             "kernel": str(self.guest.vmlinux),
@@ -132,7 +132,7 @@ class Gem5(Backend):
             yield Gem5Server(session, spec, self.guest), Gem5Machine(session, "client", Spec())
 
     def _booted(self, spec: Spec) -> Path:
-        """A checkpoint. It holds no caches, so it serves every machine with the same clock."""
+        """Returns a checkpoint after boot. It holds no caches, so only the clock must match."""
 
         def make(out: Path) -> None:
             ui.say(f"Booting {spec.cores} cores on gem5, once for this guest")
@@ -143,7 +143,7 @@ class Gem5(Backend):
                 server.session.save(out)
 
         settings = self._settings(spec)
-        # By content: a disk that is built again from the same inputs has other blocks.
+        # The files are hashed, since a disk that is rebuilt from the same inputs has other blocks.
         files = [cache.large_file_hash(Path(settings[name])) for name in FILES]
         inputs = [settings[name] for name in ("cycle_ticks", "server", "client")]
         scripts = [GEM5_CONFIGS / name for name in ("pc.py", "cores.py")]
@@ -156,13 +156,13 @@ class Gem5(Backend):
 
     @contextmanager
     def boot(self, spec: Spec) -> Iterator[Gem5Machine]:
-        """A client that sleeps costs less than another boot."""
+        """Starts a pair and yields its server. An idle client costs less than another boot."""
         with self.boot_pair(spec, Spec()) as (server, _):
             yield server
 
 
 def _check_boot(machine: Gem5Machine) -> None:
-    """Linux goes on without a core or a clock that it cannot use."""
+    """Checks that all cores and the TSC work, since Linux would boot on without them."""
     while machine.read("/sys/class/net/eth0/operstate") != "up\n":
         machine.sleep(0.1)
     if (cores := machine.read("/proc/cpuinfo").count("processor\t")) != machine.spec.cores:

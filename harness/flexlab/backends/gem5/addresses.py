@@ -15,7 +15,7 @@ FUNCTIONS = {
     "send": ["tcp_sendmsg_locked", "udp_sendmsg"],
     "fault": ["handle_mm_fault"],
 }
-# The first such instruction after each label. Only a way from or to user mode has a swapgs.
+# The first such instruction after each label. Only a path from or to user mode has a swapgs.
 INSTRUCTIONS = {
     "call_return": ("syscall_return_via_sysret", SYSRETQ),
     "interrupt_entry": ("error_entry", SWAPGS),

@@ -28,7 +28,7 @@ HOW_TO_GET = (
 SYSTEMS = ("server", "client")
 LOG_SHOWN = 4000
 LAST_WORDS_S = 5
-# The version is in the banner. --build-info would give both, but fails in 24.0.
+# Asks gem5 for its ISA. Its banner gives the version. --build-info has both, but fails in 24.0.
 ASK_FOR_ISA = "import m5; print('USE_X86_ISA =', m5.defines.buildEnv.get('USE_X86_ISA'))"
 
 
@@ -86,7 +86,7 @@ class Process:
         stack.enter_context(self._control)
         command = [
             *(str(binary), "--listener-mode=on", f"--outdir={self._directory}"),
-            # Each would list every address and count that the probes stop at.
+            # Each of these dumps would list every address and count that the probes stop at.
             *("--dump-config=", "--json-config=", "--dot-config="),
             *(str(GEM5_CONFIGS / "simulate.py"), str(self._directory / "settings.json")),
         ]
@@ -120,14 +120,17 @@ class Process:
         return (self._directory / "log").read_text(errors="replace")
 
     def function_trace(self, core: int | str = "*") -> Iterator[str]:
-        """The lines of one core's or of every core's, if there are any."""
+        """Yields the lines of one core's function trace, or by default of every core's."""
         for path in self._directory.glob(f"ftrace.server.core{core}.*"):
             with path.open() as lines:
                 lines.seek(self._trace_starts.get(path, 0))
                 yield from lines
 
     def drop_function_trace(self) -> None:
-        """A window's would take a gigabyte. gem5 writes on from where it was, after a hole."""
+        """Discards the function trace so far, since a whole window's would take a gigabyte.
+
+        gem5 keeps its offset in the truncated file, so it writes on after a hole.
+        """
         for path in self._directory.glob("ftrace.*"):
             self._trace_starts[path] = max(path.stat().st_size, self._trace_starts.get(path, 0))
             os.truncate(path, 0)
@@ -137,7 +140,7 @@ class Process:
         return path.read_text(errors="replace").replace("\r", "")
 
     def _answer(self) -> Any:
-        """Empties the serial ports meanwhile, since gem5 would block on a full one."""
+        """Waits for gem5's reply. Drains the serial ports meanwhile, or gem5 could block on one."""
         line = b""
         sources = [self._control, *self.ports.values()]
         while readable := select.select(sources, [], [], 0 if line.endswith(b"\n") else None)[0]:

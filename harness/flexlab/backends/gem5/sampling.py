@@ -14,7 +14,7 @@ from flexlab.backends.base import Mark
 from flexlab.model.tallies import Tallies
 
 ESTIMATES = 4
-# Its multiples spread evenly over a stratum, and follow no batch's period.
+# Multiples of this spread the samples evenly within their strata, and follow no batch's period.
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 # The counts of each core, or of each address.
@@ -26,10 +26,10 @@ class Plan:
     """Lengths are in the server's instructions, on all of its cores together."""
 
     samples: int = 72
-    # A switch empties the TLB, and the predictor has not seen what the fast CPU ran.
+    # A switch of CPUs empties the TLB, and the predictor has not seen what the fast CPU ran.
     warm_up: int = 100_000
     counted: int = 150_000
-    # The predictor's first lesson, before any window.
+    # Trains the branch predictor before any window.
     training: int = 500_000
 
     @property
@@ -44,7 +44,7 @@ class Position(NamedTuple):
 
 class Counts(NamedTuple):
     cores: Tallies
-    # By virtual address. Empty unless functions are traced.
+    # Counts by virtual address. Empty unless functions are traced.
     addresses: Rows
 
 
@@ -54,7 +54,7 @@ class Pair(Protocol):
     def position(self) -> Position: ...
 
     def run(self, requests: int, instructions: int | None = None) -> bool:
-        """Until it reaches either count. Returns whether the load goes on, short of `requests`."""
+        """Runs until either count is reached. Returns False at `requests`, or if the load ended."""
 
     def mark(self, mark: Mark) -> None: ...
 
@@ -80,7 +80,7 @@ class Window(NamedTuple):
 
 
 class _Stretches:
-    """Deals a window's stretches out to its estimates in turn. Each stands for more than itself."""
+    """Assigns a window's measured stretches to its estimates in turn, each with a weight."""
 
     def __init__(self) -> None:
         self._turns = itertools.cycle(range(ESTIMATES))
@@ -117,7 +117,7 @@ class Sampler:
         pair.run(requests)
 
     def warm(self, pair: Pair, requests: int) -> None:
-        """The fast CPU goes through the caches, so only the predictor needs the detailed one."""
+        """Trains the predictor on the detailed CPU. The fast CPU then keeps the caches warm."""
         self._passed.append(start := pair.position())
         pair.mark("warm")
         if pair.run(requests, start.instructions + self._plan.training):
@@ -127,7 +127,7 @@ class Sampler:
     def count(self, pair: Pair, requests: int) -> Window:
         start = pair.position()
         size = requests - start.requests
-        # Over less than a batch, requests say little of the server's work.
+        # A request's cost is estimated over a long stretch, since less than a batch says little.
         since = [p for p in self._passed if start.requests - p.requests >= size / 4][-1:]
         since = since or [p for p in self._passed if p.requests < start.requests][:1]
         self._passed.append(start)
@@ -136,14 +136,14 @@ class Sampler:
         return self._in_detail(pair, requests)
 
     def _in_detail(self, pair: Pair, requests: int) -> Window:
-        """Each estimate is a run of consecutive requests."""
+        """Runs the whole window on the detailed CPU. Each estimate covers consecutive requests."""
         start, stretches = pair.position(), _Stretches()
         pair.mark("warm")
-        # Leaves most of even the shortest window to be counted.
+        # The warm-up ends early enough to leave most of even the shortest window to be counted.
         early = start.requests + (requests - start.requests) // 8
         cold = start != self._detailed_until
         if cold and pair.run(early, start.instructions + self._plan.warm_up):
-            # Counting begins at a request, as it ends.
+            # Counting ends at a request, so it must begin at one too.
             pair.run(pair.position().requests + 1)
         for left in range(ESTIMATES, 0, -1):
             first = pair.position().requests
@@ -174,7 +174,7 @@ class Sampler:
             first = pair.position().instructions
             counts = _count(pair, requests, first + plan.counted)
             measured = pair.position().instructions - first
-            # One that the window's end cut short says so much less.
+            # A sample that the window's end cut short gets proportionally less weight.
             stretches.add(counts, measured, math.ceil(stratum * min(measured / plan.counted, 1)))
         return stretches.scaled_to(pair.position().instructions - start.instructions)
 
@@ -185,7 +185,7 @@ def _cost(earlier: Position, later: Position) -> float:
 
 
 def _count(pair: Pair, requests: int, instructions: int | None = None) -> Counts:
-    """It ends before any switch, so that the pipeline's drain is in no sample."""
+    """Counts one stretch. It ends before any switch of CPUs, so it includes no pipeline drain."""
     pair.mark("count")
     pair.run(requests, instructions)
     pair.mark("warm")

@@ -54,11 +54,11 @@ class Session:
         self._limit_s, self._cancelled = limit_s, cancelled
         self._stack = ExitStack()
         self.jobs = {system: SerialJobs(self, system) for system in SYSTEMS}
-        # Of everything that has led to the present state.
+        # A hash of everything that has led to the present state.
         self.history = hashlib.sha256()
 
     def open(self, checkpoint: Path | None) -> None:
-        """Ends any simulation that is running. Without a checkpoint, the machines boot."""
+        """Starts a simulation in place of any running one. Without a checkpoint, it boots."""
         self.close()
         settings = self.settings | {"checkpoint": checkpoint and str(checkpoint)}
         self.process = Process(self._binary, settings, self._stack)
@@ -91,7 +91,7 @@ class Session:
         return GuestError(reason, self.process.console(system)[-CONSOLE_SHOWN:])
 
     def check(self) -> None:
-        """gem5 itself notices none of these."""
+        """Raises GuestError after a kernel panic or a skipped instruction. gem5 would run on."""
         for system in SYSTEMS:
             if panic := self.process.console(system).partition("Kernel panic")[2]:
                 raise self.error(system, f"the {system} panicked{panic.splitlines()[0]}")
@@ -133,7 +133,10 @@ class Session:
         timeout: float | None,
         limits: Sequence[int | None] = (),
     ) -> bool:
-        """`timeout` is in simulated seconds. A slice ends early at the `limits` of `run`."""
+        """Simulates until `condition` holds, or for `timeout` simulated seconds.
+
+        `limits` are counts of messages and instructions at which a slice ends early.
+        """
         end = None if timeout is None else self.state["tick"] + round(timeout * TICKS_PER_S)
         while not condition():
             if (left := LONGEST_SLICE if end is None else end - self.state["tick"]) <= 0:
@@ -143,7 +146,7 @@ class Session:
         return True
 
     def mark(self, mark: int) -> None:
-        """Both machines run on a little if the server changes its CPUs."""
+        """Applies a mark. If that switches the server's CPUs, both machines run on a little."""
         self.process.ask("mark_under_load", mark)
         self.state = self.process.ask("run", 0)
 
@@ -152,9 +155,9 @@ class Session:
         self.process.ask("checkpoint", str(directory))
 
     def skip(self, name: str, wait: Callable[[], None]) -> None:
-        """Does what `wait` does, from a checkpoint if the same has happened before.
+        """Advances to the state after `wait`, from a cached checkpoint if one has this history.
 
-        It restores either way, so that a run cannot depend on which it was.
+        A new checkpoint is restored too, so that a run cannot depend on whether it was cached.
         """
 
         def make(out: Path) -> None:

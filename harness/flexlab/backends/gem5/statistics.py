@@ -52,7 +52,7 @@ def _core(by_mode: dict[str, dict[str, int]]) -> Counter[str]:
 
 
 def to_tallies(region: dict[str, Any], cycle_ticks: int) -> Tallies:
-    """`region` is what `take` in gem5-configs/simulate.py returns."""
+    """Converts a region, as `take` in gem5-configs/simulate.py returns it, to tallies."""
     cores = [_core(by_mode) for by_mode in region["cores"]]
     for counts in cores:
         counts["elapsed_cycles"] = sum(end - start for start, end in region["spans"]) // cycle_ticks
@@ -60,5 +60,5 @@ def to_tallies(region: dict[str, Any], cycle_ticks: int) -> Tallies:
 
 
 def skipped_instructions(log: str) -> list[str]:
-    """Those that may have made the run wrong."""
+    """Returns the unimplemented instructions in gem5's log that may have made the run wrong."""
     return sorted(set(re.findall(r"instruction '(\w+)' unimplemented", log)) - set(HARMLESS))

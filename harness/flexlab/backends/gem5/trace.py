@@ -9,17 +9,21 @@ from pathlib import Path
 from flexlab.backends.gem5.statistics import SOURCES
 from flexlab.build.commands import run
 
-# When it began to retire, its address, and the ticks until the next one did.
+# A line of the trace: the tick at which an instruction retired, its address, and the ticks until
+# the next one did.
 RETIRED = re.compile(r"^(\d+): (0x[0-9a-f]+) \((\d+)\)$", re.MULTILINE)
 LINES_AT_ONCE = 200_000
 MISSES = ("l1i_misses", "l1d_misses", "l2_misses", "l3_misses", "branch_misses")
-# What the script reads at each tick of a region, after the tick itself.
+# The statistics that simulate.py reads during a region. Each row has the tick first.
 READINGS = [SOURCES[name][0] for name in ("cycles", *MISSES)]
 READ_EVERY_CYCLES = 128
 
 
 def without_symbols(vmlinux: Path, copy: Path) -> Path:
-    """gem5 gives an address only if no symbol is below it, and nothing if there is no symbol."""
+    """Copies the kernel with only its last symbol, so that gem5's trace shows addresses.
+
+    gem5 prints an address only if no symbol is below it, and nothing if there are no symbols.
+    """
     run("objcopy", "--strip-all", "--keep-symbol=_end", vmlinux, copy)
     return copy
 
@@ -27,12 +31,12 @@ def without_symbols(vmlinux: Path, copy: Path) -> Path:
 def by_address(
     trace: Iterable[str], readings: list[list[int]], spans: list[list[int]], cycle_ticks: int
 ) -> dict[int, Counter[str]]:
-    """Of one core, within the `spans` of ticks.
+    """Returns one core's counts by address, within the `spans` of ticks.
 
-    Misses have no address. Those between two readings are shared by the time that each
-    instruction took in between, so the counts are not whole.
+    gem5 gives no address for a miss. The misses between two readings are shared among the
+    instructions by the time that each took, so the counts are fractions.
     """
-    # Only now, since it would slow `flexlab exec` down.
+    # Imported here, since loading numpy would slow `flexlab exec` down.
     import numpy as np
 
     if not readings:

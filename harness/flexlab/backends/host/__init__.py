@@ -21,7 +21,7 @@ from flexlab.build.commands import tied
 from flexlab.model.caveats import Caveat
 from flexlab.variants import Variant
 
-# It keeps its core busy, and writes far more than the core's own caches hold.
+# A noisy neighbour: it keeps its core busy, and writes far more than the core's caches hold.
 NEIGHBOUR = ["dd", "if=/dev/zero", "of=/dev/null", "bs=8M"]
 
 

@@ -18,7 +18,7 @@ from flexlab.build.commands import run, tied
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 START_LIMIT_S = 30.0
-# One user is all that can be mapped without root. It is the one that servers change to.
+# Without root, only one user can be mapped. We map nobody, which servers switch to.
 NOBODY = "65534"
 PMUS = Path("/sys/bus/event_source/devices")
 
@@ -28,7 +28,7 @@ Root = Callable[[Path], Words]
 
 
 def in_debian(root: Path, scratch: Path) -> Words:
-    """Programs may write to /etc and /var, as in a guest, so they get copies."""
+    """Returns bwrap's options for our Debian root, with writable copies of /etc and /var."""
     run("cp", "-a", root / "etc", root / "var", scratch)
     words: Words = ["--ro-bind", root, "/", "--tmpfs", "/root", "--chdir", "/root"]
     words += ["--bind", scratch / "etc", "/etc", "--bind", scratch / "var", "/var"]
@@ -37,14 +37,14 @@ def in_debian(root: Path, scratch: Path) -> Words:
 
 def among_host_files(ours: Path, scratch: Path) -> Words:
     words: Words = ["--ro-bind", "/", "/", "--tmpfs", "/tmp", "--bind", scratch, "/var/tmp"]
-    # Again, in case the cache is in a directory that has just been covered.
+    # Our files are bound again, in case the cache is in a directory that was just covered.
     words += ["--ro-bind", ours, ours, "--chdir", "/var/tmp", "--setenv", "HOME", "/var/tmp"]
     words += ["--setenv", "LD_LIBRARY_PATH", ours / "usr/lib"]
     return [*words, "--setenv", "PATH", f"{ours}/usr/bin:{PATH}"]
 
 
 def _cpu_clock(pid: int) -> int:
-    """As clock_getcpuclockid() gives it. It takes in the threads that have ended."""
+    """Returns a process's clock, as clock_getcpuclockid() does. It includes ended threads."""
     return ~pid << 3 | 2
 
 
@@ -57,11 +57,12 @@ class HostMachine(Counted, PipedMachine):
         super().__init__(spec, network.address, stack)
         self._cpus = cpus
         self.description = f"host: on CPUs {','.join(map(str, cpus))}"
-        # On a disk's file system, as a server's documents would be.
+        # The scratch directory is on a disk's file system, as a server's documents would be.
         scratch = TemporaryDirectory(dir=cache.work_dir("host"), ignore_cleanup_errors=True)
         self.scratch = Path(stack.enter_context(scratch))
         files = root(self.scratch)
-        # On one core they would preempt each other at each wake-up, as a remote client cannot.
+        # On a shared core, server and client would preempt each other at each wake-up, which a
+        # remote client cannot do. SCHED_BATCH prevents that.
         policy = ["chrt", "--batch", "0"] if spec.sharing == "client" else []
         command = [
             *(*network.enter, *policy, "taskset", "-c", ",".join(map(str, cpus))),
@@ -70,7 +71,7 @@ class HostMachine(Counted, PipedMachine):
             *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"),
             *("--uid", NOBODY, "--gid", NOBODY, "--cap-drop", "ALL", "--hostname", "flexsc"),
             *(*files, "--tmpfs", "/run", "--dev", "/dev", "--ro-bind", "/sys", "/sys"),
-            # If we are root outside, our user could write the machine's settings.
+            # /proc is read-only. If we are root outside, our user could change the host's settings.
             *("--proc", "/proc", "--remount-ro", "/proc", "--setenv", "LANG", "C.UTF-8"),
             *("flexlab-agent", "--stdio"),
         ]
@@ -83,7 +84,7 @@ class HostMachine(Counted, PipedMachine):
         return self._cpus
 
     def cpu_times(self) -> CpuTimes:
-        """Those of its own processes, whatever else runs on its cores. The agent's are left out."""
+        """Returns the CPU time of the sandbox's own processes, without the agent's."""
         busy = user = 0.0
         for process in (self._first, *self._first.children(recursive=True)):
             with suppress(psutil.Error, OSError):
@@ -98,7 +99,7 @@ class HostMachine(Counted, PipedMachine):
             super().mark(mark)
 
     def counted(self) -> list[str]:
-        """Only root may count whole cores."""
+        """Names the sandbox's processes for perf, since only root may count whole cores."""
         pids = self.run("sh", "-c", "cd /proc; for p in [0-9]*; do echo $p $$; done").stdout
         listed = map(str.split, pids.splitlines())
         return ["-p", ",".join(pid for pid, shell in listed if pid not in ("1", shell))]

@@ -18,7 +18,7 @@ PLUG_IN = 'ip address add "$0/24" dev eth0 && ip link set eth0 up'
 
 
 class Network:
-    """A process holds it open. With `beside`, it shares that one's user namespace."""
+    """A network namespace that a process holds open. It shares the user namespace of `beside`."""
 
     address = "127.0.0.1"
 

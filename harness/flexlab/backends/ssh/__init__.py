@@ -1,4 +1,4 @@
-"""The reference: a server and a client machine that the user names."""
+"""The reference backend: a real server and a real client machine, which the user names."""
 
 import math
 import time
@@ -80,7 +80,7 @@ class Ssh(Backend):
         return ""
 
     def _connect(self, stack: ExitStack, host: Host, spec: Spec) -> SshMachine:
-        """The host has answered the preflight, so a failure of ssh itself may pass."""
+        """Connects, and retries if ssh itself fails, since the host did answer the preflight."""
         pauses = iter(RETRY_PAUSES_S)
         while True:
             try:

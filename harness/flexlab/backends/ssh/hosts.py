@@ -17,7 +17,7 @@ SCRIPTS = Path(__file__).parent
 PREFLIGHT_LIMIT_S = 120
 PUBLISHED_LINK_MBPS = 1000
 UNKNOWN = "unknown"
-# A guest's memory takes in about this much for its system, which a real machine has paid already.
+# Spec.memory_mb includes about this much for the system, which on a real machine is already in use.
 SYSTEM_MB = 512
 
 
@@ -27,7 +27,7 @@ def script(name: str, *arguments: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Hosts:
-    """What the user asked for."""
+    """The user's options for the ssh backend."""
 
     server: str | None = None
     client: str | None = None
@@ -36,7 +36,10 @@ class Hosts:
     offline_cores: bool = False
 
     def command(self, host: str, name: str, *arguments: str, sudo: bool = False) -> list[str]:
-        """BatchMode makes a prompt an error. Host keys and all else are up to the user's config."""
+        """Returns the ssh command that runs one of our scripts on `host`.
+
+        BatchMode makes a prompt an error. Host keys and all else are up to the user's config.
+        """
         remote = script(name, *arguments)
         return [
             *("ssh", *(["-F", str(self.config)] if self.config else [])),
@@ -49,7 +52,7 @@ class Hosts:
 class Host:
     role: str  # "server" or "client", which is all that the records call it
     name: str
-    # Those of Debian's whose versions count as part of its software.
+    # The Debian packages whose versions count as part of the host's software.
     packages: tuple[str, ...] = ()
     # What preflight.sh printed.
     facts: dict[str, str] = field(default_factory=dict)
@@ -109,7 +112,7 @@ class Host:
         return pinning.caches(self.read)
 
     def lacking_mb(self, spec: Spec) -> int:
-        """How much more memory it would need for that point."""
+        """Returns how much more free memory the host would need for `spec`."""
         files_mb = spec.files_mb if self.facts["scratch"] in ("tmpfs", "ramfs") else 0
         return max(spec.memory_mb - SYSTEM_MB + files_mb - int(self.facts["free_kb"]) // 1024, 0)
 
@@ -122,7 +125,7 @@ class Host:
         return "mitigations=off" not in self.facts["command_line"].split()
 
     def controls(self) -> dict[str, str]:
-        """What cannot be read is unknown, not off."""
+        """Returns the settings that affect a measurement. An unreadable one is unknown, not off."""
         facts, switch = self.facts, {"0": "off", "1": "on"}
         turbo = {"0": "on", "1": "off"}.get(self.read(f"{CPUS}/intel_pstate/no_turbo"))
         governors = {self.read(f"{CPUS}/cpu{cpu}/cpufreq/scaling_governor") for cpu in self.online}

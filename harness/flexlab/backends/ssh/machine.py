@@ -15,18 +15,19 @@ from flexlab.errors import ConnectionLostError, GuestError
 from flexlab.model.caveats import Caveat
 from flexlab.model.hardware import Hardware
 
-# Longer than session.sh waits for its lock.
+# This must be longer than session.sh waits for its lock.
 CONNECT_LIMIT_S = 200.0
 # What Ethernet adds to a packet: the preamble, the checksum and the gap.
 FRAMING_BYTES = 24
-# The time-stamp counter runs at the base clock or above. Nehalem's least turbo adds 4% or more.
+# Above this ratio of clock to time-stamp counter, turbo is on. The counter runs at the base clock
+# or above, and Nehalem's lowest turbo adds 4% or more.
 TURBO_FROM = 1.03
-# Those of the preflight's findings that a session must leave as they are.
+# The settings that must not change between the preflight and the end of a run.
 STEADY = ("kernel", "software", "mitigations", "turbo", "governor", "idle states", "link speed")
 
 
 def wire_busy_s(devices: str, link: str, mbps: str) -> dict[str, float]:
-    """For each direction, from the text of /proc/net/dev. A virtual card has no speed."""
+    """Returns each direction's busy seconds, from /proc/net/dev. Empty if the NIC has no speed."""
     found = re.search(rf"^ *{re.escape(link)}:(.*)", devices, re.MULTILINE)
     if not found or not mbps.isdigit() or not int(mbps):
         return {}
@@ -68,7 +69,7 @@ class SshMachine(Counted, PipedMachine):
         listed = ",".join(map(str, self.cpus))
         self.description = f"ssh: on CPUs {listed} of {host.facts['cpu']}"
         self._alone = hosts.offline_cores and host.role == "server"
-        # Siblings go first, since the kernel may refuse the last few.
+        # Siblings go offline first, since the kernel may refuse the last few CPUs.
         siblings = host.siblings(self.cpus)
         spare = sorted(set(host.online) - set(self.cpus), key=lambda n: (n not in siblings, n))
         arguments = [listed, *map(str, spare * self._alone)]
@@ -79,15 +80,15 @@ class SshMachine(Counted, PipedMachine):
 
     @property
     def cpus(self) -> list[int]:
-        """A client uses all that it has."""
+        """The server's first `spec.cores` physical cores, or all of a client's CPUs."""
         host = self._host
         return host.cores[: self.spec.cores] if host.role == "server" else host.online
 
     def connect(self) -> None:
         self.agent.await_boot(CONNECT_LIMIT_S)
         self._began = float(self.read("/proc/uptime").split()[0])
-        # A bond has no interrupts of its own, and the kernel lets nobody move those of some cards.
-        # `read_back` judges where they are in the end.
+        # A bond has no interrupts of its own, and the kernel lets nobody move those of some NICs.
+        # So errors are ignored here, and `read_back` checks where the interrupts ended up.
         with suppress(CommandError):
             _, queues, self._interrupts = settings.card(self)
             self.has_queue_per_core = len(queues) >= self.spec.cores
@@ -128,7 +129,7 @@ class SshMachine(Counted, PipedMachine):
         return wire_busy_s(self.read("/proc/net/dev"), host.facts["link"], host.link_mbps)
 
     def console(self) -> str:
-        """What the kernel has logged since we came."""
+        """Returns what the kernel has logged since we connected."""
         lines = re.finditer(r"^\[ *([\d.]+)\].*\n", self.run("dmesg").stdout, re.MULTILINE)
         return "".join(line[0] for line in lines if float(line[1]) >= self._began)
 
