@@ -33,14 +33,14 @@ def _forms(experiment: Experiment) -> list[Experiment]:
     for name in [*experiment.backends, *(experiment.on.keys() - abilities.KINDS)]:
         if name not in BACKENDS:
             raise FlexlabError(unknown("backend", name, BACKENDS))
-    # As the file has them, and not with this machine's mitigations.
+    # The forms keep the file's mitigations, and do not get this machine's.
     abled = ((name, replace(kind.abilities, mitigations=None)) for name, kind in BACKENDS.items())
     forms = (experiment.for_backend(*each) for each in abled)
     return [experiment, *(form for form in forms if form is not experiment)]
 
 
 def _told_apart(experiment: Experiment, path: Path) -> Experiment:
-    """An edited copy must not be reported under a shipped experiment's titles and claims."""
+    """Renames an edited copy of a shipped experiment, so that it cannot pass for the original."""
     original = shipped().get(experiment.id)
     if not original or load(original).model_dump() == experiment.model_dump():
         return experiment
@@ -51,7 +51,7 @@ def _told_apart(experiment: Experiment, path: Path) -> Experiment:
 
 
 def resolve(names: Sequence[str]) -> list[Experiment]:
-    """Checks every experiment before any of them runs."""
+    """Loads the named experiments, and checks them all before any of them runs."""
     found: dict[str, Experiment] = {}
     usual = hardware.load()
     for path in map(_find, names):
@@ -72,7 +72,7 @@ def resolve(names: Sequence[str]) -> list[Experiment]:
 
 
 def backend_for(experiment: Experiment, asked: str) -> str:
-    """`auto` stays as it is, unless the experiment rules out one of the backends that it means."""
+    """Returns the backend to use. `auto` stays, unless the experiment rules out tcg or kvm."""
     allowed = experiment.backends or list(BACKENDS)
     if asked == AUTO:
         return asked if {"tcg", "kvm"} <= set(allowed) else allowed[0]
@@ -82,7 +82,7 @@ def backend_for(experiment: Experiment, asked: str) -> str:
 
 
 def all_for(backend: str, has_client: bool, published: bool = False) -> list[str]:
-    """The shipped experiments that can run there, or just those of the papers."""
+    """Returns the shipped experiments that the backend can run: the papers' if `published`."""
     name = kind_of(backend).name
     able = [each for each in resolve(list(shipped())) if name in (each.backends or BACKENDS)]
     able = [each for each in able if each.is_published or not published]
@@ -93,7 +93,7 @@ def all_for(backend: str, has_client: bool, published: bool = False) -> list[str
 
 
 def expanded(names: Sequence[str], backend: str, has_client: bool) -> list[str]:
-    """With the ids that `all` and `papers` stand for in their place."""
+    """Replaces `all` and `papers` by the ids that they stand for."""
     groups = {
         n: all_for(backend, has_client, n.lower() == PAPERS) for n in names if n.lower() in GROUPS
     }

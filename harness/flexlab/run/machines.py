@@ -22,7 +22,7 @@ from flexlab.model.hardware import Hardware, Keys
 from flexlab.workloads.micro import calibration
 
 TRIES = 9
-# What the guest's own mitigations add to a trap on each core, by osdi10-modeswitch.
+# The cycles that mitigations add to a trap on each machine, as osdi10-modeswitch measures them.
 MITIGATION_CYCLES = {"nehalem": 355, "zen4": 120}
 
 
@@ -41,12 +41,12 @@ def _measured(key: str, *argv: str) -> float:
 
 
 def _speeds(machine: Hardware, nearest: str) -> Keys:
-    """The programs count by the time-stamp counter, which need not run at the core's clock."""
+    """Measures the clock, latencies and trap, scaling TSC counts to the core's clock."""
     ghz = _measured("ghz", "latency", "clock")
     scale = ghz / _measured("tsc_ghz", "latency", "clock")
     found: Keys = {"ghz": round(ghz, 1)}
     for level, argv in calibration.chases(machine, flushes=True).items():
-        # The two larger areas overflow the first level of the TLB.
+        # The areas for L3 and memory also miss the first-level TLB, so that cost is taken off.
         for_tlb = machine.costs.second_tlb * (level in ("l3", "memory"))
         cycles = round(scale * _measured("cycles", *argv)) - for_tlb
         found |= {"memory_cycles": cycles} if level == "memory" else {level: {"cycles": cycles}}
@@ -57,7 +57,7 @@ def _speeds(machine: Hardware, nearest: str) -> Keys:
 
 @functools.cache
 def _host() -> Path:
-    """It is measured once, so that a run can be resumed on the same machine."""
+    """Returns this machine's file. It is measured once and cached, so that a run can resume."""
     text = Path("/proc/cpuinfo").read_text()
     cpu = dict(re.findall(r"^(model name|cpu family|model|flags)\s*: (.*)", text, re.MULTILINE))
     nearest = "zen4" if "avx2" in cpu["flags"].split() else hardware.DEFAULT
@@ -86,7 +86,7 @@ def at(
     directory: Path,
     as_modelled: Callable[[Hardware], Hardware] = Backend.as_modelled,
 ) -> Hardware:
-    """The machine of a point, whose `machine` is a name or a file in `directory`."""
+    """Returns a point's machine. Its parameter `machine` is a name, or a file in `directory`."""
     base = load(str(point["machine"]), directory) if "machine" in point else usual
     data = as_modelled(base).model_dump()
     for name in (name for name in point if name.startswith("machine.")):

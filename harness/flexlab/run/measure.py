@@ -24,7 +24,7 @@ CLIENT_SATURATED = 0.95
 LINK_SATURATED = 0.9
 # After so many failures in a row, the same machines are not tried again.
 BOOT_TRIES = 2
-# Of each command's output, the raw record keeps so many characters from each end.
+# The raw record keeps this many characters from each end of a command's output.
 LOGGED = 100_000
 
 
@@ -32,7 +32,7 @@ LOGGED = 100_000
 class Task:
     run: Run
     backend: Backend
-    blank: Sample  # which says what run it is of
+    blank: Sample  # a sample that identifies the run, with no results yet
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Machines(ExitStack):
 
     def get(self, run: Run, backend: Backend) -> tuple[Machine, ...]:
         purpose = run.experiment.id, run.specs, backend
-        # Any other workload may have left a process or a file behind.
+        # Only a known workload reuses machines. Any other may leave a process or a file behind.
         if self._purpose == purpose and run.workload.is_known:
             return self._machines
         self.discard()

@@ -17,7 +17,7 @@ from flexlab.workloads.base import BaseWorkload
 from flexlab.workloads.loads.base import USUAL_CONNECTIONS
 
 MAX_CLIENT_CORES = 4
-# Below this, a throttle would set the pace, and the point is one of latency.
+# Below this many connections a point measures latency, which a NIC's throttle would then set.
 THROTTLED_FROM = 64
 BOOT_S = 3
 # How many times as fast a run is where time is modelled as where it is simulated.
@@ -60,7 +60,7 @@ def _specs(workload: BaseWorkload, point: Params, backend: type[Backend]) -> tup
     server = Spec(
         *(cores, mitigations, workload.memory_mb_at_speed(point) if real else workload.memory_mb),
         slowed=workload.outruns_client,
-        # Only a simulator's card has a throttle, and other guests can then serve every point.
+        # Only a simulator's NIC has a throttle. Elsewhere this is constant, so points share a boot.
         throttled=point.get("throttle", "on" if busy else "off") == "on"
         or not backend.abilities.counts_cycles,
         sharing=str(point.get("sharing", "none")),
@@ -72,7 +72,7 @@ def _specs(workload: BaseWorkload, point: Params, backend: type[Backend]) -> tup
 
 
 def _check_effect(point: Params, workload: BaseWorkload, backend: type[Backend]) -> None:
-    """Two points that the backend could not tell apart would pass for two measurements."""
+    """Rejects a sweep that the backend would ignore, since its points would all be the same."""
     able, needs = backend.abilities, {"throttle": "counts_cycles", "sharing": "as_it_is"}
     for name in point:
         ability = "simulates" if re.match(r"machine(\.|$)", name) else needs.get(name)
@@ -126,9 +126,9 @@ def _runs(form: Experiment, name: str, backend: type[Backend], usual: Hardware) 
 def runs_of(
     experiment: Experiment, profile: str, backend: type[Backend], usual: Hardware | None = None
 ) -> list[Run]:
-    """One boot serves every point that needs the same machines.
+    """Returns an experiment's runs, ordered so that points with the same machines share a boot.
 
-    Within it the variants alternate, and take turns to go first, so that drift hits all alike.
+    Within a boot the variants alternate, and take turns to go first, so that drift hits all alike.
     """
     form = experiment.for_backend(backend.name, backend.abilities)
     form.profile(profile)

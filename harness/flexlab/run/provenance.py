@@ -36,7 +36,7 @@ def now() -> str:
 
 
 def portable(text: str) -> str:
-    """Records get published, and should not carry one machine's paths."""
+    """Takes this machine's paths out of `text`, since records get published."""
     return text.replace(str(cache_dir()), "$FLEXLAB_CACHE").replace(f"{PROJECT}/", "")
 
 
@@ -74,7 +74,7 @@ def collect(guest: Guest | None) -> dict[str, Any]:
         "started": now(),
         "command": _command(),
         **_of_source(),
-        # A hash, since records get published.
+        # The host's name is hashed, since records get published.
         "host": cache.key(platform.node()),
         "host_cpu": cpu[1] if cpu else "unknown",
         "host_cores": host_cores(),

@@ -25,7 +25,7 @@ from flexlab.run.measure import Outcome, Task
 from flexlab.run.plan import Run, runs_of
 from flexlab.run.schedule import Finished, Slurm
 
-# Replies that differ from the baseline's by more than both of these are other replies.
+# Replies count as wrong if their size differs from the baseline's by more than both of these.
 REPLY_SHARE, REPLY_SLACK_BYTES = 0.1, 4
 
 
@@ -35,7 +35,7 @@ class Plan:
     profile: str
     out: Path
     hardware: Hardware = field(default_factory=load_hardware)
-    # For a simulator: runs at a time, or else a cluster.
+    # For a simulator: how many runs to make at a time, or else the cluster to make them on.
     jobs: int | None = None
     slurm: Slurm | None = None
     label: str | None = None
@@ -94,7 +94,11 @@ def _against(outcome: Outcome, baseline: Sample) -> Outcome:
 
 
 def _checked(finished: Finished, stored: list[Sample]) -> Iterator[tuple[Task, Outcome]]:
-    """Holds a run whose load checks no replies back, until it can be set beside its baseline."""
+    """Passes runs on, and invalidates any whose reply size differs from its baseline's.
+
+    Only a load that cannot check its replies records their size. Such a run is held back until its
+    baseline has finished.
+    """
     sized = {_work(s, "repeat"): s for s in stored if s.valid and REPLY_BYTES in s.metrics}
 
     def baseline(task: Task) -> Sample | None:
@@ -150,7 +154,10 @@ def _execute(tasks: list[Task], plan: Plan, records: Records, stored: list[Sampl
 
 
 def _share(wanted: list[Task], records: Records) -> None:
-    """A figure of latency and one of throughput are often two views of one simulation."""
+    """Copies samples to the experiments that want a run that another experiment has made.
+
+    A figure of latency and one of throughput are often two views of one simulation.
+    """
     valid = [sample for sample in records.samples() if sample.valid]
     made, done = {_work(s): s for s in reversed(valid)}, {(s.experiment, _work(s)) for s in valid}
     blanks = [t.blank for t in wanted if (t.blank.experiment, _work(t.blank)) not in done]

@@ -16,7 +16,7 @@ from flexlab import ui
 from flexlab.errors import FlexlabError
 from flexlab.run.measure import Machines, Outcome, Task, measure
 
-# Each run as it finishes.
+# Yields each run as it finishes.
 Finished = Generator[tuple[Task, Outcome], None, None]
 
 SLURM_POLL_S = 10
@@ -24,7 +24,7 @@ SLURM_POLL_S = 10
 SLURM_ARRAY = 1000
 # A job that has left the queue gets this many polls for its result to cross the file system.
 SLURM_GRACE = 9
-SLURM_MEMORY_MB = 2048  # beside the guests'
+SLURM_MEMORY_MB = 2048  # for each job, on top of its guests' memory
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _submitit() -> ModuleType:
 
 
 def in_turn(tasks: list[Task]) -> Finished:
-    """A run that loses its connection is recorded as invalid, and made once more."""
+    """Makes the runs one by one. A run that loses its connection is invalid, and is tried again."""
     with Machines() as machines:
         for task in tasks:
             yield task, (outcome := measure(task, machines))
@@ -108,7 +108,7 @@ def _collect(waiting: dict[Any, Task]) -> Finished:
 
 
 def on_slurm(tasks: list[Task], slurm: Slurm, logs: Path) -> Finished:
-    """In job arrays. The nodes must share the cache, `logs` and this Python with this machine."""
+    """Makes the runs in job arrays. The nodes must share our cache, `logs` and Python."""
     submitit = _submitit()
     executor = submitit.SlurmExecutor(logs)
     guests = max(len(task.run.specs) for task in tasks)

@@ -30,7 +30,7 @@ class Machinery:
 
 
 def _check(plan: Plan, asked: Machinery, kind: type[Backend], runs: list[Run]) -> None:
-    """An option that the backend would ignore is an error."""
+    """Rejects any option that the backend would ignore."""
     able = kind.abilities
     # A microbenchmark takes the sizes of the caches from the machine file on any backend.
     sized = plan.hardware != hardware.load() and all(run.workload.needs_client for run in runs)
@@ -58,7 +58,7 @@ def _backend(name: str, options: Options, machine: Hardware) -> Backend:
 
 
 def run(plan: Plan, asked: Machinery) -> int:
-    """Returns how many runs were invalid. Nothing is built until all has been checked."""
+    """Checks everything, then builds and runs. Returns how many runs were invalid."""
     if asked.flavour not in FLAVOURS:
         raise FlexlabError(unknown("flavour", asked.flavour, FLAVOURS))
     if plan.label is None and asked.flavour != "release":
@@ -66,7 +66,7 @@ def run(plan: Plan, asked: Machinery) -> int:
     elif plan.label is not None and not re.fullmatch(r"\w[\w.+-]{0,39}", plan.label):
         raise FlexlabError(f"--label takes up to 40 letters, digits and ._+-, not {plan.label!r}")
 
-    # By backend and software, which together make the machines.
+    # Experiments are grouped by backend and software, which together decide the machines.
     groups: dict[tuple[str, tuple[str, ...], bool], list[Experiment]] = {}
     for experiment in plan.experiments:
         kind = backends.kind_of(name := catalogue.backend_for(experiment, asked.backend))

@@ -11,25 +11,25 @@ from flexlab.workloads.base import InvalidRunError, Measurement, Trial
 from flexlab.workloads.loads.base import Load
 from flexlab.workloads.server import Server
 
-# Of the packets of a run, those between these shares mark its steady part.
+# The steady part of a run lies between these shares of the client's packets.
 STEADY = (0.15, 0.85)
 READINGS = 8
 WARM_UP_SHARE, SHORTEST_WARM_UP_S = 0.25, 0.3
-# So that the first guess at a rate is not of connecting alone.
+# The first warm-up has this many requests, so that its rate is not that of connecting alone.
 FEWEST_REQUESTS = 64
-# In /proc, a thread's ID, and its ticks in user and in kernel mode.
+# Matches a stat file in /proc: the thread's ID, and its ticks in user and in kernel mode.
 THREAD = re.compile(r"^(\d+) \(.*\)(?: \S+){11} (\d+) (\d+)", re.MULTILINE)
 
 
 class _Clock:
-    """What one machine's clocks say now."""
+    """A snapshot of one machine's CPU times and link times."""
 
     def __init__(self, machine: Machine) -> None:
         self.times, self.link_s = machine.cpu_times(), machine.link_busy_s()
         self.cores = machine.spec.cores
 
     def shares(self, earlier: "_Clock") -> tuple[float, float, list[float]]:
-        """Of the time since then: the cores' busy and user shares, and each link's."""
+        """Returns the cores' busy and user shares, and each link's, of the time since `earlier`."""
         elapsed, busy, user = (a - b for a, b in zip(self.times, earlier.times, strict=True))
         elapsed, both = max(elapsed, 0.01), self.link_s.keys() & earlier.link_s.keys()
         busy, user = (min(max(s / elapsed / self.cores, 0), 1) for s in (busy, min(user, busy)))
@@ -37,7 +37,7 @@ class _Clock:
 
 
 class _Threads:
-    """The CPU time of each thread of a client. With one core, the core's own time says it all."""
+    """The CPU time of each of a client's threads. With one core, the core's own time suffices."""
 
     def __init__(self, machine: Machine) -> None:
         argv = ["sh", "-c", "cat /proc/uptime /proc/[0-9]*/task/*/stat"]
@@ -47,7 +47,7 @@ class _Threads:
         self.ticks = {tid: int(user) + int(kernel) for tid, user, kernel in THREAD.findall(text)}
 
     def busiest(self, earlier: "_Threads") -> float:
-        """Its share of the time since then. Most load generators have a single thread."""
+        """Returns the busiest thread's share of the time. Most load generators have one thread."""
         ticks = max((n - earlier.ticks.get(tid, 0) for tid, n in self.ticks.items()), default=0)
         return min(ticks / USER_HZ / max(self.at_s - earlier.at_s, 0.01), 1)
 
@@ -59,7 +59,7 @@ class _Reading:
 
 
 def _steady_loads(readings: list[_Reading]) -> Metrics:
-    """Leaves out the time that the load generator takes to start and stop."""
+    """Returns how busy the machines and link were, without the load's start and end."""
     first, last = readings[0].wire.writes, readings[-1].wire.writes
     low, high = (first + share * (last - first) for share in STEADY)
     steady = [reading for reading in readings if low <= reading.wire.writes <= high]
@@ -76,7 +76,10 @@ def _steady_loads(readings: list[_Reading]) -> Metrics:
 
 
 def _warm_up(load: Load, trial: Trial) -> list[str]:
-    """Returns the command to measure. A load that takes a count gets one from its own rate."""
+    """Warms the server up, and returns the load's command for the measurement.
+
+    If the load takes a count of requests, the count comes from the rate of the warm-up.
+    """
     warm_s = max(WARM_UP_SHARE * trial.seconds, SHORTEST_WARM_UP_S)
     if first := load.timed_command(trial, max(warm_s, 1)):
         trial.run_within(trial.client, first, load.limit_s(trial))

@@ -22,11 +22,13 @@ from flexlab.workloads.server import Server
 
 # Holds a load generator back, once it has started up, until a line comes on its input.
 GATE = ["env", "LD_PRELOAD=libflexlab-gate.so"]
-# Under a load that cannot be counted, for a server that compiles or allocates as it goes.
+# Extra windows under a load that cannot be counted, for a server that compiles or allocates as it
+# goes.
 SPARE_WINDOWS = 4
-# Under one that can: one for a window that cuts a batch, and one for memory that is new.
+# Retakes under a counted load: one for a window that cuts a batch, and one for a window that still
+# touches new memory.
 RETAKES = 2
-# Of /proc/meminfo, what cannot be dropped. It takes in the kernel's memory for the server.
+# The lines of /proc/meminfo that cannot be reclaimed, including the kernel's memory for the server.
 HELD = r"(?m)^(?:AnonPages|Shmem|SUnreclaim|PageTables|VmallocUsed): +(\d+)"
 
 
@@ -38,7 +40,7 @@ def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> i
     longest = lengths.window + machine.growth * lengths.spare
     writes = lengths.skipped + lengths.warm + count * longest + lengths.last
     writes += lengths.retakes * lengths.window
-    # A core that takes no interrupts ends its connections' shares long before the others.
+    # With fixed shares, the connections on a core without interrupts finish long before the others.
     uneven = 1.5 if load.has_shares and machine.spec.cores > 1 else 1
     return math.ceil(uneven * writes / load.writes_per_op)
 
@@ -46,10 +48,10 @@ def _requests(load: Load, lengths: Lengths, machine: Simulated, count: int) -> i
 def typical_traffic(load: Load, taken: list[Window], whole: Traffic, served: float) -> Traffic:
     """The traffic that tells how many of the server's writes make a reply."""
     if load.splits_replies:
-        # Outside the windows the server runs at another speed, and so splits them otherwise.
+        # Outside the windows the server runs at another speed, and splits replies differently.
         return windows.traffic_of(taken)
     if load.open_loop:
-        # It ends with requests that were never answered.
+        # An open loop ends with requests that were never answered.
         whole = replace(whole, requests=round(served * load.writes_per_op))
     if load.replies_per_write:
         return replace(whole, replies=whole.requests * load.replies_per_write)
@@ -77,7 +79,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
     lengths = replace(lengths, retakes=RETAKES * (count > 1 and not load.open_loop))
     counted = load.counted_command(trial, _requests(load, lengths, machine, count))
     if not counted:
-        # The seconds are then the load's own.
+        # `seconds` then sets the load's length, so it must not make the windows longer too.
         lengths = Lengths.of(load, trial.params, min(trial.seconds, 1))
     argv = counted or load.timed_command(trial, trial.seconds) or []
     argv += load.timing(lengths.skipped + lengths.warm, count * lengths.window)
@@ -99,7 +101,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         # An open loop has sessions to spare, and a queue that would take long to drain.
         if load.open_loop:
             job.signal(signal.SIGINT)
-        # The rest of a load of unknown length is hurried, and its calls then are not typical.
+        # The rest of an uncounted load is hurried, so its calls are counted only up to here.
         output = trial.record(argv, job.wait()) if counted else ""
         counts, covered = counters.read(machine) - before, machine.traffic() - began
         spin_share = counts["spin_ns"] / 1e9 / (machine.now() - started)
@@ -110,7 +112,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         functions = counters.of_functions(machine)
         server.check_server(trial)
 
-    # The load generator's times take in what was not modelled, unless it timed the windows alone.
+    # The load generator's times include what was not modelled, unless it timed only the windows.
     reported = {"ops": whole.requests} | load.read(trial, output)
     if not reported["ops"]:
         raise InvalidRunError("no request was served")
@@ -132,13 +134,13 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
     use = counters.use(trial, counts, served, server.least_served(served))
     more = {"spin_share": spin_share} | memory | wire.to_metrics(load, output, reported["ops"])
     more |= {name: n for name, n in reported.items() if name.startswith("open_loop")}
-    # After an interrupted load, the kernel's counts take in requests that were not answered.
+    # After an interrupted load, the kernel's counts include requests that were not answered.
     if load.open_loop:
         del use.metrics["socket_traps"]
     if not (load.open_loop and counts["posted"]):
         for metrics in [found.metrics, *found.windows]:
             metrics |= _calls(metrics, counts, served)
-    # The kernel counted each call since the load began, and the windows give their sum.
+    # The kernel's counts by call cover the whole load, so they are scaled to the windows' total.
     scale = found.metrics["traps_per_op"] / max(use.metrics["traps_per_op"], 1e-9)
     trapped = {name: round(n * scale, 4) for name, n in use.trapped.items()}
     return use | found | functions | Measurement(more, trapped=trapped)

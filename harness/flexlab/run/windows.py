@@ -22,12 +22,13 @@ SKIPPED_ROUNDS, WARM_ROUNDS = 2, 2
 # Threads that outnumber the connections get their first request late.
 SKIPPED_FOR_SPARE_THREAD = 8
 STEPS_IN_ROUND = 16
-# The shares of the allowed disagreement at which a window stops growing.
+# A window stops growing once its disagreement is within a share of AGREEMENT. The share rises from
+# the first of these to the last as the window grows.
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.5, 0.9
 AGREEMENT = 0.02
 # About what it takes to map a page and clear it.
 FAULT_CYCLES = 5000
-# What each observation keeps. The sample's own metrics have the rest, for all of them together.
+# The metrics that each window keeps. The others are stored only for all windows together.
 OBSERVED = (
     *("ops", "ops_per_s", "cycles_per_op", "busy_cycles_per_op", "latency_mean_us"),
     *("server_idle", "server_kernel", "traps_per_op", "tls_traps_per_op"),
@@ -42,13 +43,13 @@ OBSERVED = (
 
 @dataclass(frozen=True)
 class Lengths:
-    """In the client's writes. A round is one operation for each connection."""
+    """The stages of a load, in the client's writes. A round is one operation per connection."""
 
     skipped: int
     warm: int
     window: int
     last: int
-    # What a window may grow by, as often as the machine allows.
+    # One round of growth for a window. Simulated.growth limits how many rounds it gets.
     spare: int
     # How many windows may be dropped and taken again.
     retakes: int = 0
@@ -76,7 +77,7 @@ class Lengths:
 @dataclass(frozen=True)
 class Window:
     traffic: Traffic
-    # Each is of the whole window.
+    # Each estimate covers the whole window.
     estimates: list[Tallies]
 
     def __add__(self, later: "Window") -> "Window":
@@ -85,7 +86,10 @@ class Window:
         return Window(self.traffic + later.traffic, joined)
 
     def cuts_replies(self, so_far: Traffic, tolerance: float) -> bool:
-        """It can tell only of a server that makes the same number of writes for every reply."""
+        """Whether the window's replies and requests disagree, as when it ends within a batch.
+
+        This is False unless the server makes the same number of writes for every reply.
+        """
         writes = so_far.replies / so_far.requests
         if abs(writes - round(writes)) > writes / 10:
             return False
@@ -94,7 +98,7 @@ class Window:
 
 
 def take_one(server: Simulated, load: Job, first: Traffic, lengths: Lengths) -> Window:
-    """A server that is half way through a batch of replies gets some rounds more."""
+    """Takes one window, and extends it while the server is part way through a batch of replies."""
 
     def count(writes: int) -> Window:
         began = server.traffic()
@@ -103,7 +107,8 @@ def take_one(server: Simulated, load: Job, first: Traffic, lengths: Lengths) -> 
 
     window = count(lengths.window)
     while 0 <= (grown := window.traffic.requests - lengths.window) < server.growth * lengths.spare:
-        # One that began at a batch's very edge may never come as near again.
+        # The tolerance widens, since a window that began at a batch's very edge may never end as
+        # near to one.
         tolerance = AGREEMENT * min(FIRST_TOLERANCE + grown / lengths.spare, LAST_TOLERANCE)
         if load.finished() or not window.cuts_replies(server.traffic() - first, tolerance):
             break
@@ -123,15 +128,16 @@ def take(
             break
         is_cut = window.cuts_replies(server.traffic() - first, AGREEMENT)
         taken.append(window)
-        # From the load's start, the requests that are under way would count as unanswered.
+        # The windows give the ratio of replies to requests. Counted from the load's start, the
+        # requests that are under way would look unanswered.
         if len(taken) >= count and not unsteadiness(taken[-count:], traffic_of(taken)):
             break
-        # One that began at a rare moment of a batch may find no like moment to end at. If none did,
-        # the first came too soon.
+        # A cut window is retaken: it may have begun at a rare point in a batch, and found no such
+        # point to end at. If no window was cut, the first came too soon, so that one is dropped.
         if lengths.retakes and (is_cut or len(taken) == count):
             lengths = replace(lengths, retakes=lengths.retakes - 1)
             del taken[-1 if is_cut else 0]
-        # One that cuts many replies is too short for the load's connections.
+        # A cut window is too short for the load's connections, so the next is twice as long.
         if spare and is_cut:
             lengths = replace(lengths, window=2 * lengths.window, spare=2 * lengths.spare)
     return taken
@@ -142,14 +148,17 @@ def traffic_of(windows: list[Window]) -> Traffic:
 
 
 def steady_part(taken: list[Window], whole: Traffic, count: int) -> list[Window]:
-    """The longest run of them, up to `count`, that ends latest. If none is steady, the last."""
+    """Returns the longest steady run of windows, up to `count`, and the latest if several tie.
+
+    If none is steady, it returns the last `count`.
+    """
     ends = [(size, end) for size in range(count, 0, -1) for end in range(len(taken), size - 1, -1)]
     parts = (taken[end - size : end] for size, end in ends)
     return next((part for part in parts if not unsteadiness(part, whole)), taken[-count:])
 
 
 def _replies(window: Window, whole: Traffic) -> float:
-    """In the client's writes. `whole` tells how many of the server's writes answer one."""
+    """Returns a window's replies in units of the client's writes, by the ratio in `whole`."""
     return window.traffic.replies * whole.requests / max(whole.replies, 1)
 
 
@@ -162,7 +171,7 @@ def unsteadiness(windows: list[Window], whole: Traffic, open_loop: bool = False)
                 f"a window was not steady: the client counted {asked} replies in it, "
                 f"and the server {replied:.0f}"
             )
-    # Some servers never stop faulting, so only a fall shows first touches.
+    # Some servers never stop faulting, so only a falling rate shows that memory is still new.
     first, last = (windows[end].traffic.faults / windows[end].traffic.requests for end in (0, -1))
     counts = tallies.total(_sum(windows[:1]))
     busy = (counts["user_cycles"] + counts["kernel_cycles"]) / windows[0].traffic.requests
@@ -215,14 +224,14 @@ def _sum(windows: list[Window]) -> Tallies:
 def measurement(
     trial: Trial, windows: list[Window], whole: Traffic, writes_per_op: float, open_loop: bool
 ) -> Measurement:
-    """Raises InvalidRunError unless they are steady."""
+    """Returns the windows' metrics. Raises InvalidRunError unless the windows are steady."""
     trial.log.append(tallies.as_text(_sum(windows)))
     if problem := unsteadiness(windows, whole, open_loop):
         raise InvalidRunError(problem)
 
     def of(part: list[Window], cores: Tallies) -> Metrics:
         traffic, replied = traffic_of(part), sum(_replies(w, whole) for w in part) / writes_per_op
-        # An overloaded server is asked for more than it gives.
+        # An overloaded server gets more requests than it answers, so an open loop counts replies.
         ops = replied if open_loop else traffic.requests / writes_per_op
         counted = {"server_replies": replied, "page_faults_per_op": traffic.faults / ops}
         return _metrics(trial, cores, ops, open_loop) | counted

@@ -6,7 +6,7 @@ from flexlab.backends.base import Machine
 from flexlab.model.records import REPLY_BYTES, Metrics
 from flexlab.workloads.loads.base import Load
 
-# With IPv4's header, and for TCP with the timestamps that Linux sends.
+# Both include IPv4's header, and TCP's includes the timestamps that Linux sends.
 TCP_HEADER_BYTES, UDP_HEADER_BYTES = 52, 28
 
 

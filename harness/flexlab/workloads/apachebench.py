@@ -1,4 +1,4 @@
-"""The start for any HTTP server that serves ROOT. ApacheBench is its load."""
+"""A base class for any HTTP server that serves ROOT, with ApacheBench as its load."""
 
 from flexlab.workloads.loads.ab import ROOT as ROOT
 from flexlab.workloads.loads.ab import Ab, HttpSettings

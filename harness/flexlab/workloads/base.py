@@ -21,7 +21,7 @@ from flexlab.model.tomlfile import Table, validated
 
 THREADED_VARIANTS = ("sync", variants.OURS, variants.USER, variants.PAPER)
 LAST_LINES, LAST_CHARACTERS = 3, 400
-# What a launcher adds to its command's output, as the command exits.
+# Matches the summary that a launcher adds to its command's output, as the command exits.
 ACCOUNT = re.compile(r"flexsc-\w+: ")
 
 
@@ -30,7 +30,7 @@ class InvalidRunError(FlexlabError):
 
 
 def last_words(result: Result) -> str:
-    """The last lines of a command's output, joined. Its own come before a launcher's."""
+    """Joins the last lines of a command's output, preferring its own to a launcher's."""
     streams = [[*filter(str.strip, text.splitlines())] for text in (result.stderr, result.stdout)]
     own = [[line for line in lines if not ACCOUNT.match(line)] for lines in streams]
     lines = next(filter(None, own + streams), ["it printed nothing"])
@@ -46,13 +46,13 @@ class Trial:
     seconds: Final[float]
     server: Final[Machine]
     client: Final[Machine]  # the server itself, unless the workload needs a client
-    # For a workload that has only metrics to give, and so need not return a Measurement.
+    # A workload that has only metrics to report can put them here, and return no Measurement.
     metrics: Metrics = field(default_factory=dict)
     # The commands and their output, for people to read. It outlives an invalid run.
     log: Final[list[str]] = field(default_factory=list)
     # The machine that is simulated, or whose caches a microbenchmark should assume.
     hardware: Final[Hardware] = field(default_factory=load_hardware)
-    # The profile's number, or else None for the machine's own.
+    # The number of windows that the profile asks for, or None for the machine's own.
     windows_wanted: Final[int | None] = None
 
     @property
@@ -82,10 +82,10 @@ class Measurement:
     """What a run found. `a | b` has the parts of both, with b's metrics replacing a's."""
 
     metrics: Metrics = field(default_factory=dict)
-    # The metrics of each window. `metrics` is of them all together.
+    # The metrics of each window. `metrics` covers them all together.
     windows: list[Metrics] = field(default_factory=list)
     caveats: list[Caveat] = field(default_factory=list)
-    # By name, the system calls that trapped, for each operation.
+    # How often each system call trapped, per operation.
     trapped: dict[str, float] = field(default_factory=dict)
     profile: Profile = field(default_factory=dict)
 
@@ -105,7 +105,7 @@ class BaseWorkload(ABC):
     variants: ClassVar[tuple[str, ...]]
     params: ClassVar[frozenset[str]] = frozenset()  # beyond cores and mitigations
     optional_params: ClassVar[frozenset[str]] = frozenset()
-    # Whether it takes sweeps and variants of the user's own naming. `check_point` judges them.
+    # Whether the workload takes sweeps and variants that the user names. `check_point` checks them.
     takes_own_names: ClassVar[bool] = False
     needs_client: ClassVar[bool] = False
     # Whether an emulated server has to be slowed for an emulated client to saturate it.
@@ -113,9 +113,9 @@ class BaseWorkload(ABC):
     needs_cycles: ClassVar[bool] = False
     # About how long a quick run takes where cycles are simulated.
     simulated_s: ClassVar[float] = 45
-    # Debian's, beyond those that every guest has.
+    # The Debian packages that the workload needs, beyond those that every guest has.
     packages: tuple[str, ...] = ()
-    # Whether the host backend runs it among this machine's own files, and not Debian 12's.
+    # Whether the host backend runs the workload among this machine's files, not Debian 12's.
     host_files = False
     memory_mb, files_mb = Spec.memory_mb, Spec.files_mb
 
@@ -128,7 +128,7 @@ class BaseWorkload(ABC):
 
     @property
     def is_known(self) -> bool:
-        """Whether we have seen it repeat from one start to the next, and leave no process."""
+        """Whether the workload is ours, and so known to repeat and to leave no process behind."""
         return type(self).__module__.startswith("flexlab.")
 
     def repeats_closely(self, point: Params) -> bool:
@@ -140,7 +140,7 @@ class BaseWorkload(ABC):
         return False
 
     def memory_mb_at_speed(self, point: Params) -> int:
-        """In real time, a run makes thousands of times as many requests."""
+        """Returns the memory needed in real time, where a run makes far more requests."""
         return self.memory_mb
 
     def setup(self, swept: Set[str]) -> str:
@@ -158,7 +158,7 @@ class BaseWorkload(ABC):
         """Raises FlexlabError for what `variants` and `params` cannot rule out."""
 
     def without_effect(self, names: Set[str], swept: Set[str]) -> set[str]:
-        """The keys of the file that change nothing, given the variants and what is varied."""
+        """Returns the experiment's keys that have no effect with these variants and sweeps."""
         posts = any(variants.get(name).uses_flexsc for name in names)
         return set() if posts or "pages" not in swept else {"sweeps.pages"}
 
@@ -168,7 +168,7 @@ class BaseWorkload(ABC):
 
 
 class Workload(BaseWorkload):
-    """One that measures itself, on one machine."""
+    """A workload that measures itself, on one machine."""
 
     @abstractmethod
     def measure(self, trial: Trial) -> Measurement | None:
@@ -187,11 +187,11 @@ def on_first_core(machine: Machine) -> list[str]:
 
 
 def syscall_cores(trial: Trial, has_one_loop: bool = True) -> list[int]:
-    """From the last core down. None if there is only one, since calls then run where they are made.
+    """Returns the cores for syscall threads, from the last down. Empty on a single core.
 
-    The first is the program's. Ours runs calls there in place of waiting. The published design
-    cannot, so it would idle unless syscall threads got it too. One loop fills it only when its
-    calls have three cores, as in the ATC paper.
+    The first core is the program's. Our design runs calls there instead of waiting. The published
+    design cannot, so that core would idle unless its syscall threads got it too. A single event
+    loop keeps the core busy only when its calls have three cores, as in the ATC paper.
     """
     cpus = list(reversed(trial.server.cpus))
     is_published = not variants.get(trial.variant).parks and trial.server.spec.has_client

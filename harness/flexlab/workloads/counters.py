@@ -15,14 +15,15 @@ from flexlab.model.records import Metrics
 from flexlab.model.tallies import Tallies
 from flexlab.workloads.base import InvalidRunError, Measurement, Trial
 
-# The libraries' own account of a run. Any user may write it, since servers give up root.
+# The file for the libraries' statistics. Any user may write it, since servers give up root.
 STATS = "/tmp/flexlab-stats"
 TRAPS, TRAPPED = "/proc/testbed/traps", "trapped_"
 CALL_NUMBERS = "usr/include/x86_64-linux-gnu/asm/unistd_64.h"
 # With these reason codes, a library says that it chose to let calls trap.
 CHOICES = ("light_load", "gave_way")
 BY_DESIGN = (*CHOICES, "few_calls")
-# By name alone, so a read, write or close of a file counts too. lighttpd reads files with pread.
+# Calls that count as socket calls. Only the name is known, so a read, write or close of a file
+# counts too. lighttpd reads files with pread, which does not.
 SOCKET_CALLS = re.compile(
     r"(read|write)v?|close|ioctl|fcntl|splice|socket|connect|shutdown|accept4?|send(file|to|msg)"
     r"|recv(from|msg)|[gs]etsockopt|get(sock|peer)name|p?poll|p?select6?|epoll_(ctl|p?wait2?)"
@@ -53,7 +54,7 @@ def flexsc_stats(machine: Machine) -> Counter[str]:
 
 
 def _lines(machine: Machine) -> list[dict[str, Any]]:
-    """What each process says of itself, the busiest last."""
+    """Returns the statistics that each process wrote, the busiest last."""
     try:
         lines = [json.loads(line) for line in machine.read(STATS).splitlines() if line.strip()]
     except CommandError:
@@ -72,7 +73,7 @@ def read(machine: Machine) -> Counter[str]:
 
 
 def calls(counts: Counter[str]) -> int:
-    """Those that the program asked for, which leaves out flexsc_wait()."""
+    """Returns the calls that the program asked for, trapped or posted, without flexsc_wait()."""
     return counts["traps"] + counts["posted"] - counts["waits"]
 
 
@@ -100,7 +101,8 @@ def _check_kernel(variant: variants.Variant, counts: Counter[str]) -> None:
     if not variant.uses_flexsc or variant.engine != "kernel":
         if used := counts["posted"] + counts["sockets_exposed"]:
             raise InvalidRunError(f"{used} calls were posted to the kernel, and none should be")
-    # FlexSC-Threads makes a call on a file such as one in /proc at home, by design.
+    # Calls that the kernel sends back to their own thread, such as those on a file in /proc, are
+    # not fallbacks.
     elif fallbacks := counts["not_executed"] - counts["sent_home"]:
         raise InvalidRunError(f"FlexSC fell back on {fallbacks} calls")
     elif counts["parked"] and not variant.parks:
@@ -108,7 +110,10 @@ def _check_kernel(variant: variants.Variant, counts: Counter[str]) -> None:
 
 
 def _why_little(lines: list[dict[str, Any]]) -> Caveat:
-    """A script that starts the server has lines too, so the busiest with a reason speaks."""
+    """Returns why FlexSC ran few calls, as the busiest process that has a reason gives it.
+
+    There may be several processes, since a script that starts the server writes statistics too.
+    """
     told = [line for line in lines if line.get("reason_code") not in (None, "", "one_thread")]
     if told:
         return Caveat(UNUSED + told[-1]["reason_code"], told[-1]["reason"])
@@ -121,7 +126,7 @@ def _why_little(lines: list[dict[str, Any]]) -> Caveat:
 def use(trial: Trial, counts: Counter[str], ops: int, least: int | None) -> Measurement:
     """Raises InvalidRunError unless the variant's engine ran `least` calls, or chose not to.
 
-    Without `least`, the program is one in which FlexSC may find nothing to do, and has to say why.
+    With `least` None, FlexSC may find nothing to do, and the result's caveat then says why.
     """
     variant, in_kernel = variants.get(trial.variant), trial.server.counts_calls
     _check_kernel(variant, counts)
@@ -137,12 +142,13 @@ def use(trial: Trial, counts: Counter[str], ops: int, least: int | None) -> Meas
     lines = _lines(trial.server)
     served = counts["executed"] + counts["ring_receives"] + counts["ring_sends"]
     if variant.engine != "kernel" or not in_kernel:
-        # These counts are since the program's start, which takes in its warm-up.
+        # These counts run from the program's start, so they include its warm-up.
         own = [line for line in lines if line["engine"] == variant.engine]
         served = metrics["posted_calls"] = sum(line["posted_calls"] for line in own)
         metrics["mean_batch"] = served / max(sum(line["waits"] for line in own), 1)
     elif variant.launcher == variants.SOCKETS and least:
-        # A connection's first request is often read before any epoll has reported it.
+        # Half of `least` will do, since a connection's first request is often read before any epoll
+        # has reported it.
         served = 2 * counts["ring_receives"] + 1
 
     why = _why_little(lines)
@@ -160,7 +166,7 @@ def use(trial: Trial, counts: Counter[str], ops: int, least: int | None) -> Meas
 
 
 def of_functions(machine: Machine) -> Measurement:
-    """Ask while the measured programs still run, so that their functions can be named."""
+    """Returns the counts by function. Call it before the programs exit, or they get no names."""
     profile = machine.take_profile()
     return Measurement(dict(profiles.overheads(profile)) if profile else {}, profile=profile)
 

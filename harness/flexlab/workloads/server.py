@@ -1,4 +1,4 @@
-"""What a method asks of a server, and how one is started and stopped."""
+"""What the timed and the windowed method ask of a server, and how one is started and stopped."""
 
 import re
 import shlex
@@ -33,7 +33,7 @@ def _listens(machine: Machine, port: int, protocol: str) -> bool:
 
 
 def _await_free(machine: Machine, port: int, protocol: str) -> None:
-    """The load would go to whatever listens there, and may write to it."""
+    """Waits for the port to be free, or the load would go to another program and might alter it."""
     deadline = machine.now() + RELEASE_LIMIT_S
     while _listens(machine, port, protocol):
         if machine.now() > deadline:
@@ -61,7 +61,7 @@ class Server(BaseWorkload):
     def load(self) -> Load: ...
 
     def load_at(self, point: Params) -> Load:
-        """A point with a rate has an open loop."""
+        """Returns the load for a point: an open loop if it has a rate and the load allows one."""
         is_opened = "rate" in point and self.load.exchange
         return Openload(self.load, self.port) if is_opened else self.load
 
@@ -69,7 +69,7 @@ class Server(BaseWorkload):
     def server_command(self, trial: Trial) -> list[str]: ...
 
     def threads(self, trial: Trial) -> int:
-        """How many serve requests."""
+        """Returns how many threads serve requests."""
         return int(trial.params.get("threads", 1))
 
     def prepare(self, trial: Trial) -> None:
@@ -77,7 +77,7 @@ class Server(BaseWorkload):
         self.load_at(trial.params).prepare(trial)
 
     def is_ready(self, trial: Trial) -> bool:
-        """Asked until it is true, once the server listens."""
+        """Whether the server can serve. It is polled from when the server listens until true."""
         return True
 
     def fill(self, trial: Trial) -> None:
@@ -87,7 +87,7 @@ class Server(BaseWorkload):
         """Checks, after the load, what the load generator does not."""
 
     def least_served(self, ops: int) -> int | None:
-        """The calls that FlexSC must run for `ops` operations. With None, it may find nothing."""
+        """Returns how many calls FlexSC must run for `ops` operations, or None for no minimum."""
         return ops // self.load.ops_per_call
 
     def caveats(self, trial: Trial) -> list[Caveat]:
@@ -98,7 +98,10 @@ class Server(BaseWorkload):
 
     @contextmanager
     def serving(self, trial: Trial) -> Iterator[Job]:
-        """The caller may stop the server. An exit with an error makes the run invalid."""
+        """Runs the server for the length of the block.
+
+        The caller may stop it sooner. An exit with an error makes the run invalid.
+        """
         argv = [*counters.watching(trial), *self.server_command(trial)]
         _await_free(trial.server, self.port, self.protocol)
         job = trial.server.start(argv)
@@ -139,7 +142,7 @@ class ServerWorkload(Server):
     def load_command(self, trial: Trial, seconds: int) -> list[str]: ...
 
     def counted_load_command(self, trial: Trial, requests: int) -> list[str] | None:
-        """A simulator then need not run more of the load than it measures."""
+        """Returns a command for so many requests, if any. That spares a simulator needless load."""
         return None
 
     @abstractmethod

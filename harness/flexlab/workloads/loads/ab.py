@@ -17,7 +17,8 @@ DOCUMENT = "document"
 PERCENTILES = "/tmp/percentiles.csv"
 # What sendfile hands to a socket at a time.
 PIPE_BYTES = 64 << 10
-# A lasting connection's thread may start late, and makes its first calls without FlexSC.
+# Rounds to skip with keep-alive: a connection's thread may start late, and makes its first calls
+# without FlexSC.
 SETTLING_ROUNDS = 32
 # The requests within which FlexSC-Threads finds out whether the load is too light for it.
 FIRST_TRIES = 1500
@@ -43,7 +44,8 @@ class Ab(Load):
 
     def writes_to_skip(self, point: Params) -> int:
         rounds = SETTLING_ROUNDS * self.connections(point) * self.settings.keep_alive
-        # Several busy cores start threads no faster than one, but end their rounds sooner.
+        # Several cores start threads no faster than one, but end rounds sooner, so more are
+        # skipped.
         rounds = (
             rounds if point.get("cores", 1) == 1 else max(min(4 * rounds, MOST_SKIPPED), rounds)
         )
@@ -51,7 +53,7 @@ class Ab(Load):
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
-        # As on a server that has run for a while, its access time is not due for an update.
+        # Reading the document updates its access time now, as on a server that has run for a while.
         trial.server.run("sh", "-c", 'sleep 0.02 && head -c 1 "$0"', f"{ROOT}/{DOCUMENT}")
 
     def counted_command(self, trial: Trial, requests: int) -> list[str]:
@@ -65,7 +67,7 @@ class Ab(Load):
         failures.check(output)
         if number(r"^Document Length: +(\d+)", output) != self.settings.document_bytes:
             raise InvalidRunError("the document came back with the wrong length")
-        # The table in the output is in whole milliseconds.
+        # The percentiles come from a file, since the output's table has only whole milliseconds.
         percentiles = trial.run(trial.client, ["grep", "-E", "^(50|99),", PERCENTILES])
         return {
             "ops": int(number(r"^Complete requests: +(\d+)", output)),

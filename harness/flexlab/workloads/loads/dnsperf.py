@@ -12,7 +12,8 @@ from flexlab.workloads.loads.base import Load
 QUERIES = "/tmp/queries"
 # Each of BIND's threads has a socket of its own, so the queries come from several ports.
 MOST_PORTS = 64
-# FlexSC-Threads takes a thousand calls to find that batches are small, and a query has few.
+# Queries to skip. FlexSC-Threads takes a thousand calls to find that batches are small, and a query
+# makes few calls.
 FIRST_TRY = 7000
 
 

@@ -5,7 +5,7 @@ import re
 from flexlab.workloads.base import InvalidRunError
 
 SOME = r"[1-9]\d*"
-# Each matches a whole line. They go by the output, since a script may start the generator.
+# Each pattern matches a whole line. All are tried, since a script may hide which generator ran.
 LINES = {
     "ab": rf"(Non-2xx responses|Write errors): +{SOME}|Failed requests: +{SOME}(\n +\(.*\))?",
     "dnsperf": rf"\w+ lost: +{SOME} .*|Response codes: .*\b(FORMERR|SERVFAIL|NOTIMPL?|REFUSED) .*",
@@ -15,25 +15,26 @@ LINES = {
     "redis-benchmark": r"Error from server\b.*",
     "wrk": rf"Non-2xx or 3xx responses: {SOME}|Socket errors: .* {SOME}.*",
 }
-# By these we know the output of a generator that would have had such a line.
+# Recognises the output of a generator that would have reported any failure in such a line.
 KNOWN = re.compile(
     r"This is ApacheBench|DNS Performance Testing|status codes: |Reply status: "
     r"|number of transactions actually|requests completed in|requests per second|Requests/sec: "
 )
-# ab's mean by its clock, and by the requests that it had answers to, in milliseconds.
+# Finds ab's two mean times in milliseconds: from the elapsed time, and from answered requests.
 AB_MEANS = re.compile(
     r"^Concurrency Level: +(\d+)\n.*\nComplete requests: +(\d+)\n(?:.*\n)*?"
     r"Time per request: +([\d.]+) (?:.*\n)*?Total: +\d+ +(\d+) ",
     re.MULTILINE,
 )
-# In fewer rounds of requests, one slow start is enough to set the two means so far apart.
+# Connections starved if one mean is STARVED times the other. In fewer than FEWEST_ROUNDS rounds,
+# one slow start is enough to cause that.
 STARVED, FEWEST_ROUNDS = 4, 20
 # ab cannot tell a page that changes from a reply that was cut short.
 VARYING_LENGTH = re.compile(rf"Length: {SOME}")
 
 
 def check(output: str) -> None:
-    """A server that answers only errors would otherwise look fast."""
+    """Raises InvalidRunError if requests failed. A server that sends only errors looks fast."""
     for generator, pattern in LINES.items():
         if match := re.search(rf"^ *({pattern})$", output, re.MULTILINE):
             line = " ".join(match[1].split())

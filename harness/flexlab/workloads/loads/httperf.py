@@ -18,10 +18,11 @@ SIZES = [64 << step for step in range(8)]
 SESSIONS_IN_LOG = 200
 # httperf rests for a tick of the kernel's timer between a session's requests.
 REST_S = 0.004
-# A counted load is interrupted. Until then sessions must go on arriving, even so far too fast.
+# A counted load asks for this many times its requests, and is then interrupted. Sessions must keep
+# arriving until then, even at this much overload.
 MOST_OVERLOAD = 8
 CLIENT_ERRORS = ("fd-unavail", "addrunavail", "ftab-full", "other", "connrefused")
-# What an overloaded server causes.
+# The errors that an overloaded server causes.
 LOSSES = ("client-timo", "socket-timo", "connreset")
 
 
@@ -32,7 +33,10 @@ class HttperfSettings(Table):
 
 
 def request_log(settings: HttperfSettings) -> str:
-    """Each size is half as common as the one below, as the paper's rates and Mbps imply."""
+    """Returns the sessions' requests for httperf.
+
+    Each size is half as common as the one below, as the paper's rates and Mbps imply.
+    """
     draw = random.Random(settings.seed).choices
     weights = [1 / size for size in SIZES]
     sessions = (
@@ -51,7 +55,7 @@ class Httperf(Load):
     overrun_s = 120
 
     def writes_to_skip(self, point: Params) -> int:
-        """It has its whole rate once its first sessions have ended."""
+        """The load reaches its full rate once its first sessions have ended."""
         return round(int(point["rate"]) * self.settings.requests_per_connection * REST_S)
 
     def prepare(self, trial: Trial) -> None:
@@ -83,7 +87,7 @@ class Httperf(Load):
         if number(r"^Reply status: .* 2xx=(\d+)", output) != replies:
             raise InvalidRunError("some replies were errors")
 
-        # Its duration takes in the wait for the last timeout, which is no part of the load.
+        # httperf's duration includes the wait for the last timeout, which is no part of the load.
         whole_s = number(r"^Total: .* test-duration ([\d.]+)", output)
         asked = number(r"^Total: connections (\d+)", output) * self.settings.requests_per_connection
         arriving_s = min(asked / int(trial.params["rate"]), whole_s)
@@ -91,7 +95,7 @@ class Httperf(Load):
         return {
             "ops": replies,
             "ops_per_s": replies / seconds,
-            # The same as the bracketed figure, which has too few digits.
+            # httperf prints the bit rate too, but with too few digits.
             "mbps": number(r"^Net I/O: ([\d.]+) KB/s", output) * 8192 / 1e6 * whole_s / seconds,
             "first_byte_us": 1000 * number(r"^Reply time \[ms\]: response ([\d.]+)", output),
             "timeouts": errors["client-timo"] + errors["socket-timo"],

@@ -14,7 +14,7 @@ from flexlab.workloads.loads.base import Load, percentile
 
 MIX_FILE = "/tmp/memcaslap.cnf"
 KEY_BYTES = 64
-# Each connection reads its last so many keys. The default of 10,240 takes long to set up.
+# The number of recent keys that each connection reads. The default of 10,240 is slow to set up.
 KEYS = 1024
 
 
@@ -25,7 +25,7 @@ class MemcachedSettings(Table):
 
 
 def percentile_bound(output: str, share: float) -> float:
-    """The top of the histogram's bucket that holds it. Bucket N is of 2**(N-1) to 2**N µs."""
+    """Returns the top of the bucket that holds a percentile. Bucket N is 2**(N-1) to 2**N µs."""
     table = output.rpartition("Total Statistics (")[2].partition("Log2 Dist:")[2]
     buckets: list[tuple[float, int]] = [
         (1 << (int(first) + offset), int(count))
@@ -41,7 +41,7 @@ class Memcaslap(Load):
     port: int
     starts_slowly = True
     has_shares = True
-    # Its connections move in step, and by default one round in ten is of sets.
+    # memcaslap's connections move in step, and by default one round in ten is of sets.
     rounds_in_mix = 10
     exchange = ("set key 0 0 3\r\nabc\r\n", "STORED\r\n")
 
@@ -61,18 +61,18 @@ class Memcaslap(Load):
         ]
 
     def read(self, trial: Trial, output: str) -> Metrics:
-        # Its throughput counts failures too.
+        # memcaslap's throughput counts failures too.
         if match := re.search(r"^(get_misses|verify_\w+): ([1-9]\d*)", output, re.MULTILINE):
             raise InvalidRunError(f"memcaslap counted {match[2]} {match[1]}")
         if "ERROR" in output:
             raise InvalidRunError("memcached replied with errors")
         if self.settings.get_share and not number(r"^cmd_get: (\d+)", output):
             raise InvalidRunError("memcaslap made no get")
-        # Its Ops and TPS count requests that were sent. The histogram counts the replies.
+        # memcaslap's Ops and TPS count requests that were sent. The histogram counts the replies.
         sent = max(number(r"^Run time: .* Ops: (\d+)", output), 1)
         ops = number(r"^Total Statistics \((\d+) events", output)
         asked = number(r"^execute number: (\d+)", output)
-        # It drops a connection that the server closes without a word, and that one's share with it.
+        # If the server closes a connection, memcaslap silently drops it and its share of requests.
         if ops < asked - asked % self.connections(trial.params):
             raise InvalidRunError(f"memcaslap got {ops:.0f} of {asked:.0f} replies")
         return {

@@ -1,4 +1,4 @@
-"""Our own open-loop load, over lasting connections. It shows a server's tail at a given rate."""
+"""Our own open-loop load, over persistent connections. It shows tail latency at a given rate."""
 
 import json
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from flexlab.workloads.loads.base import Load
 
 @dataclass
 class Openload(Load):
-    usual: Load  # the server's closed loop, which says what to ask
+    usual: Load  # the server's closed-loop load, which gives the request to send
     port: int
     open_loop = True
     # Below its peak, a port makes some replies in one write and others in two.

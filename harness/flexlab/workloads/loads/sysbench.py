@@ -8,7 +8,7 @@ from flexlab.model.records import Metrics
 from flexlab.workloads.base import InvalidRunError, Trial, number
 from flexlab.workloads.loads.base import Load, percentile
 
-# The first ones run up to a third more instructions, and still touch new memory.
+# The first transactions run up to a third more instructions, and still touch new memory.
 UNSETTLED_TRANSACTIONS = 256
 
 
@@ -16,7 +16,7 @@ UNSETTLED_TRANSACTIONS = 256
 class Sysbench(Load):
     rows: int
     read_only: bool
-    # It ends by closing its prepared statements, which gets no reply.
+    # sysbench ends by closing its prepared statements, which gets no reply.
     replies_per_write = 1
     # Under emulation, one transaction for each connection can take this long.
     overrun_s = 600
@@ -32,7 +32,7 @@ class Sysbench(Load):
         test = "oltp_read_only" if self.read_only else "oltp_read_write"
         return [
             *("sysbench", test, f"--mysql-host={trial.server.address}"),
-            # Its default distribution is so skewed that row locks, not the server, set the pace.
+            # The default distribution is so skewed that row locks, not the server, set the pace.
             *(f"--table-size={self.rows}", "--rand-type=uniform", "--rand-seed=1"),
         ]
 

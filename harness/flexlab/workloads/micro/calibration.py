@@ -8,7 +8,10 @@ from flexlab.workloads.micro.calls import ModeSwitch, flexbench
 
 
 def chases(hardware: Hardware, flushes: bool) -> dict[str, list[str]]:
-    """Each area overflows the level inside it, whatever frames it gets, and fits its own."""
+    """Returns the pointer-chasing command that measures each level's latency.
+
+    Each area overflows the level above it, whatever frames it gets, and fits in its own level.
+    """
     l1d, l2 = hardware.l1d.kib << 10, hardware.l2.kib << 10
     areas = {
         "l1d": (l1d // 2, "cached"),

@@ -29,7 +29,7 @@ OBSERVED = ("ops_per_s", "ns_per_call", "cycles_per_op", "busy_cycles_per_op", "
 def flexbench(
     trial: Trial, prefix: list[str], mode: str, batch: int
 ) -> tuple[Measurement, dict[str, Any]]:
-    """Returns what it printed too."""
+    """Runs flexbench. Returns the measurement, and the JSON that flexbench printed."""
     machine = trial.server
     seconds = trial.seconds * (SIMULATED_SHARE if machine.windows else 1)
     argv = [*counters.watching(trial), *prefix, "flexbench", mode, str(batch), f"{seconds:g}"]
@@ -46,7 +46,7 @@ def flexbench(
     }
     if busy := sum(counted.metrics.get(f"{mode}_cycles", 0) for mode in ("user", "kernel")):
         metrics["busy_cycles_per_op"] = busy / calls
-    # The kernel's counts take in the warm-up too.
+    # The kernel's counts include the warm-up.
     use = counters.use(trial, counts, calls + printed["warm_up_calls"], calls * (mode != "recv"))
     return Measurement(metrics) | use | counted, printed
 

@@ -9,7 +9,7 @@ from flexlab.model import tallies
 from flexlab.model.tomlfile import Table
 from flexlab.workloads.base import Measurement, Trial, Workload, on_first_core
 
-# As in footprint.c.
+# The regions that footprint.c marks.
 CALL, PROBE, CONTROL = range(3)
 PRIMED_WITH = {"l1i": "code", "l1d": "data", "l2": "data", "l3": "data", "dtlb": "pages"}
 

@@ -19,9 +19,9 @@ from flexlab.workloads.base import InvalidRunError, Measurement, Trial, Workload
 STAND_INS = "/usr/share/flexlab"
 XALAN = ["Xalan", "-o", "/dev/null", "/tmp/orders.xml", f"{STAND_INS}/orders.xsl"]
 WAREHOUSE = ["PYTHONMALLOC=malloc", "python3.11", "-S", f"{STAND_INS}/warehouse.py"]
-# With the steps to skip, to get past start-up, and about how many instructions a step takes.
+# Each program's command, its steps to skip to get past start-up, and its instructions per step.
 PROGRAMS = {"xalan": (XALAN, 100_000, 700), "warehouse": (WAREHOUSE, 1_000_000, 250)}
-# The last of the skipped instructions follow any checkpoint, and so fill the caches again.
+# This many of the skipped instructions run after any checkpoint, to fill the caches again.
 REFILLING_INSTRUCTIONS = 6_000_000
 WARM_UP_SHARE = 4  # as in inject.c
 CLOCK_CALLS, CLOCK_STEPS = 1, 2
@@ -45,7 +45,7 @@ class InjectionSettings(Table):
 
 
 class Injection(Workload):
-    """`undisturbed` counts the same steps, and makes no call."""
+    """Injects a call at every Nth step of a program. `undisturbed` counts steps but makes none."""
 
     variants: ClassVar[tuple[str, ...]] = ("undisturbed", "null", "pwrite")
     params = frozenset({"interval"})
@@ -58,11 +58,11 @@ class Injection(Workload):
     def inject(
         self, trial: Trial, call: str, timeline: bool = False
     ) -> tuple[Measurement, Counter[str]]:
-        """Returns all that a simulator counted too."""
+        """Runs the program. Returns the measurement, and a simulator's total counts."""
         command, skip, step = PROGRAMS[self.settings.program]
         every = max(round(int(trial.params["interval"]) / step), 1)
         steps = self.settings.million_instructions * 10**6 // step
-        # Hardware counters take in all that follows, so there the calls begin at once.
+        # Hardware counters count all that follows the start, so there the calls begin at once.
         marked = trial.server.hears_programs
         refill = REFILLING_INSTRUCTIONS // step if marked else 1
         # Random addresses or hashes would move the TLB's misses more than the calls do.
@@ -74,7 +74,7 @@ class Injection(Workload):
         trial.server.sample_every(timeline * BUCKET_CYCLES // 4)
         if not marked:
             trial.server.mark("count")
-        # Where nothing hears the program's marks, it times itself too.
+        # On a machine that ignores the program's marks, the program times itself too.
         clock = 0 if marked else CLOCK_STEPS if timeline else CLOCK_CALLS
         job.write(f"{call} {every} {refill} {steps} {clock}\n".encode())
         result = job.wait(timeout=120 + 10 * steps * step / 10**6)
@@ -123,7 +123,7 @@ RECOVERED = 0.95
 
 
 def speed_after_calls(times: list[float]) -> Metrics:
-    """Steps for 1,000 cycles in each bucket after a call, from the mean time at which each came."""
+    """Returns steps per 1,000 cycles in each bucket after a call, from the steps' mean times."""
     edges = [edge for edge in range(0, OFFSETS.stop + 1, BUCKET_CYCLES) if edge <= times[-1]]
     rates = np.diff(np.interp(edges, times, range(len(times)))) * 1000 / BUCKET_CYCLES
     middles = (edge + BUCKET_CYCLES // 2 for edge in edges)

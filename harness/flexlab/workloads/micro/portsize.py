@@ -25,7 +25,7 @@ class PortSize(Workload):
     def measure(self, trial: Trial) -> Measurement:
         source, change = apt.source_tree(trial.variant), ports.CHANGES[trial.variant]
         new_files = cache.files_under(change.files[0]) if change.files else []
-        # Outside any repository, or git would skip the paths that are not in it.
+        # git runs outside any repository, or it would skip the paths that are not in that one.
         listing = run("git", "apply", "--numstat", change.patch, cwd=Path("/"))
         trial.log.append(listing)
 

@@ -54,12 +54,12 @@ def fill(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
 
 
 class OwnSettings(Table):
-    # Debian's, on every machine.
+    # Debian packages to install on every machine.
     packages: Texts = []
-    # Copied into the working directory. Relative paths start at the experiment's file.
+    # Files to copy into the working directory. Relative paths start at the experiment's file.
     files: Texts = []
     timeout_s: Annotated[float, Field(gt=0)] = 600
-    # On the host backend, it runs among this machine's own files and programs.
+    # Whether the host backend runs the program among this machine's own files and programs.
     host_files: bool = False
 
     @model_validator(mode="after")

@@ -18,7 +18,7 @@ class CommandSettings(OwnSettings):
     command: CommandLine
     # The program has FLEXMARK()s of its own. Otherwise its whole run counts.
     marked: bool = False
-    # If not, a run in which the launcher found nothing to post is valid, and says why.
+    # If false, a run in which the launcher found nothing to post is valid, and says why.
     must_post: bool = True
 
 
@@ -47,7 +47,7 @@ class Command(Own, Workload):
         refusals = [c.text for c in use.caveats if not c.code.endswith(counters.BY_DESIGN)]
         if given.must_post and refusals:
             raise InvalidRunError(f"FlexSC ran no call: {refusals[0]}")
-        # The kernel's counts cover the whole run, so they fit no part of it.
+        # The kernel counts calls over the whole run, so they do not match a marked part of it.
         calls = None if given.marked else counters.calls(counts)
         counted = counters.of_region(trial, machine.take_tallies(), 1, calls)
         return Measurement({"ops": 1, "ops_per_s": 1 / elapsed}) | use | counted

@@ -26,7 +26,7 @@ def _is_workload(value: object) -> bool:
 
 @functools.cache
 def _from_file(path: Path) -> type[BaseWorkload]:
-    # Named by its text, so that an edit makes new runs, and not repeats of the old ones.
+    # The module is named by a hash of its text, so an edit makes new runs, and not repeats.
     spec = importlib.util.spec_from_file_location(f"flexlab_workload_{cache.key(path)}", path)
     assert spec
     assert spec.loader

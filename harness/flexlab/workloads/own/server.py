@@ -20,7 +20,7 @@ from flexlab.workloads.own.base import CommandLine, Own, OwnSettings, Words, fil
 from flexlab.workloads.server import START_LIMIT_S, Server
 
 FIXED_NAMES = {"address", "port", "seconds", "last_cpu"}
-# What a window starts from, if the concurrency is not swept.
+# The connections that size a window, if the concurrency is not swept.
 USUAL_CONNECTIONS = 64
 SHOWN_CHARACTERS = 300
 
@@ -29,19 +29,20 @@ class ServerSettings(OwnSettings):
     port: Annotated[StrictInt, Field(ge=1, le=65535)]
     udp: bool = False
     command: CommandLine
-    # By variant, in place of `command`.
+    # Commands by variant, which replace `command`.
     commands: dict[Name, CommandLine] = {}
     load: CommandLine
-    # Its group is the number of operations. Without it, each of the load's writes is one.
+    # A pattern whose group is the number of operations in the load's output. Without it, each of
+    # the load's writes is one.
     ops: str | None = None
-    # On the server's machine, before each start.
+    # Runs on the server's machine, before each start.
     prepare: Words = []
-    # On the client's: until it succeeds before the load, and once after it.
+    # Both run on the client: `ready` before the load until it succeeds, and `check` once after.
     ready: Words = []
     check: Words = []
     # The load's writes before any window, for a server that takes long to warm up.
     skip: Annotated[StrictInt, Field(ge=0)] = 0
-    # If not, the variants may give replies of different sizes, as two different servers do.
+    # If false, the variants may give replies of different sizes, as two different servers do.
     same_replies: bool = True
     memory_mb: Annotated[StrictInt, Field(ge=128)] = 1024
 
@@ -63,7 +64,7 @@ class ServerSettings(OwnSettings):
 
 @dataclass
 class OwnLoad(Load):
-    """It runs as the user gave it, so its length can be neither set nor known."""
+    """The user's load command. It runs as given, so its length can be neither set nor known."""
 
     settings: ServerSettings
 
@@ -83,7 +84,7 @@ class OwnLoad(Load):
         return not self.settings.same_replies or bool(failures.KNOWN.search(output))
 
     def read(self, trial: Trial, output: str) -> Metrics:
-        """A load that has several parts reports each."""
+        """Sums every match of `ops`, since a load that has several parts reports each."""
         if CUT in output:
             raise InvalidRunError("the load printed more than is kept. Make it print less")
         failures.check(output)
@@ -127,7 +128,7 @@ class AnyServer(Own, Server):
                 )
         if taken := FIXED_NAMES & set(point):
             raise FlexlabError(f"{min(taken)} cannot be swept, since {{{min(taken)}}} is taken")
-        # One value of the concurrency tells a simulator how long to make its windows.
+        # The concurrency need not be in a command, since it also sizes a simulator's windows.
         known = set().union({"concurrency", "pages"}, *self._names.values())
         if unused := [name for name in point if name not in known and not OF_MACHINE.match(name)]:
             raise FlexlabError(f"{unused[0]} is swept, but no command has {{{unused[0]}}}")

@@ -19,7 +19,7 @@ class Apache(Tuned):
         return Ab(self.settings, self.port, is_for_threads=True)
 
     def threads(self, trial: Trial) -> int:
-        """On the worker MPM, a connection that is kept alive keeps its thread."""
+        """Returns the workers. On the worker MPM, each kept-alive connection needs its own."""
         threads = super().threads(trial)
         if "threads" in trial.params or "event" in self.switches(trial):
             return threads
@@ -33,8 +33,8 @@ class Apache(Tuned):
         ]
 
     def is_ready(self, trial: Trial) -> bool:
-        """The parent listens long before the worker has made its threads."""
-        # Not ps, which takes a simulator ten times as long.
+        """Whether all threads exist. The parent listens long before the worker has made them."""
+        # ps would take a simulator ten times as long.
         names = trial.server.run("sh", "-c", "cat /proc/[0-9]*/task/*/comm", check=False).stdout
-        # Beside the workers: the parent, and the worker process's main and listening threads.
+        # The other three are the parent, and the worker process's main and listening threads.
         return names.split().count("apache2") >= self.threads(trial) + 3

@@ -52,7 +52,7 @@ class Bind(Tuned):
                 write(machine, {"/proc/sys/net/core/rmem_default": str(RECEIVE_BUFFER)})
 
     def repeats_closely(self, point: Params) -> bool:
-        """On several cores, each start shares the clients out among its threads differently."""
+        """False on several cores, where each start spreads the clients over threads differently."""
         return point.get("cores", 1) == 1
 
     def server_command(self, trial: Trial) -> list[str]:
@@ -67,11 +67,11 @@ class Bind(Tuned):
         return trial.client.run(*argv, check=False).stdout.split()
 
     def is_ready(self, trial: Trial) -> bool:
-        """It listens before it has loaded the zone."""
+        """Whether BIND answers a query. It listens before it has loaded the zone."""
         return self.look_up(trial, 0) == [str(FIRST_ADDRESS)]
 
     def check_server(self, trial: Trial) -> None:
-        """dnsperf looks only at response codes."""
+        """Checks some answers' addresses, since dnsperf looks only at response codes."""
         numbers = range(0, self.settings.names, self.settings.names // CHECKED_NAMES or 1)
         if self.look_up(trial, *numbers) != [str(FIRST_ADDRESS + i) for i in numbers]:
             raise InvalidRunError("BIND gave a wrong address")

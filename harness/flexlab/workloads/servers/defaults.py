@@ -15,8 +15,8 @@ class Default:
 
 
 ACCEPTING = Default("multi_accept.deferred")
-# By server and variant: on one core, on several, and from four if that differs. What is missing is
-# plain.
+# By server and variant, the defaults on one core, on several, and from four if that differs. A pair
+# that is missing runs plain.
 DEFAULTS: dict[tuple[str, str], tuple[Default, ...]] = {
     ("nginx", "epoll"): (ACCEPTING, ACCEPTING, Default("multi_accept.deferred.rps_others")),
     # Under light load the port stands aside, and then needs the baseline's setting.

@@ -10,7 +10,7 @@ from flexlab.workloads.base import (
 from flexlab.workloads.loads.ab import ROOT, Ab, HttpSettings
 from flexlab.workloads.servers.tuning import TUNING, Tuned
 
-# Those that are httpd-uring's options of the same name.
+# The switches that are options of httpd-uring under the same name.
 URING_FLAGS = frozenset({"multishot", "direct", "link", "statx", "trap_files", "napi"})
 RING_SIZES = {f"ring{1 << bits}": 1 << bits for bits in range(3, 12)}
 URING_SWITCHES = URING_FLAGS | RING_SIZES.keys() | {"buffers", "sqpoll"}
@@ -21,7 +21,8 @@ def _uring_options(trial: Trial, switches: frozenset[str]) -> list[str]:
     options = [f"--{name.replace('_', '-')}" for name in sorted(switches & URING_FLAGS)]
     options += [f"--entries={size}" for name, size in RING_SIZES.items() if name in switches]
     if switches & {"buffers", "multishot"}:
-        # A turn of the loop has at most one request from each client. More would only be colder.
+        # A turn of the loop has at most one request from each client. More buffers would only be
+        # colder in the caches.
         options.append(f"--buffers={max(int(trial.params['concurrency']), FEWEST_BUFFERS)}")
     if "sqpoll" in switches:
         options.append(f"--sqpoll={trial.server.cpus[-1]}")
@@ -47,7 +48,7 @@ class _Example(Tuned):
 
 
 class ThreadedHttp(_Example):
-    """It has a thread for each connection."""
+    """The example server with a thread for each connection."""
 
     variants = THREADED_VARIANTS
     optional_params = TUNING | {"pages"}

@@ -34,13 +34,13 @@ class Lighttpd(Tuned):
 
     @property
     def load(self) -> Ab:
-        """A window holds whole lives of connections."""
+        """ApacheBench, with a mix such that a window holds whole lifetimes of connections."""
         lives = min(self.settings.requests_per_connection, LONGEST_MIX)
         return Ab(self.settings, self.port, rounds_in_mix=lives)
 
     @property
     def document(self) -> bytes:
-        """Random, so that a byte out of place shows."""
+        """The document to serve. It is random, so that a byte out of place shows."""
         return random.Random(0).randbytes(self.settings.document_bytes)
 
     def prepare(self, trial: Trial) -> None:
@@ -65,11 +65,11 @@ class Lighttpd(Tuned):
         return [*threads_launcher(trial), "lighttpd", "-D", "-f", CONFIGURATION]
 
     def least_served(self, ops: int) -> int | None:
-        """lighttpd reads a connection's first request as it accepts, before epoll can lend it."""
+        """Excludes each connection's first request, which is read before its socket is lent."""
         return ops - ops // self.settings.requests_per_connection or None
 
     def check_server(self, trial: Trial) -> None:
-        """ab checks only the length."""
+        """Compares the document's bytes, since ab checks only the length."""
         trial.client.put(EXPECTED, self.document)
         fetch = (
             rf"printf 'GET /{DOCUMENT} HTTP/1.0\r\n\r\n' | nc {trial.server.address} {self.port}"

@@ -18,11 +18,11 @@ CONFIG_FILE = "/etc/flexlab/mariadb.cnf"
 CONFIG = f"--defaults-file={CONFIG_FILE}"
 DATA = "/var/lib/flexlab/mariadb"
 SET_UP = "CREATE DATABASE sbtest; CREATE USER sbtest@'%'; GRANT ALL ON sbtest.* TO sbtest@'%'"
-# With the index, and room for the table to be rewritten.
+# The buffer pool for a row, with its index and with room for the table to be rewritten.
 POOL_BYTES_PER_ROW = 400
 # The data directory has the table, and a redo log and system tables of a fixed size.
 FILE_BYTES_PER_ROW, FIXED_FILES_MB = 250, 128
-# Far below what even a slowed emulated server loads.
+# Sets the time limit for loading. Even a slowed emulated server loads rows far faster.
 MIN_ROWS_PER_S = 100
 
 
@@ -38,7 +38,7 @@ class MariaDb(Tuned):
     own_switches = dict.fromkeys(THREADED_VARIANTS, frozenset({"pool"}))
     port = 3306
     outruns_client = False
-    # A transaction has four million instructions, and a round at the usual concurrency 256 of them.
+    # A transaction takes four million instructions, and a round usually has 256 transactions.
     simulated_s = 5 * 3600
     settings: MariaDbSettings
 
@@ -74,7 +74,7 @@ class MariaDb(Tuned):
         return trial.run(trial.server, [*client, "-e", sql], self._loading_s).strip()
 
     def is_ready(self, trial: Trial) -> bool:
-        """It listens before it has opened its tables, and answers only afterwards."""
+        """Whether MariaDB answers a query. It listens before it has opened its tables."""
         return self.query(trial, "SELECT 1") == "1"
 
     def _create(self, trial: Trial) -> None:
@@ -116,12 +116,12 @@ class MariaDb(Tuned):
         trial.run(trial.server, ["sh", "-c", restore], self._loading_s)
 
     def fill(self, trial: Trial) -> None:
-        """The table, and then its index."""
+        """Reads the table and then its index into the buffer pool."""
         for column in ("LENGTH(c)", "k"):
             self.query(trial, f"SELECT SUM({column}) FROM sbtest.sbtest1")
 
     def check_server(self, trial: Trial) -> None:
-        """Every transaction that deletes a row inserts it again."""
+        """Checks that all rows remain: every transaction that deletes one inserts it again."""
         rows = self.settings.rows
         found = self.query(trial, "SELECT COUNT(*), SUM(id) FROM sbtest.sbtest1").split()
         if found != [str(rows), str(rows * (rows + 1) // 2)]:

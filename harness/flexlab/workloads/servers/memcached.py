@@ -11,7 +11,8 @@ from flexlab.workloads.loads.pipeload import Pipeload
 from flexlab.workloads.servers.tuning import TUNING_AND_THREADS, Tuned
 
 SPARE_CONNECTIONS = 64
-# With room for under 2.5 times the keys that the load still reads, some of those are evicted.
+# An item's overhead, and the cache's size as a multiple of the keys that the load still reads.
+# Below 2.5, some of those are evicted.
 ITEM_BYTES, ROOM = 200, 3
 CACHE_SHARE = 0.75
 MOST_MEMORY_MB = 16 << 10
@@ -43,7 +44,7 @@ class Memcached(Tuned):
             program = [*placement(trial), name, "-t", str(trial.params.get("threads", 1))]
         else:
             program = [name, "-t", str(self.threads(trial))]
-        # Twice, since the warm-up's connections may still be closing.
+        # The limit is doubled, since the warm-up's connections may still be closing.
         connections = 2 * int(trial.params["concurrency"]) + SPARE_CONNECTIONS
         memory = int(trial.server.spec.memory_mb * CACHE_SHARE)
         return [*program, "-u", "nobody", "-c", str(connections), "-m", str(memory), "-b", "4096"]

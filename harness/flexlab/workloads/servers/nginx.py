@@ -16,7 +16,10 @@ SWITCHES = frozenset({"multi_accept", *OF_LISTENER})
 
 
 def _workers(trial: Trial, switches: frozenset[str], remote: bool) -> str:
-    """A pinned worker for each core, or as in the ATC paper one whose calls have the others."""
+    """Returns the workers' configuration: a pinned worker for each core.
+
+    With `remote`, as in the ATC paper, there is one worker, and its calls have the other cores.
+    """
     cpus = trial.server.cpus
     if trial.uses_flexsc:
         method = f"use flexsc; flexsc_parking {'off' if trial.variant == 'flexsc-paper' else 'on'};"
@@ -44,7 +47,10 @@ class Nginx(Tuned):
     listen_options: ClassVar[tuple[str, ...]] = ()
 
     def configuration(self, trial: Trial, more: str = "", beside: str = "") -> str:
-        """sendfile and tcp_nopush are on, as in Debian's. `more` goes in the server block."""
+        """Returns nginx.conf, with sendfile and tcp_nopush on as in Debian's.
+
+        `more` goes in the server block, and `beside` next to that block.
+        """
         switches = self.switches(trial)
         options = [*self.listen_options, *sorted(switches.intersection(OF_LISTENER))]
         listen = " ".join([f"{self.port} backlog={CONNECTIONS}", *options])
@@ -79,7 +85,7 @@ class NginxUnderApacheBench(Nginx):
         return Ab(self.settings, self.port)
 
     def counts_closes(self, point: Params) -> bool:
-        """The port makes a reply in one write while it batches, and in two while it does not."""
+        """True without keep-alive: the port replies in one write if it batches, else in two."""
         return not self.settings.keep_alive and "rate" not in point
 
 

@@ -1,4 +1,4 @@
-"""nginx as a TLS proxy. The port posts none of that, so this shows what it costs to leave on."""
+"""nginx as a TLS proxy. The port posts none of that work, so this shows only its overhead."""
 
 from pathlib import Path
 
@@ -11,12 +11,12 @@ from flexlab.workloads.servers.nginx import NginxUnderApacheBench
 
 IDENTITY = "/tmp/nginx.pem"
 UPSTREAM = "unix:/tmp/upstream"
-# nginx takes no longer word than its buffer for the configuration.
+# A word in nginx's configuration cannot be longer than the parser's buffer.
 WORD_BYTES = 1024
 
 
 def identity() -> bytes:
-    """A key and a certificate that it signed itself."""
+    """Returns a private key and a self-signed certificate, in PEM."""
 
     def make(out: Path) -> None:
         run(

@@ -8,7 +8,8 @@ from flexlab.workloads.loads.base import Load
 from flexlab.workloads.servers.tuning import Tuned
 
 PORT = 6379
-# The first core then helps: as Redis's I/O thread, or as the network core of exposed sockets.
+# With this switch the first core helps: as Redis's I/O thread, or as the network core of exposed
+# sockets.
 HELPED = "second_core"
 
 
@@ -43,7 +44,7 @@ class Redis(Tuned):
         return RedisBenchmark()
 
     def server_command(self, trial: Trial) -> list[str]:
-        """It has the last core, since sharing the first with the interrupts costs a quarter."""
+        """Runs Redis on the last core. Sharing the first with the interrupts costs a quarter."""
         cpus, is_helped = trial.server.cpus, HELPED in self.switches(trial)
         words = ["redis-server", "--save", "", "--protected-mode", "no", "--server_cpulist"]
         if is_helped and not trial.uses_flexsc:

@@ -33,7 +33,7 @@ class SeveralSettings(Table):
 
 
 class Several(BaseWorkload):
-    """It only chooses. The server at each point is checked, planned and measured."""
+    """Stands for several servers. `at` chooses the one that is checked, planned and measured."""
 
     variants = ()
     params = frozenset({"server"})

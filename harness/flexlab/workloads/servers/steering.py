@@ -9,19 +9,19 @@ from flexlab.errors import FlexlabError
 
 ON_ANY_CORES = frozenset({"busy_poll", "defer_irqs"})
 ON_SEVERAL_CORES = frozenset({"irq_first", "irq_last", "rps", "rps_others", "rfs"})
-# A default has these only to make up for a card with one queue.
+# A default has these switches only to make up for a NIC with one queue.
 FOR_ONE_QUEUE = frozenset({"irq_last", "rps", "rps_others"})
 SWITCHES = ON_ANY_CORES | ON_SEVERAL_CORES
 EXCLUSIVE = (("irq_first", "irq_last"), ("rps", "rps_others"))
 
 BUSY_POLL_US = 50
-# With interrupts masked, a timer polls the card this often, until that many polls find nothing.
+# With interrupts masked, a timer polls the NIC this often, until that many polls find nothing.
 DEFER_NS, DEFER_POLLS = 200_000, 2
 FLOWS = 32768
 
 
 def settings(machine: Machine, switches: Set[str]) -> dict[str, str]:
-    """What to write to which file."""
+    """Returns the value to write to each kernel file for these switches."""
     directory, queues, interrupts = card(machine)
     cores, taker = set(machine.cpus), machine.cpus[-1 if "irq_last" in switches else 0]
 
@@ -47,7 +47,7 @@ def settings(machine: Machine, switches: Set[str]) -> dict[str, str]:
 
 @contextmanager
 def applied(machine: Machine, switches: Set[str], log: list[str]) -> Iterator[None]:
-    """Puts the old values back, since the next run may have the same boot."""
+    """Applies the switches, and restores the old values since the next run may share the boot."""
     if not switches:
         yield
         return

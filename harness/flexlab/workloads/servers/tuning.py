@@ -24,7 +24,7 @@ def split(tuning: str) -> frozenset[str]:
 
 
 def _tuned_as(variant: str) -> str:
-    """The two engines run the same program, with the same settings."""
+    """Returns the variant whose tunings apply. Our two engines share theirs."""
     return variants.OURS if variant == variants.USER else variant
 
 
@@ -33,12 +33,12 @@ class Tuned(Server):
 
     params = frozenset({"concurrency"})
     optional_params = TUNING
-    # Its key among the defaults.
+    # The server's key in defaults.DEFAULTS.
     server_name: ClassVar[str]
-    # By variant, those beyond the kernel's.
+    # By variant, the server's own switches, beyond the kernel's in steering.py.
     own_switches: ClassVar[Mapping[str, frozenset[str]]] = {}
     needs_several_cores: ClassVar[frozenset[str]] = frozenset()
-    # Of each group, a tuning can have one.
+    # Groups of switches, of which a tuning can have only one each.
     exclusive: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     def check_point(self, variant: str, point: Params) -> None:
@@ -63,7 +63,7 @@ class Tuned(Server):
         return defaults.get(self.server_name, _tuned_as(variant), cores)
 
     def setup(self, swept: Set[str]) -> str:
-        """A new default outdates the runs that relied on the old one."""
+        """Includes the defaults, so that changing one outdates the runs that relied on it."""
         usual = [self.default(variant, cores) for variant in self.variants for cores in (1, 2, 4)]
         tunings = [each.tuning for each in usual if "tuning" not in swept]
         threads = [each.threads_per_core for each in usual if "threads" not in swept]
@@ -76,7 +76,7 @@ class Tuned(Server):
         return usual - steering.FOR_ONE_QUEUE if trial.server.has_queue_per_core else usual
 
     def switches(self, trial: Trial) -> frozenset[str]:
-        """A default never changes the kernel of a machine that is someone's own."""
+        """Returns the switches to use. Defaults never change the kernel of a user's own machine."""
         allowed = "tuning" in trial.params or trial.server.is_disposable
         return self._wanted(trial) - (frozenset() if allowed else steering.SWITCHES)
 
