@@ -1,15 +1,16 @@
-"""What a backend can tell. The runner stores this with the records, and the report reads it."""
+"""What a backend can measure. The runner stores this with the records, and the report reads it."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-# The least telling first. Emulated time only shows that the pipeline works. Modelled time comes
-# from costs for events, and simulated time from a pipeline that is followed cycle by cycle.
+# Kinds of time, from the least trustworthy. Emulated time only shows that an experiment runs.
+# Modelled time comes from costs for events, and simulated time from a pipeline that is followed
+# cycle by cycle.
 Time = Literal["emulated", "none", "modelled", "simulated", "real"]
 
 # In an experiment, `on.cycles` is for every backend that counts cycles.
 CYCLES = "cycles"
-# And `on.hardware` for those whose time is real.
+# `on.hardware` is for every backend whose time is real.
 HARDWARE = "hardware"
 KINDS = frozenset({CYCLES, HARDWARE})
 
@@ -17,20 +18,21 @@ KINDS = frozenset({CYCLES, HARDWARE})
 @dataclass(frozen=True)
 class Abilities:
     time: Time
-    # A run is a fixed amount of work, whose cycles it counts.
+    # A run is a fixed amount of work, and the backend counts its cycles.
     counts_cycles: bool = False
-    # It models a machine, so that runs can be spread over cores or a cluster.
+    # The backend models a machine, so its runs can be spread over cores or a cluster.
     simulates: bool = False
     # Each run has a boot of its own and is made once, and runs can share a host.
     runs_once: bool = False
     # The same run gives the same figures, bit for bit.
     deterministic: bool = False
-    # It boots our guest on this host's cores. Otherwise the user names the machines.
+    # The backend runs on this host's cores. Otherwise the user names the machines.
     uses_host: bool = True
-    # What a reader of its figures has to know.
+    # What a reader of the backend's figures has to know.
     caveat: str = ""
-    # It measures this machine as it is, which then has these. It stands beside the papers' claims,
-    # and decides none. Other programs may take its cores, so CPU time is compared.
+    # Set if the backend measures this machine as it was booted: whether its mitigations are on.
+    # Such results are shown beside the papers' claims, and decide none. Other programs may share
+    # the cores, so CPU time is compared.
     mitigations: Literal["off", "on"] | None = None
 
     @property
@@ -47,7 +49,7 @@ class Abilities:
 
     @property
     def rank(self) -> tuple[int, bool]:
-        """Of two backends that can decide a claim, the higher does."""
+        """Orders backends. If two can decide a claim, the one of higher rank decides it."""
         return get_args(Time).index(self.time), not self.uses_host
 
     @property
@@ -55,7 +57,7 @@ class Abilities:
         return (CYCLES,) if self.counts_cycles else (HARDWARE,) if self.time == "real" else ()
 
 
-# For records that do not say.
+# Abilities by backend name, also used for records that store none.
 RELEASED = {
     "tcg": Abilities("emulated"),
     "kvm": Abilities("real"),
@@ -79,5 +81,5 @@ RELEASED = {
 
 
 def of(backend: str) -> Abilities:
-    """From the name alone. A backend of which nothing is known decides nothing about time."""
+    """Looks abilities up by backend name. An unknown backend's time counts as emulated."""
     return RELEASED.get(backend, Abilities("emulated"))

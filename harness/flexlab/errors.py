@@ -26,4 +26,4 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 class ConnectionLostError(GuestError):
-    """The machine itself may be fine."""
+    """The connection to a real machine ended. The machine itself may be fine."""

@@ -28,13 +28,13 @@ class Metric:
     unit: str = "Count"  # as the label of an axis that several metrics share
     better: Better = None
     needs: Needs = "pace"
-    # It is a rate of work or its inverse, so its ratio is a speed-up.
+    # Whether the metric is a rate of work or its inverse, so that its ratio is a speed-up.
     is_speed: bool = False
-    # No run can change it, so one is enough.
+    # Whether the metric is the same in every run, so that one run is enough.
     is_fixed: bool = False
 
     def recorded_by(self, backend: Abilities) -> bool:
-        """A share of time is kept even without a clock, since it shows the bottleneck."""
+        """Whether the backend records this. Shares of time always are: they show the bottleneck."""
         return self.needs != "time" or self.unit == SHARE or backend.gives_time
 
     def decided_by(self, backend: Abilities) -> bool:
@@ -44,7 +44,7 @@ class Metric:
 
     @property
     def power(self) -> int:
-        """To which a ratio is raised, so that above 1 is better."""
+        """The exponent that turns a ratio of this metric into one where above 1 is better."""
         return -1 if self.better == "lower" else 1
 
 
@@ -106,12 +106,12 @@ METRICS = {
     "off_owner_share": _share("Calls on other cores"),
     "ring_sends": Metric("Replies sent from loans"),
     "ring_receives": Metric("Loans that were read from"),
-    # Of a whole region.
+    # Cycles of a whole measured region.
     "elapsed_cycles": _cycles("Elapsed cycles"),
     "profile_entry_cycles": _cycles("Entry and exit"),
     "profile_scheduler_cycles": _cycles("Scheduler"),
     "profile_flexsc_cycles": _cycles("FlexSC"),
-    # Of one call.
+    # The cost of one system call.
     "call_cycles": _cycles("Cycles of the call"),
     "call_instructions": Metric("Instructions of the call", better="lower"),
     "call_ipc": _ipc("IPC of the call"),
@@ -126,12 +126,12 @@ METRICS = {
     "user_speed_at": Metric("Steps for 1,000 cycles", better="higher", needs="time"),
     "recovery_cycles": _cycles("Cycles to recover"),
     "cycles_behind": _cycles("Cycles behind the baseline"),
-    # Of the machine.
+    # Properties of the machine.
     "memory_cycles": _cycles("Memory latency"),
     "trap_cycles": _cycles("Trap, round trip"),
     "getppid_cycles": _cycles("getppid"),
     "tls_trap_cycles": _cycles("Setting TLS"),
-    # Of a port.
+    # The size of a port.
     "lines_in_all": _fixed("Lines in all"),
     "lines_changed": _fixed("Lines changed in its files"),
     "lines_added": _fixed("Lines in new files"),
@@ -182,12 +182,12 @@ for _level, _name in LEVELS.items():
 for _mode in MODES:
     METRICS |= _of_mode(_mode.capitalize())
 
-# How a workload from elsewhere, which declares nothing, names a time.
+# Matches the names of undeclared metrics, such as a third-party workload's, that are times.
 TIMES = re.compile(r"cycles|_us(_|$)|^ns_|_per_s$|^mbps$")
 
 
 def declared(name: str) -> Metric | None:
-    """CURVE_N is a point of the curve CURVE."""
+    """Returns a metric's declaration, if any. A point NAME_at_N has that of its curve NAME_at."""
     return METRICS.get(name) or METRICS.get(re.sub(r"(?<=_at)_-?\d+$", "", name))
 
 

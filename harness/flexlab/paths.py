@@ -29,7 +29,7 @@ def cache_dir() -> Path:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old contents or the new, whenever the writer is killed."""
+    """Writes a file so that readers see the old contents or the new, even if we are killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     temporary.write_bytes(data)

@@ -21,7 +21,7 @@ def say(message: str) -> None:
 
 
 def as_table(rows: list[list[str]]) -> str:
-    """In plain columns that are never wrapped or cut, so that it can be searched and pasted."""
+    """Formats plain columns that are never wrapped or cut, so they can be searched and pasted."""
     return tabulate(rows[1:], rows[0], "plain", disable_numparse=True)
 
 

@@ -8,14 +8,16 @@ OURS, USER, PAPER, SOCKETS = "flexsc", "flexsc-user", "flexsc-paper", "flexsc-so
 
 @dataclass(frozen=True)
 class Variant:
-    # Which design of FlexSC it runs on. Only a published one decides a published claim.
+    # Which design of FlexSC the variant uses. Only a published one decides a published claim.
     design: Literal["ours", "published"] | None = None
-    # What a user runs today, and so the baseline of samples that come without their experiment.
+    # Whether this is what a user runs today, and so the baseline of samples that have no
+    # experiment.
     plain: bool = False
-    # Okabe and Ito's colours, which colour-blind readers can tell apart. In grey, the markers do.
+    # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers serve in
+    # greyscale.
     colour: str = "#CC79A7"
     marker: str = "v"
-    # The rest applies only with a design. A run on any other engine is invalid.
+    # The fields from here on apply only with a design. A run on any other engine is invalid.
     engine: Literal["kernel", "user"] = "kernel"
     # What starts a program that has not been ported.
     launcher: str = "flexsc-threads"
@@ -43,18 +45,18 @@ VARIANTS = {
     USER: Variant("ours", colour="#E69F00", marker="P", engine="user"),
     PAPER: Variant("published", colour="#D55E00", marker="D", parks=False),
     SOCKETS: Variant("published", launcher=SOCKETS),
-    # The call that is injected into a program.
+    # For the injection workloads, the variant is the call that is injected.
     "undisturbed": _PLAIN,
     "null": _PEER,
     "pwrite": Variant(),
-    # The port whose size is counted.
+    # For the port-size workload, the variant is the port whose size is counted.
     "memcached": Variant(),
     "nginx": _PEER,
 }
 
 
 def get(name: str) -> Variant:
-    """A user may name their own. "flexsc-sockets-mine" then runs as "flexsc-sockets" does."""
+    """Returns a variant. A user's own, such as "flexsc-sockets-mine", runs as its prefix does."""
     if name in VARIANTS or not name:
         return VARIANTS.get(name, Variant())
     return replace(get(name.rpartition("-")[0]), plain=False, colour=Variant.colour, marker="v")

@@ -10,7 +10,7 @@ from flexlab.errors import FlexlabError
 IGNORED = ",".join(
     [
         "FILE_PATH_CHANGES",  # the series adds no MAINTAINERS entry
-        "ENOSYS",  # which does mean "no such posted call" here
+        "ENOSYS",  # -ENOSYS does mean "no such posted call" here
         "MACRO_ARG_UNUSED",  # each expansion of calls.def uses some of its columns
     ]
 )

@@ -23,9 +23,9 @@ class Guest:
     flavour: str
     kernel_dir: Path
     disk: Path
-    client_disk: Path  # always Debian's, which has the load generators
-    packages: Path  # one "name<TAB>version" line for each of Debian's
-    simulator: Path  # the directory of the cachesim plugin
+    client_disk: Path  # always Debian's disk, which has the load generators
+    packages: Path  # one "name<TAB>version" line for each Debian package
+    simulator: Path  # the directory of the simulators' plugins
 
     @property
     def kernel(self) -> Path:
@@ -49,14 +49,14 @@ def _debian_disk(sanitized: bool, more: tuple[str, ...] = ()) -> Path:
 def build_guest(
     flavour: str = "release", source: Path | None = None, packages: Iterable[str] = ()
 ) -> Guest:
-    """A `source` that builds becomes this checkout's kernel source from then on.
+    """Builds a guest. A `source` that builds becomes this checkout's kernel source from then on.
 
     `flavour` is a kernel's, or "sanitized" for user space with ASan and UBSan. That runs on the
-    release kernel, since the two kinds of checking together are too slow under emulation. Only
-    the release guest can come from Buildroot.
+    release kernel, since the two kinds of checking together are too slow under emulation. Only the
+    release guest can come from Buildroot.
     """
     sanitized, more = flavour == "sanitized", layer.check_names(packages)
-    # First, so that a wrong name costs no build.
+    # The packages are installed first, so that a wrong name fails before the kernel is built.
     listing = rootfs.debian_base(more) / "packages.txt" if more else None
     if flavour == "release" and not source and (recipe := buildroot.chosen()):
         if more:

@@ -35,7 +35,7 @@ def _newest_first(a: str, b: str) -> int:
 
 
 def own_state(scratch: Path, lines: list[str], *more: str) -> list[str]:
-    """Options that leave the host's apt state alone, with the lists of `lines` fetched."""
+    """Fetches the lists of `lines` into `scratch`, and returns apt's options for using them."""
     for directory in ("lists/partial", "archives/partial"):
         (scratch / directory).mkdir(parents=True)
     _write_sources(scratch, lines)

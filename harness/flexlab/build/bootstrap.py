@@ -10,7 +10,7 @@ from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 
 LEFT_OUT = ["/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"]
-# Some packages, such as Java's, fail to install unless they can put links in these.
+# Some packages, such as Java's, fail to install unless they can put links in these directories.
 KEPT = ["/usr/share/man/man[0-9]"]
 LAST_WORDS = 5
 
@@ -21,7 +21,7 @@ def listed(path: Path) -> list[str]:
 
 
 def first_failure(lines: Sequence[str]) -> str:
-    """dpkg goes on after a package fails, so the end of its output does not have the cause."""
+    """Describes the first package that failed. dpkg goes on, so its last lines lack the cause."""
     for at, line in enumerate(lines):
         if found := re.match(r"dpkg: error processing package (\S+)", line):
             words = "".join(lines[max(at - LAST_WORDS, 0) : at + 2])
@@ -30,7 +30,7 @@ def first_failure(lines: Sequence[str]) -> str:
 
 
 def install(packages: Sequence[str], work: Path) -> Path:
-    """Returns the archive. Where the host has no mirror of Debian, mmdebstrap chooses one."""
+    """Installs Debian into a tar archive. If the host has no mirror, mmdebstrap chooses one."""
     (work / "apt.conf").write_text("\n".join(mirrors.download_options()) + "\n")
     lines: list[str] = []
     try:
@@ -49,7 +49,7 @@ def install(packages: Sequence[str], work: Path) -> Path:
 
 
 def tree(name: str, packages: Sequence[str], what: str) -> Path:
-    """The same as a directory in the cache, whose files are all ours."""
+    """Installs Debian into a directory in the cache, with every file owned by this user."""
 
     def make(out: Path) -> None:
         ui.say(f"Installing {what} in the cache (about 1 min)")

@@ -18,7 +18,7 @@ EXTERNAL = GUEST_ROOTFS / "buildroot"
 DEFCONFIGS = {name: EXTERNAL / f"configs/flexsc_{name}_defconfig" for name in ("small", "full")}
 INPUTS = [GUEST_ROOTFS, KERNEL_PATCHES, USERSPACE]
 PACKAGES = EXTERNAL / "package"
-# Buildroot never notices that a package's inputs have changed.
+# Each package's inputs. Buildroot never notices that they have changed, so we check.
 BUILT_FROM = {
     "linux": [KERNEL_PATCHES, EXTERNAL / "linux"],
     "flexsc": [USERSPACE, GUEST_ROOTFS / "agent", KERNEL_PATCHES, PACKAGES / "flexsc"],
@@ -57,7 +57,7 @@ def chosen() -> Recipe | None:
 
 
 def choose(tree: Path | None, defconfig: str) -> None:
-    """`defconfig` is the name of one of ours, or a file."""
+    """Remembers the Buildroot tree to use. `defconfig` is the name of one of ours, or a file."""
     file = DEFCONFIGS.get(defconfig.lower(), Path(defconfig))
     if tree:
         Recipe(tree.resolve(), file).check()
@@ -66,7 +66,10 @@ def choose(tree: Path | None, defconfig: str) -> None:
 
 
 def configure(recipe: Recipe, work: Path) -> list[str]:
-    """Returns the make command. It works on a copy of our files, whose path has no space."""
+    """Configures Buildroot, and returns the make command.
+
+    Buildroot works on a copy of our files, because their path must have no space.
+    """
     names = [str(path.relative_to(PROJECT)) for path in INPUTS]
     run("rsync", "-rcpR", "--delete", *names, work / "source", cwd=PROJECT)
     shutil.copyfile(recipe.defconfig, work / "defconfig")
@@ -93,7 +96,7 @@ def _forget_stale_packages(make: list[str], work: Path) -> None:
 
 
 def build(recipe: Recipe) -> Path:
-    """Returns a directory with root.img, and with the same files as a kernel's."""
+    """Returns a directory with root.img, and with the same files as a kernel build has."""
     recipe.check()
 
     def make_guest(out: Path) -> None:
@@ -107,7 +110,8 @@ def build(recipe: Recipe) -> Path:
                 if step := re.search(r">>> ([^\x1b\n]*)", line):
                     report(1 - 100 / (100 + next(steps)), step[1])
 
-            # Linux is patched first, so that one that does not fit is refused before the long part.
+            # Linux is patched first, so that a version that does not fit fails before the long
+            # build.
             run(*make, "linux-patch", "all", on_line=on_line)
 
         (linux,) = (path.parent for path in work.glob("output/build/linux-*/vmlinux"))

@@ -126,7 +126,7 @@ def _is_held(path: Path) -> bool:
 def _prune(versions: Path) -> None:
     by_use = sorted(versions.glob("[!.]*"), key=lambda path: path.stat().st_mtime, reverse=True)
     for old in (path for path in by_use[VERSIONS_KEPT:] if not _is_held(path)):
-        # Renamed first, so that half of it never passes for the whole.
+        # Rename before deleting, so that a half-deleted artefact never passes for a whole one.
         shutil.rmtree(old.rename(fresh_directory(versions / ".old")))
 
 

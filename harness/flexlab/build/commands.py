@@ -19,9 +19,9 @@ KEPT_VARIABLES = ("HOME", "TMPDIR", "APT_CONFIG", "http_proxy", "https_proxy", "
 
 
 def tied(argv: Sequence[str | Path], signal_name: str = "KILL") -> list[str | Path]:
-    """A command that is signalled when we end, even by kill -9.
+    """Wraps a command so that it is signalled when we end, even by kill -9.
 
-    Give it a session of its own, which leaves Ctrl-C for us to handle.
+    Start it in a session of its own, which leaves Ctrl-C for us to handle.
     """
     return ["setpriv", "--pdeathsig", signal_name, "--", *argv]
 
@@ -41,7 +41,7 @@ def run(
     on_line: Callable[[str], None] | None = None,
     prefix: Sequence[str | Path] = (),
 ) -> str:
-    """Returns the output. A failure is reported with the end of it, and without the prefix."""
+    """Runs a command and returns its output. An error shows the last lines, but not `prefix`."""
     words = [str(word) for word in argv]
     environment = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
     environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C", **(env or {})}

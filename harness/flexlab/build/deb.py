@@ -61,15 +61,15 @@ def _kernel(tree: Path, out: Path) -> Path:
     built = kernel.build(kernel_source.KernelSource.at(kernel_source.chosen()), kernel.SERVER)
     release = (built / "release").read_text().strip()
     run("dpkg-deb", "--extract", built / "image.deb", tree)
-    # A boot loader would make the newest /boot/vmlinuz-* its default.
+    # The image is renamed, since a boot loader would make the newest /boot/vmlinuz-* its default.
     (tree / f"boot/vmlinuz-{release}").rename(tree / f"boot/flexsc-{release}")
     scripts = {"DEBIAN/postinst": "hook", "DEBIAN/postrm": "hook"}
     for path, name in (scripts | {f"etc/grub.d/49_flexsc-{release}": "grub-entry"}).items():
         run("install", "-D", GUEST_ROOTFS / "server" / name, tree / path)
         run("sed", "-i", f"s/@RELEASE@/{release}/g", tree / path)
-    # `update-initramfs -u` looks only for /boot/vmlinuz-*, so the hook has to answer for us.
+    # `update-initramfs -u` looks only for /boot/vmlinuz-*, so a trigger runs our hook as well.
     (tree / "DEBIAN/triggers").write_text("interest-noawait update-initramfs\n")
-    # The manual installs all that is in `out`, and another release's package has another name.
+    # The manual says to install all of `out`, and an older release's package has another name.
     _discard(out, "linux-image-*-flexsc*")
     needs = "kmod, initramfs-tools | linux-initramfs-tool"
     summary = "Linux with FlexSC and its testbed's counters"
@@ -77,7 +77,7 @@ def _kernel(tree: Path, out: Path) -> Path:
 
 
 def _libraries(tree: Path, everything: Path, out: Path) -> Path:
-    """Takes its files out of `everything`."""
+    """Packs libflexsc, and moves its files out of `everything` to do so."""
     for pattern in LIBRARY_FILES:
         for path in (everything / "usr").glob(pattern):
             target = tree / path.relative_to(everything)
@@ -85,7 +85,8 @@ def _libraries(tree: Path, everything: Path, out: Path) -> Path:
             path.rename(target)
     (tree / "DEBIAN").mkdir()
     (tree / "DEBIAN/triggers").write_text("activate-noawait ldconfig\n")
-    # It needs the very libflexsc that is replaced here, so apt would refuse the two together.
+    # An earlier flexlab-workloads needs the exact libflexsc that is replaced here, so apt would
+    # refuse the two together.
     _discard(out, "flexlab-workloads")
     summary = "libflexsc, FlexSC-Threads, exposed sockets and flexsc-top"
     needs = "libc6 (>= 2.36), libzydis4.0"
@@ -95,7 +96,7 @@ def _libraries(tree: Path, everything: Path, out: Path) -> Path:
 def _workloads(tree: Path, libraries: Path, out: Path) -> Path:
     for directory in ("etc/flexlab", "usr/share/flexlab"):
         shutil.copytree(GUEST_ROOTFS / "overlay" / directory, tree / directory)
-    # Out of the way of Debian's own memcached and nginx.
+    # The programs go in a private directory, out of the way of Debian's memcached and nginx.
     (private := tree / "usr/lib/flexlab").mkdir()
     (tree / "usr/bin").rename(private / "bin")
     (private / "build").write_text(cache.key(tree) + "\n")

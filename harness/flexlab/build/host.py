@@ -7,7 +7,7 @@ from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import PROJECT
 
-# harness/setup-host.sh says the same.
+# harness/setup-host.sh prints the same advice.
 WITHOUT_APT = (
     "This host has no apt, which fetches the guest's packages. Install podman or distrobox, and "
     "work in a Debian 12 container; docs/building.md has the commands."
@@ -30,7 +30,7 @@ def install_command(packages: list[str]) -> str:
 
 
 def check_packages() -> None:
-    """`make` installs them, but a flexlab from a wheel has no make."""
+    """Raises FlexlabError if packages are missing. `make` installs them, but a wheel does not."""
     if missing := missing_packages():
         raise FlexlabError(f"some Debian packages are missing. Run: {install_command(missing)}")
     toolchain.check()

@@ -10,7 +10,7 @@ from flexlab.build.commands import run
 from flexlab.errors import FlexlabError
 from flexlab.paths import cache_dir, write_atomically
 
-# In the root that we build in.
+# This path is inside the Debian root that we build in.
 DEBIAN_TARBALL = Path("/usr/src/linux-source-6.12.tar.xz")
 
 
@@ -26,11 +26,11 @@ def _check_tree(tree: Path, name: Path) -> None:
         raise FlexlabError(f"{name} is Linux {release}, but FlexSC needs another. {series.WAY_OUT}")
     if (tree / ".config").exists() or (tree / "include/config").exists():
         raise FlexlabError(f"{name} has been built in. Run `make mrproper` there first.")
-    series.patched_files(tree.joinpath)  # A tree that they do not fit is not worth copying.
+    series.patched_files(tree.joinpath)  # A tree that the patches do not fit is not worth copying.
 
 
 def _tree_signature(tree: Path) -> str:
-    """Sizes and times stand in for the contents, which would take too long to read."""
+    """Hashes a tree's names, sizes and times. Its contents would take too long to read."""
     listing = run("find", ".", "-name", ".git", "-prune", "-o", "-printf", r"%p %s %T@\n", cwd=tree)
     return cache.key(listing)
 
@@ -65,7 +65,7 @@ class KernelSource:
         return self.home / "tree"
 
     def export(self, destination: Path) -> list[Path]:
-        """The series for `git am`. It does not wait for a build that has saved the originals."""
+        """Writes the series for `git am`. It takes the lock only if originals are missing."""
         if series.hooked_files() <= set(self._written()):
             return series.export(self.original, destination)
         with cache.locked("linux"):
@@ -73,7 +73,7 @@ class KernelSource:
             return series.export(self.original, destination)
 
     def unpack(self) -> None:
-        """Needs the "linux" lock, as do the methods below."""
+        """Makes or updates our copy. This and the methods below need the "linux" lock."""
         if self.path.is_dir():
             self.tree.mkdir(parents=True, exist_ok=True)
             ours = [f"--exclude=/{name}" for name in self._written()]
@@ -86,7 +86,7 @@ class KernelSource:
             partial.rename(self.tree)
 
     def original(self, name: str) -> Path:
-        """A file as it was before the series. Ask before overwriting it."""
+        """Returns a file as it was before the series. Call this before overwriting the file."""
         if self.path.is_dir():
             return self.path / name
         saved = self.home / "originals" / name
@@ -98,7 +98,7 @@ class KernelSource:
         """Brings the copy to the current series, touching only the files that differ."""
         files = series.patched_files(self.original)
         names = sorted({*files, *self._written()})
-        # No name leaves the record, so a file that the series has dropped is always put back.
+        # Names are never removed from the record, so a file that the series drops is restored.
         write_atomically(self.home / "written.json", json.dumps(names).encode())
         for name in names:
             if name in files:

@@ -9,7 +9,7 @@ from flexlab.errors import FlexlabError
 
 
 def check_names(packages: Iterable[str]) -> tuple[str, ...]:
-    """In the one form that names their disk."""
+    """Validates package names, and normalises them so that the same set gives the same disk."""
     names = tuple(sorted({name.strip().lower() for name in packages}))
     for name in names:
         if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
@@ -18,11 +18,11 @@ def check_names(packages: Iterable[str]) -> tuple[str, ...]:
 
 
 def check_they_exist(names: tuple[str, ...]) -> None:
-    """At once, and with apt's own words."""
+    """Fails early, with apt's own message, if Debian cannot install the packages."""
     scratch = cache.fresh_directory(cache.work_dir("apt-packages"))
     try:
         options = apt.own_state(scratch, apt.sources("deb"), apt.NOTHING_INSTALLED)
-        # Or a name with a dot in it would be taken for a pattern.
+        # Without this, apt would take a name with a dot in it for a regular expression.
         options.append("-oAPT::Cmd::Pattern-Only=true")
         run("apt-get", *options, "--simulate", "--no-install-recommends", "install", *names)
     except FlexlabError as error:

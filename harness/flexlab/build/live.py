@@ -22,7 +22,7 @@ find . | cpio --quiet --create --format=newc | zstd -q -T0 -o "$2"
 
 
 def read_keys(files: Sequence[Path]) -> dict[Path, str]:
-    """Each file's public keys. Without any files, those that ssh would offer by itself."""
+    """Returns each file's public keys. The default files are ~/.ssh/id_*.pub."""
     if not (files := [f.expanduser() for f in files] or sorted(Path.home().glob(".ssh/id_*.pub"))):
         raise FlexlabError("there is no ~/.ssh/id_*.pub. Run ssh-keygen, or name a key with --key.")
     keys = {}
@@ -53,7 +53,10 @@ def _debian() -> Path:
 
 
 def _let_in(keys: dict[Path, str], settings: Path, out: Path) -> Path:
-    """Returns a file with which ssh knows the image's host key. A later image keeps that key."""
+    """Puts the ssh keys into `settings`, and returns an ssh configuration for the image.
+
+    The host key is kept in `out`, so that a later image has the same one.
+    """
     if not (host_key := out / "host_key").exists():
         run("ssh-keygen", "-qt", "ed25519", "-N", "", "-C", HOST_NAME, "-f", host_key)
     shutil.copy(host_key, settings)
@@ -83,7 +86,7 @@ def build(keys: dict[Path, str], out: Path) -> list[Path]:
     with tempfile.TemporaryDirectory(dir=cache.work_dir("live")) as name:
         ours, root, stick = (Path(name) / part for part in ("ours", "root", "stick"))
         run("rsync", "-rlp", *(f"{tree}/" for tree in trees), ours)
-        # The ssh backend tells builds apart by this.
+        # The ssh backend tells builds apart by this file.
         (build_file := ours / "usr/lib/flexlab/build").parent.mkdir()
         build_file.write_text(cache.key(ours, linux.name, debian.parent.name) + "\n")
         config = _let_in(keys, ours / "etc/flexlab", out)
@@ -93,6 +96,6 @@ def build(keys: dict[Path, str], out: Path) -> list[Path]:
         root.mkdir(0o755)
         toolchain.as_root(MAKE_INITRD, debian, ours, stick / "boot/initrd", cwd=root)
         toolchain.run("grub-mkrescue", "--fonts=", "--locales=", "-o", root / "image", stick)
-        # It holds the host's private key.
+        # The image holds the private host key, so only its owner may read it.
         run("install", "-m600", root / "image", image)
     return [image, config]

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 
 from flexlab.build.commands import run
 
-# The guest's, on every host. The package lists and the ports' patches are for this one.
+# The guest's release, on every host. The package lists and the ports' patches are for this one.
 RELEASE = "bookworm"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def host_release() -> str:
-    """Empty if the host is not Debian."""
+    """Returns the host's Debian codename, or "" if the host is not Debian."""
     system = platform.freedesktop_os_release()
     return system.get("VERSION_CODENAME", "") if system.get("ID") == "debian" else ""
 
 
 def of_host() -> list[str]:
-    """The host's own mirrors of Debian, each as "URI RELEASE main". It may have none."""
+    """Returns the host's mirrors of Debian, if any, each as "URI RELEASE main"."""
     if not (own := host_release()):
         return []
     listing = run(
@@ -32,12 +32,12 @@ def of_host() -> list[str]:
         # Without package lists, as in a fresh container, apt cannot tell the origin.
         if release in ours and component == ["main"] and (uri in debian or not debian):
             found.add(f"{uri} {ours[release]} main")
-    # Linux 6.12 is among the security updates.
+    # Mirrors are of no use without the security updates, which have Linux 6.12.
     return sorted(found) if {RELEASE, f"{RELEASE}-security"} <= {*" ".join(found).split()} else []
 
 
 def signed(lines: Iterable[str]) -> list[str]:
-    """Lines of a sources.list that hold on a host whose apt does not trust Debian."""
+    """Adds Debian's keyring to lines of a sources.list, for hosts whose apt does not trust it."""
     return [line.replace(" ", f" [signed-by={KEYRING}] ", 1) for line in lines]
 
 

@@ -38,7 +38,7 @@ def hooked_files() -> set[str]:
 
 
 def release(makefile: Path) -> str:
-    """Empty if that is not Linux's top Makefile."""
+    """Returns the version in Linux's top Makefile, or "" if this is not that file."""
     text = makefile.read_text(errors="replace") if makefile.is_file() else ""
     return ".".join(re.findall(r"(?m)^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)$", text))
 

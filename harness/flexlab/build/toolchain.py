@@ -13,7 +13,7 @@ from flexlab.paths import PROJECT, cache_dir
 HOST = Path("/")
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 PACKAGES = PROJECT / "harness/build-packages.txt"
-# harness/setup-host.sh asks the same.
+# harness/setup-host.sh runs the same probe.
 PROBE = ("bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "true")
 
 
@@ -28,7 +28,7 @@ def obstacle() -> str:
 
 
 def is_the_host() -> bool:
-    """A container may forbid namespaces. If it is Debian 12, its own packages serve as well."""
+    """Whether to build with the host's own tools: it is Debian 12, and forbids namespaces."""
     return bool(obstacle()) and mirrors.host_release() == mirrors.RELEASE
 
 
@@ -68,12 +68,12 @@ def run(
     env: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> str:
-    """Of the host's files, it sees the project, the cache and the temporary ones."""
+    """Runs a command in the build root, with the project, the cache and temporary files shared."""
     return commands.run(*argv, cwd=cwd, env=env, on_line=on_line, prefix=_enter(cwd))
 
 
 def on_the_host(program: str) -> list[str]:
-    """Words that run one of the root's programs among the host's files, on its own libraries."""
+    """Returns a command that runs a program of the root on the host, with the root's libraries."""
     libraries = root() / LIBRARIES
     loader = libraries / "ld-linux-x86-64.so.2", "--library-path", libraries
     return [*map(str, loader), str(root() / "usr/bin" / program)]
@@ -87,11 +87,11 @@ def as_root(script: str, *arguments: str | Path, cwd: Path) -> None:
 
 
 def versions(*packages: str) -> str:
-    """For cache keys: a new compiler or library means a new build."""
+    """Returns the packages' versions for a cache key, so that a new compiler means a new build."""
     return commands.run("dpkg-query", "--show", f"--admindir={root() / 'var/lib/dpkg'}", *packages)
 
 
 def copy_libraries(out: Path, *names: str) -> None:
-    """For what is compiled here but runs on the host, which may lack them."""
+    """Copies libraries out of the root, for programs that run on a host that may lack them."""
     for name in names:
         shutil.copy(root() / LIBRARIES / name, out)

@@ -12,7 +12,7 @@ from flexlab import ui
 from flexlab.cli import guests, measuring
 from flexlab.errors import FlexlabError, GuestError
 
-# As timeout(1) and docker do, to tell our failure from the command's.
+# The status that timeout(1) and docker use to tell their own failure from the command's.
 GUEST_LOST_STATUS = 125
 
 app = typer.Typer(

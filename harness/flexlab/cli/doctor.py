@@ -28,7 +28,7 @@ SUBUID = Path("/etc/subuid")
 class Finding:
     topic: str
     text: str
-    mend: str = ""  # empty if all is well
+    mend: str = ""  # how to fix it, or empty if all is well
     fatal: bool = False
 
 
@@ -60,7 +60,7 @@ def _toolchain() -> Finding:
 
 
 def _simulator(name: str, gives: str, guest: Guest) -> Finding:
-    """They reach into QEMU, so only a boot will tell."""
+    """Checks a simulator by booting it, since its plugin relies on QEMU's internals."""
     try:
         with backends.choose(name, guest).boot(Spec()):
             return Finding(name, gives)
@@ -129,7 +129,7 @@ def _gem5() -> Finding:
 
 
 def _findings() -> Iterator[Finding]:
-    """Each of the first two is needed to learn what follows."""
+    """Yields the findings. A fatal one about the system or its packages ends the checks."""
     for needed in (_system, _packages):
         yield (finding := needed())
         if finding.fatal:

@@ -113,7 +113,7 @@ def execute(
     backends.check_name(backend)
     transfer.check(files := put or [], "--put")
     chosen = backends.choose(backend, build_guest(_flavour(debug), packages=packages or []))
-    # Not into a pipe or file, where it would pass for the command's own output.
+    # The note stays out of a pipe or file, where it would pass for the command's own output.
     if backend == "auto" and sys.stderr.isatty():
         ui.say(f"Backend: {chosen.name}")
     with chosen.boot(Spec(cores, mitigations, memory)) as machine:

@@ -127,7 +127,7 @@ def run(
     asked, modelled = backends.check_name(backend), machines.load(machine)
     has_client = bool(client) or backends.kind_of(asked).abilities.uses_host
     experiments = catalogue.expanded(experiments, asked, has_client)
-    # Those that change what is measured, for the report's command that measures it again.
+    # The options that change what is measured, for the command that the report suggests.
     again = ["--profile", profile] * (profile != "quick") + ["--label", label or ""] * bool(label)
     again += ["--machine", machine] * (machine != hardware.DEFAULT)
     again += ["--flavour", flavour] * (flavour != "release") + ["--functions"] * functions
@@ -157,7 +157,7 @@ def report(
 
 
 def _sections(name: str) -> "list[Section]":
-    """Of DIRECTORY, or of DIRECTORY@LABEL."""
+    """Returns the sections that DIRECTORY or DIRECTORY@LABEL names."""
     from flexlab.analysis.gathering import gather
 
     directory, at, label = name.rpartition("@")

@@ -24,7 +24,7 @@ from flexlab.run import catalogue, machines, runner, session
 from flexlab.workloads.own.base import split
 
 FILE = "experiment.toml"
-# Each is a fresh start of the program. In real time they are quicker, and differ more.
+# Each repeat is a fresh start of the program. Runs on the host are quicker, and vary more.
 REPEATS, REPEATS_ON_HOST = 3, 7
 
 
@@ -44,7 +44,7 @@ class Request:
 
 
 def _is_here(program: str) -> bool:
-    """A relative path is of a file that --put brings."""
+    """Whether the program is on this machine, or is a relative path to a file from --put."""
     return program.startswith("./") or bool(shutil.which(program, path=Host.PATH))
 
 
@@ -83,7 +83,7 @@ def _experiment(request: Request, out: Path, on_host: bool) -> dict[str, Any]:
 
 
 def _save(path: Path, text: bytes) -> None:
-    """The user may have edited the last one."""
+    """Writes the file. A different old one is kept as a backup, since it may hold edits."""
     if path.exists() and path.read_bytes() != text:
         numbered = (path.with_name(f"{path.name}.~{n}~") for n in range(1, 1 << 30))
         path.rename(next(each for each in numbered if not each.exists()))
@@ -93,7 +93,7 @@ def _save(path: Path, text: bytes) -> None:
 def run(
     request: Request, backend: str, out: Path | None, machine: str, jobs: int | None
 ) -> tuple[str, bool]:
-    """Returns the answer, and whether the plain run gave one."""
+    """Returns the text to print, and whether the run without FlexSC was valid."""
     out, modelled = out or Path("out") / request.name, machines.load(machine)
     data = _experiment(request, out, backend == Host.name)
     out.mkdir(parents=True, exist_ok=True)

@@ -28,7 +28,7 @@ KERNEL_ARGUMENTS = [
 
 
 def _kvm_works() -> bool:
-    """Only a boot will tell, and that takes the ordinary guest."""
+    """Whether KVM boots a guest. The check needs the ordinary guest, and so may build it."""
     return os.access("/dev/kvm", os.R_OK | os.W_OK) and not backends.kvm_problem(build_guest())
 
 
@@ -40,7 +40,7 @@ def _shell(prefix: list[str]) -> str:
 
 
 def _safe_to_reopen(fd: int, stack: ExitStack) -> IO[bytes] | None:
-    """QEMU opens its output again by name, which would empty a file. So a file gets a pipe."""
+    """Returns a pipe to `fd` if that is a file, which QEMU would truncate by reopening it."""
     if not stat.S_ISREG(os.fstat(fd).st_mode):
         return None
     return stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=fd)).stdin

@@ -14,12 +14,12 @@ class Caveat:
 BASELINE_IDLE = Caveat("baseline_idle", "baseline not saturated")
 CLIENT_SATURATED = Caveat("client_saturated", "client saturated")
 LINK_SATURATED = Caveat("link_saturated", "link saturated")
-# With these the server does not set the pace. They spoil throughput, and not busy time.
+# These mean that the server did not set the pace. They spoil throughput, and not busy time.
 PACING = (BASELINE_IDLE, CLIENT_SATURATED, LINK_SATURATED)
 OVERCOMMITTED = Caveat("overcommitted", "more virtual CPUs than real ones")
 SPINS = Caveat("spins", "a core spins, and counts as used", spoils=False)
 
 COUNTERS = "counters"
-# The code of a run in which FlexSC served little is this and the library's `reason_code`.
+# If FlexSC served little of a run, the code is this prefix and the library's `reason_code`.
 UNUSED = "unused:"
 LIGHT_LOAD = f"{UNUSED}light_load"

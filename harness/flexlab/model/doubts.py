@@ -1,4 +1,4 @@
-"""Likely slips in an experiment. They only warn, since the runs are sound all the same."""
+"""Likely mistakes in an experiment. They are only warnings, since the runs are still sound."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -41,7 +41,7 @@ def _why_none(where: Grid, points: list[Params]) -> str:
 
 
 def _unmatched(forms: Sequence[Experiment]) -> Iterator[str]:
-    """A backend may leave out what another measures, so a point on any will do."""
+    """Yields a warning for each claim or published figure that matches no point on any backend."""
     points = [point for form in forms for point in form.all_points()]
     for form in forms:
         for claim in (claim for claim in form.claims if not any(map(claim.is_about, points))):
@@ -53,6 +53,6 @@ def _unmatched(forms: Sequence[Experiment]) -> Iterator[str]:
 
 
 def about(forms: Sequence[Experiment]) -> list[str]:
-    """`forms` are those that one experiment takes on the backends."""
+    """Returns the warnings about an experiment, given its form on each backend."""
     found = [doubt for form in forms for doubt in (*_metrics(form), *_axes(form))]
     return list(dict.fromkeys([*found, *_unmatched(forms)]))

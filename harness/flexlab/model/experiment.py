@@ -39,7 +39,10 @@ def varied(points: list[Params]) -> set[str]:
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML makes a table of machine.trap_cycles without its quotes. A point holds no floats."""
+    """Rejoins unquoted keys such as machine.trap_cycles, which TOML splits into tables.
+
+    Their floats and booleans become strings, since a point holds only integers and strings.
+    """
     flat = {}
     for key, value in table.items():
         if not (name := prefix + key).lower().startswith("machine"):
@@ -66,7 +69,7 @@ Call = Annotated[
 ]
 Axis = Literal["cores", "concurrency", "batch", "threads", "pages", "rate", "interval"]
 Chart = Literal["bars", "stack", "ratios", "losses"]
-# A figure can also lie along names, which have no order.
+# The name of any sweep. A figure's x can be one whose values are names, which have no order.
 OWN_NAME = r"([a-z][a-z0-9_]{0,39}|machine(\.[a-z0-9_]+){1,2})"
 Sweep = Annotated[str, BeforeValidator(_lower), Field(pattern=f"^{OWN_NAME}$")]
 OwnValue = Annotated[StrictInt, Field(gt=-(2**64), lt=2**64)] | StrictStr
@@ -76,7 +79,7 @@ Values = (BeforeValidator(as_list), Field(min_length=1))
 class Grid(Table):
     """Values for some parameters. It stands for every combination of them."""
 
-    # Names of the user's own, for the workloads that take them.
+    # Extra keys are the user's own parameters, for the workloads that take them.
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[Sweep, Annotated[list[OwnValue], *Values]]
 
@@ -91,7 +94,7 @@ class Grid(Table):
     server: Names | None = None
     # A named setting of the server, such as "multi_accept".
     tuning: Names | None = None
-    # Whether the network card holds its interrupts back.
+    # Whether the NIC limits its rate of interrupts.
     throttle: Annotated[list[Switch], *Values] | None = None
     mitigations: Annotated[list[Switch], *Values] | None = None
     # What else runs on the server's cores, on the host backend.
@@ -116,13 +119,13 @@ class Grid(Table):
 class Profile(Table):
     repeats: Annotated[StrictInt, Field(ge=1)]
     seconds: Annotated[float, Field(gt=0, le=3600)]
-    # How many a run has where cycles are counted. Without it, the backend's own number.
+    # The windows in a run where cycles are counted. The default is the backend's own number.
     windows: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     # Each grid replaces some of the experiment's sweeps. The profile runs all of their points.
     grids: Annotated[list[Grid], *Values] = [Grid()]
-    # These replace some of the experiment's.
+    # These replace the experiment's settings of the same names.
     settings: dict[str, Any] = {}
-    # Only these are run. Without any, all are.
+    # The variants to run. The default is all of them.
     variants: Names | None = None
 
 
@@ -135,14 +138,14 @@ class Figure(Table):
     x: Sweep | None = None
     # A metric that places the points along x, where what was asked for is only approximate.
     measured_x: Name | None = None
-    # Adds points at which each variant has the value of this that gave it most throughput.
+    # A sweep to optimise: adds points at which each variant has its highest-throughput value.
     best_of: Sweep | None = None
     metrics: Names = ["ops_per_s"]
     # Draws the metrics CURVE_N as a line over N, which counts cycles.
     curve: Name | None = None
     # The metrics to draw, if not all. The table has them all.
     drawn: Names | None = None
-    # Without it, lines along x, or else bars.
+    # The default is lines along `x`, or bars if there is no `x`.
     chart: Annotated[Chart, BeforeValidator(_lower)] | None = None
 
     @model_validator(mode="after")
@@ -155,7 +158,7 @@ class Figure(Table):
 
 
 class Claim(Table):
-    """That a metric, or its ratio to the baseline's, lies between `low` and `high`."""
+    """A claim that a metric, or its ratio to the baseline's, lies between `low` and `high`."""
 
     text: str
     metric: Name
@@ -164,13 +167,13 @@ class Claim(Table):
     where: Grid = Grid()
     # Which of the matching points decides.
     take: Literal["lowest", "highest", "every"] = "highest"
-    # It has to hold for each value of this.
+    # A sweep for each of whose values the claim has to hold.
     each: Sweep | None = None
     # Backends, or `cycles`, that were given this figure, and so cannot confirm it.
     input_to: Annotated[list[Name], BeforeValidator(as_list)] = []
     low: float | None = None
     high: float | None = None
-    # Of the gain, if the claim is relative.
+    # A share of each end of the range. For a relative claim, it is a share of the gain.
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
     @model_validator(mode="after")
@@ -182,7 +185,7 @@ class Claim(Table):
         return self
 
     def is_about(self, point: Params) -> bool:
-        """A claim that names no mitigations is about points without, as the papers were."""
+        """Whether the claim covers a point. By default mitigations are off, as in the papers."""
         mitigations = self.where.mitigations or ["off"]
         return point.get("mitigations", "off") in mitigations and self.where.contains(point)
 
@@ -205,7 +208,7 @@ class Experiment(Table):
     # Stand-ins, and where the set-up differs from the published one.
     notes: list[str] = []
     workload: Name
-    # Those that give what it measures. Without any, all do.
+    # The backends that can run the experiment. The default is all of them.
     backends: Annotated[list[Name], BeforeValidator(as_list)] = []
     # The first is the baseline.
     variants: Names
@@ -246,7 +249,7 @@ class Experiment(Table):
         return self
 
     def _check_names(self) -> None:
-        """A name of the user's own means something only where it is swept."""
+        """Rejects a figure or a claim that names a parameter that is neither built in nor swept."""
         own = self.own_names
         known = {*get_args(Axis), "tuning", *own}
         axes = {"figure.x": self.figure.x, "figure.best_of": self.figure.best_of}
@@ -276,14 +279,14 @@ class Experiment(Table):
         return self._file
 
     def for_backend(self, backend: str, able: Abilities) -> "Experiment":
-        """The table for its kind applies first."""
+        """Applies the `on` tables for a backend: that of its kind first, and then its own."""
         form = self
         for name in (*able.kinds, backend):
             form = form._changed(name, self.on.get(name, {}))
         return form._with_mitigations(able.mitigations) if able.mitigations else form
 
     def _with_mitigations(self, state: str) -> "Experiment":
-        """On a machine that is used as it is, every point and claim has that machine's."""
+        """Gives every point and claim the mitigations that the machine was booted with."""
 
         def fixed(grid: Grid) -> Grid:
             return grid.model_copy(update={"mitigations": [state]})
@@ -296,7 +299,11 @@ class Experiment(Table):
         return self.model_copy(update={"profiles": profiles, "claims": claims})
 
     def _changed(self, backend: str, table: dict[str, Any]) -> "Experiment":
-        """Profiles merge key by key, and claims add up unless the workload is another."""
+        """Applies one `on` table.
+
+        Profiles merge key by key. Claims and published figures are added to the experiment's,
+        unless the table changes the workload.
+        """
         if not (changes := {key.lower(): v for key, v in table.items()}):
             return self
         if fixed := {"format", "id", "backends", "on"} & set(changes):
@@ -339,12 +346,12 @@ class Experiment(Table):
         return [dict(point) for point in points]
 
     def all_points(self) -> list[Params]:
-        """Those of each profile, one after another."""
+        """Returns the points of every profile, one profile after another."""
         return [point for profile in self.profiles.values() for point in self.points(profile)]
 
 
 def id_from_name(path: Path) -> str:
-    """With accents dropped, and a hyphen for whatever else an id cannot hold."""
+    """Makes an id from a file's name: accents are dropped, and other characters become hyphens."""
     letters = unicodedata.normalize("NFKD", path.stem.lower()).encode("ascii", "ignore").decode()
     if not (name := "-".join(re.findall(r"[a-z0-9_.-]+", letters)).lstrip("_.-")[:LONGEST_NAME]):
         raise FlexlabError(f"{path}: the file's name gives no id. Rename it, or set `id`")

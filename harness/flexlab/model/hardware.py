@@ -21,10 +21,10 @@ DIRECTORY = Path(__file__).parents[1] / "machines"
 DEFAULT, GEM5S, HOST = "nehalem", "nehalem-gem5", "host"
 # What the records of format 1 call their default machine.
 FIRST_TITLE = "the papers' Core i7, with 512 KB of L2"
-# In the order of harness/simulators/model.h.
+# The caches and TLBs, in the order of harness/simulators/model.h.
 ARRAYS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb", "large_itlb", "large_dtlb")
 FIRST_KEYS = ("ghz", "line_bytes", "memory_cycles", *ARRAYS)
-# In each of these, no value may be less than the one before it.
+# In each of these sequences of keys, no value may be less than the one before it.
 ORDERS = (
     ("l1d.cycles", "l2.cycles", "l3.cycles", "memory_cycles"),
     ("l1d.kib", "l2.kib", "l3.kib"),
@@ -32,7 +32,7 @@ ORDERS = (
     ("costs.entry_code", "trap_cycles"),
 )
 LARGEST = {"memory_cycles": 100_000, "trap_cycles": 100_000} | {f"{a}.ways": 1024 for a in ARRAYS}
-# What gem5 cannot be told, and so has as GEM5S has it.
+# The keys that cannot be set on gem5, and so take their values from the machine GEM5S.
 FIXED_ON_GEM5: dict[str, Any] = {
     **dict.fromkeys(("cpu", "trap_cycles", "nic", "tlb_levels", "pcid", "costs"), True),
     "core": {"micro_ops", "micro_op_cache", "fetch_ahead", "string_bytes", "early_stores"},
@@ -49,7 +49,7 @@ Positive = Annotated[StrictInt, Field(ge=1, le=1 << 20)]
 Cycles = Annotated[StrictInt, Field(ge=0, le=10_000)]
 Width = Annotated[StrictInt, Field(ge=1, le=16)]
 Lines = Annotated[StrictInt, Field(ge=0, le=16)]
-# The limits of these two are in harness/simulators/timing/processor.h too.
+# The limits of Queue and Entries are in harness/simulators/timing/processor.h too.
 Queue = Annotated[StrictInt, Field(ge=1, le=256)]
 Entries = Annotated[StrictInt, Field(ge=16, le=65536)]
 
@@ -148,7 +148,7 @@ class Hardware(Table):
     costs: Costs
 
     def shape(self, array: str) -> tuple[int, int]:
-        """Its entries and its ways."""
+        """Returns the entries and the ways of a cache or TLB."""
         part: Cache | Tlb = getattr(self, array)
         entries = part.entries if isinstance(part, Tlb) else part.kib * 1024 // self.line_bytes
         return entries, part.ways
@@ -169,7 +169,7 @@ class Hardware(Table):
         for array, (entries, ways) in shapes.items():
             if entries % ways or not entries:
                 raise ValueError(f"{array} has {entries / ways:g} sets, which is no whole number")
-        # Format 1 took any sizes and speeds, and its files keep their meaning.
+        # Files of format 1 may have any sizes and latencies.
         for keys in () if self.format == 1 else ORDERS:
             for part, whole in pairwise(keys):
                 least, given = (attrgetter(key)(self) for key in (part, whole))
@@ -181,7 +181,7 @@ class Hardware(Table):
         return self
 
     def is_inert(self, key: str) -> bool:
-        """Whether changing it would leave the processor as it is."""
+        """Whether changing `key` would leave the processor as it is."""
         inert = {
             "format|title": True,
             r"predictor\.(tables|history)": self.predictor.kind != "tage",
@@ -195,7 +195,7 @@ def shipped() -> dict[str, Path]:
 
 
 def merged(base: Keys, changes: Keys) -> Keys:
-    """A table of `changes` replaces only the keys that it has."""
+    """Applies `changes` to `base`. A nested table replaces only the keys that it has."""
     lowered = {key.lower(): value for key, value in changes.items()}
     if len(lowered) < len(changes):
         raise FlexlabError(f"two of the keys {', '.join(changes)} differ only in case")
@@ -213,20 +213,23 @@ def title(name: str) -> str:
 
 
 def _of_format_1(base: Keys, data: Keys, core: str = GEM5S) -> Keys:
-    """Such a file describes the memory around gem5's core, which was then the only one."""
+    """Completes a machine of format 1, which describes only memory, with the keys of `core`."""
     unsaid = {key: value for key, value in _own_keys(DEFAULT).items() if key not in FIRST_KEYS}
     return merged(merged(unsaid | base, {} if core == DEFAULT else _own_keys(core)), data)
 
 
 def upgraded(stored: Keys, able: Abilities) -> Keys:
-    """A stored machine as today's records would describe it."""
+    """Converts a stored machine to the current format."""
     given = {key: value for key, value in stored.items() if value not in (None, FIRST_TITLE)}
     core = GEM5S if able.counts_cycles else DEFAULT
     return stored if "core" in stored else _of_format_1({}, given, core)
 
 
 def on_gem5(machine: Hardware) -> Hardware:
-    """With gem5's trap, microcode, TLB and NIC. A predictor of Nehalem's is gem5's own too."""
+    """Returns the machine with gem5's trap, microcode, TLB and NIC.
+
+    A machine with Nehalem's branch predictor gets gem5's predictor too.
+    """
     own = machine.model_dump(exclude=FIXED_ON_GEM5)
     own |= {"predictor": {}} if machine.predictor == load().predictor else {}
     if (likeness := validated(merged(load(GEM5S).model_dump(), own), machine.title)) == machine:
@@ -256,7 +259,7 @@ def validated(data: Keys, origin: str) -> Hardware:
 def load(
     name: str = DEFAULT, directory: Path = Path(), host: Callable[[], Path] | None = None
 ) -> Hardware:
-    """`name` is a shipped machine's, or a path. `host` measures this one, and gives its file."""
+    """Loads a shipped machine or a file. `host` measures this machine, and returns its file."""
 
     def known(wanted: str) -> dict[str, Path]:
         return shipped() | ({HOST: host()} if host and wanted == HOST else {})

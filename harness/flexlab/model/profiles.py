@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 
-# A kernel function goes by its name, and one of user space by `user_function`'s.
+# Counts by function. Kernel functions have plain names, and `user_function` names the others.
 Profile = dict[str, Counter[str]]
 
 COLUMNS = (
@@ -17,7 +17,7 @@ USER, KERNEL = "(user mode)", "(kernel mode)"
 IN_OBJECT = re.compile(r"(?:(.*) )?\[([^][]+)\]")
 HEADING = re.compile(rf"^function((?: +(?:{'|'.join(COLUMNS)}))+) +share\n", re.MULTILINE)
 
-# What it costs to get a call made, as against making it. The first pattern that matches counts.
+# Groups of kernel functions that are the overhead of a call, not its work. The first match counts.
 OVERHEADS = {
     "flexsc": re.compile(r"(__x64_sys_)?flexsc_"),
     "entry": re.compile(
@@ -34,7 +34,7 @@ OVERHEADS = {
 
 
 def user_function(file: str, function: str | None) -> str:
-    """Such as `malloc [libc.so.6]`, or `[libc.so.6]` for what no symbol covers."""
+    """Returns a name such as `malloc [libc.so.6]`, or `[libc.so.6]` if there is no symbol."""
     return f"{function} [{file}]" if function else f"[{file}]"
 
 
@@ -48,7 +48,7 @@ def frames(name: str) -> tuple[str, ...]:
 
 
 def overheads(profile: Profile) -> Counter[str]:
-    """Of the kernel, by name alone: the locks and copies that these functions call are left out."""
+    """Sums the kernel's cycles for each group of OVERHEADS, without the functions' callees."""
     sums = Counter({f"profile_{group}_cycles": 0 for group in OVERHEADS})
     for name, counts in profile.items():
         group = next((g for g, pattern in OVERHEADS.items() if pattern.match(name)), None)
@@ -74,7 +74,7 @@ def from_csv(text: str) -> Profile:
 
 
 def from_raw(text: str) -> Profile:
-    """For a sample that names no profile, the sum of any tables in its raw output."""
+    """Sums the tables of functions in raw output, for a sample that names no profile file."""
     profile: Profile = {}
     for heading in HEADING.finditer(text):
         columns = heading[1].split()

@@ -24,7 +24,7 @@ SAMPLES = "samples.jsonl"
 SETUPS = "setups.json"
 # Far above any count, and far enough below the largest float for squares and ratios.
 LARGEST = 1e30
-# The metric of a load that does not check its replies.
+# This metric is recorded by a load that does not check its replies.
 REPLY_BYTES = "reply_bytes_per_op"
 
 Metrics = dict[str, int | float]
@@ -56,21 +56,22 @@ class Sample(BaseModel):
     valid: bool
     reason: str | None = None
     metrics: Annotated[Metrics, Sized] = {}
-    # Each is one observation for intervals. `metrics` is of them all together.
+    # Each window is one observation for intervals. `metrics` covers them all together.
     windows: list[Annotated[Metrics, Sized]] | None = None
     caveats: list[Caveat] | None = None
-    # The texts of those that spoil a comparison, and of one that says why FlexSC did little.
+    # The texts of the caveats that spoil a comparison, and of the one that says why FlexSC did
+    # little.
     flags: list[str] = []
     why_not: str | None = None
     # Which hardware counters were missing, and whether they were multiplexed.
     counters: list[str] | None = None
-    # Of a real server, as read back after the run: its CPUs, where interrupts went, and its clock.
+    # A real server's state after the run: its CPUs, where interrupts went, and its clock rate.
     state: dict[str, list[int] | float] | None = None
-    # By name, the system calls that trapped, for each operation.
+    # How often each system call trapped, per operation.
     trapped: dict[str, float] | None = None
     # Whether the workload is known to repeat, so that one run's windows can give an interval.
     repeatable: bool | None = None
-    # The whole of what was simulated, if the point chose or changed the machine.
+    # The full description of the simulated machine, if the point chose or changed it.
     machine: dict[str, Any] | None = None
     # A hash of the guest, the workload's settings and the run length. Only samples that share
     # it are repeats of one another.
@@ -78,7 +79,7 @@ class Sample(BaseModel):
     # The experiment that made the run, if this one only shares it.
     shared_from: str | None = None
     started: str | None = None
-    # How long it took to make, without booting.
+    # How long the run took on the host, without booting.
     host_seconds: float | None = None
     # Paths within the directory.
     raw: str | None = None
@@ -96,9 +97,9 @@ class Provenance(BaseModel, extra="allow"):
 
     started: str = ""
     command: str = ""
-    # Those of `flexlab run` that change what is measured.
+    # The options of `flexlab run` that change what is measured.
     options: list[str] | None = None
-    # By id, for the experiments that are the user's own.
+    # The file of each of the user's own experiments, by id.
     files: dict[str, str] = {}
     commit: str = ""
     dirty: bool = False
@@ -110,7 +111,7 @@ class Provenance(BaseModel, extra="allow"):
     abilities: Abilities | None = None
 
     def modelled(self, able: Abilities) -> hardware.Keys:
-        """The machine as today's records would describe it. Empty unless one was simulated."""
+        """Returns the simulated machine in the current format. Empty if none was simulated."""
         stored = self.machine.model_dump(exclude_unset=True) if self.machine else {}
         return stored and hardware.upgraded(stored, able)
 
@@ -122,7 +123,7 @@ class Setup(BaseModel):
     backend: str
     label: str | None = None
     setup: str
-    # How many samples there were by then.
+    # How many samples the directory had when the set-up was asked for.
     after: int
 
     @property
@@ -213,7 +214,7 @@ class Records:
         return name
 
     def store_experiment(self, experiment: Experiment) -> None:
-        """So that a report needs nothing but this directory."""
+        """Stores the experiment, so that a report needs nothing but this directory."""
         text = experiment.model_dump_json(exclude_none=True, indent=1)
         self.store(f"experiments/{experiment.id}.json", text + "\n")
 
@@ -222,7 +223,7 @@ class Records:
         return {path.stem: parse(_object(path.read_bytes(), path), path) for path in paths}
 
     def setups(self) -> list[Setup]:
-        """The one that was last asked for comes last. Older directories have none."""
+        """Returns the set-ups that were asked for, the latest last. Empty without the file."""
         path = self.directory / SETUPS
         return _read(_Setups, path).setups if path.exists() else []
 
@@ -231,11 +232,14 @@ class Records:
         self.store(SETUPS, setups.model_dump_json(exclude_none=True) + "\n")
 
     def file(self, name: str | None) -> Path | None:
-        """One that a sample names. Records come from others, so it has to be in the directory."""
+        """Returns a file that a sample names, unless it is missing or outside the directory.
+
+        Records may come from others, so their paths cannot be trusted.
+        """
         if not name or not os.path.isfile(path := self.directory / name):  # noqa: PTH113
             return None
         return path if path.resolve().is_relative_to(self.directory.resolve()) else None
 
     def provenance(self, name: str | None) -> Provenance:
-        """Blank if there is none."""
+        """Reads a provenance file, or returns a blank one if there is none."""
         return _read(Provenance, path) if (path := self.file(name)) else Provenance()

@@ -7,7 +7,7 @@ from flexlab.metrics import MODES as MODES
 from flexlab.ui import as_table
 
 LEVELS = ("l1i", "l1d", "l2", "l3", "itlb", "dtlb", "tlb")
-# Of one core in one mode, in the order of `struct tally` in harness/simulators/model.h.
+# The counts of one core in one mode, in the order of `struct tally` in harness/simulators/model.h.
 FIELDS = (
     *("instructions", "interrupts", "invalidations"),
     *(f"{level}_{what}" for level in LEVELS for what in ("misses", "evicts_user", "evicts_kernel")),
@@ -16,7 +16,7 @@ FIELDS = (
 # For each core, its counts by names such as "kernel_l1d_evicts_user". What a simulator does not
 # count is absent, not zero.
 Tallies = list[Counter[str]]
-# From time to time: the mode from then on, and the user cycles and instructions so far.
+# Each entry has the mode from that moment on, and the user cycles and instructions so far.
 Timeline = list[tuple[str, int, int]]
 
 
@@ -28,7 +28,7 @@ def total(tallies: Iterable[Counter[str]]) -> Counter[str]:
 
 
 def to_metrics(tallies: Tallies) -> dict[str, int | float]:
-    """Each mode's misses are for a thousand of that mode's own instructions, as in the papers."""
+    """Derives metrics. A mode's MPKI is per 1,000 of its own instructions, as in the papers."""
     counts = total(tallies)
     metrics: dict[str, int | float] = {
         name: count

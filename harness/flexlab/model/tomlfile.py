@@ -57,7 +57,7 @@ def validated(model: type[Model], data: object, origin: object = "", within: str
 
 
 def decode(loads: Callable[[Text], Any], text: Text) -> Any:
-    """Raises ValueError for any damage, and for nesting that would overflow a reader's stack."""
+    """Parses text. Raises ValueError for damage, and for nesting that could overflow a stack."""
     too_deep = ValueError(f"it is nested more than {MAX_DEPTH} deep")
     try:
         level = [data := loads(text)]
@@ -73,7 +73,7 @@ def decode(loads: Callable[[Text], Any], text: Text) -> Any:
 
 
 def _line_of(error: ValueError, text: str) -> str:
-    """Quoted, so that a character shows even if it looks like a space."""
+    """Quotes the line that an error names, so that a character shows even if it looks blank."""
     place = re.search(r"at line (\d+)", str(error))
     lines = text.split("\n")
     return f", in {lines[int(place[1]) - 1]!r:.100}" if place else ""

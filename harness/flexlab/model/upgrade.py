@@ -1,4 +1,4 @@
-"""Gives a stored sample what a sample of today would have. The record itself is never changed."""
+"""Fills in the fields that an older sample lacks. The stored record is never changed."""
 
 import math
 
