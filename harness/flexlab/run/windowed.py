@@ -98,8 +98,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
         taken = windows.take(machine, job, began, lengths, count, 0 if counted else SPARE_WINDOWS)
         machine.mark("off")
         memory = {"server_memory_kb": _memory_kb(machine) - idle_kb}
-        # An open loop has sessions to spare, and a queue that would take long to drain.
-        if load.open_loop:
+        if load.is_interrupted:
             job.signal(signal.SIGINT)
         # The rest of an uncounted load is hurried, so its calls are counted only up to here.
         output = trial.record(argv, job.wait()) if counted else ""
@@ -135,7 +134,7 @@ def measure(server: Server, trial: Trial, machine: Simulated) -> Measurement:
     more = {"spin_share": spin_share} | memory | wire.to_metrics(load, output, reported["ops"])
     more |= {name: n for name, n in reported.items() if name.startswith("open_loop")}
     # After an interrupted load, the kernel's counts include requests that were not answered.
-    if load.open_loop:
+    if load.is_interrupted:
         del use.metrics["socket_traps"]
     if not (load.open_loop and counts["posted"]):
         for metrics in [found.metrics, *found.windows]:

@@ -23,9 +23,10 @@ def percentile(buckets: list[tuple[float, int]], share: float, generator: str) -
 class Load(ABC):
     """A load generator, which can be asked for a number of requests, for a time, or for either."""
 
-    # Whether clients keep arriving, answered or not. If so, SIGINT must make the generator report
-    # and exit.
+    # Whether clients keep arriving, answered or not.
     open_loop: ClassVar[bool] = False
+    # Whether it gets SIGINT after the last window, which must make it report and exit.
+    is_interrupted: ClassVar[bool] = False
     # Whether the generator starts so slowly that it is worth a checkpoint.
     starts_slowly: ClassVar[bool] = False
     # Whether each connection has a fixed share of the requests.

@@ -51,6 +51,8 @@ class Httperf(Load):
     settings: HttperfSettings
     port: int
     open_loop = True
+    # httperf has sessions to spare, and a queue that would take long to drain.
+    is_interrupted = True
     # An overloaded server leaves a queue to drain.
     overrun_s = 120
 
