@@ -211,6 +211,7 @@ def test_a_server_is_measured_profiled_and_compared(flexlab, guest, tmp_path):
     assert "flexsc" in compared.stdout
 
 
+@pytest.mark.long
 def test_one_file_gives_the_gain_against_the_traps_cost(flexlab, guest, tmp_path):
     (tmp_path / "mine.toml").write_text(
         'workload = "null-call"\nvariants = ["sync", "flexsc"]\nfigure.x = "machine.trap_cycles"\n'

@@ -96,6 +96,7 @@ def test_try_answers_in_one_screen_and_writes_the_file(flexlab, guest, tmp_path)
     assert "9 of 9 runs are in" in again.stderr
 
 
+@pytest.mark.long
 def test_try_says_why_a_program_cannot_gain(flexlab, guest):
     result = flexlab("try", "--backend", "cyclesim", "--", "ldconfig", "--version")
     assert result.stdout.count("statically linked") == 2

@@ -105,6 +105,7 @@ def lab(guest, tmp_path_factory):
             machine.check_kernel_log()
 
 
+@pytest.mark.long
 def test_an_experiment_survives_a_dropped_connection_and_leaves_nothing(lab, tmp_path):
     (tmp_path / "mine.toml").write_text(EXPERIMENT)
     before = lab.state()
