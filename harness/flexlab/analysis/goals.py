@@ -17,6 +17,8 @@ class Goal(Table):
     against: Name
     variant: Name = OURS
     where: Grid = Grid()
+    # Settings that the run must have had, for an experiment whose settings have changed.
+    settings: dict[str, bool] = {}
     # The speed-up to reach.
     goal: float
     # The metric to compare, if not speed. A speed-up above 1 is still better.
@@ -36,6 +38,8 @@ class Goal(Table):
     def in_section(self, section: Section, variant: str | None = None) -> Comparison | None:
         """Returns the comparison at the point that decides this goal, if the section has one."""
         if (section.name, section.abilities.as_it_is) != (self.experiment, self.real):
+            return None
+        if not self.settings.items() <= section.experiment.settings.items():
             return None
         variant = variant or self.variant
         found = [

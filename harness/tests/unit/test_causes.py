@@ -4,6 +4,8 @@ from made_up import POINT, as_dicts, simulated, store, store_modelled
 
 from flexlab.analysis.gathering import gather
 from flexlab.model import hardware
+from flexlab.model.experiment import load, shipped
+from flexlab.model.records import Records
 from flexlab.report import causes
 
 
@@ -32,3 +34,11 @@ def test_a_gain_that_comes_back_has_no_causes(tmp_path):
     assert row["Work"].startswith("nginx")
     assert row["The rest"] == row["Short by"] == "1.25"
     assert "The model" not in row
+
+
+def test_an_old_run_without_keep_alive_is_not_set_beside_the_papers_figure(tmp_path):
+    store_modelled(tmp_path, pair("osdi10-fig11", "sync", 1000, 0.74))
+    assert causes.table(gather([tmp_path])[0])
+    today = load(shipped()["osdi10-fig11"])
+    Records(tmp_path).store_experiment(today.model_copy(update={"settings": {"keep_alive": False}}))
+    assert not causes.table(gather([tmp_path])[0])
