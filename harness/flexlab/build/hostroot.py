@@ -1,4 +1,4 @@
-"""The files among which the host backend runs a workload. They are the guest's, without a disk."""
+"""The root file system for the host backend: the guest's files, as a directory."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,12 +22,15 @@ def _merged(name: str, trees: list[Path], base: Path | None = None) -> Path:
 
 
 def ours() -> Path:
-    """Our own programs and libraries alone, to go beside this machine's."""
+    """Returns a tree of only our programs and libraries, for use beside this machine's files."""
     return _merged("host-ours", [userspace.build("release")])
 
 
 def debian(more: tuple[str, ...]) -> Path:
-    """The ports take minutes to build, so a root for someone's own packages goes without."""
+    """Returns a Debian root with our programs.
+
+    The ports take minutes to build, so a root with `more` packages goes without them.
+    """
     listed = bootstrap.listed(GUEST_ROOTFS / "debian/packages.txt")
     name = f"host-{cache.key(*more)}"
     with ThreadPoolExecutor() as pool:

@@ -12,13 +12,13 @@ from flexlab.build.kernel_source import KernelSource
 from flexlab.errors import FlexlabError
 from flexlab.paths import KERNEL_PATCHES
 
-# Each is base.config on tinyconfig, and all but the first add a fragment of their own name.
+# Each flavour is tinyconfig plus base.config. All but the first add a fragment of their own name.
 FLAVOURS = ("release", "debug", "distro", "off", "metal", "vng")
-# This one is a fragment on Debian's configuration, and has modules, so it is no guest's.
+# This flavour is a fragment on Debian's configuration. It has modules, so no guest can use it.
 SERVER = "server"
 DEBIANS_CONFIG = "usr/src/linux-config-6.12/config.amd64_none_amd64.xz"
 
-# For the progress bar, from cold builds on two cores.
+# Objects to compile, and seconds for each, for the progress bar. From cold builds on two cores.
 OBJECTS = {"metal": 2150, SERVER: 9000}
 OBJECTS_OF_A_GUEST = 1350
 OBJECT_S = 0.35
@@ -51,7 +51,7 @@ def _options(*configs: Path) -> dict[str, str]:
 
 
 def _configure(tree: Path, objects: Path, flavour: str) -> None:
-    """Works on a second file: rewriting .config on the way would rebuild everything."""
+    """Writes .config by way of a draft, since touching .config itself would rebuild everything."""
     stamp = objects / "config.key"
     key = cache.key(*_fragments(flavour), *(part / "hooks.patch" for part in series.parts()))
     if stamp.exists() and stamp.read_text() == key:
@@ -76,7 +76,10 @@ def _configure(tree: Path, objects: Path, flavour: str) -> None:
 
 
 def _remove_unfinished(objects: Path) -> None:
-    """Kbuild writes .NAME.cmd once NAME is complete, so a newer NAME may be cut short."""
+    """Deletes the targets that an interrupted build may have cut short.
+
+    Kbuild writes .NAME.cmd once NAME is complete, so a NAME that is newer is suspect.
+    """
     for record in objects.rglob(".*.cmd"):
         target = record.with_name(record.name[1:].removesuffix(".cmd"))
         if target.is_file() and target.stat().st_mtime_ns > record.stat().st_mtime_ns:

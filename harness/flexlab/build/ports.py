@@ -14,10 +14,10 @@ from flexlab.build.commands import JOBS, run
 from flexlab.paths import USERSPACE
 
 PORTS = USERSPACE / "ports"
-# As in Debian's own builds.
+# The hardening flags of Debian's own builds.
 HARDENING = {"DEB_BUILD_MAINT_OPTIONS": "hardening=+all"}
 MEMCACHED_OPTIONS = ["--enable-sasl", "--enable-tls", "--disable-docs", "--disable-coverage"]
-# Those of Debian's that need no further library.
+# The modules of Debian's build that need no further library.
 NGINX_MODULES = [
     *("http_addition", "http_auth_request", "http_dav", "http_flv", "http_gunzip"),
     *("http_gzip_static", "http_mp4", "http_random_index", "http_realip", "http_secure_link"),
@@ -51,14 +51,14 @@ CHANGES = {
     "nginx": Change(PORTS / "nginx/hooks.patch", (PORTS / "nginx/flexsc", "src/event/flexsc")),
     "httperf": Change(PORTS / "httperf/descriptors.patch"),
 }
-# What would speed up the baseline too, so that both are built with it.
+# Changes that would speed up the baseline too, so both it and the port are built with them.
 SHARED = {"nginx": Change(PORTS / "nginx/pools.patch")}
 
 
 def _program(
     name: str, source: Path, change: Change | None, compile_in: Callable[[Path], Path], *uses: str
 ) -> Path:
-    """A suffix of `name` after a dot marks another build of the same program."""
+    """Builds one program. A suffix of `name` after a dot marks another build of the same one."""
     shared = SHARED.get(name.partition("-")[0].partition(".")[0])
 
     def make(out: Path) -> None:
@@ -133,7 +133,7 @@ def nginx(libflexsc: Path | None, sanitized: bool = False) -> Path:
 
 
 def httperf() -> Path:
-    """It sleeps between events. Stock httperf polls, and would take a core from the server."""
+    """Builds an httperf that sleeps. The stock one polls, and would take a core from the server."""
 
     def compile_in(tree: Path) -> Path:
         flags = ["CFLAGS=-O2 -fcommon -DDONT_POLL", "ac_cv_header_openssl_ssl_h=no"]

@@ -44,14 +44,14 @@ def debian_base(more: tuple[str, ...] = ()) -> Path:
 
 
 def _copy_commands(tree: Path, disk: Path) -> list[str]:
-    """A debugfs script, which edits an image without mounting it."""
+    """Returns a debugfs script that copies `tree` into the image, without mounting it."""
     commands = []
     for path in sorted(tree.rglob("*")):
         name = f'"/{path.relative_to(tree)}"'
         if path.is_symlink():
             commands += [f"rm {name}", f'symlink {name} "{path.readlink()}"']
         elif path.is_dir():
-            # Asking for a directory that exists would damage the image.
+            # debugfs would damage the image if it made a directory that already exists.
             if "File not found" in run("debugfs", "-R", f"stat {name}", disk):
                 commands += [f"mkdir {name}"]
         else:
@@ -76,7 +76,7 @@ def image(base: Path, trees: list[Path]) -> Path:
 
         (work / "script").write_text("\n".join(_copy_commands(tree, disk)) + "\n")
         log = toolchain.run("debugfs", "-w", "-f", work / "script", disk)
-        # Its exit status says nothing. Only rm may fail, on a file that is new.
+        # debugfs exits with 0 even after errors. Only rm may fail, on a file that is new.
         for line in log.splitlines():
             if not line.startswith(("debugfs", "Allocated inode", "rm: File not found")) and line:
                 raise FlexlabError(f"cannot assemble the guest's disk: {line}")

@@ -12,7 +12,7 @@ ZYDIS = ("libZydis.so.4.0", "libZycore.so.1.4")
 FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-fPIC", "-shared"),
     *("-Wall", "-Wextra", "-Wshadow", "-Werror"),
-    # An old-style path, which holds for the libraries' own needs too.
+    # RPATH, unlike RUNPATH, also applies to the libraries' own dependencies.
     "-Wl,--disable-new-dtags,-rpath,$ORIGIN",
 ]
 
@@ -29,7 +29,7 @@ def build() -> Path:
     def plugin(out: Path, *sources: Path | str) -> None:
         toolchain.run(
             *("gcc", *FLAGS, "-flto", "-fvisibility=hidden"),
-            # After the system's, since QEMU has headers with the same names.
+            # QEMU's headers come after the system's, since some have the same names.
             *("-idirafter", qemu_headers(), f"-I{MARKS.parent}", *sources, "-o", out),
         )
 

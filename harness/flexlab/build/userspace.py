@@ -19,7 +19,7 @@ INPUTS = [
 def build(flavour: str) -> Path:
     def make(out: Path) -> None:
         ui.say(f"Compiling user space ({flavour})")
-        # From a copy, because make cannot work in a checkout whose path has a space.
+        # We build from a copy, because make cannot work in a checkout whose path has a space.
         work = cache.work_dir(f"userspace-{flavour}-{cache.key(tools)}")
         names = [str(path.relative_to(PROJECT)) for path in INPUTS]
         run("rsync", "-rcpR", "--delete", *names, work / "source", cwd=PROJECT)
