@@ -13,7 +13,7 @@ L2_OVERHEAD = 3
 L3_OVERHEAD = 3
 MEMORY_OVERHEAD = 14
 
-# The misses that can be outstanding for ten in L1, as in Nehalem's super queue and global queue.
+# Outstanding misses for every ten in L1, as in Nehalem's super queue and global queue.
 L2_MISSES, L3_MISSES = 16, 32
 
 
@@ -32,7 +32,7 @@ def _cache(shape: dict[str, int], cycles: int, misses: int, **more: Any) -> Any:
 
 
 def _step(hardware: Hardware, level: str, inner: str | None, overhead: int) -> int:
-    """A miss has already paid for the levels inside."""
+    """Returns the cycles that `level` adds to a load that has already missed in `inner`."""
     cycles: int = hardware["memory_cycles"] if level == "memory" else hardware[level]["cycles"]
     cycles -= overhead + (hardware[inner]["cycles"] if inner else 0)
     if cycles < 1:
@@ -45,7 +45,7 @@ def _outstanding(hardware: Hardware, for_ten: int) -> int:
 
 
 def _bus() -> Any:
-    # It must be able to track every line of the caches above it.
+    # The snoop filter must be able to track every line of the caches above the bus.
     return g.L2XBar(width=64, snoop_filter=g.SnoopFilter(lookup_latency=0, max_capacity="1GiB"))
 
 
@@ -62,7 +62,7 @@ def add_shared(system: Any, hardware: Hardware, cycle_ticks: int) -> None:
 
 def add_private(core: Any, system: Any, hardware: Hardware) -> None:
     misses, prefetchers = hardware["core"]["l1d_misses"], hardware["prefetchers"]
-    # gem5's fetch stage stalls for a hit, so the rest of that latency is in the pipeline.
+    # gem5's fetch stage stalls even on a hit, so L1i gets one cycle and the pipeline the rest.
     core.l1i = _cache(hardware["l1i"], 1, misses, is_read_only=True)
     core.l1d = _cache(hardware["l1d"], _step(hardware, "l1d", None, L1_OVERHEAD), misses)
     core.l2 = _cache(

@@ -16,7 +16,7 @@ BOOT_MEMORY_LATENCY = "100ns"
 
 
 def _units(width: int) -> Any:
-    """At Nehalem's width, three ports for arithmetic, one for loads and one for stores."""
+    """Returns the functional units. Nehalem's width gives 3 ALUs, 1 load and 1 store port."""
     arithmetic, memory = max(3 * width // 4, 1), max(width // 2 - 1, 1)
     counts = [
         *((g.IntALU, arithmetic), (g.X86IntMultDiv, 1), (g.FP_ALU, 1), (g.FP_MultDiv, 1)),
@@ -28,14 +28,14 @@ def _units(width: int) -> Any:
 
 
 def _issue_queue(entries: int, units: Any) -> dict[str, Any]:
-    """From gem5 25.1 on, a processor can have several."""
+    """Returns the CPU's parameters for one issue queue. gem5 25.1 and later take a list."""
     if hasattr(g, "IQUnit"):
         return {"instQueues": [g.IQUnit(numEntries=entries, fuPool=units)]}
     return {"numIQEntries": entries, "fuPool": units}
 
 
 def _directions(predictor: dict[str, Any]) -> Any:
-    """x86's branches are not aligned, so every bit of their addresses counts."""
+    """Returns the direction predictor. x86 branches are unaligned, so it uses every address bit."""
     entries, tables = predictor["entries"], predictor["tables"]
     if predictor["kind"] == "tournament":
         local = dict.fromkeys(["localPredictorSize", "localHistoryTableSize"], entries // 4)
@@ -53,7 +53,7 @@ def _directions(predictor: dict[str, Any]) -> Any:
 
 def _predictor(predictor: dict[str, Any]) -> Any:
     whole = _directions(predictor)
-    # From gem5 25.1 on, that is only a part of the predictor.
+    # From gem5 25.1 on, the direction predictor is only one part of the branch predictor.
     if hasattr(g, "ConditionalPredictor"):
         whole = g.BranchPredictor(instShiftAmt=0, conditionalBranchPred=whole)
     # gem5's two tables of targets take only powers of two.
@@ -73,9 +73,9 @@ def _detailed(number: int, hardware: Hardware) -> Any:
         **dict.fromkeys(["renameWidth", "commitWidth"], core["width"]),
         **dict.fromkeys(["dispatchWidth", "issueWidth", "wbWidth"], core["issue_width"]),
         numROBEntries=core["window"],
-        # A misprediction empties the buffer at once.
+        # A misprediction empties the reorder buffer at once.
         squashWidth=core["window"],
-        # As many as gem5 has by default for Nehalem's window.
+        # For Nehalem's reorder buffer this gives 256 registers, which is gem5's default.
         numPhysIntRegs=max(2 * core["window"], 256),
         numPhysFloatRegs=max(2 * core["window"], 256),
         **_issue_queue(core["issue_queue"], _units(core["width"])),
@@ -87,7 +87,7 @@ def _detailed(number: int, hardware: Hardware) -> Any:
         renameToIEWDelay=3,
         forwardComSize=max(hardware["l1i"]["cycles"], 3) + 2,
         backComSize=max(hardware["l1i"]["cycles"], 3) + 2,
-        # The default of 16 bytes takes stores to a neighbouring word for conflicts.
+        # The default granule of 16 bytes would treat a store to a neighbouring word as a conflict.
         LSQDepCheckShift=0,
         branchPred=_predictor(hardware["predictor"]),
     )
@@ -102,7 +102,7 @@ def _add_fast(system: Any, number: int, cpu: Any) -> Any:
     cpu.createThreads()
     cpu.createInterruptController()
     apic = cpu.interrupts[0]
-    # The way there, through the caches, is already longer than to a real one.
+    # The path through the caches already takes longer than an access to a real APIC.
     apic.pio_latency = "1ns"
     apic.pio = system.memory_bus.mem_side_ports
     apic.int_responder = system.memory_bus.mem_side_ports
@@ -120,7 +120,7 @@ def _add_uncached(system: Any, count: int, **options: Any) -> list[Any]:
 
 
 def add_for_boot(system: Any, count: int) -> list[Any]:
-    """Slow memory makes Linux's delay and calibration loops take few instructions."""
+    """Adds the CPUs for booting. Slow memory makes Linux's delay loops take few instructions."""
     system.memory.latency = BOOT_MEMORY_LATENCY
     return _add_uncached(system, count, simulate_data_stalls=True)
 
@@ -131,7 +131,7 @@ def add_client(system: Any, settings: Settings) -> list[Any]:
 
 
 def add_server(system: Any, settings: Settings) -> list[Any]:
-    """The fast CPUs go through the caches, and so keep them warm."""
+    """Adds the server's caches and CPUs. The fast CPUs use the caches too, to keep them warm."""
     hardware = settings["hardware"]
     caches.add_shared(system, hardware, settings["cycle_ticks"])
     cores = [
@@ -143,7 +143,7 @@ def add_server(system: Any, settings: Settings) -> list[Any]:
         core.detailed.isa = core.fast.isa
         core.detailed.function_trace = settings["trace_functions"]
         core.detailed.createThreads()
-        # gem5's TLBs have one level. It gets the size of the machine's last.
+        # gem5's TLBs have one level, which gets the size of the machine's last-level TLB.
         for cpu in (core.fast, core.detailed):
             cpu.mmu.itb.size = cpu.mmu.dtb.size = hardware["tlb"]["entries"]
     return cores

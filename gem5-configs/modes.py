@@ -10,7 +10,7 @@ from typing import Any
 from probes import Probe, stops
 from settings import Settings
 
-# The mode that begins at each kind of address, and how often the probe can stop there.
+# For each kind of address: the mode that begins there, and how often the probe can stop there.
 TRANSITIONS = {
     "call_entry": ("call", 1 << 17),
     "call_return": ("user", 1 << 17),
@@ -57,9 +57,9 @@ class CoreLedger:
         self.regions: dict[int, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
 
     def bind(self, system: Any) -> None:
-        """The statistics exist only once gem5 has instantiated the machine."""
+        """Looks up the statistics, which exist only once gem5 has instantiated the machine."""
         self._statistics = {name: [self._core.resolveStat(name)] for name in STATISTICS}
-        # gem5 24 counts a fetch that misses under wrMisses, and later ones under exMisses.
+        # gem5 24 counts a fetch that misses under wrMisses, and later versions under exMisses.
         for tlb in ("itb", "dtb"):
             every = getattr(self._core.detailed.mmu, tlb).getStats()
             self._statistics[f"{tlb}.misses"] = [s for s in every if s.name.endswith("Misses")]
@@ -81,7 +81,7 @@ class CoreLedger:
         return sum(probe.count(self._addresses[kind]) for probe in probes)
 
     def instructions(self) -> int:
-        """Of both CPUs. The detailed one's own total leaves out no-ops."""
+        """Returns the instructions of both CPUs. The detailed CPU's totalInsts() omits no-ops."""
         fast: int = self._core.fast.totalInsts()
         return fast + self.statistic("detailed.commitStats0.numInsts")
 
@@ -90,7 +90,7 @@ class CoreLedger:
         return values | {k: self.passed(k) for k in ("call_entry", "interrupt_entry", "set_tls")}
 
     def settle(self, region: int | None) -> None:
-        """Gives what has been counted since the last time to `region`, under the present mode."""
+        """Adds the counts since the last call to `region`, under the current mode."""
         now = self.read()
         if region is not None:
             self.regions[region][self.mode].update({n: now[n] - self._last[n] for n in now})

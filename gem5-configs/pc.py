@@ -69,7 +69,8 @@ def _add_devices(system: Any, computer: Computer, disk: str, number: int) -> Non
     )
     # From gem5 25.1 on, PCI has a bus of its own.
     if hasattr(g, "PciBus"):
-        # That joins only the ports, and the NIC would look for its host among its ancestors.
+        # attachPciDevice() connects only the ports. Without `upstream`, the NIC would look for its
+        # PCI host among its ancestors.
         pc.attachPciDevice(system.nic)
         system.nic.upstream = pc.pci_host
     else:
@@ -96,7 +97,7 @@ def _add_buses(system: Any, cores: int, memory: Any, cached: bool) -> None:
         AddrRange(PORTS, INTERRUPTS - 1),
         AddrRange(PCI_CONFIGURATION, Addr.max),
     ]
-    # Short, because a core waits here for a write that PCI would have posted.
+    # The delay is short, because a core waits here for a write that real PCI would have posted.
     outward = g.Bridge(delay="10ns", ranges=devices)
     system.to_devices = _join(system.memory_bus, system.io_bus, outward)
 
@@ -121,7 +122,7 @@ def _add_buses(system: Any, cores: int, memory: Any, cached: bool) -> None:
 
 
 def build(settings: Settings, computer: Computer, disk: str, number: int, cached: bool) -> Any:
-    """`number` makes its Ethernet address."""
+    """Returns one computer. `number` is the last digit of its Ethernet address."""
     memory_bytes = computer["memory_mb"] << 20
     memory = AddrRange(memory_bytes)
     system = g.System(
@@ -142,7 +143,8 @@ def build(settings: Settings, computer: Computer, disk: str, number: int, cached
     system.pc = g.Pc()
 
     _add_buses(system, computer["cores"], memory, cached)
-    # The table has only a mean latency, so there are no banks. Three channels of DDR3-1066.
+    # A machine file gives only a mean latency, so memory has no banks. The bandwidth is that of
+    # three channels of DDR3-1066.
     system.memory = g.SimpleMemory(
         range=memory, bandwidth="24GiB/s", port=system.memory_bus.mem_side_ports
     )

@@ -9,12 +9,12 @@ NEVER = 2**31 - 1
 
 
 def stops(addresses: list[int], times: int) -> list[Any]:
-    """gem5 stops at an address and a count, so stopping every time takes a pair for each."""
+    """Returns an (address, count) pair for each of `times` visits, since gem5 stops at pairs."""
     return [PcCountPair(address, n) for address in addresses for n in range(1, times + 1)]
 
 
 class Probe:
-    """Counts at `addresses`, and returns to the script at each of `stop_at`."""
+    """Counts the visits to `addresses`, and stops the simulation at each pair in `stop_at`."""
 
     def __init__(self, cpu: Any, name: str, addresses: list[int], stop_at: list[Any]) -> None:
         watched = [PcCountPair(address, NEVER) for address in addresses]

@@ -21,10 +21,10 @@ class Settings(TypedDict):
     cycle_ticks: int
     server: Computer
     client: Computer
-    # To restore. Without one the machines boot, and have no caches or detailed cores.
+    # The checkpoint to restore. Without one the machines boot, with no caches or detailed CPUs.
     checkpoint: str | None
     trace_functions: bool
-    # With that, the statistics to read throughout a region, and the ticks between readings.
+    # With `trace_functions`: the statistics to read during a region, and the ticks between reads.
     readings: list[str]
     reading_ticks: int
     # The kernel's addresses, by the names in flexlab/backends/gem5/addresses.py.

@@ -24,15 +24,15 @@ from modes import EVENTS, CoreLedger, transition_stops
 from probes import Probe
 from settings import Settings
 
-# As in userspace/pollution/flexmark.h. Lower marks are regions.
+# These marks are as in userspace/pollution/flexmark.h. A lower mark is the number of a region.
 WARM, OFF = 0xFE, 0xFF
 TIME_IS_UP = "simulate() limit reached"
 PROBE_STOPPED = "simpoint starting point found"
 MARKED = "workbegin"
-# How often `run` looks at its limits: every 10 µs, or every 1 µs once they are this near.
+# How often `run` checks its limits: every 10 µs, or every 1 µs once it is within NEAR_* of one.
 FAR_TICKS, NEAR_TICKS = 10**7, 10**6
 NEAR_MESSAGES, NEAR_INSTRUCTIONS = 48, 50_000
-# A card counts one of these just before it writes a descriptor back, which takes under 1 µs.
+# A NIC counts one of these just before it writes a descriptor back, which takes under 1 µs.
 CARD_EVENTS = ("rxPackets", "rxTcpChecksums", "rxUdpChecksums", "txPackets")
 QUIET_TICKS = 10**6
 
@@ -45,7 +45,7 @@ class Simulation:
         root.client = pc.build(
             settings, settings["client"], settings["client_disk"], 2, cached=False
         )
-        # Ten times the papers' speed, at which a simulated server could fill the link.
+        # The link has ten times the papers' speed, since a simulated server could fill theirs.
         root.link = g.EtherLink(speed="10Gbps", delay="10us")
         root.link.int0, root.link.int1 = root.server.nic.interface, root.client.nic.interface
 
@@ -78,7 +78,7 @@ class Simulation:
         self._timeline: list[tuple[str, int, int]] = []
         self._read = settings["readings"] if settings["trace_functions"] else []
         self._reading_ticks = settings["reading_ticks"]
-        # For each region and core: a tick, and those statistics then.
+        # For each region and core, rows of a tick and the values of `_read` at that tick.
         self._readings: dict[int, list[list[list[int]]]] = defaultdict(
             lambda: [[] for _ in self._ledgers]
         )
@@ -88,7 +88,7 @@ class Simulation:
             ledger.follow(self._cpu, self._region)
 
     def _sample(self) -> None:
-        """The first core's mode from here on, and its user cycles and instructions so far."""
+        """Adds the first core's mode, user cycles and user instructions to the timeline."""
         if self._sample_ticks and self._region is not None:
             ledger = self._ledgers[0]
             ledger.settle(self._region)
@@ -111,7 +111,7 @@ class Simulation:
         return sum(ledger.instructions() for ledger in self._ledgers)
 
     def _next_stop(self, messages: int | None, instructions: int | None) -> list[int]:
-        """The ticks after which each thing that is watched needs another look. 0 ends the run."""
+        """Returns the ticks until each limit or reading needs a check. 0 ends the run."""
         ticks = []
         for limit, count, near in [
             (messages, self._messages, NEAR_MESSAGES),
@@ -127,7 +127,7 @@ class Simulation:
     def run(
         self, ticks: int, messages: int | None = None, instructions: int | None = None
     ) -> dict[str, Any]:
-        """Ends early once the client's messages or the server's instructions reach those counts."""
+        """Runs for `ticks`, or until the client's messages or server's instructions hit a limit."""
         end = m5.curTick() + ticks
         while (step := min([end - m5.curTick(), *self._next_stop(messages, instructions)])) > 0:
             event = m5.simulate(step)
@@ -176,7 +176,10 @@ class Simulation:
             self._take_readings()
 
     def mark_under_load(self, mark: int) -> None:
-        """A switch waits for every device, and a card between two write-backs never answers."""
+        """Applies a mark, but first lets the NICs go quiet if the mark switches CPUs.
+
+        A switch drains every device, and a NIC between two write-backs never finishes draining.
+        """
         while (mark == OFF) != (self._cpu == "fast"):
             events = sum(int(statistic.total) for statistic in self._card_events)
             if events == self._card_events_seen:
@@ -205,7 +208,7 @@ class Simulation:
 
 
 def main() -> None:
-    # It would log a line for each slice of time.
+    # At the default level, gem5 would log a line for each slice of time.
     _m5.core.setLogLevel(_m5.core.LogLevel.WARN)
     with socket.socket(fileno=int(sys.argv[2])).makefile("rw") as channel:
 
