@@ -16,20 +16,23 @@
 #define APIC_END_OF_INTERRUPT 0xb0
 #define APIC_SEND_INTERRUPT 0x300
 
-/* It maps its image and all of memory with large pages. */
+/* Linux maps its image and its direct map of memory with large pages. */
 static inline bool is_large(uint64_t address)
 {
     return (address >= DIRECT_MAP && address < DIRECT_MAP_END) ||
            (address >= IMAGE && address < IMAGE_END);
 }
 
-/* QEMU tells a plugin of offsets in RAM, and puts what a large guest has beyond 3 GB at 4 GB. */
+/*
+ * Converts a physical address to the offset in RAM that QEMU gives plugins. A large guest's memory
+ * beyond 3 GB is at 4 GB.
+ */
 static inline uint64_t offset_in_ram(uint64_t physical)
 {
     return physical >> 32 ? physical - (1UL << 30) : physical;
 }
 
-/* For the address of a device. */
+/* Whether a device access, by its virtual address, is to that register of the local APIC. */
 static inline bool is_apic_register(uint64_t address, unsigned offset)
 {
     return address >= FIXMAP && address % PAGE_SIZE == offset;

@@ -17,10 +17,10 @@
 
 struct model {
     struct geometry geometry;
-    struct cache caches[][NR_ARRAYS]; /* by core. All have the same L3. */
+    struct cache caches[][NR_ARRAYS]; /* by core; all cores share one L3 */
 };
 
-/* Returns the entry, or 0 if it was not there. */
+/* Removes a key from a cache. Returns its entry, or 0 if it was not there. */
 static uint64_t drop(const struct cache *cache, uint64_t key)
 {
     uint64_t *set = set_of(cache, key);

@@ -14,7 +14,7 @@ enum array {
     L3,
     ITLB,
     DTLB,
-    TLB, /* the second level. Its misses take in those of large pages, so they are page walks. */
+    TLB, /* the second level; large pages' misses count here too, so these are the page walks */
     NR_COUNTED,
     LARGE_ITLB = NR_COUNTED,
     LARGE_DTLB,
@@ -32,7 +32,7 @@ enum mode {
 struct tally {
     uint64_t instructions;
     uint64_t interrupts;
-    uint64_t invalidations; /* of lines in other cores, by its stores */
+    uint64_t invalidations; /* of other cores' lines, by this core's stores */
     struct {
         uint64_t misses;
         uint64_t evicted[NR_MODES]; /* by the mode that last used the victim */
@@ -76,7 +76,7 @@ enum array model_fetch(struct model *model, const struct actor *actor, uint64_t 
 enum array model_access(struct model *model, const struct actor *actor, uint64_t address,
                         bool store);
 enum array model_fill_l2(struct model *model, const struct actor *actor, uint64_t address);
-/* From every cache, as when a device writes the line. */
+/* Removes a line from every cache, as when a device writes it. */
 void model_evict(struct model *model, uint64_t address);
 
 /* Where a translation came from. */

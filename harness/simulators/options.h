@@ -30,7 +30,7 @@ static inline uint64_t take_number(const char **text)
     return number;
 }
 
-/* One that is missing is 0. */
+/* Returns an option's number, or 0 if the option is missing. */
 static inline uint64_t option_number(const struct options *options, const char *prefix)
 {
     const char *text = option_text(options, prefix);

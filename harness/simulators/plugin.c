@@ -33,7 +33,7 @@ static bool isolated; /* with page-table isolation, the kernel's TLB entries are
 
 static bool running;
 static uintptr_t guest_memory;
-/* `region` is one of the file's, or else `unmeasured`. */
+/* `region` points into the shared file's `regions`, or else at `unmeasured`. */
 static struct tally *regions, *unmeasured, *region;
 static struct actor actor;
 static uint64_t executed, settled;
@@ -148,7 +148,7 @@ static bool is_repeated_string(const uint8_t *code, size_t size)
     return repeated && opcode >= 0xa4 && opcode <= 0xaf;
 }
 
-/* The number of the control register that this writes, or -1. */
+/* Returns the number of the control register that an instruction writes, or -1. */
 static int control_register(const uint8_t *code, size_t size)
 {
     size_t at = is_rex(code[0]);
@@ -186,7 +186,10 @@ static void on_translation(qemu_plugin_id_t id, struct qemu_plugin_tb *block)
 
         if (!host || !size)
             continue;
-        /* The lines of its first and last bytes. The frame of a following page is not known. */
+        /*
+         * Fetch the lines of the first and last bytes, unless the last is on the next page, whose
+         * frame is not known.
+         */
         for (int end = 0; end < 2; end++) {
             const uint8_t *byte = end ? host + size - 1 : host;
             uintptr_t line = (uintptr_t)byte / line_size;

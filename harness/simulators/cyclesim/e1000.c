@@ -7,7 +7,7 @@
 enum {
     RECEIVE_RING = 0x2800,
     TRANSMIT_RING = 0x3800,
-    /* From either of those */
+    /* Offsets from the start of either ring's registers */
     BASE_LOW = 0x00,
     BASE_HIGH = 0x04,
     BYTES = 0x08,
@@ -29,7 +29,10 @@ static uint64_t read_register(unsigned offset)
     return nic_read(machine.panel->nic + offset, sizeof(uint32_t));
 }
 
-/* The real NIC verifies checksums. QEMU's leaves that to Linux, and our link damages nothing. */
+/*
+ * Marks a frame's checksums as verified, as the real NIC would, and evicts its buffer. QEMU's NIC
+ * leaves checksums to Linux, and our link damages nothing.
+ */
 static void finish_receiving(uint64_t address)
 {
     struct descriptor descriptor;

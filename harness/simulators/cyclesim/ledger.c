@@ -15,7 +15,7 @@ static void add(struct counts *sums, const struct counts *counts)
         ((uint64_t *)sums)[i] += ((const uint64_t *)counts)[i];
 }
 
-/* Gives what a core has counted to the mode and the site of its last instruction. */
+/* Adds a core's counts to the mode and the site of its last instruction, and clears them. */
 static void settle(unsigned number)
 {
     struct core *core = machine.cores[number];

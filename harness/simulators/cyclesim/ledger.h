@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Where the cores' counts go: to the region that the last mark chose, and to a profile. */
+/* Attributes the cores' counts to the region that the last mark chose, and to a profile. */
 #ifndef CYCLESIM_LEDGER_H
 #define CYCLESIM_LEDGER_H
 
@@ -8,9 +8,9 @@
 /* When the first core's clock reaches this, it must call ledger_turn_to(). */
 extern uint64_t ledger_next_point;
 
-/* Call it between two instructions that differ in mode or site. */
+/* Settles a core's counts. Call it between two instructions that differ in mode or site. */
 void ledger_turn_to(unsigned core, const struct op *next);
-/* `time` is the machine's, in slots. */
+/* Ends the current region and applies a mark. `time` is the machine's, in slots. */
 void ledger_mark(unsigned mark, uint64_t time);
 /* Returns the number of a new site, or 0 if there is no room. */
 uint32_t ledger_add_site(uint64_t address);

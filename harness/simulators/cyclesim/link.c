@@ -21,7 +21,7 @@ enum {
     SHORTEST_FRAME = 60,
     /* The preamble, the checksum and the gap. */
     FRAMING_BYTES = 24,
-    /* More than the longest frame that a NIC offloads, and less than fills a socket. */
+    /* Larger than the longest frame that a NIC offloads, and smaller than a socket's buffer. */
     MESSAGE_BYTES = 96 << 10,
     SLICE_NS = 500000,
 };
@@ -33,7 +33,7 @@ struct frame {
     uint8_t bytes[];
 };
 
-/* What each side sends at a meeting. */
+/* What each side sends at an exchange. */
 struct message {
     struct outlook outlook;
     uint64_t writes;
@@ -96,7 +96,7 @@ uint64_t link_next_arrival(void)
     return STAILQ_EMPTY(&incoming) ? UINT64_MAX : STAILQ_FIRST(&incoming)->arrives;
 }
 
-/* Returns the message's size. Frames that do not fit wait for the next. */
+/* Packs the outgoing frames, and returns the message's size. Those that do not fit wait. */
 static size_t pack(struct message *message)
 {
     size_t used = 0;
@@ -131,7 +131,10 @@ static ssize_t swap(struct message *message, size_t size)
     return TEMP_FAILURE_RETRY(recv(peer, message, sizeof(*message), 0));
 }
 
-/* The two plugins wait for each other very often. On a busy host, a short slice wakes sooner. */
+/*
+ * The two plugins wait for each other very often. On a busy host, a thread with a short scheduler
+ * slice is woken sooner.
+ */
 void link_ask_for_short_slices(void)
 {
     struct {

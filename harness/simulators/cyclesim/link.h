@@ -6,17 +6,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* As in gem5-configs/simulate.py. */
+/* The link's delay and speed, as in gem5-configs/simulate.py. */
 #define LINK_DELAY_NS 10000
 #define LINK_BITS_PER_NS 10
 
 /* `peer` is a socket to the other plugin. */
 void link_open(int peer);
-/* For the thread that will call link_exchange(). */
+/* Asks the host's scheduler for short slices. Call it on the thread of link_exchange(). */
 void link_ask_for_short_slices(void);
-/* Takes what the NIC sends. */
+/* Queues a frame that the NIC has sent. */
 void link_send(const uint8_t *bytes, size_t length, uint64_t now);
-/* Gives the NIC what has arrived. */
+/* Gives the NIC the frames that have arrived by `now`. */
 void link_deliver(uint64_t now);
 uint64_t link_next_arrival(void);
 
@@ -25,7 +25,7 @@ struct outlook {
     uint64_t stride;     /* how far to run before the next exchange */
 };
 
-/* Swaps frames with the peer, and returns the lesser of each figure. */
+/* Swaps frames with the peer, and returns the lesser of the two sides' values in each field. */
 struct outlook link_exchange(struct outlook ours);
 
 #endif

@@ -10,11 +10,11 @@ enum {
     MAX_CORES = 8,
     MAX_SITES = 1 << 21,
     MAX_POINTS = 1 << 21,
-    /* Beside the modes: the part of the kernel's work that began with a system call. */
+    /* A third mode for counts: the part of the kernel's work that began with a system call. */
     IN_CALL = NR_MODES,
 };
 
-/* Of a timeline: what the first core does from here on, and its time in user mode so far. */
+/* A point of a timeline: the first core's mode from here on, and its user counts so far. */
 struct point {
     uint64_t mode, busy, instructions;
 };
@@ -28,12 +28,12 @@ struct site {
 /* The file that is shared with flexlab/backends/cyclesim/panel.py, which has the same layout. */
 struct panel {
     /* The harness writes these. */
-    volatile uint64_t hold_at;      /* stand still once the other machine has made so many writes */
-    volatile uint64_t mark;         /* one more than a mark, until the plugin has acted on it */
+    volatile uint64_t hold_at;      /* pause once the other machine has made this many writes */
+    volatile uint64_t mark;         /* a mark plus one; the plugin clears it once it has acted */
     volatile uint64_t pace_fs;      /* femtoseconds for an instruction that is not modelled */
     volatile uint64_t nic;          /* the physical address of the NIC's registers */
-    volatile uint64_t nic_vectors;  /* and of its MSI-X table, if it has one */
-    volatile uint64_t sample_slots; /* between the points of a timeline, or 0 for none */
+    volatile uint64_t nic_vectors;  /* the same for its MSI-X table, if it has one */
+    volatile uint64_t sample_slots; /* slots between a timeline's points, or 0 for none */
     volatile uint64_t booted;
     /* The plugin writes these. */
     volatile uint64_t held_at;
@@ -54,7 +54,7 @@ struct machine {
     struct core *cores[MAX_CORES];
     unsigned nr_cores;
     double slots_per_ns;
-    /* Otherwise instructions are only counted, which is several times as fast. */
+    /* Whether the timing model runs. Without it instructions are only counted, far faster. */
     bool modelled;
 };
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * QEMU's virtio NIC gets a queue for each netdev of one name, and does no more with them. So this
- * spreads the flows, as receive-side scaling would, and spaces each queue's interrupts.
+ * file spreads the flows, as receive-side scaling would, and throttles each queue's interrupts.
  */
 #include "nic.h"
 
@@ -23,9 +23,9 @@ enum {
 
 struct queue {
     struct netdev *netdev;
-    bool has_written;      /* since it was last followed */
-    bool has_interrupted;  /* or would have, since it was last masked */
-    uint64_t masked_until; /* 0 unless it is masked */
+    bool has_written;      /* the NIC has written to memory since nic_serve() */
+    bool has_interrupted;  /* it has interrupted, or tried to, since the last masking */
+    uint64_t masked_until; /* 0 unless the queue is masked */
 };
 
 static struct queue queues[MAX_CORES];
@@ -113,7 +113,7 @@ void nic_deliver(const uint8_t *frame, size_t length)
     queue->has_written = true;
 }
 
-/* The first frame after a pause interrupts at once, and those that follow it wait their turn. */
+/* Throttles a queue: the first frame after a pause interrupts at once, and later ones wait. */
 static void space_interrupts(unsigned number, uint64_t now)
 {
     struct queue *queue = &queues[number];

@@ -42,7 +42,7 @@ enum {
     HLT = 0xf4,
 };
 
-/* Asking QEMU for a frame takes longer than modelling the access. */
+/* A cached translation, since asking QEMU for a frame takes longer than modelling the access. */
 struct known_page {
     uint64_t page, frame;
 };
@@ -74,7 +74,7 @@ static void on_unmodelled_block(unsigned number, void *instructions)
     machine.panel->unmodelled += slots;
 }
 
-/* The TLBs' keys have the frame in them, so with PCIDs no process finds another's entries. */
+/* A TLB key includes the frame, so with PCIDs no process can hit on another's entries. */
 static void change_mappings(unsigned number, enum kind kind)
 {
     memset(known_pages[number], 0, sizeof(known_pages[number]));
@@ -149,7 +149,10 @@ static void on_mark(unsigned number, void *mark)
     ledger_mark((uintptr_t)mark, machine.cores[number]->retired);
 }
 
-/* The model may have missed any number of changes to the mappings, too. */
+/*
+ * QEMU has dropped its translated blocks. The known pages go too, since the model may have been off
+ * while mappings changed.
+ */
 static void on_flush(qemu_plugin_id_t id)
 {
     (void)id;
@@ -191,7 +194,7 @@ static void model_block(struct qemu_plugin_tb *block)
                              obstack_alloc(&ops, sizeof(struct hint)));
 }
 
-/* What is watched whether or not the model runs. */
+/* Registers the callbacks and counters that are needed whether or not the model runs. */
 static void notice(struct qemu_plugin_insn *insn)
 {
     static const uint8_t mark[] = {FLEXMARK_BYTES};

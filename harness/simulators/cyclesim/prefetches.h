@@ -6,10 +6,13 @@
 #include "../api.h"
 #include "machine.h"
 
-/* If there are any, call prefetches_make() at the next access, or as the next block starts. */
+/* While this is not 0, call prefetches_make() at the next access or the next block's start. */
 extern unsigned prefetches_waiting;
 
-/* The rest of its block is from `next` to `end`. `hint` is room that lasts as long as the block. */
+/*
+ * Watches a prefetch instruction, the rest of whose block is from `next` to `end`. `hint` is
+ * storage that lasts as long as the block.
+ */
 void prefetches_watch(struct qemu_plugin_insn *insn, const struct op *next, const struct op *end,
                       struct hint *hint);
 void prefetches_make(void);

@@ -39,7 +39,7 @@ bool cpu_thread_is_idle(struct cpu *cpu);
 bool cpu_work_list_empty(struct cpu *cpu);
 /* Stops every core, and calls `work` with the big lock held. */
 void async_run_on_cpu(struct cpu *cpu, void (*work)(struct cpu *, void *), void *data);
-/* The same, with no core inside a block. */
+/* Like async_run_on_cpu(), but waits until no core is inside a block. */
 void async_safe_run_on_cpu(struct cpu *cpu, void (*work)(struct cpu *, void *), void *data);
 void tb_flush(struct cpu *cpu);
 void qemu_plugin_disable_mem_helpers(struct cpu *cpu);

@@ -16,7 +16,7 @@
 #include "qemu.h"
 
 enum {
-    /* Shorter than a wake-up across cores, so that no core can tell how they take turns. */
+    /* A turn is shorter than a wake-up across cores, so the guest cannot notice the turns. */
     TURN_NS = 500,
     UNMODELLED_TURN_NS = 2500,
     /* Nothing is timed during a boot, and short turns would take most of it. */
@@ -125,7 +125,10 @@ static void serve_harness(void)
     }
 }
 
-/* Neither machine can affect the other sooner than a frame can cross the link. */
+/*
+ * Exchanges frames with the other machine. Until the next exchange they can run apart, since
+ * neither can affect the other sooner than a frame can cross the link.
+ */
 static void meet(void)
 {
     uint64_t stride = is_booting() ? BOOT_STRIDE_NS : LINK_DELAY_NS;
@@ -195,14 +198,17 @@ void turns_note_ipi(unsigned core)
     ipi_arrives = machine.cores[core]->retired + CYCLES(IPI_DELIVERY);
 }
 
-/* Any core can seem awake, and sleep again without an instruction to tell us. */
+/*
+ * Queues a step if none has run lately. A core can seem awake, and then sleep again without running
+ * an instruction whose callback would queue one.
+ */
 static void *nudge(void *unused)
 {
     for (;;) {
         usleep(NUDGE_US);
         if (atomic_exchange(&stepped, false))
             continue;
-        /* Without the lock, cores that were about to sleep would miss it. */
+        /* Without the lock, cores that were about to sleep would miss the step. */
         take_big_lock();
         queue_step();
         drop_big_lock();

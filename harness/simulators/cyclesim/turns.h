@@ -10,12 +10,12 @@ extern uint64_t turns_limits[MAX_CORES];
 /* The core that is running. */
 extern unsigned turns_core;
 
-/* Call it once QEMU has made its cores. Returns false if its clock cannot be replaced. */
+/* Takes over QEMU's clock, or returns false. Call it once QEMU has made its cores. */
 bool turns_start(void);
 void turns_check(unsigned core);
 void turns_halt(unsigned core);
 void turns_note_ipi(unsigned core);
-/* In slots. It never goes back. */
+/* Returns the machine's time in slots, which never goes back. */
 uint64_t turns_now(void);
 int64_t turns_now_ns(void);
 

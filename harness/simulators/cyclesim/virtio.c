@@ -18,7 +18,10 @@ struct ring {
     uint16_t size, seen;
 };
 
-/* Linux selects a ring only while it sets the NIC up, which is over by now. */
+/*
+ * Returns a ring, reading its registers on first use. Selecting it is safe, since Linux selects
+ * rings only while it sets the NIC up.
+ */
 static struct ring *ring_of(unsigned queue, unsigned way)
 {
     static struct ring rings[RINGS_IN_QUEUE * MAX_CORES];

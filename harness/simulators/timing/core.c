@@ -45,7 +45,10 @@ static bool waits_for_stores(enum kind kind)
     return kind == ATOMIC || kind == FENCE || kind == PORT;
 }
 
-/* QEMU gives a string's elements one by one. Returns whether an earlier step has moved this one. */
+/*
+ * QEMU runs a string instruction one element at a time, and a real core several in a step. Returns
+ * whether an earlier step has already moved this element.
+ */
 static bool step_string(struct core *core, const struct op *op, bool goes_on)
 {
     if (!goes_on)
@@ -83,7 +86,10 @@ void core_begin(struct core *core, const struct op *op)
 
     core->dispatched = start;
     front->fetched = MAX(front->fetched + front->lead, start) - front->lead;
-    /* If swapgs waited too, no trap could be as cheap as Nehalem's. */
+    /*
+     * Serialising instructions wait for earlier ones. If swapgs did too, no trap could be as cheap
+     * as Nehalem's.
+     */
     if (op->kind >= ATOMIC && op->kind != SWAPGS)
         start = MAX(start, waits_for_stores(op->kind) ? MAX(core->retired, core->stores_done)
                                                       : core->retired);
@@ -156,7 +162,7 @@ void core_access(struct core *core, uint64_t address, uint64_t frame, unsigned s
 
     uint64_t done = touch(core, frame, size, false, time);
 
-    /* The store may still be queued. If it is not, its line is in L1d. */
+    /* Forward from a store that may still be queued. If it is not, its line is in L1d. */
     if (stored->word == frame / 8 && stored->time + CYCLES(processor->core.window) > time)
         done = MAX(time + CYCLES(processor->latency[L1D]),
                    stored->time + CYCLES(processor->costs.forward));
@@ -212,7 +218,7 @@ void core_end(struct core *core, uint64_t next)
     } else {
         core->counts.traps += op->kind == SYSCALL;
         core->dispatched = MAX(core->dispatched, done);
-        /* Only now is it known where to fetch from. */
+        /* Fetch restarts, since the next address is known only now. */
         if (op->kind >= SYSCALL && op->kind != SWAPGS)
             front_restart(&core->front, done);
     }

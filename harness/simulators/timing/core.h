@@ -26,12 +26,11 @@ enum {
 struct core {
     uint64_t retired; /* the core's clock */
     uint64_t dispatched, stores_done;
-    /* The instruction in hand, when its addresses are known, and when it has all its operands. */
+    /* The current instruction, when its addresses are known, and when it has all its operands. */
     struct op op;
     uint64_t addressed, ready;
     struct stored *storing;
-    /* Of a fast string: the bytes that are left of the last step, and whether this is among them.
-     */
+    /* For a fast string: the bytes left in the last step, and whether this element is in it. */
     uint32_t step_left;
     bool is_within_step;
 
@@ -54,10 +53,10 @@ void core_begin(struct core *core, const struct op *op);
 void core_access(struct core *core, uint64_t address, uint64_t frame, unsigned size, bool store);
 void core_access_device(struct core *core, unsigned cycles, bool store);
 void core_end(struct core *core, uint64_t next);
-/* For a prefetch instruction, whose `addressed` was `time`. It may have ended since. */
+/* Models a prefetch instruction whose address was known at `time`. It may have ended since. */
 void core_prefetch(struct core *core, uint64_t address, uint64_t frame, uint64_t time);
 
-/* Moves its clock on, without counting the time as busy. */
+/* Moves the core's clock on, without counting the time as busy. */
 void core_skip_to(struct core *core, uint64_t time);
 
 #endif

@@ -13,13 +13,13 @@
 #ifndef TIMING_COSTS_H
 #define TIMING_COSTS_H
 
-/* Time is in slots, of which a cycle has so many that a core of any width gets its share. */
+/* Time is counted in slots. A cycle has enough of them to share out at any core's width. */
 #define CYCLE 1024
 #define CYCLES(count) ((uint64_t)(count)*CYCLE)
 
 /* The front end */
-#define DECODE_STAGES 3    /* config: they hold micro-operations too, beside the fetch queue */
-#define BLOCK_OPS 8        /* typical: micro-operations in an entry of their cache */
+#define DECODE_STAGES 3    /* config: stages that hold micro-operations, beyond the fetch queue */
+#define BLOCK_OPS 8        /* typical: micro-operations in an entry of the micro-op cache */
 #define BLOCK_WAYS 8       /* typical: that cache's associativity */
 #define WRONG_PATH_LINES 3 /* fitted: the most that fetch reads down a wrong path */
 #define WRONG_PATH_LINE 6  /* fitted: cycles for each of them */
@@ -33,8 +33,8 @@
 #define IPI_DELIVERY 150 /* config: the bridge between interrupt controllers */
 
 /*
- * What a trap costs beyond Linux's entry and exit code is in syscall, sysret and the two swapgs,
- * in these sixteenths (micro).
+ * A trap's cost beyond Linux's entry and exit code is divided among syscall, sysret and the two
+ * swapgs, in these sixteenths (micro).
  */
 #define SYSCALL_SHARE 6
 #define SYSRET_SHARE 6

@@ -56,7 +56,7 @@ bool tournament_resolve(struct tournament *tournament, uint64_t address, bool ta
     return guess;
 }
 
-/* In gem5, every branch has its place in the global table. */
+/* As in gem5, unconditional branches train the global table and enter the history too. */
 void tournament_follow(struct tournament *tournament, bool conditional, bool taken)
 {
     if (!conditional)
@@ -72,7 +72,10 @@ uint64_t tage_hash(const struct tage *tage, unsigned table, uint64_t address)
     return ((folded ^ folded >> 32) + address) * MIXER;
 }
 
-/* A wrong guess takes an entry with a longer history, from a branch to which it is of no use. */
+/*
+ * After a misprediction, takes an entry that is not useful in a table with a longer history. If all
+ * are useful, they age instead.
+ */
 static void allocate(struct tagged *const *entries, const uint16_t *tags, uint32_t count,
                      bool taken)
 {
@@ -111,7 +114,7 @@ bool tage_resolve(struct tage *tage, uint64_t address, bool taken)
         train(&decider->useful, PLAIN_TOP, guess == taken);
     if (decider)
         train(&decider->counter, TAGGED_TOP, taken);
-    /* Otherwise a branch that loses its tagged entry would find the base table untrained. */
+    /* The base table is trained too, or a branch that loses its tagged entry would start cold. */
     if (!decider || !decider->useful)
         train(base, PLAIN_TOP, taken);
     if (guess != taken)

@@ -36,15 +36,15 @@ struct directions {
 
 void directions_init(struct directions *directions, const struct processor *processor);
 
-/* Each returns its guess, and learns the truth. */
+/* Each returns its prediction, and then trains on `taken`. */
 bool tournament_resolve(struct tournament *tournament, uint64_t address, bool taken);
 bool tage_resolve(struct tage *tage, uint64_t address, bool taken);
 
-/* These take every branch, after any guess at it. */
+/* These add a branch to the history, after any prediction. TAGE gets only taken branches. */
 void tournament_follow(struct tournament *tournament, bool conditional, bool taken);
 void tage_follow(struct tage *tage, uint64_t address, uint64_t target);
 
-/* Of a branch and the part of the path that a table sees. Its upper bits are the best mixed. */
+/* Hashes a branch with the part of the path that a table sees. The upper bits are best mixed. */
 uint64_t tage_hash(const struct tage *tage, unsigned table, uint64_t address);
 
 #endif

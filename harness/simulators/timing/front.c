@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * A core of today has two defences against misses in L1i. Code that is in its cache of
- * micro-operations is neither fetched nor decoded. And its predictor runs ahead of the decoders,
- * so a line is asked for some blocks before it is needed, unless a wrong guess has just ended that.
+ * A modern core has two defences against misses in L1i. Code that is in its micro-op cache is
+ * neither fetched nor decoded. And its predictor runs ahead of the decoders, so a line is requested
+ * some blocks before it is needed, unless a misprediction has just restarted fetch.
  */
 #include "front.h"
 
@@ -87,7 +87,7 @@ void front_restart(struct front *front, uint64_t time)
     front->predicted = front->fetched = MAX(front->fetched, time);
 }
 
-/* Fetch runs on in a straight line until it is called back, and fills the caches as it goes. */
+/* Wrong-path fetch runs on in a straight line until it is redirected, and fills the caches. */
 static void fetch_wrong_path(struct front *front, uint64_t until)
 {
     uint64_t address = front->predictor.wrong_path, time = front->fetched;

@@ -9,8 +9,9 @@
 
 struct front {
     uint64_t fetched;
-    uint64_t line;                    /* the one that the decoders have */
-    uint32_t slot, decode_slot, lead; /* for a micro-operation, and for all that it can hold */
+    uint64_t line; /* the cache line that the decoders have */
+    /* The time to rename a micro-operation, to decode one, and to drain a full front end. */
+    uint32_t slot, decode_slot, lead;
     struct memory *memory;
 
     /* A block is a run of instructions in one line. The cache of micro-operations holds blocks. */
@@ -19,7 +20,7 @@ struct front {
     bool is_cached;
     struct cache blocks;
 
-    /* When the predictor named this block, and when the decoders reached each of the last. */
+    /* When the predictor reached this block, and when the decoders reached each recent block. */
     uint64_t predicted, reached[MAX_QUEUE];
     uint32_t oldest_reached;
 
@@ -27,15 +28,15 @@ struct front {
     uint64_t block_entries[MAX_ENTRIES / BLOCK_OPS];
 };
 
-/* For a front end that is all zeros. */
+/* Sets up a front end, which must be all zeros. */
 void front_init(struct front *front, const struct processor *processor, struct memory *memory);
 void front_fetch(struct front *front, const struct op *op);
-/* For a branch whose result is known at `done`. Returns whether it was mispredicted. */
+/* Resolves a branch whose result is known at `done`. Returns whether it was mispredicted. */
 bool front_branch(struct front *front, const struct op *branch, uint64_t next, uint64_t done);
 /* Nothing more is fetched or predicted before `time`. */
 void front_restart(struct front *front, uint64_t time);
 
-/* Takes the time in which the front end delivers so many micro-operations. */
+/* Advances the front end by the time that it takes to deliver `micro_ops`. */
 static inline void front_deliver(struct front *front, unsigned micro_ops)
 {
     front->fetched += (uint64_t)micro_ops * (front->is_cached ? front->slot : front->decode_slot);

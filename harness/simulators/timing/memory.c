@@ -15,7 +15,7 @@ static struct arrival *arrival_of(struct memory *memory, enum array level, uint6
 {
     uint64_t line = address >> memory->processor->line_bits;
 
-    /* Otherwise lines that are 64 KB apart would take each other's place. */
+    /* The sum keeps lines that are 64 KB apart from taking each other's place. */
     return &memory->arrivals[level][(line + line / ARRIVALS) % ARRIVALS];
 }
 
@@ -26,7 +26,10 @@ static void expect(struct memory *memory, enum array level, uint64_t address, ui
         (struct arrival){address >> memory->processor->line_bits, time, prefetched};
 }
 
-/* For a hit. Returns whether it is the first use of a prefetch, which prompts the next. */
+/*
+ * On a hit, delays `time` until the line has arrived. Returns whether this is the first use of a
+ * prefetched line, which prompts the next prefetch.
+ */
 static inline bool await(struct memory *memory, enum array level, uint64_t address, uint64_t *time)
 {
     struct arrival *arrival = arrival_of(memory, level, address);
@@ -46,7 +49,7 @@ static uint64_t latency(const struct memory *memory, enum array source)
     return CYCLES(memory->processor->latency[source]);
 }
 
-/* A hardware prefetcher has only physical addresses. */
+/* A hardware prefetcher has only physical addresses, so it stays within a page. */
 static bool may_prefetch(uint64_t from, uint64_t to)
 {
     return (from ^ to) < PAGE_SIZE;
@@ -57,7 +60,7 @@ static struct actor prefetcher(const struct memory *memory)
     return (struct actor){memory->actor.core, memory->actor.mode, memory->prefetches};
 }
 
-/* When a line that an L1 lacked comes from `source`. */
+/* Returns when a line that an L1 lacked arrives from `source`, and runs L2's prefetcher. */
 static uint64_t from_below(struct memory *memory, enum array source, uint64_t address,
                            uint64_t time)
 {
@@ -78,7 +81,10 @@ static uint64_t from_below(struct memory *memory, enum array source, uint64_t ad
     return arrives;
 }
 
-/* The latencies are those of loads. The pipeline's depth takes in L1's part of a fetch. */
+/*
+ * Returns when a line reaches an L1. The latencies are those of loads, so a fetch leaves out L1d's
+ * part, which the pipeline's depth covers.
+ */
 static uint64_t to_l1(struct memory *memory, enum array level, enum array source, uint64_t address,
                       uint64_t time)
 {
@@ -153,7 +159,7 @@ static void follow_stride(struct memory *memory, uint64_t instruction, uint64_t 
         prefetch(memory, L1D, address, labs(step) >= line ? step : step < 0 ? -line : line, time);
 }
 
-/* A miss waits for the buffer of the oldest one, and then holds it until its line has come. */
+/* A miss waits for the oldest miss's fill buffer, and holds it until its own line arrives. */
 static uint64_t miss(struct memory *memory, enum array source, uint64_t address, uint64_t time,
                      bool takes_buffer)
 {

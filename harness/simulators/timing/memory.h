@@ -9,7 +9,7 @@
 /* A line that was lately asked for, and may not be there yet. */
 struct arrival {
     uint64_t line, time;
-    bool prefetched; /* and not yet used */
+    bool prefetched; /* it was prefetched, and is not yet used */
 };
 
 struct stride {
@@ -25,10 +25,10 @@ enum {
 struct memory {
     struct model *caches;
     struct actor actor;
-    struct tally *prefetches; /* whose misses are not the program's */
+    struct tally *prefetches; /* counts the prefetchers' misses, apart from the program's */
     const struct processor *processor;
     unsigned oldest_miss;
-    uint64_t misses[MAX_QUEUE]; /* when each of the last ones ends */
+    uint64_t misses[MAX_QUEUE]; /* when each of the latest L1d misses ends */
     struct arrival arrivals[L2 + 1][ARRIVALS];
     struct stride strides[MAX_QUEUE];
 };
@@ -38,7 +38,7 @@ uint64_t memory_fetch(struct memory *memory, uint64_t address, uint64_t time);
 uint64_t memory_translate(struct memory *memory, uint64_t address, uint64_t frame, uint64_t time);
 uint64_t memory_access(struct memory *memory, uint64_t instruction, uint64_t address, bool store,
                        uint64_t time);
-/* Nothing waits for this one. */
+/* Starts a software prefetch, which nothing waits for. */
 void memory_prefetch(struct memory *memory, uint64_t address, uint64_t time);
 
 #endif

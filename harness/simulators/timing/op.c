@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Micro-operations are counted in one of two ways. gem5's microcode fuses nothing, and has about
- * two for an instruction. A real core renames about one, since a load or a store rides along.
+ * two for an instruction. A real core renames about one, since it fuses a load or a store with its
+ * operation.
  */
 #include "op.h"
 
@@ -13,7 +14,7 @@ struct rule {
 
 #define RULE(name) [ZYDIS_MNEMONIC_##name]
 
-/* gem5's, for the form with registers. Any other is one micro-operation of one cycle. */
+/* gem5's costs, with register operands. Most other instructions take one micro-op and one cycle. */
 /* clang-format off */
 static const struct rule gem5s_rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
     RULE(PUSH) = {PLAIN, 2, 1},         RULE(POP) = {PLAIN, 3, 1},
@@ -45,8 +46,8 @@ static const struct rule gem5s_rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
 };
 
 /*
- * A real core's, rounded from the tables at uops.info and agner.org. An instruction that only takes
- * time in the microcode sequencer has as many micro-operations as fill that time.
+ * A real core's costs, rounded from the tables at uops.info and agner.org. An instruction that only
+ * takes time in the microcode sequencer has as many micro-operations as fill that time.
  */
 static const struct rule fused_rules[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
     RULE(LEAVE) = {PLAIN, 2, 1},        RULE(XCHG) = {PLAIN, 3, 2},
@@ -187,7 +188,7 @@ static bool decode(const void *code, size_t length, ZydisDecodedInstruction *in,
     return ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code, length, in, operands));
 }
 
-/* What only a real core does: it fuses comparisons, and knows that x ^ x waits for nothing. */
+/* Adds what only a real core does: it fuses comparisons, and knows that x ^ x has no inputs. */
 static void add_idioms(struct op *op, const ZydisDecodedInstruction *in,
                        const ZydisDecodedOperand *operands)
 {
@@ -239,12 +240,12 @@ void op_decode(struct op *op, const struct processor *processor, const void *cod
         wide |= each->size == 128 && in.mnemonic != ZYDIS_MNEMONIC_CMPXCHG16B;
     }
 
-    /* To gem5, a vector is two halves. */
+    /* gem5 splits a 128-bit vector operation into two halves. */
     if (fuses)
         add_idioms(op, &in, operands);
     else
         op->micro_ops <<= wide;
-    /* Such a load's latency is the cache's alone. */
+    /* A plain move to or from memory has only the cache's latency. */
     if (only_moves && has_memory && op->kind == PLAIN)
         op->cycles = 0;
     if (in.attributes & ZYDIS_ATTRIB_HAS_LOCK ||

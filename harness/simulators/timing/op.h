@@ -14,9 +14,9 @@ enum kind {
     INDIRECT_JUMP,
     INDIRECT_CALL,
     RETURN,
-    /* It runs once for each element. */
+    /* A string instruction with a rep prefix, which runs once for each element. */
     REPEATED,
-    /* These hold up everything after them, and all but swapgs wait for everything before. */
+    /* From here on, each kind holds up later instructions. All but swapgs wait for earlier ones. */
     ATOMIC,
     FENCE,
     DRAINS,
@@ -48,14 +48,14 @@ struct op {
     uint8_t kind, mode, length;
     uint8_t micro_ops, cycles;
     uint8_t pointers[2], sources[4], results[3];
-    uint8_t element; /* the bytes of each, in a string that is moved several at a step */
-    bool fuses;      /* with a conditional branch that follows it */
-    bool accesses;   /* memory */
+    uint8_t element; /* an element's bytes, if this string moves several in a step */
+    bool fuses;      /* it can fuse with a conditional branch that follows */
+    bool accesses;   /* it reads or writes memory */
     bool prefetches;
-    bool starts_block; /* as QEMU translates them */
+    bool starts_block; /* it is the first of a block that QEMU translated */
 };
 
-/* The address of a prefetch instruction. */
+/* How a prefetch instruction computes the address to prefetch. */
 struct hint {
     uint64_t displacement;
     uint8_t base, index, scale; /* the two registers may be NO_SOURCE */
@@ -63,7 +63,7 @@ struct hint {
 
 /* Fills in all but `address`, `site`, `mode` and `starts_block`. */
 void op_decode(struct op *op, const struct processor *processor, const void *code, size_t length);
-/* For an instruction that prefetches, and whose virtual address is `address`. */
+/* Decodes the operand of a prefetch instruction whose own virtual address is `address`. */
 struct hint op_hint(const void *code, size_t length, uint64_t address);
 
 #endif

@@ -44,7 +44,7 @@ static struct target *target_of(struct predictor *predictor, const struct op *br
     return set;
 }
 
-/* Returns whether the entry was right already. */
+/* Records a branch's target in an entry. Returns whether the entry was right already. */
 static bool learn(struct target *target, const struct op *branch, uint32_t next)
 {
     bool known = is_for(target, branch) && target->address == next;
@@ -77,7 +77,7 @@ static enum guess conditional(struct predictor *predictor, const struct op *bran
     return taken ? RIGHT_TAKEN : RIGHT_NOT_TAKEN;
 }
 
-/* The same branch has an entry for each way of getting there. Returns it, or one to replace. */
+/* An indirect branch has an entry for each path to it. Returns that, or one to replace. */
 static struct target *in_context(struct predictor *predictor, const struct op *branch,
                                  uint32_t context)
 {
@@ -108,7 +108,7 @@ static bool gem5s_indirect(struct predictor *predictor, const struct op *branch,
     return follow_target(predictor, in_context(predictor, branch, context), branch, next);
 }
 
-/* A branch that always goes to one place needs only the buffer of targets. */
+/* A branch that always goes to one place needs only the branch target buffer. */
 static bool real_indirect(struct predictor *predictor, const struct op *branch, uint64_t next)
 {
     const struct tage *tage = &predictor->directions.tage;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Branch prediction: directions, a buffer of targets, indirect targets and return addresses. */
+/* Branch prediction: directions, the branch target buffer, indirect targets and returns. */
 #ifndef TIMING_PREDICTOR_H
 #define TIMING_PREDICTOR_H
 
@@ -14,7 +14,7 @@ struct predictor {
     const struct processor *processor;
     uint32_t target_sets, depth, replaced;
     uint32_t path[3];    /* where the last indirect branches went */
-    uint32_t wrong_path; /* where fetch went, after a guess that was not right at once */
+    uint32_t wrong_path; /* where wrong-path fetch starts after a misprediction */
     uint32_t returns[MAX_QUEUE];
     struct directions directions;
     struct target targets[MAX_ENTRIES], indirect[MAX_ENTRIES / 2][2];
@@ -27,7 +27,7 @@ enum guess {
     WRONG
 };
 
-/* For a predictor that is all zeros. */
+/* Sets up a predictor, which must be all zeros. */
 void predictor_init(struct predictor *predictor, const struct processor *processor);
 /* Guesses where `branch` goes, and learns that it went to `next`. */
 enum guess predictor_resolve(struct predictor *predictor, const struct op *branch, uint64_t next);
