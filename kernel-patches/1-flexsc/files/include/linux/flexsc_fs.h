@@ -9,9 +9,12 @@ struct inode;
 struct super_block;
 
 /*
- * Returns the one inode in a layer that has both the data and the attributes of
- * @inode, or NULL if there is none or some layer is not listed. It may run under RCU.
- * overlayfs may be a module. It sets this as it loads, and so before it has any inode.
+ * Returns the inode in one layer that has both the data and the attributes of the
+ * overlay @inode. Returns NULL if there is none, or if a layer fails
+ * flexsc_fs_is_listed(). It may be called under RCU.
+ *
+ * This is a pointer because overlayfs may be a module. overlayfs sets it as it loads,
+ * before any overlay inode exists.
  */
 extern const struct inode *(*flexsc_overlaid)(const struct inode *inode);
 

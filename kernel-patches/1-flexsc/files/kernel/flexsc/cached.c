@@ -21,7 +21,11 @@
 typeof(flexsc_overlaid) flexsc_overlaid __read_mostly;
 EXPORT_SYMBOL_GPL(flexsc_overlaid);
 
-/* Their getattr, open for reading and release need only the inode in memory. */
+/*
+ * Returns true for the "listed" file systems, which are the ones that the fast
+ * paths serve. On these, getattr, open for reading and release need only the
+ * inode in memory.
+ */
 bool flexsc_fs_is_listed(const struct super_block *sb)
 {
 	return sb->s_magic == EXT4_SUPER_MAGIC || sb->s_magic == TMPFS_MAGIC ||
@@ -39,7 +43,7 @@ static bool flexsc_is_on_xfs(const struct inode *inode)
 	return IS_ENABLED(CONFIG_XFS_FS) && inode->i_sb->s_magic == XFS_SUPER_MAGIC;
 }
 
-/* The inode on a listed file system that has @inode's data, or NULL. */
+/* Returns the inode on a listed file system that has @inode's data, or NULL. */
 static const struct inode *flexsc_real_inode(const struct inode *inode)
 {
 	if (flexsc_fs_is_listed(inode->i_sb))
@@ -47,7 +51,7 @@ static const struct inode *flexsc_real_inode(const struct inode *inode)
 	return flexsc_is_overlay(inode) ? flexsc_overlaid(inode) : NULL;
 }
 
-/* An open regular file of overlayfs keeps the layer's own file. */
+/* For a regular file, overlayfs keeps the layer's open file in ->private_data. */
 static struct file *flexsc_real_file(struct file *file)
 {
 	return flexsc_is_overlay(file_inode(file)) ? file->private_data : file;
@@ -77,8 +81,10 @@ static bool flexsc_opens_at_once(const struct inode *inode)
 }
 
 /*
- * Asked at the end of a path walk, which may be under RCU. Opening a FIFO or a
- * device with O_NONBLOCK would change what the open means, so those are left.
+ * Returns true if a stat of @inode, or with @opening an open, will not wait. It
+ * is called at the end of a path walk, possibly under RCU. O_NONBLOCK would
+ * change what opening a FIFO or a device means, so those opens are left to a
+ * worker.
  */
 bool flexsc_inode_is_quick(const struct inode *inode, bool opening)
 {
@@ -97,13 +103,16 @@ bool flexsc_inode_is_quick(const struct inode *inode, bool opening)
 	       (real == inode || flexsc_data_is_plain(inode));
 }
 
-/* After a copy to the upper layer, overlayfs would open that copy for each call. */
+/*
+ * Returns false if @file is on an overlay and was copied up after it was
+ * opened. overlayfs would then open the upper copy for each call.
+ */
 static bool flexsc_has_own_data(struct file *file)
 {
 	return flexsc_real_inode(file_inode(file)) == file_inode(flexsc_real_file(file));
 }
 
-/* Whether the file system has nothing to wait for when @file, which was only read, is closed. */
+/* Returns true if closing @file, which is not open for writing, will not wait for the disk. */
 bool flexsc_file_closes_at_once(struct file *file)
 {
 	struct file *real;
@@ -133,7 +142,11 @@ bool flexsc_file_is_cached(struct file *file)
 	       flexsc_data_is_plain(file_inode(flexsc_real_file(file)));
 }
 
-/* The checks of a read of such a file. overlayfs makes them again, as whoever mounted it. */
+/*
+ * Makes the permission checks for a read of a cached file. On an overlay it
+ * repeats them on the layer's file with the mounter's credentials, as overlayfs
+ * does.
+ */
 int flexsc_verify_read(struct file *file, const loff_t *pos, size_t bytes)
 {
 	struct file *real = flexsc_real_file(file);
@@ -154,7 +167,11 @@ void flexsc_pieces_put(struct flexsc_pieces *pieces)
 		put_page(pieces->vec[i].bv_page);
 }
 
-/* A marked folio would start reading ahead, which may wait for metadata. */
+/*
+ * Returns a reference to the up-to-date folio at @pos, or NULL. A folio with
+ * the readahead flag is refused, because reading it starts readahead, which may
+ * wait for metadata.
+ */
 static struct folio *flexsc_get_ready_folio(struct address_space *mapping, loff_t pos)
 {
 	struct folio *folio = filemap_get_folio(mapping, pos >> PAGE_SHIFT);
@@ -168,7 +185,10 @@ static struct folio *flexsc_get_ready_folio(struct address_space *mapping, loff_
 	return NULL;
 }
 
-/* A write through a mapping changes only the layer's times, and the next read copies them. */
+/*
+ * A write through a mapping changes only the times of the layer's inode.
+ * overlayfs copies them at the next read, so such a read is left to overlayfs.
+ */
 static bool flexsc_times_agree(const struct inode *inode, const struct inode *real)
 {
 	struct timespec64 ours = inode_get_ctime(inode), theirs = inode_get_ctime(real);
@@ -176,7 +196,11 @@ static bool flexsc_times_agree(const struct inode *inode, const struct inode *re
 	return timespec64_equal(&ours, &theirs);
 }
 
-/* A new access time is a write to the journal. In tmpfs it is only a store. */
+/*
+ * Returns true if the access time needs no update, or has now been updated. An
+ * update is made only on tmpfs, where it is a plain store. Elsewhere it writes
+ * to the journal, which may wait.
+ */
 static bool flexsc_touch_atime(struct file *file, struct file *real)
 {
 	struct inode *inode = file_inode(file);
@@ -195,9 +219,11 @@ static bool flexsc_touch_atime(struct file *file, struct file *real)
 }
 
 /*
- * Adds what is cached of a listed file from @pos on, as far as there is room.
- * Returns how many of the @bytes the file has, or -EAGAIN if it would wait for
- * the first. The caller puts the pieces in either case.
+ * Adds the cached pages of a listed file, from @pos on, to @pieces until that
+ * is full or a page is missing. Returns how many of the @bytes are before the
+ * end of the file, which may be more than were added. Returns -EAGAIN if the
+ * read would wait before its first byte. The caller puts the pieces in either
+ * case.
  */
 ssize_t flexsc_gather_cached(struct file *file, loff_t pos, size_t bytes,
 			     struct flexsc_pieces *pieces)

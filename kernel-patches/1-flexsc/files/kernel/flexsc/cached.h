@@ -5,7 +5,7 @@
 #include <linux/bvec.h>
 #include <linux/flexsc.h>
 
-#define FLEXSC_MAX_PIECES	17	/* 64 KB, however it is aligned */
+#define FLEXSC_MAX_PIECES	17	/* enough pages for 64 KB at any alignment */
 
 /* Parts of pages, each with a reference. */
 struct flexsc_pieces {

@@ -6,9 +6,10 @@
 #include "context.h"
 
 /*
- * Asked once the fault has dropped its lock, and would wait for a folio. After
- * a yes, the fault returns VM_FAULT_RETRY. In a call that is only being tried,
- * the access then fails.
+ * The fault handler calls this when it has dropped its lock and is about to
+ * wait for a folio. If this returns true, the handler returns VM_FAULT_RETRY
+ * without waiting. In a call that is only being tried, the access to user
+ * memory then fails.
  */
 bool flexsc_defers_fault(const struct vm_fault *vmf)
 {

@@ -4,13 +4,17 @@
 
 #include "context.h"
 
-/* For the owner, around a call that it must be able to make again. */
+/*
+ * Makes the current thread give up where it would wait, until flexsc_end_try().
+ * The call that it runs meanwhile must be one that a worker can repeat or
+ * resume.
+ */
 static inline void flexsc_begin_try(void)
 {
 	current->flexsc_trying = true;
 }
 
-/* Returns false if the call was cut short by memory that is on the disk. */
+/* Returns false if a page fault was refused, to avoid waiting for the disk. */
 static inline bool flexsc_end_try(void)
 {
 	struct flexsc_ctx *ctx = current->flexsc;

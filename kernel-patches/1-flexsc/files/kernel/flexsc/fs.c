@@ -11,7 +11,10 @@
 #include "cached.h"
 #include "ops.h"
 
-/* Growing a table that is shared waits for an RCU grace period. */
+/*
+ * Returns true if a descriptor can be allocated without waiting. Growing a file
+ * table that is shared waits for an RCU grace period.
+ */
 bool flexsc_fd_table_has_room(void)
 {
 	struct files_struct *files = current->files;
@@ -43,7 +46,10 @@ bool flexsc_stat_at_eligible(struct flexsc_call *call, struct file *unused)
 	       flexsc_fd_is(dir, FLEXSC_FILE_STAT);
 }
 
-/* This may be the last reference, and then whatever the file keeps alive goes too. */
+/*
+ * The close may drop the last reference to @file, and so release whatever the
+ * file keeps alive. It is tried only if none of that can wait.
+ */
 bool flexsc_close_eligible(struct flexsc_call *call, struct file *file)
 {
 	const struct inode *inode = file_inode(file);
@@ -51,7 +57,7 @@ bool flexsc_close_eligible(struct flexsc_call *call, struct file *file)
 	if (call->file_type & FLEXSC_FILE_SOCKET) {
 		const struct sock *sk = flexsc_socket_of(file)->sk;
 
-		/* A queued message can hold any file. */
+		/* A queued message can hold any file, through SCM_RIGHTS. */
 		if (call->file_type == FLEXSC_FILE_UNIX)
 			return skb_queue_empty_lockless(&sk->sk_receive_queue);
 		return !(sock_flag(sk, SOCK_LINGER) && READ_ONCE(sk->sk_lingertime));

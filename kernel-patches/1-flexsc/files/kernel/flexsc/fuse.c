@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Doing the work of a chain's next call along with a send, on the socket that
- * has been looked up and checked for the send.
+ * "Fusing": a send also does the work of the next call in its chain, on the socket that
+ * has already been looked up and checked for the send.
  *
- * The last of a reply is held back for a shutdown() that is linked to it. The
- * FIN then rides on the data, which saves a packet each way.
+ * If a shutdown() is linked to a send, the send holds back its last segment. The FIN
+ * then goes out with that data, which saves a packet each way.
  */
 #include <linux/fdtable.h>
 #include <linux/seccomp.h>
@@ -22,8 +22,10 @@ static bool flexsc_names_file(unsigned int fd, const struct file *file)
 }
 
 /*
- * Whether the call after @last would start on the socket of @call, which is running.
- * If @call has waited, its descriptor and its socket's protocol may have changed since.
+ * Returns true if the call after @last in the chain may start now, on the socket of the
+ * running @call. @last is @call itself, or a sendfile() that is fused with it. The
+ * descriptor and the socket's protocol are checked afresh, because they may have
+ * changed while @call waited.
  */
 bool flexsc_may_fuse(const struct flexsc_call *call, const struct flexsc_call *last)
 {
@@ -39,7 +41,7 @@ bool flexsc_may_fuse(const struct flexsc_call *call, const struct flexsc_call *l
 	       (flexsc_seccomp_verdict(next) & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_ALLOW;
 }
 
-/* Some or all of its work has been done. */
+/* Traces and counts @call as started, when an earlier call does some or all of its work. */
 void flexsc_begin_fused(struct flexsc_call *call)
 {
 	trace_flexsc_start(call);
@@ -55,8 +57,10 @@ void flexsc_finish_fused(struct flexsc_call *call, long result, bool is_short)
 }
 
 /*
- * Whether a send with @flags, of all that @last has left, should have MSG_MORE.
- * A peer that has closed answers data with a reset, which the shutdown should meet.
+ * Returns true if a send with @flags, of all the data that @last has left, should add
+ * MSG_MORE to wait for the FIN of the shutdown() after @last. The connection must be
+ * established: a peer that has closed answers data with a reset, and the shutdown()
+ * should see that reset.
  */
 bool __flexsc_holds_for_fin(const struct flexsc_call *call, const struct flexsc_call *last,
 			    unsigned int flags)
@@ -66,7 +70,11 @@ bool __flexsc_holds_for_fin(const struct flexsc_call *call, const struct flexsc_
 	       flexsc_may_fuse(call, last);
 }
 
-/* Follows such a send. Nothing stays held back, whether or not it was @whole. */
+/*
+ * Follows a send that flexsc_holds_for_fin() held back. If the send was @whole, runs
+ * the shutdown() after @last. If it was not, or the shutdown() fails, pushes out the
+ * data that was held back.
+ */
 void flexsc_send_fin(const struct flexsc_call *call, const struct flexsc_call *last, bool whole)
 {
 	struct socket *sock = flexsc_socket_of(call->file);
@@ -78,7 +86,7 @@ void flexsc_send_fin(const struct flexsc_call *call, const struct flexsc_call *l
 		if (!next->result)
 			return;
 	}
-	/* The program may have asked for it itself. */
+	/* Leave the data held back if the program itself passed MSG_MORE. */
 	if (flexsc_flags(last) & MSG_MORE)
 		return;
 	lock_sock(sock->sk);

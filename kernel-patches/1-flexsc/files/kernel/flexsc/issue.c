@@ -13,7 +13,7 @@
 #include "issue.h"
 #include "park.h"
 
-/* Ends the call's use of its file. Data that went out wins over a later error. */
+/* Ends the call's use of its file. If any data was sent, its count replaces a later error. */
 static void flexsc_end_fast_path(const struct flexsc_op *op, struct flexsc_call *call)
 {
 	if (call->sent) {
@@ -25,7 +25,7 @@ static void flexsc_end_fast_path(const struct flexsc_op *op, struct flexsc_call 
 	call->file = NULL;
 }
 
-/* For a call that holds a reference to its file, and will not be tried again. */
+/* Drops the files of a call that holds references to them and will not be tried again. */
 void flexsc_release_files(struct flexsc_call *call)
 {
 	struct file *file = call->file;
@@ -41,7 +41,10 @@ static __always_inline int flexsc_descriptor(const struct flexsc_op *op,
 	return op->descriptor ? op->descriptor(call) : call->args[0];
 }
 
-/* A bad descriptor is left to Linux, which may check other arguments first. */
+/*
+ * Returns true if the fast path can serve the call on @file. A bad descriptor is
+ * left to Linux's handler, which may report an error in another argument first.
+ */
 static __always_inline bool flexsc_serves(const struct flexsc_op *op,
 					  struct flexsc_call *call, struct file *file)
 {
@@ -51,7 +54,10 @@ static __always_inline bool flexsc_serves(const struct flexsc_op *op,
 	return flexsc_lists_file(call, file) && (!op->eligible || op->eligible(call, file));
 }
 
-/* The call takes a reference of its own only if it has to wait. */
+/*
+ * Looks up the call's file and tries the call on it. The call takes its own
+ * reference to the file only if it will be tried again.
+ */
 static __always_inline enum flexsc_step flexsc_first_try(const struct flexsc_op *op,
 							 struct flexsc_call *call, bool may_pause)
 {
@@ -116,8 +122,8 @@ static enum flexsc_step flexsc_try_handler(const struct flexsc_op *op, struct fl
 }
 
 /*
- * Tries a call whose policy has FLEXSC_TRIED, and routes it if it does not
- * complete. With @may_pause it may wait briefly, as for the disk.
+ * Tries a call whose policy has FLEXSC_TRIED, and sets its next route if it does
+ * not complete. With @may_pause, the try may wait briefly, as for the disk.
  */
 enum flexsc_step flexsc_issue(struct flexsc_call *call, bool may_pause)
 {
@@ -142,7 +148,10 @@ enum flexsc_step flexsc_issue(struct flexsc_call *call, bool may_pause)
 	return step;
 }
 
-/* Whether a call of class WAITS cannot, with these arguments, wait for another. */
+/*
+ * Returns true if a call of class WAITS can, with these arguments, wait only for
+ * the disk and never for another call.
+ */
 bool flexsc_waits_only_for_disk(const struct flexsc_call *call)
 {
 	const struct flexsc_op *op = flexsc_op(call);

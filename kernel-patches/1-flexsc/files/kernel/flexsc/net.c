@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Receiving, sending, accepting and connecting. Each is tried without blocking, and
- * parks if the trapping call would have blocked. That is right only where a failed
- * try leaves the socket as a signal would, so each call lists the states in which it does.
+ * Receiving, sending, accepting and connecting. Each call is tried without blocking,
+ * and parks if the trapping call would have blocked. That is correct only if a failed
+ * try leaves the socket as an interrupted call would. So each call's eligible()
+ * function admits only the socket states in which that holds.
  */
 #include <linux/file.h>
 #include <linux/fsnotify.h>
@@ -19,11 +20,17 @@
 #include "park.h"
 #include "stats.h"
 
-/* A send on a socket that is still connecting can start or finish the handshake. */
+/*
+ * The TCP states in which a send is tried. A socket that is still connecting is left
+ * out, because a send on it can start or finish the handshake.
+ */
 #define FLEXSC_TCP_SEND_STATES	(TCPF_ESTABLISHED | TCPF_CLOSE_WAIT | TCPF_FIN_WAIT1 | \
 				 TCPF_FIN_WAIT2 | TCPF_CLOSING | TCPF_LAST_ACK | TCPF_CLOSE)
 
-/* Linux decides this once, so the answer is kept in call->may_block. */
+/*
+ * An ordinary call decides only once whether it may block, so the callers keep this
+ * answer in call->may_block for the later tries.
+ */
 static bool flexsc_may_block(const struct flexsc_call *call, const struct file *file)
 {
 	return !(file->f_flags & O_NONBLOCK) && !(flexsc_flags(call) & MSG_DONTWAIT) &&
@@ -74,7 +81,10 @@ bool flexsc_send_eligible(struct flexsc_call *call, struct file *file)
 	if (call->file_type == FLEXSC_FILE_TCP &&
 	    !(BIT(READ_ONCE(sk->sk_state)) & FLEXSC_TCP_SEND_STATES))
 		return false;
-	/* Each try is a send of its own, which would have its own timeout and timestamp. */
+	/*
+	 * Each try is a separate send, which would restart a timeout and get its own
+	 * timestamp.
+	 */
 	return !call->may_block ||
 	       (READ_ONCE(sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT && !READ_ONCE(sk->sk_tsflags));
 }
@@ -84,7 +94,7 @@ bool flexsc_sendmsg_eligible(struct flexsc_call *call, struct file *file)
 	return flexsc_has_no_control_data(call) && flexsc_send_eligible(call, file);
 }
 
-/* The message of any of the eight calls that move data. */
+/* The imported arguments of read(), readv(), recvfrom(), recvmsg() or a send like them. */
 struct flexsc_message {
 	struct msghdr		header;
 	struct sockaddr __user	*user_address;
@@ -109,7 +119,7 @@ static long flexsc_import_msghdr(struct flexsc_message *msg, int direction,
 
 	if (copy_from_user(&header, from, sizeof(header)))
 		return -EFAULT;
-	/* It was zero in flexsc_has_no_control_data(), whatever it is now. */
+	/* flexsc_has_no_control_data() saw zero here. Ignore any later change by user space. */
 	header.msg_controllen = 0;
 
 	msg->header.msg_name = &msg->address;
@@ -175,7 +185,10 @@ static int flexsc_put_address(struct flexsc_call *call, struct flexsc_message *m
 	return put_user(msg->header.msg_namelen, user_length);
 }
 
-/* Most first tries find this, and a look is cheaper than the socket's lock. */
+/*
+ * Returns true if the socket is TCP, and a receive would find neither data nor an
+ * error. Most first tries find that, and this check is cheaper than the socket's lock.
+ */
 static bool flexsc_tcp_is_empty(const struct flexsc_call *call)
 {
 	const struct sock *sk = flexsc_socket_of(call->file)->sk;
@@ -226,7 +239,10 @@ static bool flexsc_precedes_sendfile(const struct flexsc_call *call, unsigned in
 	       (flags & MSG_DONTWAIT);
 }
 
-/* A send that sleeps on a Unix socket takes the error that wakes it, and a new send does not. */
+/*
+ * Consumes and returns an error that reached a Unix socket while the call was parked. A
+ * send that had slept would have returned that error, but a new send would not.
+ */
 int flexsc_error_while_parked(const struct flexsc_call *call)
 {
 	if (likely(call->file_type != FLEXSC_FILE_UNIX || !call->has_waited))
@@ -258,7 +274,7 @@ static long flexsc_send(struct flexsc_call *call, struct flexsc_message *msg,
 	if (sent)
 		return sent;
 	if (call->sent) {
-		/* TCP's short send leaves the error for the next call to find. */
+		/* As TCP does after a partial send, leave the error for the next call. */
 		if (call->file_type == FLEXSC_FILE_TCP && READ_ONCE(sock->sk->sk_err))
 			return 0;
 		iov_iter_advance(&header->msg_iter, call->sent);
@@ -338,7 +354,7 @@ bool flexsc_pick_buffer(struct flexsc_call *call)
 	return true;
 }
 
-/* A wrong "no" only costs a buffer for the length of the wait. */
+/* If this wrongly returns false, the call merely holds a buffer while it waits. */
 static bool flexsc_receive_would_wait(const struct flexsc_call *call)
 {
 	if (call->file_type == FLEXSC_FILE_TCP)
@@ -364,7 +380,10 @@ enum flexsc_step flexsc_recv_try(struct flexsc_call *call, bool may_pause)
 	} else {
 		call->result = flexsc_transfer(call, ITER_DEST, MSG_DONTWAIT);
 	}
-	/* TCP ends a wait for no bytes at any wake-up, and without an error. */
+	/*
+	 * A blocking TCP receive of zero bytes returns 0 at any wake-up, even for a
+	 * signal. A parked call would not, so leave this one to a worker.
+	 */
 	if (call->result == -EAGAIN && call->may_block && unlikely(flexsc_receives_nothing(call)))
 		return FLEXSC_STEP_THREAD;
 	return flexsc_park_if_blocking(call, EPOLLIN);
@@ -382,7 +401,11 @@ enum flexsc_step flexsc_send_try(struct flexsc_call *call, bool may_pause)
 	if (unlikely(!flexsc_send_is_repeatable(call)) && call->may_block)
 		return FLEXSC_STEP_THREAD;
 
-	/* A server may send straight from a mapping of a file. Only a stream can resume. */
+	/*
+	 * The buffer may be a file mapping whose pages are on the disk, and the owner
+	 * must not wait for them. Such faults are refused only on a stream socket,
+	 * since only there can a worker resume the send part-way.
+	 */
 	if (!may_pause && (call->file_type & FLEXSC_FILE_STREAM))
 		flexsc_begin_try();
 	call->result = flexsc_transfer(call, ITER_SOURCE, MSG_DONTWAIT);
@@ -440,7 +463,10 @@ bool flexsc_connect_eligible(struct flexsc_call *call, struct file *file)
 	       READ_ONCE(sock->sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT;
 }
 
-/* A second connect() gives the result of the first, as it does when a signal restarts one. */
+/*
+ * Each try calls connect() again without blocking. A later call returns the result of
+ * the first one's attempt, as it does when a signal restarts connect().
+ */
 static long flexsc_connect(struct flexsc_call *call)
 {
 	struct socket *sock = flexsc_socket_of(call->file);

@@ -20,12 +20,12 @@
 #define FLEXSC_TRIED	BIT(3)	/* has a fast path */
 #define FLEXSC_BY_ARGS	BIT(4)	/* policy.c refuses some arguments */
 
-/* flexsc_op.files. A socket with a ULP or in a sockmap is of none of the first three. */
+/* flexsc_op.files. A socket with a ULP or in a sockmap counts as FLEXSC_FILE_OTHER. */
 #define FLEXSC_FILE_TCP		BIT(0)
 #define FLEXSC_FILE_UDP		BIT(1)
 #define FLEXSC_FILE_UNIX	BIT(2)	/* a stream socket */
-#define FLEXSC_FILE_CACHED	BIT(3)	/* a regular file whose data is the page cache's */
-#define FLEXSC_FILE_INODE	BIT(4)	/* any other on a file system that cached.c lists */
+#define FLEXSC_FILE_CACHED	BIT(3)	/* a regular file that is read from the page cache */
+#define FLEXSC_FILE_INODE	BIT(4)	/* any other file on a file system that cached.c lists */
 #define FLEXSC_FILE_PIPE	BIT(5)
 #define FLEXSC_FILE_EPOLL	BIT(6)
 #define FLEXSC_FILE_EVENTFD	BIT(7)
@@ -43,12 +43,13 @@
 /**
  * struct flexsc_op - how one system call is run when it is posted
  * @policy: FLEXSC_ALLOWED and the bits that follow it.
- * @entry_flags: Those of FLEXSC_ENTRY_DONT_WAIT and _PICK_BUFFER that it takes.
+ * @entry_flags: Which of FLEXSC_ENTRY_DONT_WAIT and _PICK_BUFFER the call accepts.
  * @flags_arg: The argument that holds the call's flags, or 0 if there is none.
- * @file_io: It reads or writes the file of its first argument, and no other.
- * @opens: It opens a path, and its flags are those of open().
- * @unrepeatable: It has an effect before it touches user memory.
- * @never_restarts: SA_RESTART does not apply once it is under way.
+ * @file_io: The call reads or writes the file of its first argument, and no other.
+ * @opens: The call opens a path, and its flags are those of open().
+ * @unrepeatable: The call has an effect before it touches user memory, so a try
+ *		  must wait for a page fault and not give up.
+ * @never_restarts: SA_RESTART does not apply once the call is under way.
  * @files: The types of file that the fast path serves, or 0 if it takes none.
  * @file_flags: The flags that such a file may have.
  * @flags: The bits that argument @flags_arg may have.
@@ -59,7 +60,7 @@
  * @finish: Completes, by blocking, a call that @try began. If this is NULL, the
  *	    call has had no effect yet, and Linux's handler starts it again.
  * @cleanup: Releases what a successful @eligible took.
- * @length: Returns how much the call was asked to move. Less ends its chain.
+ * @length: Returns how much the call was asked to move. Moving less ends its chain.
  */
 struct flexsc_op {
 	u8	policy;
@@ -89,7 +90,7 @@ u16 flexsc_file_type(struct file *file);
 bool flexsc_fd_is(int fd, u16 types);
 bool flexsc_refused_by_args(u32 nr, const u64 *args);
 
-/* The row means nothing unless flexsc_policy() allowed the call. */
+/* Returns the call's row, which is meaningful only if flexsc_policy() allowed the call. */
 static inline const struct flexsc_op *flexsc_op(const struct flexsc_call *call)
 {
 	u32 nr = call->nr;
@@ -99,7 +100,7 @@ static inline const struct flexsc_op *flexsc_op(const struct flexsc_call *call)
 	return &flexsc_ops[nr & (FLEXSC_NR_OPS - 1)];
 }
 
-/* Returns 0 if the call has to trap, as any number that has no row does. */
+/* Returns the call's policy, or 0 if the call has no row or its arguments are refused. */
 static inline u8 flexsc_policy(const struct flexsc_call *call)
 {
 	u8 policy = likely(call->nr < FLEXSC_NR_OPS) ? flexsc_op(call)->policy : 0;

@@ -38,13 +38,16 @@ static bool pi_futex(int op)
 	return false;
 }
 
-/* These note the calling thread as the one to signal. */
+/* These fcntl() commands record the calling thread as the one to signal. */
 static bool signals_caller(unsigned int command)
 {
 	return command == F_SETLEASE || command == F_NOTIFY;
 }
 
-/* Many drivers tie what a request makes to the calling thread. These do not. */
+/*
+ * Many drivers tie the state that an ioctl creates to the calling thread. The
+ * requests that are listed here do not depend on the thread.
+ */
 static bool listed_ioctl(unsigned int request)
 {
 	switch (request) {
@@ -69,7 +72,10 @@ static bool listed_ioctl(unsigned int request)
 
 #define OPTION(level, name)	((u64)(level) << 32 | (name))
 
-/* Plain values of one socket. Others load programs, pin memory or take rtnl. */
+/*
+ * These options only get or set a plain value of one socket. Others may load
+ * programs, pin memory or take the RTNL lock.
+ */
 static bool listed_option(u32 level, u32 name)
 {
 	switch (OPTION(level, name)) {

@@ -20,7 +20,7 @@ int flexsc_poll_descriptor(const struct flexsc_call *call)
 	return (unsigned int)call->args[1] != 1 || get_user(fd, &polled->fd) ? -1 : fd;
 }
 
-/* poll() refuses more descriptors than the limit, even one. */
+/* poll() fails if nfds exceeds RLIMIT_NOFILE, so a limit of 0 rules out even one descriptor. */
 bool flexsc_poll_eligible(struct flexsc_call *call, struct file *file)
 {
 	return rlimit(RLIMIT_NOFILE);

@@ -34,7 +34,11 @@ static ssize_t flexsc_vfs_read(struct flexsc_call *call, struct iov_iter *to, lo
 	return result;
 }
 
-/* The folios cannot be reclaimed while they are held, so the read finds them. */
+/*
+ * Takes references to the folios of the range, so that they cannot be reclaimed,
+ * and then reads it. Returns false if any of it is not cached, or the read would
+ * wait.
+ */
 static bool flexsc_read_held(struct flexsc_call *call, struct iov_iter *to, loff_t *pos)
 {
 	struct flexsc_pieces pieces __uninitialized;
@@ -44,7 +48,10 @@ static bool flexsc_read_held(struct flexsc_call *call, struct iov_iter *to, loff
 	whole = *pos >= 0 &&
 		flexsc_gather_cached(call->file, *pos, iov_iter_count(to), &pieces) == pieces.bytes;
 	if (whole) {
-		/* On XFS it gives up if a writer, who may be waiting for the disk, has the lock. */
+		/*
+		 * On XFS the read fails with -EAGAIN if a writer has the inode's
+		 * lock, since that writer may be waiting for the disk.
+		 */
 		flexsc_begin_try();
 		call->result = flexsc_vfs_read(call, to, pos);
 		whole = flexsc_end_try() && call->result != -EAGAIN;
@@ -110,7 +117,11 @@ enum flexsc_step flexsc_read_try(struct flexsc_call *call, bool may_pause)
 	return flexsc_read_cached(call) ? FLEXSC_STEP_COMPLETE : FLEXSC_STEP_THREAD;
 }
 
-/* The call has read the vector already, so a fault means that it has been unmapped. */
+/*
+ * Returns the total length of an iovec array, or SIZE_MAX after a fault. The
+ * call has read the array already, so a fault means that it has since been
+ * unmapped.
+ */
 size_t flexsc_iovec_bytes(const struct iovec __user *iov, size_t count)
 {
 	size_t total = 0, bytes;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * sendfile() from a regular file to a stream socket, without the pipe. Cached
- * pages go straight to the socket. The rest is read, by a worker, into new ones.
+ * sendfile() from a regular file to a stream socket, without the internal pipe.
+ * Cached pages go straight to the socket. A worker reads any other data into
+ * newly allocated pages.
  *
- * A send that is linked to such a sendfile() goes out with it, as one message.
+ * A send that is linked to such a sendfile(), the "header", goes out with the
+ * file's data as one message.
  */
 #include <linux/file.h>
 #include <linux/fsnotify.h>
@@ -39,8 +41,9 @@ static size_t flexsc_bytes_left(const struct flexsc_call *call, size_t sent)
 }
 
 /*
- * Whether Linux would start to send from @in. If not, its own handler says why.
- * The offset is stored once now, so that no data goes out ahead of a fault there.
+ * Returns true if Linux's sendfile() would start to send from @in. If not, the
+ * call is left to Linux's handler, which reports the error. The offset is written
+ * back now, unchanged, so that a fault on it comes before any data is sent.
  */
 static bool flexsc_source_is_valid(const struct flexsc_call *call, struct file *in,
 				   struct file *out, loff_t *pos)
@@ -79,7 +82,10 @@ static void flexsc_note_sent(struct flexsc_call *call, struct file *in,
 	fsnotify_modify(out);
 }
 
-/* Any file can be read with a copy, but only one that must not wait needs that. */
+/*
+ * Returns true if the fast path should serve @in by copying its data. That is
+ * done only for FLEXSC_ENTRY_DONT_WAIT, which Linux's handler cannot honour.
+ */
 static bool flexsc_may_copy(const struct flexsc_call *call, const struct file *in)
 {
 	return (call->flags & FLEXSC_ENTRY_DONT_WAIT) && S_ISREG(file_inode(in)->i_mode) &&
@@ -94,7 +100,11 @@ bool flexsc_sendfile_eligible(struct flexsc_call *call, struct file *out)
 	if (!in)
 		return false;
 
-	/* A permission check on any other file can wait for fanotify, so its reads make it. */
+	/*
+	 * Read permission is checked here only for a cached file. On any other
+	 * file the check can wait for fanotify, so it is left to each
+	 * vfs_iter_read().
+	 */
 	if (flexsc_file_is_cached(in) ? flexsc_may_send_cached(call, in, out, &pos) :
 	    flexsc_may_copy(call, in) && flexsc_source_is_valid(call, in, out, &pos)) {
 		call->source = in;
@@ -114,7 +124,10 @@ size_t flexsc_sendfile_length(const struct flexsc_call *call)
 	return call->args[3];
 }
 
-/* Returns the bytes that were read. The caller puts the pieces in any case. */
+/*
+ * Reads from @in into new pages. Returns the number of bytes read, or an error.
+ * The caller puts the pieces in either case.
+ */
 static ssize_t flexsc_read_pieces(struct file *in, loff_t pos, size_t bytes,
 				  struct flexsc_pieces *pieces)
 {
@@ -148,7 +161,10 @@ static void flexsc_message_of(struct msghdr *msg, struct flexsc_pieces *pieces,
 /* No socket returns this error, so it can stand for a miss in the page cache. */
 #define FLEXSC_NOT_CACHED	(-EIOCBQUEUED)
 
-/* Sends up to 64 KB. Returns the number of bytes, which is 0 at the end. */
+/*
+ * Sends as much of the file as one struct flexsc_pieces holds. Returns the number
+ * of bytes sent, 0 if nothing is left, or an error.
+ */
 static long flexsc_send_part(struct flexsc_call *call, bool may_pause,
 			     unsigned int flags, bool *finished)
 {
@@ -249,7 +265,11 @@ static bool flexsc_add_header(struct flexsc_pieces *pieces, struct msghdr *heade
 	return true;
 }
 
-/* @next is finished, or else goes on as if it had made a try of its own. */
+/*
+ * Credits the sendfile() @next with the @sent bytes that went out with the
+ * header. If that was all, @next is finished. Otherwise it goes on as if it had
+ * made a first try of its own.
+ */
 static void flexsc_credit_sendfile(struct flexsc_call *next, struct file *in, struct file *out,
 				   loff_t pos, size_t sent, size_t available)
 {
@@ -301,8 +321,10 @@ static bool flexsc_fuse_with(struct flexsc_call *call, struct msghdr *header,
 }
 
 /*
- * Sends @header, of which nothing has gone yet, with the file that follows it.
- * Returns false, having sent nothing, if either call could fail by itself.
+ * Sends @header, none of which has been sent yet, together with the data of the
+ * sendfile() that follows @call. *@sent gets the result for @header alone.
+ * Returns false, having sent nothing, if the two cannot be fused, as when either
+ * might fail a check of its own.
  */
 bool flexsc_fuse(struct flexsc_call *call, struct msghdr *header, long *sent)
 {
