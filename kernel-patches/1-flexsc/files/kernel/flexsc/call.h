@@ -8,8 +8,9 @@
  *   commit    it publishes the results, and parks what waits for a socket
  *
  * An executor is the owner inside flexsc_wait(), or a syscall thread
- * ("worker"). The owner only ever tries a call, and leaves it to a worker if
- * it would wait. Of a chain, one call at a time is queued.
+ * ("worker"). To "try" a call is to run its fast path, which gives up where the
+ * ordinary handler would wait. The owner only ever tries a call, and leaves it
+ * to a worker if it would wait. Only one call of a chain is queued at a time.
  */
 #ifndef _KERNEL_FLEXSC_CALL_H
 #define _KERNEL_FLEXSC_CALL_H
@@ -29,21 +30,24 @@ enum flexsc_step {
 	FLEXSC_STEP_COMPLETE,
 	FLEXSC_STEP_PARK,
 	FLEXSC_STEP_RETRY,
-	FLEXSC_STEP_PAUSE,	/* it has to wait briefly, as for the disk */
-	FLEXSC_STEP_THREAD,	/* it may block: only a worker can run it */
+	FLEXSC_STEP_PAUSE,	/* a worker must wait briefly, as for the disk */
+	FLEXSC_STEP_THREAD,	/* the call may block, so a worker must run it */
 };
 
 /* Who runs a call next, and how. */
 enum flexsc_route {
-	FLEXSC_ROUTE_TRY,	/* anyone, without waiting */
+	FLEXSC_ROUTE_TRY,	/* any executor, without waiting */
 	FLEXSC_ROUTE_PAUSE,	/* a worker, which waits only briefly */
-	FLEXSC_ROUTE_THREAD,	/* a worker, as if it had trapped */
-	FLEXSC_ROUTE_FUSED,	/* nobody: the call before it did its work */
+	FLEXSC_ROUTE_THREAD,	/* a worker, which may block as a trap would */
+	FLEXSC_ROUTE_FUSED,	/* nobody: the previous call did its work */
 };
 
 /*
- * The kernel's copy of an entry, and the truth about its state. A call that
- * does not wait touches only the first two cache lines.
+ * The kernel's copy of an entry. User space can rewrite the entry, so only this
+ * copy is trusted. A call that does not wait touches only the first two cache
+ * lines.
+ *
+ * A call is "short" if it moved less data than it was asked to.
  */
 struct flexsc_call {
 	union {
@@ -54,16 +58,22 @@ struct flexsc_call {
 
 	struct flexsc_ctx	*ctx;
 	s64			result;
-	/* NULL outside a chain. The first call's @then skips what is finished. */
+	/*
+	 * The first and the next call of this call's chain, or NULL outside a
+	 * chain. In the first call, @then skips the calls that have finished.
+	 */
 	struct flexsc_call	*first;
 	struct flexsc_call	*then;
-	/* What it waits for. It is set from the first try on. */
+	/*
+	 * The file that the fast path works on, from the first try until the
+	 * call ends.
+	 */
 	struct file		*file;
 	u32			nr;
 	u32			sent;
 	u16			index;
 	u16			events;
-	u16			file_type;	/* of @file */
+	u16			file_type;	/* FLEXSC_FILE_* type of @file */
 	u8			flags;
 	u8			policy;
 	u8			route;
@@ -76,11 +86,11 @@ struct flexsc_call {
 	/* Written under ctx->lock, or by the one executor that has the call. */
 	u8			state;
 	bool			cancel;
-	bool			woken;		/* before it could be parked */
+	bool			woken;		/* a wake-up came after flexsc_arm() */
 
-	struct flexsc_worker	*blocked;	/* asleep in this call */
-	struct file		*source;	/* of a sendfile() that has @file */
-	int			disconnects;	/* its socket's, when a connect() began */
+	struct flexsc_worker	*blocked;	/* the worker that blocked in this call */
+	struct file		*source;	/* the input file of a sendfile() */
+	int			disconnects;	/* sk_disconnects when connect() began */
 	struct wait_queue_head	*head;
 	struct wait_queue_entry	wait;
 } ____cacheline_aligned;

@@ -4,14 +4,19 @@
  *
  * The next call is queued like any other, so a batch's chains run stage by
  * stage, and each stage's code is fetched once. The first call's entry stays
- * busy to the end, since it is the one that completes and that is cancelled.
+ * busy until the chain ends, because its index stands for the whole chain in
+ * the completion ring and in a cancellation.
  */
 #include "chain.h"
 #include "complete.h"
 #include "intake.h"
 #include "stats.h"
 
-/* A call that forwards its count may be short, since the next is told. */
+/*
+ * Returns true if @call moved less than it was asked to, which ends its chain.
+ * A call that forwards a count above zero is exempt, since the later calls are
+ * given that count.
+ */
 bool flexsc_moved_too_little(const struct flexsc_call *call)
 {
 	const struct flexsc_op *op = flexsc_op(call);
@@ -45,12 +50,15 @@ static void flexsc_skip(struct flexsc_call *call, int error)
 	call->outcome = FLEXSC_OUTCOME_NOT_EXECUTED;
 }
 
-/* Returns whether @call->then is left to run. If not, that has its result. */
+/*
+ * Applies the result of @call to the next call of its chain. Returns true if
+ * that call still has to run, and false if it now has its own result.
+ */
 static bool flexsc_pass_on(const struct flexsc_call *call)
 {
 	struct flexsc_call *next = call->then;
 
-	/* Some or all of its data went out with @call's. */
+	/* The next call was fused with @call. If it holds a file, it has more to send. */
 	if (next->file || next->route == FLEXSC_ROUTE_FUSED)
 		return next->file;
 
@@ -66,11 +74,13 @@ static bool flexsc_pass_on(const struct flexsc_call *call)
 }
 
 /*
- * @call has its result. Returns the call to queue, or NULL if the chain is over
- * and only the first is left to report.
+ * Moves a chain on past @call, which has its result. Returns the next call to
+ * queue, or NULL if the chain has ended and only its first call is left to
+ * report.
  *
- * Cancelling walks the chain too. That is under ctx->lock, and in local mode
- * only the owner does it, so there the owner needs no lock for this.
+ * flexsc_cancel() walks the chain too, under ctx->lock, so the caller holds
+ * that lock. The exception is the owner in local mode, where no other thread
+ * runs flexsc_cancel().
  */
 struct flexsc_call *flexsc_chain_advance(struct flexsc_call *call)
 {

@@ -7,7 +7,10 @@
 bool flexsc_moved_too_little(const struct flexsc_call *call);
 struct flexsc_call *flexsc_chain_advance(struct flexsc_call *call);
 
-/* Once @call is complete. It is for the executor, since it reads user memory. */
+/*
+ * Records whether @call, which is complete, was short. That may read user
+ * memory, so the executor does it before it takes ctx->lock.
+ */
 static inline void flexsc_note_if_short(struct flexsc_call *call)
 {
 	if (call->then)

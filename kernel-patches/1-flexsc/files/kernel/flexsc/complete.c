@@ -10,7 +10,11 @@
 #include "park.h"
 #include "stats.h"
 
-/* Or queues the next of its chain. The caller follows up with flexsc_publish(). */
+/*
+ * Finishes @call, which has its result. If its chain has another call to run,
+ * queues that call. Otherwise puts @call, or the first call of its chain, in
+ * the completion ring. The caller follows up with flexsc_publish().
+ */
 void flexsc_complete(struct flexsc_ctx *ctx, struct flexsc_call *call)
 	__must_hold(&ctx->lock)
 {
@@ -28,8 +32,9 @@ void flexsc_complete(struct flexsc_ctx *ctx, struct flexsc_call *call)
 }
 
 /*
- * Acts on the calls that were executed, and gives back the others. Only
- * @running, the call that is in progress if there is one, stays in the batch.
+ * Completes, parks or requeues each call of @batch that has been executed, and
+ * returns the other calls to their queues. Only @running, the call that is in
+ * progress if there is one, stays in the batch.
  */
 void flexsc_commit_batch(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
 			 struct flexsc_call *running)
@@ -55,7 +60,7 @@ void flexsc_commit_batch(struct flexsc_ctx *ctx, struct flexsc_batch *batch,
 	}
 	flexsc_publish(ctx);
 
-	/* At the front and in order, as if they had never been claimed. */
+	/* Put the other calls back at the front and in order, as if never claimed. */
 	for (pos = batch->calls.prev; end != &batch->calls;) {
 		struct flexsc_call *call = list_entry(pos, struct flexsc_call, link);
 		struct flexsc_queue *queue = flexsc_queue_for(ctx, call);

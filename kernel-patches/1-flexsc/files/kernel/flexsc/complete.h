@@ -18,7 +18,10 @@ static inline void flexsc_count_executed(const struct flexsc_ctx *ctx, unsigned 
 		flexsc_count(executed_off_owner, calls);
 }
 
-/* Puts the result in the entry. After this the call is not the executor's. */
+/*
+ * Puts the result in the entry and marks @call as free. The owner may then
+ * reuse the entry, so the executor must not touch @call again.
+ */
 static __always_inline void flexsc_report(struct flexsc_ctx *ctx,
 					  struct flexsc_call *call)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * One registration.
+ * The state of one registration. In "local mode" its calls run on the owner's
+ * core, during flexsc_wait(). In "remote mode" they run on the cores that the
+ * owner listed.
  *
  * Lock order: the wait queue that a call parks on, or the owner's task_lock(),
  * then ctx->lock, then the wait queue of the task that is being woken.
@@ -15,7 +17,10 @@
 #include "run_list.h"
 #include "sleeper.h"
 
-/* Calls in one claim. Remote claims are small, to spread over the cores. */
+/*
+ * The most calls that an executor takes from a queue at once. The remote limit
+ * is small, so that the calls spread over the cores.
+ */
 #define FLEXSC_LOCAL_CLAIM	64
 #define FLEXSC_REMOTE_CLAIM	16
 
@@ -25,13 +30,16 @@ struct flexsc_core {
 	struct flexsc_worker	*runner;
 	struct list_head	idle;		/* the most recently used first */
 	unsigned int		nr_idle;
-	unsigned int		min_idle;	/* since the reaper last ran */
+	unsigned int		min_idle;	/* lowest @nr_idle since the last reaping */
 };
 
 struct flexsc_ctx {
-	/* Fixed at registration, but for what flexsc_use_memory() sets under the lock. */
+	/*
+	 * These are set at registration. When the registration grows,
+	 * flexsc_use_memory() replaces the rings and the entries under @lock.
+	 */
 	struct task_struct	*owner;
-	struct flexsc_call	**calls;	/* by syscall page */
+	struct flexsc_call	**calls;	/* one array for each syscall page */
 	struct flexsc_control	*control;
 	u32			*sq;
 	u32			*cq;
@@ -53,29 +61,29 @@ struct flexsc_ctx {
 	struct delayed_work	reaper;
 	struct flexsc_sleeper	sleeper;
 
-	/* The owner's alone, and empty in remote mode. */
+	/* Only the owner uses this list. It is empty in remote mode. */
 	struct flexsc_run_list	run_list;
 
-	/* Guards the rest, and the cores. */
+	/* Protects the fields below, including @cores. */
 	spinlock_t		lock ____cacheline_aligned;
 	u32			sq_head;
 	u32			cq_tail;
 	unsigned int		nr_runners;
-	unsigned int		nr_busy;	/* may touch user memory */
+	unsigned int		nr_busy;	/* workers that may touch user memory */
 	unsigned int		nr_parked;
 	unsigned int		nr_workers;
 	u64			nr_posted;
 	u32			want;		/* completions that end the wait */
 	bool			owner_waiting;
-	bool			woken;		/* by FLEXSC_WAIT_WAKE */
-	bool			corrupt;	/* not yet reported */
-	bool			too_long;	/* the next entry ends such a chain */
+	bool			woken;		/* a FLEXSC_WAIT_WAKE is pending */
+	bool			corrupt;	/* a bad submission has yet to be reported */
+	bool			too_long;	/* the next entry is in an overlong chain */
 	bool			dying;
 	long			exit_code;
-	struct flexsc_watch	*watch;		/* once the owner has asked for one */
+	struct flexsc_watch	*watch;		/* NULL until FLEXSC_WAIT_DESCRIPTOR */
 	struct list_head	workers;
 	struct flexsc_queue	for_workers;
-	struct flexsc_queue	for_owner;	/* on their way to the run list */
+	struct flexsc_queue	for_owner;	/* calls to be moved to @run_list */
 
 	unsigned int		nr_cores;
 	struct flexsc_core	cores[] __counted_by(nr_cores);

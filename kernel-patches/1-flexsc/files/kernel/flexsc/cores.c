@@ -2,13 +2,14 @@
 /*
  * Core specialisation: which worker runs, and where.
  *
- * Local mode has one core, which follows the owner. Remote mode fills its
- * cores in order of preference, and takes another only under backlog and if it
- * is idle. A core is released as soon as its runner finds nothing to do. A
- * runner that blocks commits its batch and hands the core to another worker.
+ * Local mode has one core, which follows the owner. Remote mode fills its cores
+ * in order of preference, and takes another only if calls are queuing up and
+ * that core is idle. A core is released as soon as its runner finds nothing to
+ * do. A runner that blocks commits its batch and hands the core to another
+ * worker.
  *
- * Nothing here allocates, because the scheduler hook and wake-up callbacks come
- * this way.
+ * Nothing here allocates memory, because the scheduler hook and wake-up
+ * callbacks call these functions.
  */
 #include "cores.h"
 #include "stats.h"
@@ -17,13 +18,13 @@
 
 #define FLEXSC_REAP_INTERVAL	(2 * HZ)
 
-/* Of all owners. It is only a hint of where there is room. */
+/* The remote runners on each CPU, over all owners. It is only a hint for placing them. */
 static DEFINE_PER_CPU(atomic_t, flexsc_remote_runners);
 
 /*
- * Idle workers that a core keeps: a runner and its spare. An owner that runs
- * its own calls is better off alone, since a table of descriptors that nobody
- * shares needs no atomic operations.
+ * Returns how many idle workers a core keeps. That is normally two: a runner,
+ * and a spare to take over when it blocks. An owner that runs its own calls
+ * keeps none, because an unshared file table needs no atomic operations.
  */
 static unsigned int flexsc_kept_idle(const struct flexsc_ctx *ctx)
 {
@@ -64,14 +65,15 @@ void flexsc_add_idle(struct flexsc_worker *worker)
 	list_add(&worker->idle_link, &core->idle);
 	WRITE_ONCE(core->nr_idle, core->nr_idle + 1);
 
-	/* One timer for all, so that going idle never has to set one. */
+	/* One timer serves all workers, so a worker need not set its own to go idle. */
 	if (core->nr_idle > flexsc_kept_idle(ctx) && !delayed_work_pending(&ctx->reaper))
 		schedule_delayed_work(&ctx->reaper, FLEXSC_REAP_INTERVAL);
 }
 
 /*
- * The owners of a threaded program share their cores. Each would wait its turn
- * on the first, and none might have the backlog to take another.
+ * Returns the first core on which no owner has a runner, or NULL. The owners in
+ * a threaded program list the same cores. If all took the first, each would
+ * wait its turn there, and none might queue enough calls to take another.
  */
 static struct flexsc_core *flexsc_unshared_core(struct flexsc_ctx *ctx)
 {
@@ -81,13 +83,22 @@ static struct flexsc_core *flexsc_unshared_core(struct flexsc_ctx *ctx)
 	return NULL;
 }
 
-/* The first is always taken. The published design takes the others blindly too. */
+/*
+ * Picks a core for a new runner, or returns NULL. The first core is taken even
+ * if its CPU is busy, and the others only if theirs is idle. Under
+ * FLEXSC_REGISTER_NO_PARKING a busy CPU is taken too, as in the published
+ * design, but a core that no other owner is using comes first.
+ */
 static struct flexsc_core *flexsc_next_core(struct flexsc_ctx *ctx)
 {
 	if (ctx->remote && !ctx->fast_paths) {
 		struct flexsc_core *core = flexsc_unshared_core(ctx);
 
-		/* Only a runner can start a worker, so the first needs one that is there. */
+		/*
+		 * A core with no idle worker needs a runner to clone one. If
+		 * there is no runner yet, take this core only if it has a
+		 * worker already.
+		 */
 		if (core && (core->nr_idle || ctx->nr_runners))
 			return core;
 	}
@@ -136,7 +147,7 @@ struct flexsc_core *flexsc_dispatch(struct flexsc_ctx *ctx)
 	return NULL;
 }
 
-/* The runner gives up its core, to a sibling if work remains. */
+/* Takes its core from the runner @worker, and gives it to another worker if work remains. */
 void flexsc_release_core(struct flexsc_worker *worker, u8 new_state)
 	__must_hold(&worker->ctx->lock)
 {
@@ -184,7 +195,7 @@ void flexsc_retire(struct flexsc_worker *worker)
 	wake_up_process(worker->task);
 }
 
-/* Retires the workers that a whole interval has not needed. */
+/* Retires the surplus workers that have been idle for a whole FLEXSC_REAP_INTERVAL. */
 void flexsc_reap_idle(struct work_struct *work)
 {
 	struct flexsc_ctx *ctx = container_of(work, struct flexsc_ctx, reaper.work);
@@ -193,7 +204,10 @@ void flexsc_reap_idle(struct work_struct *work)
 		struct flexsc_core *core = &ctx->cores[i];
 
 		spin_lock_irq(&ctx->lock);
-		/* A runner may be counting on its spare. */
+		/*
+		 * Leave one idle worker to a runner, which may be relying on it
+		 * as its spare.
+		 */
 		while (core->min_idle > max(flexsc_kept_idle(ctx), core->runner ? 1U : 0U)) {
 			core->min_idle--;
 			flexsc_retire(list_last_entry(&core->idle,

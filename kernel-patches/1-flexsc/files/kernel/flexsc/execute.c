@@ -29,7 +29,10 @@ static __always_inline long flexsc_invoke(struct pt_regs *regs,
 
 	regs->orig_ax = nr;
 	audit_syscall_entry(nr, args[0], args[1], args[2], args[3]);
-	/* Linux's handler cannot honour this flag, so even the published design tries. */
+	/*
+	 * Linux's handler does not know FLEXSC_ENTRY_DONT_WAIT, so such a call
+	 * takes its fast path even under FLEXSC_REGISTER_NO_PARKING.
+	 */
 	if (unlikely(call->flags & FLEXSC_ENTRY_DONT_WAIT) &&
 	    flexsc_issue(call, true) == FLEXSC_STEP_COMPLETE)
 		result = call->result;
@@ -47,13 +50,21 @@ static bool flexsc_interrupted(long result)
 	case -ERESTARTNOINTR:
 	case -ERESTARTNOHAND:
 	case -ERESTART_RESTARTBLOCK:
-		/* As on return from a trap: F_GETOWN can return these too. */
+		/*
+		 * As on return from a trap, these mean a restart only if a
+		 * signal is pending. F_GETOWN can return the same values as its
+		 * result.
+		 */
 		return signal_pending(current);
 	}
 	return false;
 }
 
-/* No handler ever runs on a worker, so only cancellation ends a call early. */
+/*
+ * Restarts a call for as long as it is interrupted, and returns its final
+ * result. No signal handler ever runs on a worker, so an interruption ends the
+ * call only if the call was cancelled or now needs job control.
+ */
 static noinline long flexsc_restart(struct flexsc_worker *worker,
 				    struct flexsc_call *call, long result)
 {
@@ -81,7 +92,10 @@ static noinline long flexsc_restart(struct flexsc_worker *worker,
 	return result;
 }
 
-/* A worker blocks every signal, so one that a call raised is still pending. */
+/*
+ * Moves @sig, if the call raised it, into the call's outcome. A worker blocks
+ * the signal, so it is still pending.
+ */
 static void flexsc_collect_signal(struct flexsc_call *call, int sig, u8 outcome)
 {
 	kernel_siginfo_t info;
@@ -96,7 +110,7 @@ static void flexsc_collect_signal(struct flexsc_call *call, int sig, u8 outcome)
 	}
 }
 
-/* What a worker has to do, rarely, once a call has returned. */
+/* Releases the files of a call that has returned, and passes its signals to the owner. */
 static noinline void flexsc_clean_up(struct flexsc_call *call)
 {
 	if (call->file)
@@ -106,7 +120,7 @@ static noinline void flexsc_clean_up(struct flexsc_call *call)
 	flexsc_raise_signals(call);
 }
 
-/* Returns false if the call needs a thread after all. */
+/* Tries the call's fast path. Returns false if the call has to block on a worker. */
 static bool flexsc_tried(struct flexsc_call *call)
 {
 	call->step = flexsc_try_unless_audited(call, true);
@@ -114,9 +128,11 @@ static bool flexsc_tried(struct flexsc_call *call)
 }
 
 /*
- * No thread can be had. A call that can park does so, even in the published
- * design, and reads its file on whichever thread this is. Any other is sent
- * back to trap, unless that could wait for ever.
+ * Handles a call that no worker is available to block in. A call that can park
+ * takes its fast path, even under FLEXSC_REGISTER_NO_PARKING, and the current
+ * thread does any disk read that it needs. Any other call is not executed. It
+ * ends with -ENOSYS, for the owner to make it by trapping, or with -EAGAIN if a
+ * trap could wait for ever.
  */
 static void flexsc_do_without_thread(struct flexsc_call *call)
 {
@@ -134,7 +150,10 @@ static noinline bool flexsc_prepare_to_wait(struct flexsc_worker *worker,
 {
 	if ((call->policy & FLEXSC_PARKS) && call->route != FLEXSC_ROUTE_THREAD) {
 		worker->call = call;
-		/* Only a runner can count on its spare. */
+		/*
+		 * A worker that lost its core during the try cannot rely on a
+		 * spare, so it leaves the call to be queued again.
+		 */
 		if (flexsc_tried(call) || worker->state != FLEXSC_WORKER_RUNNER)
 			return false;
 		worker->call = NULL;
@@ -186,8 +205,9 @@ static __always_inline void flexsc_run_call(struct flexsc_worker *worker,
 			 _TIF_NOTIFY_RESUME | _TIF_NEED_RESCHED)
 
 /*
- * What a return to user mode would do. It comes before the result shows, since
- * dup2(), say, may have left an fput().
+ * Does the work that a return to user mode would do. This comes before the
+ * result is published, because a call such as dup2() may have deferred an
+ * fput().
  */
 static noinline void flexsc_after_call(struct flexsc_worker *worker)
 {
@@ -201,7 +221,10 @@ static noinline void flexsc_after_call(struct flexsc_worker *worker)
 		flexsc_worker_pause(worker);
 }
 
-/* A worker that blocks loses the rest of its batch to a sibling. */
+/*
+ * Runs the calls of the worker's batch. If a call blocks,
+ * flexsc_worker_sleeping() gives the rest of the batch to another worker.
+ */
 void flexsc_execute(struct flexsc_worker *worker)
 {
 	struct flexsc_batch *batch = &worker->batch;
@@ -236,7 +259,10 @@ static struct flexsc_queue *flexsc_stranded(struct flexsc_ctx *ctx)
 	return ctx->for_owner.count && ctx->dying ? &ctx->for_owner : NULL;
 }
 
-/* For calls that no worker will run: the owner is leaving, or none can be had. */
+/*
+ * Disposes of the queued calls that no worker will run, because the
+ * registration is ending or no worker could be created.
+ */
 void flexsc_abandon(struct flexsc_ctx *ctx)
 {
 	struct flexsc_queue *queue;

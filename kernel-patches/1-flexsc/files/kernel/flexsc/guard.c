@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Calls that may not go on: seccomp, cancellation, and signals that they raise.
+ * Ending a call that is cancelled or that seccomp denies, and raising the
+ * signals that a call causes.
  */
 #include <linux/sched/signal.h>
 #include <linux/seccomp.h>
@@ -49,14 +50,18 @@ u32 flexsc_seccomp_verdict(const struct flexsc_call *call)
 }
 
 /*
- * Verdicts such as TRAP and KILL act on the calling thread, and must not hit a
- * worker. Those calls go back to the owner, which meets the verdict by trapping.
+ * Returns true if seccomp allows the call, and otherwise completes it. Verdicts
+ * such as TRAP and KILL act on the calling thread, and must not hit a worker.
+ * Those calls go back to the owner, which gets the verdict when it traps.
  */
 bool flexsc_seccomp_allows(struct flexsc_call *call)
 {
 	u32 verdict;
 
-	/* With a file in hand the call is under way, and has passed already. */
+	/*
+	 * A call that holds a file is under way, and has passed the filters
+	 * already.
+	 */
 	if (call->file)
 		return true;
 

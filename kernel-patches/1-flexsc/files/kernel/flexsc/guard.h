@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What a trap would do around a call, whoever runs it. */
+/* The steps that a trap takes around a call, for both the owner and the workers. */
 #ifndef _KERNEL_FLEXSC_GUARD_H
 #define _KERNEL_FLEXSC_GUARD_H
 
@@ -25,7 +25,11 @@ static __always_inline bool flexsc_may_start(struct flexsc_call *call)
 	return likely(!test_syscall_work(SECCOMP)) || flexsc_seccomp_allows(call);
 }
 
-/* Audit records a call from entry to exit on one task, so it needs a worker. */
+/*
+ * Returns true if the current task's calls are audited. Audit records a call
+ * from entry to exit on one task. The owner is inside flexsc_wait() already, so
+ * such a call needs a worker.
+ */
 static inline bool flexsc_audited(void)
 {
 	return unlikely(audit_n_rules && audit_context());

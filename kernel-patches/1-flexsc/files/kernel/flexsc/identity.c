@@ -60,13 +60,16 @@ bool flexsc_identity_stale(const struct flexsc_worker *worker)
 		unsigned long words[sizeof(struct flexsc_identity) / sizeof(long)];
 	} now;
 
-	/* This runs for every batch, and memcmp() is a call. */
+	/* This runs for every batch, so avoid the cost of calling memcmp(). */
 	flexsc_identity_read(&now.id, owner);
 	for (int i = 0; i < ARRAY_SIZE(now.words); i++)
 		if (now.words[i] != then[i])
 			return true;
 
-	/* These are set by the clone itself, or can change on the worker's side. */
+	/*
+	 * The rest is compared with the worker's live state, because the clone
+	 * sets it up or it can change on the worker's side.
+	 */
 	if (current_real_cred() != worker->own_cred)
 		return true;
 #ifdef CONFIG_SYSVIPC

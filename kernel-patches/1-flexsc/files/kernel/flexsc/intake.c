@@ -20,12 +20,15 @@
 #include "stats.h"
 #include "worker.h"
 
-/* Bounds the time spent with interrupts off. A chain may run past it. */
+/*
+ * The most ring slots that one flexsc_intake() reads, which bounds the time
+ * spent with interrupts off. A chain that has begun is read to its end.
+ */
 #define FLEXSC_MAX_INTAKE	256U
 static_assert(ilog2(FLEXSC_MAX_INTAKE + FLEXSC_MAX_CHAIN) < FLEXSC_BATCH_BUCKETS);
 
 #define FLEXSC_TAKES		(U8_MAX << FLEXSC_ENTRY_TAKE_SHIFT)
-/* The entry flags that are valid only if the call's row lists them. */
+/* The entry flags that are valid only if the call's row of calls.def lists them. */
 #define FLEXSC_LISTED_FLAGS	(FLEXSC_ENTRY_DONT_WAIT | FLEXSC_ENTRY_PICK_BUFFER)
 
 static u32 flexsc_sq_word(const struct flexsc_ctx *ctx, u32 position)
@@ -33,7 +36,10 @@ static u32 flexsc_sq_word(const struct flexsc_ctx *ctx, u32 position)
 	return READ_ONCE(ctx->sq[position & (ctx->sq_size - 1)]);
 }
 
-/* Whether a word of the ring names a free entry. If so, it is safe as an index. */
+/*
+ * Returns true if *@word, from the submission ring, is the index of a free
+ * entry. *@word is then safe to use as an index, even speculatively.
+ */
 static __always_inline bool flexsc_is_free(const struct flexsc_ctx *ctx, u32 *word)
 {
 	if (unlikely(*word >= ctx->nr_entries))
@@ -42,7 +48,7 @@ static __always_inline bool flexsc_is_free(const struct flexsc_ctx *ctx, u32 *wo
 	return likely(flexsc_call_at(ctx, *word)->state == FLEXSC_CALL_FREE);
 }
 
-/* @so_far has the flags of the calls before it in its chain. */
+/* @so_far is the union of the flags of the earlier calls in @call's chain. */
 static bool flexsc_flags_are_valid(const struct flexsc_call *call, u8 so_far)
 {
 	u8 listed = call->policy ? flexsc_op(call)->entry_flags : 0;
@@ -88,7 +94,7 @@ static __always_inline bool flexsc_copy_entry(struct flexsc_ctx *ctx, u32 index,
 		flexsc_flags_are_valid(call, so_far));
 }
 
-/* The rest of its chain is skipped. */
+/* Completes @call with @error without running it, and skips the rest of its chain. */
 static noinline void flexsc_reject(struct flexsc_call *call, int error)
 {
 	flexsc_count(not_executed, 1);
@@ -98,7 +104,11 @@ static noinline void flexsc_reject(struct flexsc_call *call, int error)
 	flexsc_publish(call->ctx);
 }
 
-/* A receive that picks its buffer takes its turn with the calls that were woken. */
+/*
+ * Queues a new call, or rejects it. A receive that picks its buffer does not go
+ * straight to the run list. It queues with the woken calls, which the owner
+ * takes only FLEXSC_MAX_WOKEN at a time.
+ */
 static __always_inline void flexsc_submit(struct flexsc_ctx *ctx,
 					  struct flexsc_call *call, bool valid)
 {
@@ -148,8 +158,9 @@ static __always_inline bool flexsc_take_chain(struct flexsc_ctx *ctx,
 }
 
 /*
- * A call that is queued or running sees the flag before it would sleep, so
- * only one that sleeps already needs more.
+ * Handles a word of the submission ring that does not name a free entry, and so
+ * must be a cancellation. A call that is queued or running checks call->cancel
+ * before it sleeps, so only a parked or blocked call has to be woken.
  */
 static noinline void flexsc_cancel(struct flexsc_ctx *ctx, u32 word)
 {
@@ -174,7 +185,7 @@ static noinline void flexsc_cancel(struct flexsc_ctx *ctx, u32 word)
 	}
 }
 
-/* Empties the submission ring. Returns true if it left some for later. */
+/* Takes in what the submission ring holds. Returns true if it left some for later. */
 bool flexsc_intake(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {

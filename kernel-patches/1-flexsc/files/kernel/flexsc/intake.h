@@ -7,7 +7,7 @@
 
 bool flexsc_intake(struct flexsc_ctx *ctx);
 
-/* Sets the policy and the route. It is called again if an argument changes. */
+/* Sets the call's policy and route. Call it again whenever an argument changes. */
 static inline void flexsc_classify(const struct flexsc_ctx *ctx, struct flexsc_call *call)
 {
 	u8 policy = flexsc_policy(call);

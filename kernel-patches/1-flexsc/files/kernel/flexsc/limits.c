@@ -47,7 +47,10 @@ int flexsc_may_register(void)
 	}
 }
 
-/* The current process's. It lasts for as long as anything is charged to it. */
+/*
+ * Returns a reference to the current process's account, which is created if
+ * need be, or NULL. An account lasts for as long as anything is charged to it.
+ */
 struct flexsc_account *flexsc_get_account(void)
 {
 	struct flexsc_account *account;

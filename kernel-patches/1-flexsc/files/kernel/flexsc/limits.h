@@ -15,7 +15,10 @@ int flexsc_may_register(void);
 struct flexsc_account *flexsc_get_account(void);
 void flexsc_put_account(struct flexsc_account *account);
 
-/* A mapping can outlive its registration, so this charge holds the account. */
+/*
+ * A mapping can outlive its registration, so a charge of pages pins the
+ * account.
+ */
 bool flexsc_charge_pages(struct flexsc_account *account, unsigned int pages);
 void flexsc_uncharge_pages(struct flexsc_account *account, unsigned int pages);
 

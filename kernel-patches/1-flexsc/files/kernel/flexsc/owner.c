@@ -15,8 +15,9 @@
 #include "stats.h"
 
 /*
- * The woken calls that one turn takes. Each may begin a request, which takes a
- * buffer and whose data should still be in the cache when its next call comes.
+ * The most woken calls that one flexsc_owner_run() takes. Each may begin a
+ * request, which takes a buffer, and whose data should still be in the CPU's
+ * cache when the request's next call runs.
  */
 #define FLEXSC_MAX_WOKEN	FLEXSC_NR_BUFFERS
 
@@ -29,10 +30,10 @@ static __always_inline enum flexsc_step flexsc_try(struct flexsc_call *call)
 	return flexsc_try_unless_audited(call, false);
 }
 
-/* What one stretch without the lock has left to do under it. */
+/* The results of the calls that were tried without ctx->lock, to be committed under it. */
 struct flexsc_results {
 	struct flexsc_batch	unfinished;
-	unsigned int		nr_links;	/* executed, and not last in a chain */
+	unsigned int		nr_links;	/* finished calls whose chains went on */
 	unsigned int		nr_refused;
 	u32			done[FLEXSC_LOCAL_CLAIM];
 };
@@ -44,7 +45,10 @@ static void flexsc_leave_for_commit(struct flexsc_results *results,
 	list_add_tail(&call->link, &results->unfinished.calls);
 }
 
-/* @call is complete. Returns the first of its chain if that is over too. */
+/*
+ * Goes on with the chain of @call, which is complete. Returns the chain's first
+ * call if the chain has ended, or NULL if one of its calls has yet to finish.
+ */
 static noinline struct flexsc_call *flexsc_follow_chain(struct flexsc_call *call,
 							struct flexsc_results *results)
 {
@@ -59,7 +63,11 @@ static noinline struct flexsc_call *flexsc_follow_chain(struct flexsc_call *call
 			return first;
 		results->nr_links++;
 
-		/* It waits for its stage, unless what it takes is still in the cache. */
+		/*
+		 * Queue the call, to run with the others of its kind. A call that
+		 * takes a forwarded result runs at once instead, while the data
+		 * that it works on is still in the CPU's cache.
+		 */
 		if (call->route == FLEXSC_ROUTE_TRY && flexsc_taken_arg(call) < 0) {
 			flexsc_run_list_add(&call->ctx->run_list, call);
 			return NULL;
@@ -75,9 +83,10 @@ static noinline struct flexsc_call *flexsc_follow_chain(struct flexsc_call *call
 }
 
 /*
- * Tries up to a claim of calls: the rest of a group from *@group on, and then
- * the run list. Results go to their entries at once, while both are in the cache.
- * Returns how many are done.
+ * Tries up to FLEXSC_LOCAL_CLAIM calls: first the rest of the group at *@group,
+ * and then the next groups of the run list. Each result is written to its entry
+ * at once, while the call and the entry are in the CPU's cache. Returns the
+ * number of indices in results->done.
  */
 static unsigned int flexsc_try_run_list(struct flexsc_ctx *ctx, struct flexsc_call **group,
 					struct flexsc_results *results)
@@ -117,7 +126,7 @@ static unsigned int flexsc_try_run_list(struct flexsc_ctx *ctx, struct flexsc_ca
 	return done - results->done;
 }
 
-/* A deferred fput() would withhold the FIN while the owner sleeps. */
+/* Runs any deferred fput(), which would hold back a FIN while the owner sleeps. */
 static void flexsc_run_task_work(void)
 {
 	if (task_work_pending(current))
@@ -149,7 +158,7 @@ static void flexsc_commit_results(struct flexsc_ctx *ctx, struct flexsc_results 
 		flexsc_commit_batch(ctx, &results->unfinished, NULL);
 }
 
-/* In local mode: tries what was posted, and what was woken. */
+/* In local mode, tries the calls that were posted or woken. Drops ctx->lock meanwhile. */
 void flexsc_owner_run(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {
@@ -178,8 +187,9 @@ void flexsc_owner_run(struct flexsc_ctx *ctx)
 }
 
 /*
- * In remote mode: takes a claim like any worker, in place of sleeping. Returns
- * false if the next call is not one that it can try.
+ * In remote mode, lets the owner claim and try a batch as a worker would, instead
+ * of sleeping. Returns false if the queue is empty or its first call needs a
+ * worker.
  */
 bool flexsc_owner_help(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)

@@ -2,11 +2,12 @@
 /*
  * The shared memory: control block, rings and syscall pages.
  *
- * The kernel works through its own mapping, so nothing that user space does to
- * the other one can make it fault.
+ * The kernel works through its own mapping, so nothing that user space does to the
+ * user mapping can make the kernel fault.
  *
- * A registration grows by getting a larger area, which has new rings but the same
- * pages for the control block and the entries so far. So nothing that is in use moves.
+ * A registration grows by getting a larger area. That area has new rings, but reuses
+ * the pages of the control block and of the existing entries, so nothing that is in
+ * use moves.
  */
 #include <linux/anon_inodes.h>
 #include <linux/file.h>
@@ -23,12 +24,22 @@ static_assert(sizeof(struct flexsc_entry) * FLEXSC_ENTRIES_PER_PAGE == PAGE_SIZE
 struct flexsc_memory {
 	void			*address;
 	struct flexsc_account	*account;
-	/* What it grew from. Workers read the control block through the first. */
+	/*
+	 * The area that this one replaced, or NULL. It is kept because ctx->control
+	 * always points into the first area.
+	 */
 	struct flexsc_memory	*smaller;
-	unsigned int		pages;		/* those that @smaller lacks */
-	/* The registration and the mapping. It is charged while either lasts. */
+	unsigned int		pages;		/* pages charged beyond those of @smaller */
+	/*
+	 * Held by the registration, the user mapping and the next larger area. The
+	 * last put uncharges @pages.
+	 */
 	refcount_t		users;
-	/* The context and the mapping. Workers that are exiting still write to it. */
+	/*
+	 * Held by the context, the user mapping and the next larger area. The last
+	 * put frees the area, to which exiting workers can still write after the
+	 * registration has ended.
+	 */
 	refcount_t		refs;
 };
 
@@ -76,7 +87,10 @@ static const struct file_operations flexsc_pages_fops = {
 static void flexsc_lay_out(struct flexsc_params *params, u32 nr_entries)
 {
 	params->cq_size = roundup_pow_of_two(nr_entries);
-	/* For each entry: a late cancellation, a new call, its cancellation. */
+	/*
+	 * Each entry can need three slots at once: a late cancellation of its last
+	 * call, a new call, and the cancellation of that.
+	 */
 	params->sq_size = 4 * params->cq_size;
 
 	params->sq_offset = PAGE_ALIGN(sizeof(struct flexsc_control));
@@ -173,7 +187,11 @@ static int flexsc_map_for_user(struct flexsc_memory *memory, struct flexsc_param
 	return 0;
 }
 
-/* The caller ends its use of the result, and puts it, unless it passes it on to @ctx. */
+/*
+ * Allocates an area, and maps it for the kernel and for user space. The caller either
+ * passes it to flexsc_use_memory(), or releases it with both flexsc_end_use() and
+ * flexsc_put_memory().
+ */
 struct flexsc_memory *flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_params *params)
 {
 	struct flexsc_memory *memory;
@@ -192,7 +210,10 @@ struct flexsc_memory *flexsc_map_pages(struct flexsc_ctx *ctx, struct flexsc_par
 	return ERR_PTR(error);
 }
 
-/* Every word keeps its position, from @first on, so heads and tails stay as they are. */
+/*
+ * Copies a ring, from position @first on, into a larger one. Every word keeps its
+ * position, so the head and the tail stay valid.
+ */
 static void flexsc_copy_ring(u32 *to, u32 to_size, const u32 *from, u32 from_size, u32 first)
 {
 	for (u32 at = first; at != first + from_size; at++)
@@ -228,7 +249,10 @@ void flexsc_use_memory(struct flexsc_ctx *ctx, struct flexsc_memory *memory,
 	}
 }
 
-/* The kernel's copies of the entries come a page at a time, since none may move. */
+/*
+ * Allocates the calls for the first @pages syscall pages. Each page has an array of
+ * its own, so that growing never moves a call that is in flight.
+ */
 int flexsc_alloc_calls(struct flexsc_ctx *ctx, u32 pages)
 {
 	if (!ctx->calls)

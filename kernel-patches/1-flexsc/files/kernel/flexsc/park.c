@@ -2,9 +2,11 @@
 /*
  * Parking: a call waits on its file's wait queue and holds no thread.
  *
- * The executor arms the call while it runs the batch, and parks it when it
- * commits. A wake-up in between sets call->woken. The wake-up callback only
- * queues the call; the next executor tries it again.
+ * While the executor runs its batch, it "arms" the call by adding it to the
+ * wait queue. It marks the call as parked only when it commits the batch. A
+ * wake-up in between sets call->woken, and the call is then queued again
+ * instead. The wake-up callback only queues the call, and the next executor
+ * tries it again.
  */
 #include <linux/poll.h>
 
@@ -41,7 +43,7 @@ void flexsc_park(struct flexsc_call *call)
 	call->ctx->nr_parked++;
 }
 
-/* The next executor disarms the call. */
+/* Queues a parked call again. The executor that takes it will disarm it. */
 void flexsc_unpark(struct flexsc_call *call)
 	__must_hold(&call->ctx->lock)
 {
@@ -63,7 +65,10 @@ static int flexsc_file_ready(struct wait_queue_entry *wait, unsigned int mode,
 		call->woken = true;
 		if (call->state == FLEXSC_CALL_PARKED) {
 			flexsc_unpark(call);
-			/* An owner that has to be woken anyway can make the call. */
+			/*
+			 * If the owner is asleep, it has to be woken anyway and
+			 * can try the call itself, so wake no worker.
+			 */
 			if (ctx->remote && !ctx->owner_waiting)
 				flexsc_dispatch(ctx);
 			flexsc_notify_owner(ctx, false);
@@ -71,8 +76,8 @@ static int flexsc_file_ready(struct wait_queue_entry *wait, unsigned int mode,
 	}
 
 	/*
-	 * Last, since @call and @ctx may be freed straight after. Pairs with
-	 * list_empty_careful() in flexsc_disarm().
+	 * This comes last, because @call and @ctx may be freed straight after.
+	 * Pairs with list_empty_careful() in flexsc_disarm().
 	 */
 	list_del_init_careful(&wait->entry);
 	return 1;
@@ -107,7 +112,11 @@ static bool flexsc_arm(struct flexsc_call *call, __poll_t events)
 	return false;
 }
 
-/* For a try that found nothing to do. */
+/*
+ * Arms a call whose try would have blocked, and returns its next step. If the
+ * file polls as ready, the call is retried, and after too many such retries it
+ * is left to block on a worker.
+ */
 enum flexsc_step flexsc_await(struct flexsc_call *call, __poll_t events)
 {
 	if (flexsc_arm(call, events)) {
@@ -118,7 +127,10 @@ enum flexsc_step flexsc_await(struct flexsc_call *call, __poll_t events)
 	       FLEXSC_STEP_RETRY : FLEXSC_STEP_THREAD;
 }
 
-/* The wait queue lives as long as the file, which the call still holds. */
+/*
+ * Takes the call off its wait queue. The queue belongs to the file, which the
+ * call must still hold.
+ */
 void flexsc_disarm(struct flexsc_call *call)
 {
 	struct wait_queue_head *head = call->head;

@@ -21,8 +21,10 @@ static __always_inline void flexsc_fetch(const void *address)
 }
 
 /*
- * No reference is held, so @file may be another by now. But its memory stays a
- * file's, and an inode lasts for the RCU grace period, and its socket with it.
+ * Returns the socket of @file, or NULL. No reference is held, so @file may have
+ * been freed and reused. Reading it under RCU is still safe: files are
+ * SLAB_TYPESAFE_BY_RCU, and an inode and its socket are freed only after a grace
+ * period.
  */
 static struct socket *flexsc_socket_hint(const struct file *file)
 {
@@ -31,7 +33,10 @@ static struct socket *flexsc_socket_hint(const struct file *file)
 	return sock && sock == SOCKET_I(READ_ONCE(file->f_inode)) ? sock : NULL;
 }
 
-/* For @call and those after it in its group. Returns the first that it left out. */
+/*
+ * Prefetches the sockets of @call and the next few calls of its group. Returns
+ * the first call that it did not cover, or NULL.
+ */
 struct flexsc_call *flexsc_prefetch(struct flexsc_call *call)
 {
 	void *found[FLEXSC_PREFETCH] __uninitialized;

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The order in which queued calls run: in groups of one kind, and the groups
- * as they first came. A group closes when a claim reaches it, so newcomers
- * cannot hold back for ever the groups behind it.
+ * The order in which queued calls run. Calls of one kind form a group, and the
+ * groups run in the order in which they were started. A group takes no more
+ * calls once an executor has claimed some of it, so that new calls cannot
+ * starve the groups behind it.
  */
 #include "queue.h"
 
@@ -12,7 +13,11 @@ static void flexsc_open_group(struct flexsc_queue *queue, struct flexsc_call *la
 	queue->open |= BIT_ULL(flexsc_kind(last));
 }
 
-/* The last group needs no record until another comes behind it. */
+/*
+ * Adds @call to the open group of its kind, or starts a new group at the tail.
+ * The group at the tail is recorded as open only when another starts behind it.
+ * Until then, flexsc_queue_add() finds it through queue->tail_nr.
+ */
 void flexsc_join_group(struct flexsc_queue *queue, struct flexsc_call *call)
 {
 	unsigned int kind = flexsc_kind(call);
@@ -30,7 +35,10 @@ void flexsc_join_group(struct flexsc_queue *queue, struct flexsc_call *call)
 	queue->tail_nr = call->nr;
 }
 
-/* @batch must be empty. */
+/*
+ * Moves up to @max calls from the front of @queue to @batch, which must be
+ * empty.
+ */
 void flexsc_claim(struct flexsc_queue *queue, struct flexsc_batch *batch,
 		  unsigned int max)
 {

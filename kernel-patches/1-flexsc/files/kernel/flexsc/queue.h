@@ -1,20 +1,26 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Calls that wait their turn, and batches of those that have been claimed. */
+/* Queues of calls, and the batches that executors claim from them. */
 #ifndef _KERNEL_FLEXSC_QUEUE_H
 #define _KERNEL_FLEXSC_QUEUE_H
 
 #include "call.h"
 
-/* A call's kind is its number modulo this. Sharing a kind only joins groups. */
+/*
+ * A call's "kind" is its system call number modulo this. If two numbers are of
+ * one kind, their calls merely share a group.
+ */
 #define FLEXSC_NR_KINDS		BITS_PER_TYPE(u64)
 
 /* Calls of one kind stand together, so that their code is fetched once. */
 struct flexsc_queue {
 	struct list_head	calls;
 	unsigned int		count;
-	u32			tail_nr;	/* a hint */
-	u64			open;		/* kinds with a group to join */
-	struct flexsc_call	*last[FLEXSC_NR_KINDS];	/* of those groups */
+	/* A hint: the system call number of the group at the tail. */
+	u32			tail_nr;
+	/* A bitmap of the kinds with an "open" group, which new calls join. */
+	u64			open;
+	/* The last call of each open group. */
+	struct flexsc_call	*last[FLEXSC_NR_KINDS];
 };
 
 /* The calls before @next have been executed. */

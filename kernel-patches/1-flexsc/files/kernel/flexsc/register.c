@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * flexsc_register(), which also grows a registration, and the end of one: on
- * request, exit or exec.
+ * Creating and growing a registration with flexsc_register(), and ending it on
+ * request, at exit or at exec.
  */
 #include <linux/cpuset.h>
 #include <linux/mm.h>
@@ -109,7 +109,10 @@ static int flexsc_copy_params(struct flexsc_params *params,
 	return 0;
 }
 
-/* Calls in flight go on meanwhile. After a failure the registration is as it was. */
+/*
+ * Gives a registration more syscall pages, while its calls in flight go on. A
+ * failure leaves the registration as it was.
+ */
 static int flexsc_grow(struct flexsc_ctx *ctx, struct flexsc_params *params,
 		       void __user *user_params)
 {
@@ -118,7 +121,10 @@ static int flexsc_grow(struct flexsc_ctx *ctx, struct flexsc_params *params,
 
 	if (!ctx)
 		return -ENXIO;
-	/* The old rings stay until the end, so there must be few. */
+	/*
+	 * Every old pair of rings is kept until the registration ends.
+	 * Requiring a quarter more entries each time bounds their number.
+	 */
 	if (params->pages * FLEXSC_ENTRIES_PER_PAGE < ctx->nr_entries + ctx->nr_entries / 4 ||
 	    params->nr_cores || params->spin_us)
 		return -EINVAL;
@@ -164,7 +170,7 @@ static int flexsc_set_up(struct flexsc_ctx *ctx, struct flexsc_params *params,
 
 static void flexsc_set_ctx(struct flexsc_ctx *ctx)
 {
-	/* For flexsc_wake_owner(), which runs on another thread. */
+	/* flexsc_wake_owner() reads the pointer from another thread, under this lock. */
 	guard(task_lock)(current);
 	current->flexsc = ctx;
 }
@@ -214,7 +220,10 @@ static void flexsc_stop_workers(struct flexsc_ctx *ctx, long exit_code)
 			set_notify_signal(worker->task);
 	}
 
-	/* A late read must not land on a stack that is in use again. */
+	/*
+	 * Wait until no worker can touch user memory. Otherwise a late read()
+	 * could overwrite memory that is in use again, such as a stack.
+	 */
 	while (ctx->nr_busy) {
 		__set_current_state(TASK_UNINTERRUPTIBLE);
 		spin_unlock_irq(&ctx->lock);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The calls that the owner is about to try, in groups of one kind, and the
- * groups as they first came. It is a queue that nobody else sees and that
- * nothing leaves early, so adding a call takes two stores and taking it none.
+ * The run list holds the calls that the owner is about to try. As in a struct
+ * flexsc_queue, calls of one kind form a group, and the groups keep the order
+ * in which they were started. Only the owner sees the list, and no call leaves
+ * it early, so adding a call takes two stores and taking one takes none.
  */
 #ifndef _KERNEL_FLEXSC_RUN_LIST_H
 #define _KERNEL_FLEXSC_RUN_LIST_H
@@ -10,7 +11,8 @@
 #include "queue.h"
 
 struct flexsc_run_list {
-	unsigned int		head, tail;		/* in @order */
+	unsigned int		head, tail;		/* positions in @order */
+	/* A ring of the kinds that have a group, oldest first. */
 	u8			order[FLEXSC_NR_KINDS];
 	struct flexsc_call	*first[FLEXSC_NR_KINDS];
 	struct flexsc_call	*last[FLEXSC_NR_KINDS];	/* NULL if there is no group */
@@ -36,7 +38,10 @@ static __always_inline void flexsc_run_list_add(struct flexsc_run_list *list,
 	}
 }
 
-/* Closes the first group, so that newcomers cannot hold back those behind it. */
+/*
+ * Removes the oldest group and returns its first call, or NULL. Later calls of
+ * that kind start a new group, so they cannot starve the other groups.
+ */
 static inline struct flexsc_call *flexsc_run_list_take(struct flexsc_run_list *list)
 {
 	unsigned int kind;

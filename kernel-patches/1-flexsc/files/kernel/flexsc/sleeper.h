@@ -5,7 +5,11 @@
 #include <linux/sched.h>
 #include <linux/wait.h>
 
-/* A task that can be woken on the waker's CPU, which takes a wait queue. */
+/*
+ * A wait queue with one task on it for good. It exists so that the task can be
+ * woken on the waker's CPU, since __wake_up_on_current_cpu() takes only a wait
+ * queue.
+ */
 struct flexsc_sleeper {
 	struct wait_queue_head	head;
 	struct wait_queue_entry	entry;

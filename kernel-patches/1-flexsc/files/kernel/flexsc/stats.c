@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Seeing inside: the tracepoints and /proc/flexsc.
+ * The tracepoints, and the counters in /proc/flexsc.
  */
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
@@ -69,7 +69,7 @@ static int flexsc_stats_show(struct seq_file *m, void *unused)
 	return 0;
 }
 
-/* What a registration holds apart from its syscall threads. */
+/* Returns the kernel memory that a registration uses, apart from its syscall threads. */
 static size_t flexsc_bytes(const struct flexsc_ctx *ctx)
 {
 	void *end = ctx->entries + ctx->nr_entries;
@@ -89,7 +89,7 @@ static int flexsc_owners_show(struct seq_file *m, void *unused)
 		pid_t tid = task_pid_nr_ns(ctx->owner, ns);
 
 		guard(task_lock)(ctx->owner);
-		/* Skip owners that are out of sight, or leaving. */
+		/* Skip owners that are outside this PID namespace, or are unregistering. */
 		if (!tid || ctx->owner->flexsc != ctx)
 			continue;
 		guard(spinlock_irq)(&ctx->lock);

@@ -22,7 +22,10 @@ static u32 flexsc_ready(const struct flexsc_ctx *ctx)
 	return min(ctx->cq_tail - READ_ONCE(ctx->control->cq_head), ctx->nr_entries);
 }
 
-/* On a shared core the owner goes on only when the whole batch has run. */
+/*
+ * In local mode the owner shares its core with the runner, so its wait goes on
+ * until the runner has finished the whole batch.
+ */
 static bool flexsc_batch_running(const struct flexsc_ctx *ctx)
 {
 	return !ctx->remote && ctx->nr_runners;
@@ -34,7 +37,10 @@ static bool flexsc_wait_is_over(const struct flexsc_ctx *ctx)
 	       (!flexsc_batch_running(ctx) && flexsc_ready(ctx) >= ctx->want);
 }
 
-/* Work that only the owner can do: cloning a first worker, and its own calls. */
+/*
+ * Returns true if calls are waiting and no runner is at work. Only the owner
+ * can then move them on, by trying them itself or by starting a worker.
+ */
 bool flexsc_owner_is_needed(const struct flexsc_ctx *ctx)
 {
 	return !ctx->nr_runners &&
@@ -47,7 +53,7 @@ bool flexsc_has_events(const struct flexsc_ctx *ctx)
 	return flexsc_ready(ctx) || flexsc_owner_is_needed(ctx);
 }
 
-/* Called after anything that could end the owner's sleep. */
+/* Wakes the owner and its watchers if need be. Call it after any event that they await. */
 void flexsc_notify_owner(struct flexsc_ctx *ctx, bool this_cpu)
 	__must_hold(&ctx->lock)
 {
@@ -73,7 +79,10 @@ static void flexsc_owner_intake(struct flexsc_ctx *ctx)
 	}
 }
 
-/* Returns false if a signal got in the way. */
+/*
+ * Starts a runner if one is needed, cloning a worker for it if none is idle.
+ * Returns false if a signal interrupted the clone.
+ */
 static bool flexsc_owner_dispatch(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {
@@ -164,7 +173,10 @@ static long flexsc_wait_for(struct flexsc_ctx *ctx, u32 want, ktime_t *deadline)
 	}
 }
 
-/* The wake-up is kept if the owner is not waiting, so it cannot be lost. */
+/*
+ * Serves FLEXSC_WAIT_WAKE. If the owner is not waiting, the wake-up ends its
+ * next wait, so it cannot be lost.
+ */
 static long flexsc_wake_owner(pid_t tid)
 {
 	struct task_struct *task;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The watch descriptor, for an owner that sleeps in a poll and not in
- * flexsc_wait(). It is readable while flexsc_wait() would find something.
+ * The "watch" is the descriptor that FLEXSC_WAIT_DESCRIPTOR returns, for an
+ * owner that sleeps in a poll and not in flexsc_wait(). It is readable while
+ * there is a completion, or a call that only the owner can move on.
  *
- * A descriptor can outlive its registration, so it holds only this small object.
+ * A descriptor can outlive its registration, so it pins only a small struct
+ * flexsc_watch, and not the context.
  *
  * Lock order: watch->lock, then ctx->lock.
  */
@@ -64,7 +66,11 @@ static void flexsc_wake_waiters(struct irq_work *work)
 	wake_up_poll(&watch->waiters, EPOLLIN | EPOLLRDNORM);
 }
 
-/* An edge-triggered waiter needs a wake-up for each new event, read or not. */
+/*
+ * Returns true if there is a new event and a waiter to wake. An edge-triggered
+ * waiter needs a wake-up for each new event, even if earlier ones are still
+ * unread.
+ */
 static bool flexsc_watch_has_edge(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {
@@ -75,11 +81,14 @@ static bool flexsc_watch_has_edge(struct flexsc_ctx *ctx)
 	lockdep_assert_held(&ctx->lock);
 	watch->cq_tail = ctx->cq_tail;
 	watch->owner_needed = needed;
-	/* ctx->lock orders this look against a poll that has just added its waiter. */
+	/* ctx->lock orders this check against flexsc_watch_poll() adding a waiter. */
 	return edge && data_race(!list_empty(&watch->waiters.head));
 }
 
-/* The owner is about to do its work, so any that it leaves is a new event. */
+/*
+ * Called as the owner enters flexsc_wait(). Any work that is still waiting for
+ * the owner afterwards counts as a new event.
+ */
 void flexsc_watch_rearm(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
 {
@@ -87,8 +96,9 @@ void flexsc_watch_rearm(struct flexsc_ctx *ctx)
 }
 
 /*
- * A waiter may be an epoll on which a call is parked, and that call's wake-up
- * takes ctx->lock. So the waiters are woken from an interrupt.
+ * Wakes the waiters if there is a new event. A waiter may be an epoll on which a
+ * call is parked, and that call's wake-up takes ctx->lock, which is held here.
+ * So the wake-up is deferred to an irq_work.
  */
 void flexsc_watch_notify(struct flexsc_ctx *ctx)
 	__must_hold(&ctx->lock)
@@ -97,7 +107,7 @@ void flexsc_watch_notify(struct flexsc_ctx *ctx)
 		irq_work_queue(&ctx->watch->wakeup);
 }
 
-/* The same for the owner, which holds no lock and so needs no interrupt. */
+/* As flexsc_watch_notify(), for the owner when it holds no lock and needs no irq_work. */
 void flexsc_watch_notify_now(struct flexsc_ctx *ctx)
 {
 	bool edge;
@@ -140,7 +150,7 @@ long flexsc_open_watch(struct flexsc_ctx *ctx)
 	return fd;
 }
 
-/* From here on, the descriptors report a hang-up. */
+/* Detaches the watch from the registration. Its descriptors then report EPOLLHUP. */
 void flexsc_close_watch(struct flexsc_ctx *ctx)
 {
 	struct flexsc_watch *watch = ctx->watch;

@@ -19,7 +19,7 @@
 #include "wait.h"
 #include "worker.h"
 
-/* Serves stops, freezers and ptrace. Returns false after a fatal signal. */
+/* Handles stops, the freezer and ptrace. Returns false after a fatal signal. */
 bool flexsc_serve_signals(void)
 {
 	struct ksignal ksig;
@@ -38,16 +38,21 @@ static void flexsc_leave_busy(struct flexsc_ctx *ctx)
 }
 
 /*
- * Serves a signal in the middle of a batch. A stop can last for ever, and an
- * exiting owner must not wait for it. The caller therefore checks for
- * cancellation again before it touches user memory.
+ * Handles a signal in the middle of a batch. A stop can last for ever, and an
+ * exiting owner must not wait for it, so the worker leaves ctx->nr_busy
+ * meanwhile. The caller must therefore check for cancellation again before it
+ * touches user memory.
  */
 void flexsc_worker_pause(struct flexsc_worker *worker)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
 	bool alive;
 
-	/* A cancellation alone: stay busy, so that unregistering sees the result. */
+	/*
+	 * No real signal is pending, only a notification such as a
+	 * cancellation. Stay in ctx->nr_busy, so that unregistering waits for
+	 * the call's result.
+	 */
 	if (!task_sigpending(current)) {
 		clear_notify_signal();
 		if (task_work_pending(current))
@@ -99,13 +104,17 @@ void flexsc_worker_tick(struct flexsc_worker *worker)
 	worker->ticked = true;
 }
 
-/* Who should get a signal that is meant for whichever thread is running. */
+/*
+ * Returns the owner if @task is the current thread and a worker, or else @task.
+ * A process-wide signal that is aimed at the running thread, as a CPU timer's
+ * is, then goes to the owner.
+ */
 struct task_struct *flexsc_works_for(struct task_struct *task)
 {
 	return task == current && task->flexsc_worker ? task->flexsc_worker->ctx->owner : task;
 }
 
-/* Polls for a while, since a wake-up costs the owner a trap and an IPI. */
+/* Polls for new calls for a while, since waking a worker costs the owner a trap and an IPI. */
 static void flexsc_spin(struct flexsc_ctx *ctx)
 {
 	u64 start = local_clock(), now = start;
@@ -120,7 +129,7 @@ static void flexsc_spin(struct flexsc_ctx *ctx)
 	flexsc_count(spin_ns, now - start);
 }
 
-/* Drops the lock meanwhile. */
+/* Claims, runs and commits one batch. Drops ctx->lock while the calls run. */
 static void flexsc_run_batch(struct flexsc_worker *worker)
 	__must_hold(&worker->ctx->lock)
 {
@@ -149,7 +158,7 @@ static void flexsc_run_batch(struct flexsc_worker *worker)
 	flexsc_notify_owner(ctx, false);
 }
 
-/* Works for as long as it is the runner of its core. */
+/* Runs batches for as long as @worker is the runner of its core. */
 static void flexsc_run(struct flexsc_worker *worker)
 {
 	struct flexsc_ctx *ctx = worker->ctx;
@@ -167,7 +176,11 @@ static void flexsc_run(struct flexsc_worker *worker)
 		if (ctx->dying) {
 			flexsc_retire(worker);
 		} else if (ctx->for_workers.count) {
-			/* After the intake, so that no call outruns a change. */
+			/*
+			 * Check after the intake, so that a call that was
+			 * posted after the owner changed its identity never
+			 * runs under the old one.
+			 */
 			if (unlikely(flexsc_identity_stale(worker)))
 				flexsc_retire(worker);
 			else
@@ -186,7 +199,7 @@ static void flexsc_run(struct flexsc_worker *worker)
 	spin_unlock_irq(&ctx->lock);
 }
 
-/* Sleeps until it is made a runner. Returns false if it should exit. */
+/* Sleeps until @worker is made a runner. Returns false if it should exit instead. */
 static bool flexsc_await_turn(struct flexsc_worker *worker)
 {
 	while (flexsc_serve_signals()) {
@@ -215,7 +228,7 @@ void flexsc_worker_setup(struct flexsc_worker *worker)
 		sched_setscheduler_nocheck(current, SCHED_BATCH,
 					   &(struct sched_param){ });
 
-	/* This honours the cpuset. Outside it, the worker stays unpinned. */
+	/* This fails if the core is outside the cpuset. The worker then stays unpinned. */
 	if (worker->ctx->remote)
 		sched_setaffinity(0, cpumask_of(worker->core->cpu));
 }
@@ -287,7 +300,10 @@ static struct task_struct *flexsc_clone(struct flexsc_worker *worker, int (*job)
 	return copy_process(NULL, 0, NUMA_NO_NODE, &args);
 }
 
-/* The caller is the owner or a worker. It starts the new one with wake_up_new_task(). */
+/*
+ * Clones the current thread, which is the owner or a worker, into a new worker
+ * that will run @job. The caller starts it with wake_up_new_task().
+ */
 struct flexsc_worker *flexsc_new_worker(struct flexsc_ctx *ctx, struct flexsc_core *core,
 					int (*job)(void *worker))
 {
@@ -335,9 +351,10 @@ int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core)
 }
 
 /*
- * Makes sure that a sibling can take over. Otherwise the call could sleep for
- * ever, waiting for one that is queued behind it. Only the runner takes idle
- * workers from its core, so the spare stays.
+ * Makes sure that the core has an idle worker, the "spare", to take over if the
+ * runner blocks. Otherwise a call could sleep for ever, waiting for a call that
+ * is queued behind it. Idle workers are not dispatched to a core that has a
+ * runner, so the spare stays. Returns false if none could be created.
  */
 bool flexsc_ensure_spare(struct flexsc_worker *worker)
 {

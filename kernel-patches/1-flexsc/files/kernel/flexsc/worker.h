@@ -16,10 +16,10 @@ struct flexsc_worker {
 	struct flexsc_ctx	*ctx;
 	struct flexsc_core	*core;
 	struct task_struct	*task;
-	struct flexsc_call	*call;		/* only while inside it */
+	struct flexsc_call	*call;		/* the call that is running, or NULL */
 	struct flexsc_batch	batch;
 	u8			state;		/* under ctx->lock */
-	bool			ticked;		/* in this call */
+	bool			ticked;		/* a tick has come during @call */
 	struct list_head	idle_link;
 	struct list_head	link;
 	struct flexsc_sleeper	sleeper;
@@ -31,7 +31,10 @@ int flexsc_spawn(struct flexsc_ctx *ctx, struct flexsc_core *core);
 bool flexsc_ensure_spare(struct flexsc_worker *worker);
 void flexsc_worker_pause(struct flexsc_worker *worker);
 
-/* For a worker with another job than posted calls. It begins with the set-up. */
+/*
+ * These are for a worker whose job is not to run posted calls. The job must
+ * begin with flexsc_worker_setup(), and end with flexsc_worker_exit().
+ */
 struct flexsc_worker *flexsc_new_worker(struct flexsc_ctx *ctx, struct flexsc_core *core,
 					int (*job)(void *worker));
 void flexsc_worker_setup(struct flexsc_worker *worker);
