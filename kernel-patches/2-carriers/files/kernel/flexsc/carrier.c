@@ -20,8 +20,10 @@
 #define FLEXSC_LIBRARY_SIGNALS	(sigmask(SIGRTMIN) | sigmask(SIGRTMIN + 1))
 
 /*
- * A carrier blocks signals while its scheduler runs, for a moment and very often.
- * A pending signal stays with it meanwhile, and does not move to another thread.
+ * Returns true if @task is the current thread and a carrier. A carrier blocks
+ * signals briefly and very often, while its scheduler runs. So
+ * __set_task_blocked() leaves a pending signal with it, and does not retarget that
+ * to another thread.
  */
 bool flexsc_is_carrier(const struct task_struct *task)
 {
@@ -49,9 +51,9 @@ bool flexsc_signal_fault(const struct vm_fault *vmf)
 }
 
 /*
- * A syscall thread can be signalled before it first runs and sets its
- * flexsc_worker. Of the other user workers, io_uring's have a flag of their own,
- * and vhost's have no files.
+ * This cannot test task->flexsc_worker, because a syscall thread can be signalled
+ * before it first runs and sets that. Of the other user workers, io_uring's have
+ * PF_IO_WORKER, and vhost's have no file table.
  */
 static bool flexsc_is_syscall_thread(const struct task_struct *task)
 {
@@ -61,9 +63,9 @@ static bool flexsc_is_syscall_thread(const struct task_struct *task)
 }
 
 /*
- * A program may signal every task that it finds in /proc, and wait for as many
- * handlers to run. A syscall thread or a carrier runs none, so a signal that is
- * sent to one goes to the process.
+ * Returns true if @sig, which was sent to @task alone, should go to its process
+ * instead. A program may signal every task that it finds in /proc, and wait for as
+ * many handlers to run. A syscall thread or a carrier would run none of its own.
  */
 bool flexsc_passes_signal_on(struct task_struct *task, int sig)
 {
@@ -91,7 +93,11 @@ static bool flexsc_is_impersonal(struct file *file)
 	       flexsc_file_type(file) == FLEXSC_FILE_EVENTFD;
 }
 
-/* Such a wait can be cut short, but not made again with the bytes or the time that are left. */
+/*
+ * Returns true if the call's wait has a low-water mark, a timeout or MSG_WAITALL.
+ * Such a wait can be interrupted, but cannot be resumed with only the bytes or the
+ * time that remained.
+ */
 static bool flexsc_wait_has_state(const struct flexsc_call *call, struct file *file)
 {
 	const struct socket *sock = sock_from_file(file);
@@ -109,10 +115,13 @@ static bool flexsc_waits_for_input(u32 nr)
 }
 
 /*
- * For a call that is about to run on a syscall thread. Files such as a cgroup's, a
- * terminal or a signalfd act on the thread that uses them. So a carrier's call on
- * one is sent back, for the thread that it stands for. So is a wait for input that
- * would keep the carrier from ending.
+ * Returns true if a carrier's call, which is about to run on a syscall thread,
+ * must instead be sent back for the thread that made it to trap. That is so for a
+ * file that acts on the thread that uses it, such as a cgroup file, a terminal or
+ * a signalfd. It is also so for a wait for input that could not be cancelled and
+ * made again, which would keep the carrier from ending.
+ *
+ * Also sets call->only_waits and call->source, for flexsc_call_is_idle().
  */
 bool flexsc_needs_own_thread(struct flexsc_call *call)
 {
@@ -142,8 +151,9 @@ bool flexsc_needs_own_thread(struct flexsc_call *call)
 }
 
 /*
- * Whether the call is waiting, has had no effect, and would find the same file if
- * it were made again. The file is only compared, and the call holds it.
+ * Returns true if the call is waiting, has had no effect, and would find the same
+ * file if it were made again. The file pointer is only compared, and the call
+ * holds a reference to the file.
  */
 bool flexsc_call_is_idle(const struct flexsc_call *call)
 {

@@ -26,7 +26,10 @@
 
 #define SAME(field)		(!memcmp(&a->field, &b->field, sizeof(a->field)))
 
-/* When a process changes its user, each of its threads makes its own copy. */
+/*
+ * Credentials are compared by value, because each thread makes its own copy when
+ * a process changes its user.
+ */
 static bool flexsc_same_creds(const struct cred *a, const struct cred *b)
 {
 	if (a == b)
@@ -82,7 +85,7 @@ static bool flexsc_same_scheduling(struct task_struct *a, struct task_struct *b)
 	       __get_task_ioprio(a) == __get_task_ioprio(b);
 }
 
-/* State that no carrier can take on, even one that was cloned from @task. */
+/* Returns true if @task has state that no carrier can take on, even one cloned from it. */
 static bool flexsc_is_bound_to_itself(struct task_struct *task)
 {
 #ifdef CONFIG_RSEQ
@@ -94,7 +97,7 @@ static bool flexsc_is_bound_to_itself(struct task_struct *task)
 	       test_task_syscall_work(task, SYSCALL_USER_DISPATCH);
 }
 
-/* Returns FLEXSC_DIFFERS_* bits. */
+/* Serves FLEXSC_WAIT_COMPARE. Returns FLEXSC_DIFFERS_* bits, or -ESRCH. */
 long flexsc_compare_with(pid_t tid)
 {
 	struct task_struct *task;

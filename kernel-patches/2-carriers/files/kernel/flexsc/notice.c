@@ -25,7 +25,10 @@ long flexsc_set_notice(u32 unused, void __user *notice)
 	return 0;
 }
 
-/* The current thread is about to install a filter. A fault only loses the notice. */
+/*
+ * Updates the notice when the current thread is about to install a filter. A
+ * fault on the notice is ignored, and the filter is installed all the same.
+ */
 void flexsc_announce_filter(bool for_all_threads)
 {
 	struct flexsc_notice __user *notice = current->flexsc_notice;
