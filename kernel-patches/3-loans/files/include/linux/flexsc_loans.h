@@ -3,6 +3,7 @@
  * The hooks that guard a TCP socket while part of its stream is on loan.
  *
  * To settle a loan is to leave the socket as ordinary calls would have left it.
+ * <uapi/linux/flexsc_loans.h> explains loans, rounds, offers and the lender.
  */
 #ifndef _LINUX_FLEXSC_LOANS_H
 #define _LINUX_FLEXSC_LOANS_H
@@ -45,12 +46,12 @@ void __flexsc_epoll_changed(const struct file *epoll, struct file *ready);
 void __flexsc_offer_more(struct file *epoll, int fd, int maxevents);
 int flexsc_loan_request(int request, int fd, void __user *data);
 
-/* What the lender makes of an item on an epoll's ready list. */
+/* How the lender classifies an item on an epoll's ready list. */
 enum flexsc_sight {
-	FLEXSC_SIGHT_LENT,	/* it has the socket on loan already */
-	FLEXSC_SIGHT_HIDDEN,	/* so it has, but that loan does not stand for this event */
-	FLEXSC_SIGHT_NEW,
-	FLEXSC_SIGHT_STOP,	/* the offer is full, or void */
+	FLEXSC_SIGHT_LENT,	/* the socket is on loan to this borrower already */
+	FLEXSC_SIGHT_HIDDEN,	/* likewise, but the loan may not cover this event */
+	FLEXSC_SIGHT_NEW,	/* the socket may be added to the offer */
+	FLEXSC_SIGHT_STOP,	/* the offer is full or was retracted: stop the scan */
 };
 
 enum flexsc_sight flexsc_lender_sees(struct file *file, int fd);
@@ -83,14 +84,21 @@ static inline void flexsc_net_settle(const struct net *net)
 		__flexsc_net_settle(net);
 }
 
-/* Clears the loan's @flags that an event has made untrue. Call it under RCU, before any wake-up. */
+/*
+ * Clears @flags in the socket's loan, if it has one, because an event has made
+ * them untrue. Call it under RCU, before waking any waiter.
+ */
 static inline void flexsc_sock_event(struct sock *sk, u16 flags)
 {
 	if (flexsc_lending())
 		__flexsc_sock_event(sk, flags);
 }
 
-/* @file has new flags, or has lost a descriptor whose number is not yet free. */
+/*
+ * Closes any loan of @file, or retracts any offer if @file is an epoll. Call it
+ * when the file's flags have changed, or when a descriptor for it has been
+ * closed but before that number can be reused.
+ */
 static inline void flexsc_file_changed(struct file *file)
 {
 	if (flexsc_lending())
@@ -98,8 +106,9 @@ static inline void flexsc_file_changed(struct file *file)
 }
 
 /*
- * Voids what is on offer for @epoll, which has lost a descriptor, has had its
- * items changed, or has found @ready to be so. Data for a TCP socket can wait.
+ * Retracts any offer for @epoll. @ready is the file that has become ready, or
+ * NULL if the epoll itself or its items have changed. A ready TCP socket leaves
+ * the offer in place, since its event can wait for a later round.
  */
 static inline void flexsc_epoll_changed(const struct file *epoll, struct file *ready)
 {

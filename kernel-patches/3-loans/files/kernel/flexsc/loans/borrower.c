@@ -51,7 +51,10 @@ bool flexsc_is_traced(struct task_struct *task)
 	       (audit_n_rules && test_task_syscall_work(task, SYSCALL_AUDIT));
 }
 
-/* The borrower's own thread asks before it lends. */
+/*
+ * Returns true if the current thread, which is the borrower, may be given new
+ * loans. Also publishes the reason for any refusal.
+ */
 bool flexsc_may_lend(struct flexsc_borrower *borrower)
 {
 	u32 refusal = 0;
@@ -63,11 +66,15 @@ bool flexsc_may_lend(struct flexsc_borrower *borrower)
 		refusal = FLEXSC_REFUSAL_TRACED;
 	WRITE_ONCE(borrower->shared->refusal, refusal);
 
-	/* A signal's handler may be here in the middle of the thread's use of a loan. */
+	/* With @busy set, this is a signal handler that interrupted the use of a loan. */
 	return !refusal && !READ_ONCE(borrower->shared->busy);
 }
 
-/* With SECCOMP_FILTER_FLAG_TSYNC, the new filter is every thread's. */
+/*
+ * Settles the loans of any thread whose filters no longer permit them. The whole
+ * process is checked, because SECCOMP_FILTER_FLAG_TSYNC gives a filter to every
+ * thread.
+ */
 void __flexsc_seccomp_changed(void)
 {
 	struct flexsc_borrower *borrower;
@@ -194,7 +201,10 @@ void flexsc_stop_borrowing(struct flexsc_ctx *ctx)
 	kvfree(borrower);
 }
 
-/* The filter may deny flexsc_register(), so this grants loans and nothing else. */
+/*
+ * Serves FLEXSC_EPOLL_REGISTER. The thread's filter may deny flexsc_register(), so
+ * this way of registering grants loans and nothing else.
+ */
 static int flexsc_register_for_loans(void __user *params)
 {
 	if (!flexsc_filter_permits_loans(current, syscall_get_nr(current, current_pt_regs())))
@@ -210,7 +220,7 @@ static int flexsc_unregister_for_loans(struct flexsc_borrower *borrower)
 	return vm_munmap(address, size);
 }
 
-/* An epoll_wait() whose maxevents is one of FLEXSC_EPOLL_*. */
+/* Serves an epoll_wait() whose maxevents is one of FLEXSC_EPOLL_*. */
 int flexsc_loan_request(int request, int fd, void __user *data)
 {
 	struct flexsc_ctx *ctx = current->flexsc;

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The lender: a syscall thread on another core, the network core. While the
- * borrower serves the loans of one bank, the lender sends the replies of the
- * other, lends into it whatever has become ready, and offers it as the next round.
+ * The lender: a syscall thread on another core, the network core. While the borrower
+ * serves the loans of one bank, the lender sends the replies of the other bank,
+ * fills it with the sockets that have become ready, and offers it as the next round.
  *
- * An offer is only a copy, as a loan is. Each of its events stands or falls with
- * its loan, and epoll's ready list stays the truth. So the borrower can call
- * epoll_wait() at any time. It has to at once if anything but a TCP socket is
- * ready, and after one more round if a socket has anything but plain data.
+ * An offer is only a copy, as a loan is. Each of its events is valid only while its
+ * loan is open, and no event is taken off epoll's ready list. So the borrower can
+ * call epoll_wait() at any time. It has to do so at once if anything but a TCP
+ * socket is ready, and after one more round if a socket has anything but plain data.
  */
 #include <linux/delay.h>
 #include <linux/file.h>
@@ -27,41 +27,51 @@
 #include "../worker.h"
 #include "loans.h"
 
-/* With KASAN, a round would outlast every offer, and so none would be tested. */
+/*
+ * The unit of the times below, normally a microsecond. It is stretched under KASAN,
+ * where a round would otherwise outlast every offer, and no test would take one.
+ */
 #define FLEXSC_LENDER_USEC	(NSEC_PER_USEC * (IS_ENABLED(CONFIG_KASAN) ? 40 : 1))
-/* A borrower that takes no offer for this long has other work, and the lender sleeps. */
+/* If the borrower takes no offer for this long, it has other work, and the lender sleeps. */
 #define FLEXSC_OFFER_NS		(2000 * FLEXSC_LENDER_USEC)
-/* Between two looks at the ready list. The borrower's epoll_ctl() needs its mutex too. */
+/* The pause between scans of the ready list, which lets epoll_ctl() get the epoll's mutex. */
 #define FLEXSC_LOOK_NS		(8 * FLEXSC_LENDER_USEC)
-/* For which the borrower waits for a lender that is at work, and for one that is idle. */
+/*
+ * How long the borrower waits for an offer: PATIENCE while the lender is still at
+ * work, and MOMENT once the lender has scanned and found nothing.
+ */
 #define FLEXSC_PATIENCE_NS	(200 * FLEXSC_LENDER_USEC)
 #define FLEXSC_MOMENT_NS	(30 * FLEXSC_LENDER_USEC)
-/* A stray round is not worth a thread. */
+/* The lender's thread is created only after this many rounds, and not for a stray one. */
 #define FLEXSC_ROUNDS_FOR_THREAD 8
-/* An idle one exits, since a table of descriptors that nobody shares is faster. */
+/* The thread exits after this long idle, because an unshared file table is faster. */
 #define FLEXSC_LENDER_IDLE	(2 * HZ)
 
 struct flexsc_lender {
 	struct flexsc_ctx	*ctx;
 	struct flexsc_borrower	*banks[2];
 	struct list_head	link;		/* in flexsc_lenders */
-	const struct file	*epoll;		/* only compared */
-	unsigned int		rounds;		/* without a thread; the borrower's alone */
+	const struct file	*epoll;		/* only compared, never dereferenced */
+	unsigned int		rounds;		/* rounds with no @task; borrower only */
 
-	/* The lender holds that bank's mutex, and cannot let go of it without this one. */
+	/*
+	 * Protects @settling, the bank that the lender is settling, or NULL. The
+	 * lender holds that bank's mutex until it has cleared @settling. So the
+	 * borrower can help to settle the bank while it holds only this mutex.
+	 */
 	struct mutex		help_mutex;
 	struct flexsc_borrower	*settling;
 
-	/* Guards the rest. Only the borrower makes the lender active. */
+	/* Protects the fields below. Only the borrower makes the lender active. */
 	struct mutex		mutex;
-	struct task_struct	*task;		/* NULL while it has no thread */
+	struct task_struct	*task;		/* the lender's thread, or NULL */
 	bool			active;
-	u32			held;		/* as last seen */
-	int			fd;		/* of the epoll */
+	u32			held;		/* the borrower's bank, as last seen */
+	int			fd;		/* descriptor of @epoll */
 	u32			max_loans;
 	u32			max_bytes;
-	u32			dry;		/* the turn after which it last looked */
-	u64			deadline;	/* for the next offer to be taken */
+	u32			dry;		/* the turn as the last scan left it */
+	u64			deadline;	/* time by which an offer must be taken */
 };
 
 static LIST_HEAD(flexsc_lenders);
@@ -82,7 +92,7 @@ static struct flexsc_lender *flexsc_current_lender(void)
 	return current->flexsc_worker->ctx->lender;
 }
 
-/* Voids the offer, and returns the turn as it was. */
+/* Withdraws the offer. Returns the previous value of the turn, flexsc_loans.turn. */
 static u32 flexsc_retract(const struct flexsc_lender *lender)
 {
 	return atomic_fetch_and(FLEXSC_TURN_HELD, flexsc_turn(lender));
@@ -100,7 +110,10 @@ static void flexsc_deactivate(struct flexsc_lender *lender)
 	smp_store_release(&lender->active, false);
 }
 
-/* If not, the banks are the borrower's own until it says otherwise. */
+/*
+ * While this returns false, the lender leaves both banks to the borrower. Only the
+ * borrower can make the lender active again.
+ */
 bool flexsc_lender_is_active(const struct flexsc_lender *lender)
 {
 	/* Pairs with flexsc_deactivate(). */
@@ -115,7 +128,11 @@ void flexsc_pause_lender(struct flexsc_lender *lender)
 	flexsc_deactivate(lender);
 }
 
-/* A lender that has looked and found nothing gets a moment more, since a wait costs both cores. */
+/*
+ * Spins until the lender makes an offer or stops looking, or time runs out. Even a
+ * lender that has found nothing gets a moment more, because falling back to
+ * epoll_wait() costs time on both cores.
+ */
 static void flexsc_await_offer(const struct flexsc_lender *lender)
 {
 	u64 start = local_clock();
@@ -129,7 +146,10 @@ static void flexsc_await_offer(const struct flexsc_lender *lender)
 									   FLEXSC_PATIENCE_NS));
 }
 
-/* Both cores send the replies of a bank that was given up, each from one end. */
+/*
+ * Settles the bank that the borrower has given up, starting from its first loan. The
+ * borrower may help from the other end, in flexsc_help_lender().
+ */
 static void flexsc_take_back(struct flexsc_lender *lender)
 {
 	struct flexsc_borrower *bank = flexsc_free_bank(lender);
@@ -145,8 +165,9 @@ static void flexsc_take_back(struct flexsc_lender *lender)
 }
 
 /*
- * The borrower has found no offer, and its own wait would void the one that is
- * being made. It sends replies meanwhile: the last round's, and then its own.
+ * Serves FLEXSC_EPOLL_HELP. The borrower has found no offer, and calling
+ * epoll_wait() would retract the one that is being prepared. So it sends replies
+ * meanwhile: first those of the previous round, and then those of its own bank.
  */
 long flexsc_help_lender(struct flexsc_lender *lender)
 {
@@ -180,7 +201,7 @@ enum flexsc_sight flexsc_lender_sees(struct file *file, int fd)
 
 	guard(rcu)();
 	record = flexsc_record_of(file);
-	/* A loan tells of neither the stream's end nor an item under another descriptor. */
+	/* A loan does not report EOF, or the same socket's item under another descriptor. */
 	if (record && record->borrower->task == lender->ctx->owner)
 		return READ_ONCE(sock_from_file(file)->sk->sk_state) == TCP_ESTABLISHED &&
 		       READ_ONCE(record->loan->fd) == fd ? FLEXSC_SIGHT_LENT : FLEXSC_SIGHT_HIDDEN;
@@ -188,7 +209,11 @@ enum flexsc_sight flexsc_lender_sees(struct file *file, int fd)
 									  FLEXSC_SIGHT_STOP;
 }
 
-/* An event is offered only if it says no more than its loan does: that there are bytes. */
+/*
+ * Lends a ready socket into the bank on offer. Returns false if the event has to be
+ * left to epoll_wait(). A loan can show only that there are bytes to read, so no
+ * other kind of event is offered.
+ */
 bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data)
 {
 	struct flexsc_lender *lender = flexsc_current_lender();
@@ -214,8 +239,9 @@ bool flexsc_lender_adds(struct file *file, int fd, __poll_t events, u64 data)
 }
 
 /*
- * The borrower may have changed its rights or its filter since it made this thread.
- * Another thread may also have given it a filter just before, which this one shares.
+ * Returns true if the lender may still make loans. The borrower may have changed its
+ * credentials or its filters since it cloned the lender. Another thread may also
+ * have given it a filter just before the clone, which the lender then shares.
  */
 static bool flexsc_may_offer(struct flexsc_worker *worker)
 {
@@ -226,8 +252,10 @@ static bool flexsc_may_offer(struct flexsc_worker *worker)
 }
 
 /*
- * If the borrower has taken the offer meanwhile, it makes no use of the later
- * loans. They end with their bank, and are then lent again.
+ * Adds the sockets that are ready to the offer. Returns false if the lender has to
+ * stop. If the borrower takes the offer meanwhile, it does not use the loans that
+ * were just added. They are settled with the rest of their bank, and then lent
+ * again.
  */
 static bool flexsc_extend_offer(struct flexsc_lender *lender, struct flexsc_worker *worker,
 				int turn)
@@ -240,7 +268,11 @@ static bool flexsc_extend_offer(struct flexsc_lender *lender, struct flexsc_work
 		return false;
 	more = epoll_show_lender(fd_file(f)) ? FLEXSC_TURN_MORE : 0;
 
-	/* A new filter settles every loan under this lock, and so cannot miss these. */
+	/*
+	 * Check again under the bank's mutex. __flexsc_seccomp_changed() settles
+	 * loans under it, so either that sees the new loans or this sees the new
+	 * filter.
+	 */
 	guard(mutex)(&bank->mutex);
 	if (!flexsc_may_offer(worker))
 		return false;
@@ -250,7 +282,10 @@ static bool flexsc_extend_offer(struct flexsc_lender *lender, struct flexsc_work
 	return true;
 }
 
-/* Returns the turn that it acted on. */
+/*
+ * Makes one pass: settles a bank that the borrower has given up, and then extends
+ * the offer or deactivates the lender. Returns the turn that it read.
+ */
 static u32 flexsc_lend_once(struct flexsc_lender *lender, struct flexsc_worker *worker)
 {
 	/* Pairs with the borrower's exchange: it has finished with the bank that it gave up. */
@@ -269,7 +304,11 @@ static u32 flexsc_lend_once(struct flexsc_lender *lender, struct flexsc_worker *
 	return turn;
 }
 
-/* It spins without the mutex, which the borrower may want. RCU keeps the banks there. */
+/*
+ * Pauses between passes, until the borrower switches banks or FLEXSC_LOOK_NS is up.
+ * This spins without lender->mutex, which the borrower may want. RCU keeps the banks
+ * from being freed.
+ */
 static void flexsc_await_borrower(struct flexsc_lender *lender, u32 turn)
 {
 	u64 start = local_clock(), now = start;
@@ -282,13 +321,16 @@ static void flexsc_await_borrower(struct flexsc_lender *lender, u32 turn)
 		}
 	}
 	flexsc_count(spin_ns, now - start);
-	/* Other lenders may have this core too, or the borrower itself. */
+	/* Give way to other lenders, or to the borrower, if they share this core. */
 	if (!single_task_running() && flexsc_lender_is_active(lender))
 		usleep_idle_range(FLEXSC_LOOK_NS / NSEC_PER_USEC, FLEXSC_LOOK_NS / NSEC_PER_USEC);
 	cond_resched();
 }
 
-/* Returns false if it has been idle for long, or the registration has ended. */
+/*
+ * Sleeps while the lender is inactive. Returns false if it has been idle for
+ * FLEXSC_LENDER_IDLE, or the registration has ended.
+ */
 static bool flexsc_await_round(struct flexsc_lender *lender)
 {
 	long left = FLEXSC_LENDER_IDLE;
@@ -314,7 +356,7 @@ static int flexsc_lender_main(void *data)
 		scoped_guard(mutex, &lender->mutex)
 			if (lender->active)
 				turn = flexsc_lend_once(lender, worker);
-		/* It may have had the last reference to a file. */
+		/* Run any deferred fput(), in case the pass dropped a file's last reference. */
 		if (test_thread_flag(TIF_NOTIFY_RESUME))
 			resume_user_mode_work(NULL);
 		flexsc_await_borrower(lender, turn);
@@ -327,7 +369,10 @@ static int flexsc_lender_main(void *data)
 	flexsc_worker_exit(worker);
 }
 
-/* A request through epoll_wait() must not do what a filter would deny to the thread itself. */
+/*
+ * A thread that registered through epoll_wait() must not get round its filter. So it
+ * gets a lender only if the filter would let it clone and pin a thread itself.
+ */
 static bool flexsc_may_make_thread(const struct flexsc_lender *lender)
 {
 #ifdef CONFIG_SECCOMP_FILTER
@@ -375,7 +420,10 @@ void __flexsc_offer_more(struct file *epoll, int fd, int maxevents)
 	lender->deadline = local_clock() + FLEXSC_OFFER_NS;
 	WRITE_ONCE(lender->epoll, epoll);
 	WRITE_ONCE(first->shared->offered_epoll, fd);
-	/* Pairs with __flexsc_epoll_changed(): it voids this, or the lender sees the change. */
+	/*
+	 * Pairs with the barrier in __flexsc_epoll_changed(): either that function
+	 * retracts this offer, or the lender sees the change.
+	 */
 	atomic_xchg(flexsc_turn(lender), FLEXSC_TURN_MORE);
 	WRITE_ONCE(lender->active, true);
 	wake_up_process(lender->task);
@@ -395,7 +443,7 @@ void __flexsc_epoll_changed(const struct file *epoll, struct file *ready)
 			flexsc_retract(lender);
 }
 
-/* The context frees it, since its thread may outlast the registration. */
+/* flexsc_put_ctx() frees the lender, since its thread may outlive the registration. */
 struct flexsc_lender *flexsc_new_lender(struct flexsc_ctx *ctx)
 {
 	struct flexsc_lender *lender = kzalloc(sizeof(*lender), GFP_KERNEL_ACCOUNT);
@@ -413,7 +461,10 @@ struct flexsc_lender *flexsc_new_lender(struct flexsc_ctx *ctx)
 	return lender;
 }
 
-/* The context is dying. After an RCU grace period, nothing here touches the banks. */
+/*
+ * Stops the lender of a registration that is ending. After an RCU grace period, the
+ * lender no longer touches the banks.
+ */
 void flexsc_end_lender(struct flexsc_lender *lender)
 {
 	scoped_guard(mutex, &flexsc_lenders_lock)

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Sockets on loan to a thread, the "borrower".
+ * Sockets on loan to a thread, the "borrower". <uapi/linux/flexsc_loans.h>
+ * explains loans, rounds, banks, offers and the lender.
  *
  * Every system call and file operation on a socket settles its loan first. So
  * does whoever takes the socket's lock, which covers the callers inside the
- * kernel. TCP thus never acts on a call while the stream is in two places.
+ * kernel. TCP thus never acts on a call while a loan holds reads or writes that
+ * the socket has not seen.
  *
  * The borrower can rewrite shared memory at any time. The kernel reads a loan's
  * state once, and bounds it by its own record.
@@ -20,7 +22,11 @@
 
 #include "../context.h"
 
-/* The kernel's record of a loan. Until that is settled, the socket's inode points to it. */
+/*
+ * The kernel's own record of a loan. Until the loan is settled, i_private of
+ * the socket's inode points to it. Before the loan is made, the record holds a
+ * "candidate": a socket that epoll_wait() is reporting.
+ */
 struct flexsc_record {
 	struct flexsc_borrower	*borrower;
 	struct flexsc_loan	*loan;
@@ -30,15 +36,15 @@ struct flexsc_record {
 	};
 	union {
 		int		fd;		/* while it is only a candidate */
-		u32		copied_seq;	/* of the first byte that was lent */
+		u32		copied_seq;	/* sequence number of the first lent byte */
 	};
 	u16			bytes;
 	u16			room;
-	bool			out;		/* not yet settled */
+	bool			out;		/* the loan is not yet settled */
 	bool			used;
 };
 
-/* A bank of loans. A thread with a lender has two. */
+/* The kernel's state for one bank of loans. A thread with a lender has two. */
 struct flexsc_borrower {
 	struct flexsc_loans	*shared;
 	struct flexsc_borrower	*twin;		/* the other bank, or NULL */
@@ -49,18 +55,21 @@ struct flexsc_borrower {
 	u32			map_size;
 	int			request_nr;	/* the epoll call that registered, or -1 */
 
-	/* These are for whoever lends: the lender while it is active, or else the thread. */
+	/*
+	 * Only the thread that lends uses these: the lender while it is active,
+	 * and otherwise the borrower.
+	 */
 	unsigned int		nr_candidates;
 	unsigned int		received_end;
 	unsigned int		rounds_to_skip;
-	unsigned int		backoff;	/* what the next unused round skips */
-	u32			replies_seen;	/* reply_end, when it last slept */
-	bool			slept;		/* in this epoll_wait() */
+	unsigned int		backoff;	/* the next value for @rounds_to_skip */
+	u32			replies_seen;	/* reply_end at the borrower's last sleep */
+	bool			slept;		/* the borrower slept in this epoll_wait() */
 
-	/* Guards the rest. */
+	/* Protects the fields below. */
 	struct mutex		mutex;
 	unsigned long		round_start;	/* in jiffies */
-	bool			is_over;	/* its recalled loans have been counted */
+	bool			is_over;	/* flexsc_count_recalled() has run */
 	unsigned int		nr_records;
 	struct flexsc_record	records[FLEXSC_NR_LOANS];
 };
@@ -79,7 +88,7 @@ bool flexsc_lender_is_active(const struct flexsc_lender *lender);
 void flexsc_pause_lender(struct flexsc_lender *lender);
 long flexsc_help_lender(struct flexsc_lender *lender);
 
-/* The bank that the thread says it holds. */
+/* Returns the bank that the thread holds according to shared memory. @first is bank 0. */
 static inline struct flexsc_borrower *flexsc_held_bank(struct flexsc_borrower *first)
 {
 	return first->twin && (READ_ONCE(first->shared->turn) & FLEXSC_TURN_HELD) ?
@@ -89,12 +98,17 @@ static inline struct flexsc_borrower *flexsc_held_bank(struct flexsc_borrower *f
 /* round.c */
 enum flexsc_settling {
 	FLEXSC_SETTLE_REPLIES,	/* the loans that hold a reply */
-	FLEXSC_SETTLE_USED,	/* and those that were read from */
+	FLEXSC_SETTLE_USED,	/* those, and the loans that were read from */
 	FLEXSC_SETTLE_ALL,
 };
 
 void flexsc_settle_loans(struct flexsc_borrower *borrower, enum flexsc_settling which);
 void flexsc_count_recalled(struct flexsc_borrower *borrower);
+/*
+ * Settles a bank's loans from the last to the first, since the lender may be
+ * working from the first. If @turn is not NULL, stops as soon as it shows an
+ * offer.
+ */
 void flexsc_settle_backwards(struct flexsc_borrower *borrower, const u32 *turn);
 void flexsc_close_round(struct flexsc_borrower *borrower);
 u32 flexsc_max_loan(const struct flexsc_borrower *borrower);

@@ -15,7 +15,10 @@
 
 /* The longest pause in lending, after rounds whose loans went mostly unused. */
 #define FLEXSC_ROUNDS_SKIPPED	32U
-/* An unused loan hides nothing, but the timer has to watch it for as long as it lasts. */
+/*
+ * The longest that a round's loans last. An unused loan does no harm, but the
+ * timer has to check it at every tick for as long as it lasts.
+ */
 #define FLEXSC_LOAN_TERM	(HZ / 10 - 2)
 
 static bool flexsc_is_due(const struct flexsc_record *record, enum flexsc_settling which)
@@ -48,7 +51,7 @@ void flexsc_round_timer(struct work_struct *work)
 	}
 }
 
-/* Each round puts the timer off, so it never fires while rounds are shorter than a tick. */
+/* Each round postpones the timer, so it never fires while rounds are shorter than a tick. */
 void flexsc_start_timer(struct flexsc_borrower *borrower)
 {
 	unsigned long now = jiffies;
@@ -74,7 +77,11 @@ void __flexsc_borrower_sleeping(void)
 	}
 }
 
-/* A loan that is settled after this, in the same round, has served its term. */
+/*
+ * Counts the "recalled" loans, which are those that were settled before their
+ * round ended. It counts once for each round, so loans that are settled
+ * afterwards are left out.
+ */
 void flexsc_count_recalled(struct flexsc_borrower *borrower)
 {
 	struct flexsc_loans *shared = borrower->shared;
@@ -128,7 +135,10 @@ static void flexsc_end_round_of(struct flexsc_borrower *borrower)
 {
 	if (!READ_ONCE(borrower->nr_records))
 		return;
-	/* This thread sends the replies now, even if it has to wait for a lock. */
+	/*
+	 * This thread is about to send the replies itself. Mark them as seen, so
+	 * that sleeping on a lock does not fire the timer for them.
+	 */
 	WRITE_ONCE(borrower->replies_seen, READ_ONCE(borrower->shared->reply_end));
 	guard(mutex)(&borrower->mutex);
 	flexsc_close_round(borrower);
@@ -148,7 +158,10 @@ void __flexsc_end_round(void)
 	borrower->slept = false;
 }
 
-/* A real-time thread could keep the timer from running, so it gets only empty loans. */
+/*
+ * Returns the limit on a loan's bytes and on its room. A real-time thread could
+ * keep the timer from running, so it gets only empty loans.
+ */
 u32 flexsc_max_loan(const struct flexsc_borrower *borrower)
 {
 	if (rt_or_dl_task(borrower->task))
@@ -234,7 +247,7 @@ long flexsc_send_now(struct flexsc_ctx *ctx)
 	return 0;
 }
 
-/* Lends one socket to a thread that polls it by reading. */
+/* Serves FLEXSC_WAIT_BORROW: lends one socket to a thread that polls it by reading. */
 long flexsc_borrow(struct flexsc_ctx *ctx, int fd)
 {
 	CLASS(fd, f)(fd);

@@ -2,8 +2,8 @@
 /*
  * Lending one socket, and settling its loan.
  *
- * Errors, ends and urgent data are never lent. The borrower meets them through
- * ordinary calls, exactly as it would have.
+ * Errors, EOF and urgent data are never lent. The borrower gets them from
+ * ordinary calls, exactly as it would without loans.
  */
 #include <linux/fdtable.h>
 #include <linux/fsnotify.h>
@@ -30,7 +30,7 @@ static struct flexsc_record __rcu **flexsc_record_slot(struct socket *sock)
 	return (struct flexsc_record __rcu **)&SOCK_INODE(sock)->i_private;
 }
 
-/* Other kinds of socket can be without an inode. */
+/* Only TCP sockets are looked at, because other kinds may have no inode. */
 static struct flexsc_record *flexsc_find_record(struct sock *sk)
 {
 	struct socket *sock = sk_is_tcp(sk) ? READ_ONCE(sk->sk_socket) : NULL;
@@ -45,7 +45,10 @@ bool flexsc_is_tcp(struct file *file)
 	return sock && sk_is_tcp(sock->sk);
 }
 
-/* Of a TCP socket, or NULL. Call it under RCU. The loan may end at any time. */
+/*
+ * Returns the record of a TCP socket's loan, or NULL. Call it under RCU. The
+ * loan may be settled at any time.
+ */
 const struct flexsc_record *flexsc_record_of(struct file *file)
 {
 	return rcu_dereference(*flexsc_record_slot(file->private_data));
@@ -60,7 +63,7 @@ static union flexsc_loan_state flexsc_withdraw(struct flexsc_record *record, u16
 	return mask;
 }
 
-/* The one state in which a copy in memory behaves as the socket does. */
+/* Returns true if @sk is in the one state in which a loan behaves as the socket would. */
 static bool flexsc_is_lendable(struct sock *sk)
 {
 	const struct tcp_sock *tp = tcp_sk(sk);
@@ -93,7 +96,7 @@ static bool flexsc_copy_received(struct sock *sk, u8 *to, u32 bytes)
 	return !bytes;
 }
 
-/* Returns as much as a send would take at once. */
+/* Returns the room for a reply: a size, up to @limit, that a send would accept at once. */
 static u32 flexsc_room(struct sock *sk, u32 limit)
 {
 	if (sk->sk_write_pending || tcp_notsent_lowat(tcp_sk(sk)) != UINT_MAX ||
@@ -159,7 +162,10 @@ bool flexsc_lend(struct flexsc_record *record, struct file *file, int fd, u32 ma
 		return false;
 	sock_rps_record_flow(sock->sk);
 
-	/* Pairs with __flexsc_file_changed(): it sees the record, or this sees the change. */
+	/*
+	 * Pairs with the barrier in __flexsc_file_changed(): either that
+	 * function sees the record, or this one sees the change to the file.
+	 */
 	smp_mb();
 	guard(rcu)();
 	if (files_lookup_fd_raw(current->files, fd) != file)
@@ -183,9 +189,10 @@ static void flexsc_reset_connection(struct sock *sk)
 }
 
 /*
- * The borrower's write() has succeeded already. So what has come up since is set
- * aside while the bytes are queued: a smaller limit, a shortage of memory, or an
- * error that the connection survives, which stays for the next call to find.
+ * Queues the rest of a reply that an ordinary send would not take. The
+ * borrower's write() has succeeded already, so this overrides whatever has come
+ * up since: a smaller send buffer, a shortage of memory, or an error that the
+ * connection survives. Such an error is put back for the next call to find.
  */
 static noinline void flexsc_force_reply(struct sock *sk, struct msghdr *header)
 {
@@ -210,7 +217,7 @@ static noinline void flexsc_force_reply(struct sock *sk, struct msghdr *header)
 		flexsc_reset_connection(sk);
 }
 
-/* Either the whole reply is queued, or the connection is left dead. */
+/* Queues the whole reply. If that fails, the connection is reset unless it is closed. */
 static void flexsc_send_reply(struct sock *sk, u8 *reply, u32 bytes)
 {
 	struct msghdr header = { .msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL };
@@ -286,8 +293,9 @@ void flexsc_settle_record(struct flexsc_record *record)
 }
 
 /*
- * These two can find a record that has since been reused. They then clear the
- * flags of another loan, whose calls merely trap.
+ * This function and __flexsc_file_changed() can race with settling, and so find
+ * a record that has since been reused. They then clear the flags of another
+ * loan, which only makes that loan's calls trap.
  */
 void __flexsc_sock_event(struct sock *sk, u16 flags)
 {
