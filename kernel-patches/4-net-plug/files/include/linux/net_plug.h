@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What blk_plug is for disks: a task that runs a batch of calls holds their
- * packets back, so that the driver gets many for one doorbell.
+ * The network's counterpart of blk_plug. A task that runs a batch of calls
+ * holds their packets back, so that the driver gets many packets for one
+ * doorbell write.
  */
 #ifndef _LINUX_NET_PLUG_H
 #define _LINUX_NET_PLUG_H
@@ -13,7 +14,10 @@ struct netdev_queue;
 struct sk_buff;
 struct sock;
 
-/* A softirq that interrupts the task uses it too, so BHs are off for changes. */
+/*
+ * A softirq that interrupts the task uses its plug too, so change it only with
+ * BHs off.
+ */
 struct net_plug {
 	struct sk_buff		*first;
 	struct sk_buff		*last;
@@ -28,7 +32,11 @@ bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
 void __net_flush_plug(struct net_plug *plug);
 void net_flush_plug_for(const struct sock *sk);
 
-/* Callers skip this for a lone call, whose packet it would only delay. */
+/*
+ * Starts to hold the current task's packets in @plug, unless the task has a
+ * plug already. Callers skip this for a single call, whose packet it would only
+ * delay.
+ */
 static inline void net_start_plug(struct net_plug *plug)
 {
 	if (current->net_plug)

@@ -9,7 +9,7 @@
 #include <net/pkt_sched.h>
 #include <net/sock.h>
 
-/* Bounds the wait of the first packet, and the time with BHs off. */
+/* The most packets held. It bounds the first one's delay, and the time with BHs off. */
 #define NET_PLUG_MAX	16
 
 static bool net_plug_is_empty(struct Qdisc *q)
@@ -22,7 +22,10 @@ static bool net_plug_may_bypass(struct Qdisc *q)
 	return (q->flags & TCQ_F_CAN_BYPASS) && net_plug_is_empty(q);
 }
 
-/* Returns false if the qdisc is in use, or has packets that must go first. */
+/*
+ * Sends @list straight to the driver. Returns false, having sent nothing, if
+ * the qdisc is running or has packets that must go first.
+ */
 static bool net_plug_bypass(struct sk_buff *list, struct Qdisc *q,
 			    struct netdev_queue *txq, spinlock_t *lock)
 {
@@ -45,13 +48,16 @@ static bool net_plug_bypass(struct sk_buff *list, struct Qdisc *q,
 	return empty;
 }
 
-/* What __dev_xmit_skb() does for one packet. Returns those that were dropped. */
+/* Does for @list what __dev_xmit_skb() does for one packet. Returns the packets to drop. */
 static struct sk_buff *net_plug_xmit(struct sk_buff *list, struct Qdisc *q,
 				     struct netdev_queue *txq, spinlock_t *lock)
 {
 	struct sk_buff *skb, *next, *dropped = NULL;
 
-	/* Replacing a qdisc drops its packets. */
+	/*
+	 * The qdisc has changed since the packets were held. Drop them, as
+	 * replacing a qdisc drops the packets that it has queued.
+	 */
 	if (!(q->flags & TCQ_F_CAN_BYPASS) ||
 	    (lock && test_bit(__QDISC_STATE_DEACTIVATED, &q->state)))
 		return list;
@@ -62,7 +68,10 @@ static struct sk_buff *net_plug_xmit(struct sk_buff *list, struct Qdisc *q,
 
 	skb_list_walk_safe(list, skb, next) {
 		skb_mark_not_on_list(skb);
-		/* By this, Linux tells that a filter has sent the packet back to its qdisc. */
+		/*
+		 * __dev_xmit_skb() uses q->owner to detect a packet that a
+		 * filter has sent back to the same qdisc.
+		 */
 		if (lock)
 			WRITE_ONCE(q->owner, smp_processor_id());
 		q->enqueue(skb, q, &dropped);
@@ -73,7 +82,7 @@ static struct sk_buff *net_plug_xmit(struct sk_buff *list, struct Qdisc *q,
 	return dropped;
 }
 
-/* Takes out of *@list the packets for the same queue as its first, in their order. */
+/* Unlinks and returns, in order, the packets of *@list that share the first one's TX queue. */
 static struct sk_buff *net_plug_take_queue(struct sk_buff **list)
 {
 	u16 queue = skb_get_queue_mapping(*list);
@@ -111,7 +120,11 @@ static void net_plug_send_queue(struct sk_buff *list, struct net_device *dev)
 		kfree_skb_list_reason(list, SKB_DROP_REASON_QDISC_DROP);
 }
 
-/* Many cards hash flows over their queues. Linux keeps no order between two queues. */
+/*
+ * Sends the held packets, one TX queue at a time, since many NICs spread flows
+ * over their queues. That can reorder packets of different queues, between
+ * which Linux keeps no order anyway.
+ */
 static void net_plug_send(struct net_plug *plug)
 {
 	struct sk_buff *list = plug->first;
@@ -164,7 +177,10 @@ static bool net_plug_may_hold(const struct sk_buff *skb, struct netdev_queue *tx
 	if (!in_task() || !sk || !sk_fullsock(sk) || skb_get_tx_queue(txq->dev, skb) != txq ||
 	    !net_plug_may_bypass(rcu_dereference_bh(txq->qdisc)))
 		return false;
-	/* If TCP has more to send, an ACK on another CPU could make that overtake. */
+	/*
+	 * If TCP has more data queued, an ACK on another CPU could send it
+	 * ahead of this packet.
+	 */
 	if (sk_is_tcp(sk))
 		return sock_owned_by_user_nocheck(sk) &&
 		       skb_queue_len_lockless(&sk->sk_write_queue) <= 1;
@@ -177,7 +193,7 @@ bool __net_plug_takes(struct net_plug *plug, struct sk_buff *skb,
 {
 	bool hold = net_plug_may_hold(skb, txq);
 
-	/* What was held goes first, since it may be of the same flow. */
+	/* Send the held packets first, since they may belong to the same flow as @skb. */
 	if (!hold || txq->dev != plug->dev)
 		net_plug_send(plug);
 	if (!hold)
