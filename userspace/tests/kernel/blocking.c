@@ -213,3 +213,40 @@ TEST_ONCE(the_owner_does_not_wait_for_the_disk_in_a_fault)
     EQUAL(run(CALL(write, pair[0], page, 1)), 1);
     EQUAL(counter("executed_by_owner"), by_owner + 1);
 }
+
+TEST_ONCE(a_call_is_not_taken_for_idle_because_its_entrys_last_call_was)
+{
+    struct flexsc_params params = {.pages = 1,
+                                   .flags = FLEXSC_REGISTER_CARRIER | FLEXSC_REGISTER_NO_PARKING};
+    const struct sigaction action = {.sa_sigaction = note_fault, .sa_flags = SA_SIGINFO};
+    static char bytes[1 << 16];
+    struct call polled, closing;
+    int pair[2];
+
+    OK(sigaction(SIGSYS, &action, NULL));
+    tcp_pair(pair);
+    OK(setsockopt(pair[0], SOL_SOCKET, SO_LINGER, &(struct linger){1, 600}, sizeof(struct linger)));
+    while (send(pair[0], bytes, sizeof(bytes), MSG_DONTWAIT) > 0)
+        continue;
+    /* This makes room for a page's calls, which the carrier then takes over. */
+    start_with(&(struct flexsc_config){.pages = 1});
+    flexsc__core_close(&core);
+    EQUAL(flexsc__open_on_best(&core, &params, FLEXSC__KERNEL_ENGINE, &(struct flexsc__choice){0}),
+          0);
+
+    post_blocked(&polled, CALL(poll, NULL, 0, -1));
+    flexsc__cancel(&core, polled.index | FLEXSC_SQ_IF_IDLE);
+    COMPARE(await(&polled), <, 0);
+
+    /* A signal would end this close early, with its data unsent. */
+    post_blocked(&closing, CALL(close, pair[0]));
+    EQUAL(closing.index, polled.index);
+    flexsc__cancel(&core, closing.index | FLEXSC_SQ_IF_IDLE);
+    EQUAL(flexsc__wait(&core, 0, NULL), 0);
+    usleep(100000);
+    collect();
+    CHECK(!closing.done);
+    while (OK(read(pair[1], bytes, sizeof(bytes))) > 0)
+        continue;
+    EQUAL(await(&closing), 0);
+}

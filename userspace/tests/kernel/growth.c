@@ -34,6 +34,15 @@ TEST(calls_go_on_while_the_pages_grow)
         EQUAL(await(&many[i]), getpid());
 }
 
+TEST_ONCE(a_registration_with_loans_cannot_grow)
+{
+    struct flexsc_params loans = {.pages = 1, .flags = FLEXSC_REGISTER_LOANS};
+    struct flexsc_params more = {.pages = 2, .flags = FLEXSC_REGISTER_GROW};
+
+    OK(syscall(FLEXSC_NR_REGISTER, &loans, sizeof(loans)));
+    FAILS_WITH(syscall(FLEXSC_NR_REGISTER, &more, sizeof(more)), EINVAL);
+}
+
 static void grow_within_ten_pages(void)
 {
     struct flexsc_params *frozen =

@@ -79,9 +79,9 @@ struct flexsc_call {
 	u8			route;
 	u8			step;
 	u8			spurious_wakeups;
-	bool			may_block;	/* as of its first try */
-	bool			has_waited;	/* for its socket */
-	bool			is_short;	/* and so ends its chain */
+	bool			may_block;	/* it could block, as of its first try */
+	bool			has_waited;	/* it has waited for its socket */
+	bool			is_short;	/* it was short, which ends its chain */
 	u8			outcome;
 	/* Written under ctx->lock, or by the one executor that has the call. */
 	u8			state;

@@ -50,11 +50,11 @@ struct flexsc_ctx {
 	u32			spin_ns;
 	bool			remote;
 	bool			fast_paths;	/* if not, every call gets a thread */
-	bool			fault_refused;	/* the owner's alone */
+	bool			fault_refused;	/* a try refused a page fault; owner only */
 	struct flexsc_memory	*memory;
 	struct flexsc_account	*account;
 
-	u32			pkru;		/* as of the last wait */
+	u32			pkru;		/* the owner's PKRU at its last wait */
 	u32			buffers_head;
 	refcount_t		refs;		/* the owner and the workers */
 	struct list_head	link;		/* in flexsc_owners */

@@ -128,7 +128,6 @@ bool flexsc_needs_own_thread(struct flexsc_call *call)
 	bool input = flexsc_waits_for_input(call->nr);
 	u32 nr = call->nr;
 
-	call->only_waits = false;
 	if (!call->ctx->is_carrier || call->file)
 		return false;
 	call->source = NULL;

@@ -97,7 +97,7 @@ void flexsc_count_recalled(struct flexsc_borrower *borrower)
 	WRITE_ONCE(shared->recalled, READ_ONCE(shared->recalled) + recalled);
 }
 
-/* For a bank that the thread has finished with. It stops once @turn, if any, has an offer. */
+/* Settles a finished bank from its end. Stops early once @turn, if any, has an offer. */
 void flexsc_settle_backwards(struct flexsc_borrower *borrower, const u32 *turn)
 {
 	for (unsigned int i = borrower->nr_records; i; i--) {
