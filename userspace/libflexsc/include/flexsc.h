@@ -24,19 +24,22 @@ extern "C" {
 #define FLEXSC_VERSION_MAJOR 0
 #define FLEXSC_VERSION_MINOR 4
 #define FLEXSC_VERSION_PATCH 0
-/* For #if. */
+/* Whether this header is of version major.minor or later. It can be used in #if. */
 #define FLEXSC_VERSION_AT_LEAST(major, minor) \
     (FLEXSC_VERSION_MAJOR > (major) ||        \
      (FLEXSC_VERSION_MAJOR == (major) && FLEXSC_VERSION_MINOR >= (minor)))
 
 #pragma GCC visibility push(default)
 
-/* One call at a time. Zero it before its first use, and keep it until its handler has run. */
+/*
+ * An event tracks one pending call at a time, and receives its result. Zero it before its first
+ * use, and keep it valid until its handler has run.
+ */
 struct flexsc_event {
-    void (*handler)(struct flexsc_event *event); /* may be NULL */
-    void *data;                                  /* yours */
+    void (*handler)(struct flexsc_event *event); /* runs on completion; may be NULL */
+    void *data;                                  /* for the caller's own use */
     long ret;                                    /* the result, or a negative error number */
-    bool cancelled;                              /* flexsc_cancel() ended the call */
+    bool cancelled;                              /* a cancellation or a timeout ended the call */
     bool executed;                               /* false if the call never began */
 
     /* Private. */
@@ -51,8 +54,8 @@ struct flexsc_event {
 #define FLEXSC_MAX_STEPS 16
 
 /* flexsc_step.flags */
-#define FLEXSC_STEP_FORWARD (1U << 2)         /* later steps can take its result */
-#define FLEXSC_STEP_DONT_WAIT (1U << 3)       /* for sendfile, which has no MSG_DONTWAIT */
+#define FLEXSC_STEP_FORWARD (1U << 2)         /* later steps can take this one's result */
+#define FLEXSC_STEP_DONT_WAIT (1U << 3)       /* sendfile returns rather than wait for room */
 #define FLEXSC_STEP_TAKE(n) (((n) + 1U) << 5) /* args[n] becomes the last forwarded result */
 
 /* One call of a chain. See flexsc_chain(3). */
@@ -61,21 +64,21 @@ struct flexsc_step {
     uint16_t flags;
     uint16_t entry_; /* private */
     long args[6];
-    long ret; /* -ECANCELED if the chain ended before it */
+    long ret; /* the result, or -ECANCELED if the chain ended before this step */
 };
 
 /* Where flexsc_recv_any() gets its buffers. */
 struct flexsc_buffers {
-    size_t size;
-    void *(*get)(void *data); /* may return NULL, and is then asked again later */
-    void (*put)(void *buffer, void *data);
-    void *data; /* yours */
+    size_t size;                           /* of each buffer, in bytes */
+    void *(*get)(void *data);              /* may return NULL, and is then called again later */
+    void (*put)(void *buffer, void *data); /* takes back a buffer that got no data */
+    void *data;                            /* passed to get and put */
 };
 
-/* Zero it before its first use. */
+/* A one-shot timer, whose handler runs in the loop. Zero it before its first use. */
 struct flexsc_timer {
     void (*handler)(struct flexsc_timer *timer);
-    void *data; /* yours */
+    void *data; /* for the caller's own use */
 
     /* Private. */
     uint64_t deadline_;
@@ -84,44 +87,54 @@ struct flexsc_timer {
 };
 
 /* flexsc_config.flags */
-#define FLEXSC_CONFIG_NO_PARKING (1U << 0) /* every call on a syscall thread, as published */
+#define FLEXSC_CONFIG_NO_PARKING (1U << 0) /* run each call on a syscall thread */
 #define FLEXSC_CONFIG_NO_SPIN (1U << 1)    /* a remote core sleeps as soon as it is idle */
 
-/* A field left at zero comes from the environment, or else has its default. */
+/*
+ * Settings for flexsc_init_with(). A field left at zero comes from the environment, or else has its
+ * default. A remote core is a CPU that runs the calls while the thread goes on.
+ */
 struct flexsc_config {
     unsigned flags;
-    unsigned pages;        /* to begin with; each is for 64 calls in flight */
+    unsigned pages;        /* the initial syscall pages, each for 64 calls in flight */
     unsigned spin_us;      /* how long the first remote core polls before it sleeps */
-    unsigned nr_cores;     /* with none, calls run on the thread's own core */
-    const unsigned *cores; /* CPU numbers, the most preferred first */
+    unsigned nr_cores;     /* with 0, calls run on the thread's own CPU */
+    const unsigned *cores; /* the remote cores' CPU numbers, the most preferred first */
     uint64_t reserved[4];  /* must be zero */
 };
 
-/* The initialisers also set errno. */
+/* Create and destroy the thread's loop. The first two also set errno. See flexsc_init(3). */
 int flexsc_init(void);
 int flexsc_init_with(const struct flexsc_config *config);
 int flexsc_fini(void);
-/* "kernel" or "user", or NULL if the thread has no loop. */
+/* Returns "kernel" or "user", or NULL if the thread has no loop. */
 const char *flexsc_engine(void);
 
+/* Runs the loop until no call or timer is left, or until flexsc_stop(). */
 int flexsc_main_loop(void);
+/* Waits for calls or timers, and runs their handlers. Returns 1 if more remain, and otherwise 0. */
 int flexsc_run_once(void);
+/* Starts the calls that have been posted, and runs no handler. */
 int flexsc_flush(void);
 void flexsc_stop(void);
 
-/* For a thread that sleeps in another library's loop. See flexsc_fd(3). */
+/* These drive the calls from another library's event loop. See flexsc_fd(3). */
 int flexsc_fd(void);
 int flexsc_submit(void);
 int flexsc_reap(void);
 int flexsc_timeout_ms(void);
 
-/* For a server that has an ordinary path too. See flexsc_worth_posting(3). */
+/*
+ * Tells a server that can also trap whether its batches are large enough to post. `requests` is the
+ * number that are ready in this turn. See flexsc_worth_posting(3).
+ */
 bool flexsc_worth_posting(unsigned requests, unsigned fewest);
 
+/* Interrupts the event's call as a signal would. The handler still runs, exactly once. */
 int flexsc_cancel(struct flexsc_event *event);
-/* A timeout for the event's pending call, which then ends with -ETIMEDOUT. */
+/* Gives the event's pending call a timeout. A call that this cuts short ends with -ETIMEDOUT. */
 int flexsc_cancel_after(struct flexsc_event *event, uint64_t delay_ns);
-/* Cancels the calls on a descriptor, and returns how many there are. */
+/* Cancels each call that uses `fd` and has an event, and returns how many it found. */
 int flexsc_cancel_fd(int fd);
 bool flexsc_pending(const struct flexsc_event *event);
 
@@ -135,10 +148,16 @@ void flexsc_timer_stop(struct flexsc_timer *timer);
 int flexsc_syscall(struct flexsc_event *event, long nr, long a0, long a1, long a2, long a3, long a4,
                    long a5);
 
-/* Each step runs if the one before it succeeded in full. The handler runs once, at the end. */
+/*
+ * Posts calls that run in order, each only if the one before it succeeded in full. The handler runs
+ * once, when the chain has ended.
+ */
 int flexsc_chain(struct flexsc_event *event, struct flexsc_step *steps, unsigned count);
 
-/* A receive that holds no buffer while it waits. If it got data, the handler owns the buffer. */
+/*
+ * flexsc_recv_any() posts a receive that holds no buffer while it waits. Call flexsc_set_buffers()
+ * once before it. If data came, flexsc_buffer() returns the buffer, which the handler then owns.
+ */
 int flexsc_set_buffers(const struct flexsc_buffers *buffers);
 int flexsc_recv_any(struct flexsc_event *event, int fd, int flags);
 void *flexsc_buffer(const struct flexsc_event *event);
