@@ -10,7 +10,7 @@ enum {
     LONGEST_DELAY_NS = 64 * SHORTEST_DELAY_NS,
 };
 
-/* Positions stay as they are, because events hold them. */
+/* Each call keeps its position, because its event refers to it by that. */
 static int grow(struct flexsc__backlog *backlog)
 {
     struct flexsc__backlog larger = *backlog;
@@ -64,7 +64,7 @@ static void retry(struct flexsc_timer *timer)
     struct flexsc__loop *loop = timer->data;
 
     flexsc__retry_deferred(loop);
-    /* This cannot fail, since the timer has just left its place. */
+    /* This cannot fail, since the timer has just freed its own place in the heap. */
     if (!flexsc__is_empty(&loop->deferred.calls))
         flexsc_timer_start(timer, LONGEST_DELAY_NS);
 }

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
 /*
- * Receives that get their buffer when data comes. If the kernel has none to pick, or is not to
- * pick any, the receive is given one here and posted as an ordinary one.
+ * Receives that get their buffer when data comes. If the engine has none to pick, or does not pick
+ * buffers at all, the receive is given one here and posted as an ordinary one.
  */
 #include <sys/syscall.h>
 
 #include "loop.h"
 
-/* It doubles whenever it runs out. A larger stock would only be colder. */
+/* The stock starts small, to stay in the cache, and doubles whenever it runs out. */
 enum {
     FIRST_STOCK = 2
 };
@@ -51,7 +51,7 @@ static void put(struct flexsc__stock *stock, void *buffer)
         stock->source.put(buffer, stock->source.data);
 }
 
-/* Returns false if there is none to be had. */
+/* Gives the event a buffer if it has none. Returns false if the source has none either. */
 static bool give_buffer(struct flexsc__stock *stock, struct flexsc_event *event)
 {
     if (!event->extra_)
@@ -111,7 +111,7 @@ static void finish_unexecuted(struct flexsc__loop *loop, struct flexsc_event *ev
     struct flexsc__stock *stock = &loop->stock;
     bool ran_out = result.value == -ENOBUFS;
 
-    /* The stock doubles once for a turn, however many receives were left without. */
+    /* The stock doubles at most once in a turn, however many receives found no buffer. */
     if (ran_out && stock->was_full && stock->wanted < FLEXSC_NR_BUFFERS)
         stock->wanted *= 2;
     stock->was_full &= !ran_out;
@@ -149,7 +149,7 @@ static void take_back(struct flexsc_event *event, void *stock)
     }
 }
 
-/* At the loop's end. It stops the core first, so that no call is using any buffer. */
+/* Gives all buffers back when the loop ends. It stops the core first, so that none is in use. */
 void flexsc__return_stock(struct flexsc__loop *loop)
 {
     struct flexsc__stock *stock = &loop->stock;

@@ -16,7 +16,7 @@ static inline int post(struct flexsc_event *event, const struct flexsc__call *ca
     if (flexsc__has_room(loop)) {
         flexsc__note_posted(loop, event, flexsc__submit(&loop->core, call));
     } else {
-        /* This is a copy, so that the usual path can keep the call in registers. */
+        /* Passing a copy lets the usual path keep the call in registers. */
         struct flexsc__call waiting = *call;
 
         error = flexsc__backlog_add(loop, event, &waiting);

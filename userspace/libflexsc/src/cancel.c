@@ -13,7 +13,7 @@ struct flexsc__timeout {
     bool expired;
 };
 
-/* Whether the event has a call under way in this loop, which another thread's has not. */
+/* Whether the event's call is under way in this loop, and not in another thread's. */
 static bool is_ours(const struct flexsc__loop *loop, const struct flexsc_event *event)
 {
     if (event->state_ == FLEXSC__POSTED)
@@ -65,7 +65,7 @@ void flexsc__end_timeout(struct flexsc_event *event)
     struct flexsc__timeout *timeout = event->link_;
 
     event->link_ = NULL;
-    /* In the child of a fork, it has gone with the loop. */
+    /* In the child of a fork, the timeout has been freed with the loop. */
     if (!flexsc__loop)
         return;
     if (timeout->expired && event->cancelled)
@@ -113,7 +113,7 @@ static bool polls(const struct pollfd *polled, unsigned count, int fd)
     return false;
 }
 
-/* A close is left alone, since cancelling it would leave the descriptor open. */
+/* Whether the call uses `fd`. A close does not count, since cancelling it would leave `fd` open. */
 static bool uses(uint32_t nr, const uint64_t *args, unsigned flags, int fd)
 {
     const struct flexsc__signature *signature = flexsc__signature_of(nr);

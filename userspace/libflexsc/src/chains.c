@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Chains. The kernel is given as many steps as there are free entries for, or one at a time if it
- * is not to run chains. The rest is posted from here, as it is after a step that had to trap.
+ * Chains. The engine is given as many steps as there are free entries for, or one at a time if it
+ * does not run chains. This file posts the remaining steps, and also those that follow a step that
+ * had to trap.
  */
 #include <sys/syscall.h>
 
@@ -69,7 +70,7 @@ int flexsc_chain(struct flexsc_event *event, struct flexsc_step *steps, unsigned
     return post_rest(loop, event);
 }
 
-/* Makes the next step the first that is left. */
+/* Moves on to the next step, and forwards the result of the finished one to those that take it. */
 static void pass_on(struct flexsc_event *event)
 {
     struct flexsc_step *from = event->extra_, *end = from + event->steps_left_;
@@ -86,7 +87,7 @@ static void pass_on(struct flexsc_event *event)
     }
 }
 
-/* At the first step that is left. */
+/* Ends the chain at its first remaining step, which gets `result`. */
 void flexsc__end_chain(struct flexsc_event *event, struct flexsc__result result)
 {
     struct flexsc_step *steps = event->extra_;
@@ -97,7 +98,7 @@ void flexsc__end_chain(struct flexsc_event *event, struct flexsc__result result)
     flexsc__finish(event, result);
 }
 
-/* The first step that is left is the last that the kernel came to. */
+/* Ends or continues a chain. Its first remaining step is the last that the engine reached. */
 static void go_on_from(struct flexsc__loop *loop, struct flexsc_event *event,
                        struct flexsc__result result)
 {
@@ -126,7 +127,7 @@ static bool was_skipped(struct flexsc__result result)
     return result.outcome == FLEXSC_OUTCOME_NOT_EXECUTED && result.value == -ECANCELED;
 }
 
-/* The first entry has been reaped already. */
+/* Collects the results of a chain whose first entry has just been reaped. */
 void flexsc__chain_done(struct flexsc__loop *loop, struct flexsc_event *event)
 {
     struct flexsc__core *core = &loop->core;

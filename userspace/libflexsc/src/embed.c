@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What another library's loop needs, to sleep in our place. */
+/* Support for a thread that sleeps in another library's event loop. */
 #include <limits.h>
 
 #include "loop.h"
@@ -9,7 +9,7 @@ int flexsc_fd(void)
     return flexsc__loop ? flexsc__descriptor(&flexsc__loop->core) : -ENXIO;
 }
 
-/* Unlike a flush, this costs nothing in a turn that is none of ours. */
+/* Unlike flexsc_flush(), this makes no trap when no call is pending. */
 int flexsc_submit(void)
 {
     const struct flexsc__loop *loop = flexsc__loop;

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Finding entries for the backlog. The pages grow, and at their limit its calls fail. */
+/*
+ * Finding entries for the backlog. The pages grow on demand, and at their limit the calls in the
+ * backlog fail.
+ */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -7,7 +10,10 @@
 
 #include "loop.h"
 
-/* Entries that stay taken for this long are waiting for something, maybe for the backlog. */
+/*
+ * The backlog fails if no entry comes free for this long, since the calls in flight may be waiting
+ * for one of its calls.
+ */
 #define STALL_NS 1000000000
 #define AMPLE_BATCH 2048
 
@@ -44,7 +50,7 @@ static bool grow_to(struct flexsc__loop *loop, uint32_t pages)
     return flexsc__core_grow(&loop->core, pages) == 0;
 }
 
-/* It doubles the pages, or takes what the limits leave. The kernel adds no less than a quarter. */
+/* Doubles the pages, or adds what the limits allow. The kernel will not add less than a quarter. */
 static bool grow(struct flexsc__loop *loop)
 {
     uint32_t pages = loop->core.nr_entries / FLEXSC_ENTRIES_PER_PAGE;
@@ -56,7 +62,7 @@ static bool grow(struct flexsc__loop *loop)
     return false;
 }
 
-/* A call without an event has nobody to tell, so it stays, and the loop reports the error. */
+/* Fails the backlog's calls. One without an event stays, and the loop returns the error instead. */
 static void fail_backlog(struct flexsc_timer *timer)
 {
     struct flexsc__loop *loop = timer->data;
@@ -74,7 +80,7 @@ static void fail_backlog(struct flexsc_timer *timer)
     }
 }
 
-/* A huge burst of calls that complete at once can go through the entries that there are. */
+/* Whether to add entries. A huge burst of calls that complete at once needs no more. */
 static bool needs_more(struct flexsc__core *core)
 {
     if (core->nr_entries < AMPLE_BATCH)

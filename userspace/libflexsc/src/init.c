@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The beginning and the end of a thread's loop. */
+/* Creating and destroying a thread's loop. */
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -59,7 +59,7 @@ static void free_loop(struct flexsc__loop *loop)
     pthread_setspecific(exit_key, NULL);
 }
 
-/* The thread's stack is gone by now, and with it any event that lived there. */
+/* Events are not touched here, since any that were on the thread's stack are gone by now. */
 static void on_thread_exit(void *data)
 {
     struct flexsc__loop *loop = data;
@@ -144,7 +144,7 @@ int flexsc_fini(void)
     if (loop->dispatching)
         return -EDEADLK;
 
-    /* The program cannot know when its calls without an event are done, so they get their time. */
+    /* The program cannot tell when calls without an event are done, so wait for them here. */
     if (loop->nr_unwatched) {
         flexsc__each_event(loop, cancel, NULL);
         if (!flexsc__drain(loop, PATIENCE_NS))

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* Whether a server that has an ordinary path too should post its calls. */
+/* Deciding whether a server that can also trap should post its calls. */
 #include "config.h"
 #include "loop.h"
 #include "stats.h"
 
 enum {
     LEFT_TO_SERVER = -1,
-    /* The average is over about this many requests, and is kept times this much. */
+    /* The average covers about this many requests, and is stored multiplied by this. */
     SPAN = 1024,
     LARGEST_TURN = 64,
     /* The kernel's engine saves traps even in a small batch. The user engine saves none. */
@@ -21,7 +21,7 @@ int flexsc__set_up_load(struct flexsc__loop *loop)
     return flexsc__read_min_batch(&loop->load.min_batch);
 }
 
-/* Each request counts, so one large batch outweighs a few small ones. */
+/* The average is weighted by request, so one large batch outweighs a few small ones. */
 static bool weigh(struct flexsc__load *load, unsigned requests, unsigned fewest)
 {
     unsigned batch = requests < LARGEST_TURN ? requests : LARGEST_TURN;
@@ -31,7 +31,7 @@ static bool weigh(struct flexsc__load *load, unsigned requests, unsigned fewest)
     else if (fewest > LARGEST_TURN)
         fewest = LARGEST_TURN;
     load->average += batch * batch - load->average * batch / SPAN;
-    /* It is slow to stop, since a server may pay for each change. */
+    /* The threshold to stop is lower, since each change of path may cost the server something. */
     if (load->average >= fewest * (SPAN - LARGEST_TURN))
         load->posts = true;
     else if (load->average < fewest * SPAN * 2 / 3)

@@ -5,7 +5,7 @@
 #include "stats.h"
 
 enum {
-    /* For how long a loop that is told to stop waits for a call without an event. */
+    /* How long a loop that is told to stop waits for a call without an event. */
     PATIENCE_NS = 100 * 1000 * 1000,
     RETRY_NS = 1000 * 1000,
 };
@@ -27,7 +27,10 @@ static bool has_work(const struct flexsc__loop *loop)
            loop->timers.count;
 }
 
-/* A loop that falls idle makes one more turn, or its last calls would be missing from the file. */
+/*
+ * Returns the earliest timer's deadline, or the time to write the statistics if that is sooner.
+ * Without that extra turn, an idle loop's last calls would be missing from the file.
+ */
 static const struct timespec *next_deadline(const struct flexsc__loop *loop,
                                             struct timespec *deadline)
 {
@@ -70,7 +73,7 @@ bool flexsc__resolve(struct flexsc__loop *loop, struct flexsc_event *event,
     return true;
 }
 
-/* It works on a copy of the call, since a trap can run a signal handler that posts another. */
+/* This works on a copy of the call, since a trap can run a signal handler that posts another. */
 static void finish_unusual(struct flexsc__loop *loop, struct flexsc_event *event, uint32_t index)
 {
     struct flexsc__call call = flexsc__call_at(&loop->core, index);
@@ -82,13 +85,13 @@ static void finish_unusual(struct flexsc__loop *loop, struct flexsc_event *event
         flexsc__finish(event, result);
     } else if (flexsc__loop == loop) {
         loop->nr_unwatched--;
-        /* There was no thread for it, and no memory to keep it for later. */
+        /* The call found no syscall thread, and there was no memory to defer it. */
         if (result.outcome == FLEXSC_OUTCOME_NOT_EXECUTED && result.value == -EAGAIN)
             loop->error = -ENOMEM;
     }
 }
 
-/* Only those that are ready now, or a fast remote core could starve the timers. */
+/* Takes only the completions that are ready now, or a fast remote core could starve the timers. */
 static bool run_completions(struct flexsc__loop *loop)
 {
     for (uint32_t ready = flexsc__ready(&loop->core); ready; ready--) {
@@ -123,7 +126,7 @@ void flexsc__hold(struct flexsc__loop *loop, struct flexsc_event *event)
     loop->held.last = event;
 }
 
-/* Those that the handlers add wait for the next turn. */
+/* Runs the handlers of the held events. Any that are held meanwhile wait for the next turn. */
 static bool run_held(struct flexsc__loop *loop)
 {
     const struct flexsc_event *last = loop->held.last;
@@ -222,7 +225,7 @@ bool flexsc__drain(struct flexsc__loop *loop, uint64_t patience_ns)
     return true;
 }
 
-/* The program may be about to exit, and no call that it was told is posted may go unmade. */
+/* Starts every call that has been posted, since the program may exit once the loop stops. */
 static int start_the_rest(struct flexsc__loop *loop)
 {
     if (!flexsc__drain(loop, PATIENCE_NS))

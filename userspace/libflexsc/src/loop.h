@@ -11,18 +11,18 @@
 /* flexsc_event.state_. While its call is under way, link_ is its timeout, or NULL. */
 enum {
     FLEXSC__IDLE,
-    FLEXSC__POSTED,     /* slot_ is its entry */
-    FLEXSC__CANCELLING, /* the same, and the kernel has been told */
+    FLEXSC__POSTED,     /* slot_ is the index of its entry */
+    FLEXSC__CANCELLING, /* as POSTED, and the engine has been told to cancel */
     FLEXSC__BACKLOGGED, /* slot_ is its position in the backlog */
-    FLEXSC__DEFERRED,   /* the same, among the deferred calls */
-    FLEXSC__HELD,       /* it has its result, and link_ is the next whose handler is due */
+    FLEXSC__DEFERRED,   /* slot_ is its position among the deferred calls */
+    FLEXSC__HELD,       /* its handler is due, and link_ is the next such event */
 };
 
 /* flexsc_event.kind_ */
 enum {
     FLEXSC__PLAIN,
-    FLEXSC__CHAIN,   /* extra_ is the first of its steps_left_ */
-    FLEXSC__PICKING, /* extra_ is its buffer, or NULL */
+    FLEXSC__CHAIN,   /* extra_ points to its remaining steps, of which there are steps_left_ */
+    FLEXSC__PICKING, /* from flexsc_recv_any(): extra_ is its buffer, or NULL */
 };
 
 struct flexsc__waiting {
@@ -31,7 +31,7 @@ struct flexsc__waiting {
     bool withdrawn;
 };
 
-/* Calls that found the pages full, oldest first. It grows, and is never shrunk. */
+/* A queue of calls that wait for a free entry, oldest first. It grows, and never shrinks. */
 struct flexsc__backlog {
     struct flexsc__waiting *ring;
     uint32_t size, head, tail;
@@ -48,21 +48,21 @@ struct flexsc__timers {
     size_t count, size;
 };
 
-/* Calls that found no syscall thread or no buffer. */
+/* Calls that found no syscall thread or no buffer, and the timer that tries them again. */
 struct flexsc__deferred {
     struct flexsc__backlog calls;
     struct flexsc_timer timer;
     uint64_t delay_ns, last_retry;
 };
 
-/* The buffers that the kernel can pick from. */
+/* The stock: the buffers that are on offer for the engine to pick from. */
 struct flexsc__stock {
     struct flexsc_buffers source;
-    uint32_t count, wanted; /* offered, and not yet seen in a completion */
+    uint32_t count, wanted; /* those offered and not yet seen in a completion, and the target */
     bool was_full;
 };
 
-/* What flexsc_worth_posting() has been told. */
+/* The state of flexsc_worth_posting(): a moving average of the batch size, and the last answer. */
 struct flexsc__load {
     uint32_t min_batch, average;
     bool posts;
@@ -70,7 +70,7 @@ struct flexsc__load {
 
 struct flexsc__loop {
     struct flexsc__core core;
-    struct flexsc_event **events; /* by entry */
+    struct flexsc_event **events; /* indexed by entry */
     struct flexsc__backlog backlog;
     struct flexsc__deferred deferred;
     struct flexsc__stock stock;
@@ -78,11 +78,11 @@ struct flexsc__loop {
     struct flexsc__held held;
     struct flexsc__load load;
     struct flexsc__meter meter;
-    uint64_t posted_at_draft; /* calls of this loop that the file of statistics has */
+    uint64_t posted_at_draft; /* this loop's count of posted calls, as last written to the file */
     LIST_HEAD(, flexsc__timeout) timeouts;
     struct flexsc_timer stall; /* runs while the backlog can get no entry */
     size_t nr_unwatched;       /* calls without an event that have yet to complete */
-    int error;                 /* for this turn to return */
+    int error;                 /* an error for this turn to return */
     bool dispatching;
     bool holding; /* no handler may run now */
     bool stopped;
@@ -127,13 +127,13 @@ static inline int flexsc__check_idle(const struct flexsc__loop *loop,
 
 #define FLEXSC__NEVER_BEGUN (FLEXSC_OUTCOME_NOT_EXECUTED | FLEXSC_OUTCOME_CANCELLED)
 
-/* backlog.c. A chain's call is not looked at. */
+/* backlog.c. For a chain, `call` is ignored, since the event has the steps. */
 int flexsc__backlog_add(struct flexsc__loop *loop, struct flexsc_event *event,
                         const struct flexsc__call *call);
 int flexsc__defer(struct flexsc__loop *loop, struct flexsc_event *event,
                   const struct flexsc__call *call);
 void flexsc__retry_deferred(struct flexsc__loop *loop);
-/* Where a backlogged or deferred event's call is. For another loop's event it may be NULL. */
+/* Returns the slot of a backlogged or deferred event. For another loop's event it may be NULL. */
 struct flexsc__waiting *flexsc__place_of(const struct flexsc__loop *loop,
                                          const struct flexsc_event *event);
 /* Ends a call that is backlogged or deferred. Its handler runs in the next turn. */
@@ -141,7 +141,7 @@ void flexsc__withdraw(struct flexsc__loop *loop, struct flexsc_event *event,
                       struct flexsc__result result);
 void flexsc__backlog_post(struct flexsc__loop *loop);
 
-/* buffers.c and chains.c. Posting needs a free entry. */
+/* buffers.c and chains.c. The flexsc__post_*() functions need a free entry. */
 int flexsc__post_picking(struct flexsc__loop *loop, struct flexsc_event *event,
                          const struct flexsc__call *call);
 void flexsc__picking_done(struct flexsc__loop *loop, struct flexsc_event *event, uint32_t index);
@@ -159,7 +159,7 @@ void flexsc__free_timeouts(struct flexsc__loop *loop);
 
 /* entries.c */
 void flexsc__grow_descriptor_table(uint32_t nr_entries);
-/* Moves the backlog into entries, and gets more of those if it has to. */
+/* Moves the backlog into entries, and adds entries if it has to. */
 void flexsc__fill_entries(struct flexsc__loop *loop);
 
 /* load.c */
@@ -167,12 +167,15 @@ int flexsc__set_up_load(struct flexsc__loop *loop);
 
 /* loop.c */
 void flexsc__hold(struct flexsc__loop *loop, struct flexsc_event *event);
-/* For a call that may not have run. Returns false if it has been deferred. */
+/*
+ * Deals with a call that the engine may have sent back: makes it by trapping, or defers it, and
+ * updates `result`. Returns false if the call has been deferred.
+ */
 bool flexsc__resolve(struct flexsc__loop *loop, struct flexsc_event *event,
                      const struct flexsc__call *call, struct flexsc__result *result);
 /*
- * Runs no handler. Waits for the backlog to be posted and for the calls without an event to
- * complete, unless `patience_ns` go by without progress. Returns false if the loop is gone.
+ * Waits for the backlog to be posted and for the calls without an event to complete, and gives up
+ * if `patience_ns` go by without progress. It runs no handler. Returns false if the loop is gone.
  */
 bool flexsc__drain(struct flexsc__loop *loop, uint64_t patience_ns);
 /* Visits each event that is not idle. */
@@ -201,7 +204,7 @@ const struct timespec *flexsc__next_deadline(const struct flexsc__timers *timers
                                              struct timespec *deadline);
 /* Stops and returns a timer that was due before `now`, or returns NULL. */
 struct flexsc_timer *flexsc__take_due(struct flexsc__timers *timers, uint64_t now);
-/* Marks them all as stopped, at the end of the loop. */
+/* Marks every timer as stopped, when the loop is destroyed. */
 void flexsc__forget_timers(const struct flexsc__timers *timers);
 
 #endif

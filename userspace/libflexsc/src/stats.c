@@ -9,7 +9,7 @@
 #include "user/user.h"
 
 enum {
-    /* A loop has the reason looked at again after this many requests. */
+    /* The reason that flexsc-top shows is reviewed after this many requests. */
     REQUESTS_BETWEEN_REASONS = 256
 };
 
@@ -18,9 +18,9 @@ bool flexsc__keeps_stats;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct flexsc__stats_file file;
 
-/* The child of a fork begins this again. */
+/* The process's totals. The child of a fork starts them afresh. */
 static struct account {
-    struct flexsc__meter meter; /* of the loops that have ended. Those of the others follow it. */
+    struct flexsc__meter meter; /* for ended loops; the live loops' meters follow it */
     struct flexsc__counts closed_cores;
     struct flexsc__choice choice;
     struct flexsc__draft draft;
@@ -29,7 +29,7 @@ static struct account {
     bool used, stands_aside, has_exited;
 } account;
 
-/* It is opened at once, since a server may give up root before it starts a loop. */
+/* Opens the file early, since a server may give up root before it starts a loop. */
 static void find_file(void)
 {
     char path[PATH_MAX] = "";
@@ -52,7 +52,7 @@ static void add_requests(uint64_t sum[2], const struct flexsc__meter *meter)
     sum[true] += meter->requests[true];
 }
 
-/* It needs the lock. The reason follows the requests that have come since it was last found. */
+/* Updates the reason from the requests since the last update. The caller holds the lock. */
 static void show_reason(void)
 {
     uint64_t requests[2] = {0};
@@ -71,7 +71,7 @@ static void show_reason(void)
                                         : NO_REASON);
 }
 
-/* It needs the lock. */
+/* The caller holds the lock. */
 static int write_line(flexsc__writer *write)
 {
     if (!account.used || account.has_exited)
@@ -125,8 +125,8 @@ void flexsc__stats_remove(struct flexsc__loop *loop)
 }
 
 /*
- * A port may be about to sleep in its own epoll_wait, so a count that has grown by a quarter is
- * written at once. The coarse clock is the cheaper to read.
+ * A port may be about to sleep in its own epoll_wait(), so a count that has grown by a quarter is
+ * written at once. The coarse clock is used because it is cheaper to read.
  */
 void flexsc__stats_refresh(const struct flexsc__loop *loop)
 {
@@ -148,7 +148,7 @@ void flexsc__stats_note_requests(struct flexsc__meter *meter, unsigned count, bo
     uint64_t before = meter->requests[posted];
 
     meter->requests[posted] += count;
-    /* The first requests give a reason at once. */
+    /* The first requests are reviewed at once, so that there is a reason to show. */
     bool is_due =
         count && (!before || before % REQUESTS_BETWEEN_REASONS + count >= REQUESTS_BETWEEN_REASONS);
 
@@ -156,12 +156,12 @@ void flexsc__stats_note_requests(struct flexsc__meter *meter, unsigned count, bo
         show_reason();
         pthread_mutex_unlock(&lock);
     }
-    /* A port that stands aside has nothing new to write at most turns, and its caches are cold. */
+    /* A port that is not posting seldom has anything new to write, so spare it the cache misses. */
     if (flexsc__keeps_stats && (is_due || meter->counts->posted != loop_of(meter)->posted_at_draft))
         flexsc__stats_refresh(loop_of(meter));
 }
 
-/* It is a whole interval late, so that a loop that is still busy never wakes for it. */
+/* The time is a whole interval after the next draft, so that a busy loop never wakes for it. */
 uint64_t flexsc__stats_due(const struct flexsc__loop *loop)
 {
     if (loop->core.counts.posted == __atomic_load_n(&loop->posted_at_draft, __ATOMIC_RELAXED))
@@ -172,7 +172,7 @@ uint64_t flexsc__stats_due(const struct flexsc__loop *loop)
 
 static void reset_in_child(void)
 {
-    /* This is the only list of the other threads' cores, whose descriptors the child has too. */
+    /* Close the descriptors inherited from the parent's loops, which only this list can find. */
     for (struct flexsc__meter *meter = account.meter.next; meter; meter = meter->next)
         if (loop_of(meter)->core.user)
             flexsc__user_close_inherited(&loop_of(meter)->core.bell);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Timers cost no call: the earliest is the deadline of flexsc_wait(). */
+/* Timers need no system call of their own: the earliest becomes the deadline of flexsc_wait(). */
 #include <stdlib.h>
 
 #include "loop.h"
