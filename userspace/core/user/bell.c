@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 /*
- * Sleeping, and the bell that ends a sleep. The owner sleeps in epoll while calls are parked, and
- * otherwise on a futex, so an engine that parks nothing has no descriptors.
+ * How the owner sleeps, and how another task wakes it, which is called ringing the bell. The owner
+ * sleeps in epoll while calls are parked, and otherwise on a futex, so an engine that parks nothing
+ * has no descriptors.
  *
- * The program may close or replace the two that it has, so they are never read or written, and are
- * checked before use. The bell is an eventfd that is always writable, and is rung by asking epoll
- * to look at it again. That fails and does no harm if either number has come to mean another file.
+ * The engine's two descriptors are the epoll and an eventfd. The program may close or replace them,
+ * so they are never read or written, and are checked before use. The eventfd is always writable,
+ * and a wake-up is an EPOLL_CTL_MOD that makes epoll report it again. That fails and does no harm
+ * if either number has come to mean another file.
  */
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -24,7 +26,7 @@ enum {
 };
 
 #define BELL_DATA UINT64_MAX
-/* A futex's wait without a timeout would be restarted after a signal. */
+/* A futex wait always gets a timeout, since Linux would restart one without it after a signal. */
 #define LONGEST_SLEEP_NS (3600 * NS_PER_S)
 
 static const struct epoll_event ringing = {EPOLLOUT | EPOLLET, {.u64 = BELL_DATA}};
@@ -41,7 +43,10 @@ bool flexsc__user_prepare_wake(struct flexsc__bell *bell, struct flexsc__call *c
     return state == ON_FUTEX || state == IN_EPOLL;
 }
 
-/* The file names the thread that it would signal, and the signal. It never sends one. */
+/*
+ * Moves a new descriptor aside, and marks it as this engine's by setting its file's owner and
+ * signal. The file lacks O_ASYNC, so the signal is never sent.
+ */
 static int mark(const struct flexsc__bell *bell, long fd)
 {
     int aside = flexsc__move_aside((int)fd);
@@ -60,7 +65,10 @@ static bool is_ours(const struct flexsc__bell *bell, int fd)
     return fd >= 0 && !RAW(SYS_fcntl, fd, F_GETOWN_EX, &owner) && owner.pid == bell->owner;
 }
 
-/* In a child, the owner may have exited. No other engine there can have taken the number yet. */
+/*
+ * This checks only the signal that mark() set, since the owning thread may have exited. No other
+ * engine in the child can have taken the number yet.
+ */
 void flexsc__user_close_inherited(const struct flexsc__bell *bell)
 {
     for (int i = 0, fd = bell->epoll; i < 2; i++, fd = bell->event)
@@ -152,7 +160,7 @@ int flexsc__gather(struct flexsc__user *user, uint64_t timeout_ns)
     bool in_epoll = (user->nr_parked || user->is_watched) && flexsc__have_epoll(user);
     long status = 0;
 
-    /* Losing the epoll has queued the calls that were parked. */
+    /* If the epoll descriptor was lost, the parked calls have just been queued again. */
     if (user->kinds_queued)
         timeout_ns = 0;
     if (in_epoll && timeout_ns && (user->is_carrier || user->nr_helped))

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* An engine's beginning, its turns and its end. */
+/* Creating a user engine, running its turns, and destroying it. */
 #include "engine.h"
 
 #include <sys/prctl.h>
 
 enum {
     PAGE = 4096,
-    /* While the calls of one batch keep following each other, new ones wait for this many turns. */
+    /* While new calls keep completing at once, epoll is polled only once in this many turns. */
     MAX_TURNS_WITHOUT_POLL = 32,
 };
 
@@ -43,7 +43,7 @@ bool flexsc__user_survives_filters(void)
         {SYS_timer_create, -1}, {SYS_timer_settime, -1}, {SYS_prctl, PR_SET_NAME},
     };
 
-    /* Without a child to try them, the calls that any server makes are taken to be allowed. */
+    /* If no child can be made to try the calls, they are assumed to be allowed. */
     flexsc__try_calls(needed, sizeof(needed) / sizeof(*needed));
     flexsc__try_calls(optional, sizeof(optional) / sizeof(*optional));
     for (size_t i = 0; i < sizeof(needed) / sizeof(*needed); i++)
@@ -52,7 +52,7 @@ bool flexsc__user_survives_filters(void)
     return true;
 }
 
-/* Jobs point to each other, so there is room from the start for as many as there can be. */
+/* Jobs point to each other and cannot move, so this allocates the most that there can be. */
 int flexsc__user_create(struct flexsc__core *core, unsigned flags, uint32_t pages)
 {
     bool is_carrier = flags & FLEXSC_REGISTER_CARRIER;
@@ -131,7 +131,9 @@ static bool run_what_can(struct flexsc__user *user)
     flexsc__run_jobs(user);
     for (; flexsc__take_in(user); took = true)
         flexsc__run_jobs(user);
-    /* A carrier's threads make no call that the signal could disturb, so theirs is lowered later.
+    /*
+     * The guard timer's signal would interrupt a loop's own calls. A carrier's threads make none
+     * that it could disturb, so a carrier stops the timer later.
      */
     if (user->is_guarded && !user->is_carrier)
         flexsc__lower_guard(user);
@@ -208,7 +210,7 @@ int flexsc__user_wait(struct flexsc__core *core, uint32_t count, const struct ti
     COUNT(waits);
     int error = take_turn(user, count, deadline ? to_ns(deadline) : NEVER);
 
-    /* A loop that flushes may be about to block elsewhere. */
+    /* A loop that only flushes may block in other code next, so all its receives begin now. */
     while (user->outside && !user->is_carrier && (!count || user->is_watched))
         look_around(user, 0);
     if (user->is_watched)
@@ -233,7 +235,7 @@ int flexsc__user_descriptor(struct flexsc__core *core)
         return -EMFILE;
     if (!user->is_watched) {
         user->is_watched = true;
-        /* Nothing would wake the other loop for an audit. */
+        /* The other loop would not wake for an audit, so both lists are audited now. */
         flexsc__audit(user, 0);
         flexsc__audit(user, 0);
         flexsc__leave_bell_armed(user, flexsc__ready(core) || user->kinds_queued);
@@ -246,7 +248,10 @@ uint32_t flexsc__user_attempts(const struct flexsc__core *core)
     return __atomic_load_n(&core->user->attempts, __ATOMIC_ACQUIRE);
 }
 
-/* The parked calls go first, since a cancellation from the ring would look at the owner's epoll. */
+/*
+ * The parked calls are cancelled first, since a cancellation that is read from the ring would use
+ * the owner's epoll descriptor.
+ */
 void flexsc__user_abandon(struct flexsc__core *core)
 {
     flexsc__cancel_all(core->user);

@@ -13,12 +13,12 @@
 
 enum {
     OPEN_FLAGS = O_CLOEXEC | O_NONBLOCK | O_DIRECTORY | O_NOFOLLOW | O_NOATIME | O_NOCTTY,
-    /* glibc makes this 0, since it is implied. */
+    /* The kernel's O_LARGEFILE. glibc defines that as 0 on x86-64, where it is implied. */
     LARGE_FILE = 0100000,
     MAX_PARTS = 1024,
 };
 
-/* The bytes that a read or write asks for, or 0 if it is not an ordinary one. */
+/* Returns the bytes that a read or write asks for, or 0 if its arguments are unusual. */
 static size_t plain_size(const struct flexsc_entry *entry)
 {
     if (flexsc__is_at_offset(entry->nr) && (long)entry->args[3] < 0)
@@ -30,7 +30,7 @@ static size_t plain_size(const struct flexsc_entry *entry)
     return size <= INT_MAX ? size : 0;
 }
 
-/* The type of a regular file's file system, or 0. */
+/* Returns the magic number of a regular file's file system, or 0. */
 static long file_system_of(struct flexsc__user *user, int fd, const struct stat *status)
 {
     struct statfs system;
@@ -44,7 +44,10 @@ static long file_system_of(struct flexsc__user *user, int fd, const struct stat 
     return user->last_type;
 }
 
-/* These cannot say what is cached. If they turn out to sleep, the engine grows wary. */
+/*
+ * tmpfs and overlayfs may refuse RWF_NOWAIT, so their reads are made as they are. If those turn out
+ * to sleep, run_queue_warily() sends later ones elsewhere.
+ */
 static bool may_read_directly(struct flexsc__user *user, int fd, const struct stat *status)
 {
     long type = file_system_of(user, fd, status);
@@ -63,13 +66,16 @@ static bool is_memory_device(const struct stat *status)
     return S_ISCHR(status->st_mode) && status->st_rdev >> 8 == MEM_MAJOR;
 }
 
-/* Pipes and eventfds say when they are ready. The latter have no type. */
+/* Pipes and eventfds can be polled. An eventfd has no file type in its mode. */
 static bool is_pollable(const struct stat *status)
 {
     return S_ISFIFO(status->st_mode) || !(status->st_mode & S_IFMT);
 }
 
-/* A helper blocks the signals by which a terminal stops a job in the background. */
+/*
+ * Returns ELSEWHERE, or SEND_BACK for a background job's call on its terminal. That has to trap,
+ * because a helper blocks the signals by which the terminal would stop the job.
+ */
 static long leave_to_others(const struct flexsc__user *user, int fd, const struct stat *status)
 {
     pid_t group = 0;
@@ -101,8 +107,8 @@ static long wait_on_pollable(struct job *job, int fd, unsigned events)
 }
 
 /*
- * A short read of a regular file has come to its end, or to a page that is not cached. One of
- * /dev/zero or /dev/urandom has given way to another task, or to a signal of the engine's.
+ * Continues a short read. On a regular file, that came to the end or to a page that is not cached.
+ * On /dev/zero or /dev/urandom, it gave way to another task or to a signal of the engine's.
  */
 static long read_the_rest(struct job *job, const struct flexsc_entry *entry, size_t size,
                           long result)
@@ -114,8 +120,9 @@ static long read_the_rest(struct job *job, const struct flexsc_entry *entry, siz
 }
 
 /*
- * Threads that share a file's position each get one stretch of it, so their reads cannot be made in
- * pieces. The last byte stands for the stretch. If another part sleeps, a carrier has its watchdog.
+ * Makes a read as one call, if its last byte is cached. Threads that share a file's position must
+ * each get a contiguous range, so the read cannot be made in pieces. If an earlier page does need
+ * the disk, the carrier's watchdog steps in.
  */
 static long read_in_one(struct flexsc__user *user, const struct flexsc_entry *entry, size_t size,
                         const struct stat *status)
@@ -145,7 +152,7 @@ static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_
         return ELSEWHERE;
     if (watch->lacks_nowait && is_in_memory(fd))
         return make_entry(entry);
-    /* A server reads most files once, just after opening them, and is spared the three traps. */
+    /* A first read skips this check and its three traps: a server reads most files only once. */
     if (may_share && !is_first && !RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode))
         return read_in_one(user, entry, size, &status);
     long result = move_at_once(SYS_preadv2, entry, 0);
@@ -156,7 +163,7 @@ static long read_file(struct flexsc__user *user, struct job *job, struct flexsc_
     if (RAW(SYS_fstat, fd, &status))
         return result > 0 ? result : ELSEWHERE;
     watch->is_no_socket = !S_ISSOCK(status.st_mode);
-    /* The piece is put back, since other threads would read before this one was home. */
+    /* Undo the short read, or other threads could read before this one made the rest at home. */
     if (may_share && result > 0 && S_ISREG(status.st_mode) && result < status.st_size &&
         RAW(SYS_lseek, fd, -result, SEEK_CUR) >= 0)
         return read_in_one(user, entry, size, &status);
@@ -204,7 +211,7 @@ static long write_pollable(struct job *job, const struct flexsc_entry *entry, si
     }
 }
 
-/* A write to the page cache seldom sleeps. If it does, a carrier has its watchdog. */
+/* A write to the page cache seldom sleeps. A carrier can risk it, since it has a watchdog. */
 static bool may_write_directly(const struct flexsc__user *user, long type)
 {
     return type == TMPFS_MAGIC ||
@@ -261,7 +268,7 @@ static long open_if_cached(long directory, uint64_t path, unsigned flags)
     struct open_how how = {.flags = flags, .resolve = RESOLVE_CACHED};
     long result = RAW_IF_ALLOWED(SYS_openat2, directory, path, &how, sizeof(how));
 
-    /* The last three are what a kernel or a filter says that does not know the call or its flag. */
+    /* EINVAL, ENOSYS and EPERM may come from a kernel or filter that lacks the call or its flag. */
     return result == -EAGAIN || result == -EINVAL || result == -ENOSYS || result == -EPERM
                ? ELSEWHERE
                : result;
@@ -269,7 +276,7 @@ static long open_if_cached(long directory, uint64_t path, unsigned flags)
 
 /*
  * Without O_NONBLOCK, an open can wait for the other end of a FIFO or for a lease. A carrier's
- * watchdog ends such a wait. A loop has none.
+ * watchdog ends such a wait. A loop has no watchdog, so it tries only opens that cannot wait.
  */
 long flexsc__try_open(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
 {

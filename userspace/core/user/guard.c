@@ -2,7 +2,8 @@
 /*
  * Interrupting calls. accept(), connect() and sendfile() have no flag that keeps them from waiting,
  * and O_NONBLOCK is shared with other processes. So the owner makes them only when they should not
- * wait, and a timer's signal ends the wait if they do. The same signal cancels a helper's call.
+ * wait, and arms a timer, the guard, whose signal ends the wait if they do. The same signal cancels
+ * a helper's call.
  */
 #include "engine.h"
 #include "tasks.h"
@@ -11,10 +12,13 @@ enum {
     /* A timer that is due after the kernel's next tick is cheap to set. */
     USUAL_GUARD_NS = 5 * NS_PER_MS,
     HASTY_GUARD_NS = 50000,
-    /* Another process that has once taken a connection first is likely to do so again. */
+    /*
+     * After the timer has ended a wait, this many guards are short. Another process that has once
+     * taken a connection first is likely to do so again.
+     */
     HASTY_GUARDS = 1024,
     OUR_VALUE = 0x466c6578,
-    /* It means nothing for this signal, so it can mark a handler as an engine's. */
+    /* This flag means nothing for our signal, so it can mark a handler as an engine's. */
     OUR_FLAG = SA_NOCLDSTOP,
 };
 
@@ -38,7 +42,10 @@ static void on_signal(int sig, siginfo_t *info, void *context)
         handler(sig, info, context);
 }
 
-/* Two copies of the library must not pass a signal to and fro. */
+/*
+ * Remembers the handler that ours replaces, in order to pass other signals on. That of another copy
+ * of this library never displaces a known one, or the two could pass a signal to and fro.
+ */
 static void keep_handler(const struct action *action)
 {
     if ((uintptr_t)action->handler > (uintptr_t)SIG_IGN && action->handler != on_signal &&
@@ -46,7 +53,7 @@ static void keep_handler(const struct action *action)
         __atomic_store_n(&others_handler, action->handler, __ATOMIC_RELEASE);
 }
 
-/* libc sets its own handler when it makes its first thread, so this looks each time. */
+/* Installs our handler. This checks each time, since libc sets its own with its first thread. */
 static void catch_signal(void)
 {
     struct action action;
@@ -81,20 +88,20 @@ static bool have_timer(struct flexsc__user *user)
                                                                  &event, &user->timer));
 }
 
-/* It repeats, since its first signal may come between two calls. */
+/* Arms the guard timer. It repeats, since its first signal may come between two calls. */
 static bool raise_guard(struct flexsc__user *user, long ns)
 {
     const struct itimerspec times = {{0, USUAL_GUARD_NS}, {0, ns}};
 
     if (!have_timer(user))
         return false;
-    /* A carrier's handler is the runtime's. */
+    /* On a carrier, FlexSC-Threads handles the signal. */
     if (!user->is_carrier)
         catch_signal();
     return user->is_guarded = !RAW_IF_ALLOWED(SYS_timer_settime, user->timer, 0, &times, NULL);
 }
 
-/* The signal would interrupt the program's own calls. */
+/* Stops the guard timer, whose signal would otherwise interrupt the program's own calls. */
 void flexsc__lower_guard(struct flexsc__user *user)
 {
     RAW(SYS_timer_settime, user->timer, 0, &(struct itimerspec){0}, NULL);

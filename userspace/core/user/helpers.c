@@ -16,18 +16,18 @@
 #include "tasks.h"
 
 enum {
-    /* There has to be room for a signal's frame. */
+    /* The size of a helper's stack, which needs room for a signal frame. */
     HELPER_SIZE = 64 << 10,
     MAX_HELPERS = 4096,
     MAX_SPARE = 16,
 };
 
-/* It is at the bottom of its own stack. */
+/* This structure lies at the bottom of its helper's stack. */
 struct helper {
     struct flexsc__task task;
     struct flexsc__user *user;
     struct job *job;
-    struct helper *next; /* among the finished or the spare */
+    struct helper *next; /* in the list of finished helpers, or of spare ones */
     struct flexsc__call call;
     size_t done;
     long result;
@@ -35,7 +35,7 @@ struct helper {
     int stop;
 };
 
-/* These are the tests in calls.def. A call that fails one acts on the thread that makes it. */
+/* The tests that calls.def uses. They find calls that act on the thread that makes them. */
 #define thread_clock(clock) (thread_of_clock(clock) >= 0)
 #define signals_caller(command) ((int)(command) == F_SETLEASE || (int)(command) == F_NOTIFY)
 #define listed_ioctl(request) \
@@ -91,7 +91,7 @@ static void help(void *data)
     struct flexsc__call wake;
     struct line name;
 
-    /* The kernel's syscall threads have such names too. */
+    /* The name has the same form as that of a syscall thread in the kernel. */
     name.length = 0;
     add_text(&name, "flexsc-");
     add_number(&name, user->core->bell.owner, 10);
@@ -225,7 +225,10 @@ void flexsc__collect_helpers(struct flexsc__user *user)
     }
 }
 
-/* A signal is lost if the queue of signals is full, or libc has just replaced the handler. */
+/*
+ * Signals the cancelled helpers again. A signal is lost if the queue of signals is full, or if libc
+ * has just replaced the handler.
+ */
 void flexsc__repeat_interruptions(struct flexsc__user *user)
 {
     for (struct job *job = user->jobs; job < user->jobs + user->core->nr_entries; job++)
@@ -233,7 +236,7 @@ void flexsc__repeat_interruptions(struct flexsc__user *user)
             flexsc__interrupt_helper(user, job);
 }
 
-/* A helper still rings the bell after it has handed in its result. */
+/* Waits for each helper to exit, since it still uses the bell after handing in its result. */
 void flexsc__end_helpers(struct flexsc__user *user)
 {
     for (flexsc__collect_helpers(user); user->nr_helped; flexsc__collect_helpers(user))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A call's way from the submission ring, through the queue of its kind, to the completion ring. */
+/* A call's path from the submission ring, through the queue of its kind, to the completion ring. */
 #include <sys/resource.h>
 
 #include "engine.h"
@@ -8,7 +8,7 @@ enum {
     /* A group of calls on files that takes this long may have slept. */
     SLOW_GROUP_NS = NS_PER_MS,
     GROUPS_TO_WATCH = 256,
-    /* After a sleep, calls of that kind are made elsewhere for this many times as long. */
+    /* After a sleep, that kind goes elsewhere for this many times as long as the group took. */
     WARY_FACTOR = 16,
     LONGEST_WARINESS_NS = NS_PER_S,
 };
@@ -32,7 +32,7 @@ static bool begins_request(struct flexsc__user *user, const struct flexsc_entry 
 {
     const struct watch *watch = watch_of(user, (int)entry->args[0]);
 
-    /* After an event, it is the rest of a call that has had its turn. */
+    /* A receive that follows an epoll event continues a wait that was admitted already. */
     if (watch->is_no_socket || watch->is_signalled ||
         (watch->is_drained && flexsc__is_trusted(watch)))
         return false;
@@ -43,7 +43,8 @@ static bool begins_request(struct flexsc__user *user, const struct flexsc_entry 
 
 /*
  * On a busy server each receive finds its data, so epoll would never limit the requests that are
- * under way. They take turns outside instead, which also gives their data time to come.
+ * under way. Receives that begin a request therefore wait in `outside`, and are admitted a batch at
+ * a time. That also gives their data time to come.
  */
 static void start(struct flexsc__user *user, struct job *job)
 {
@@ -160,7 +161,7 @@ static void cancel_chain(struct flexsc__user *user, struct job *first)
         job = next_step(user, job);
     if (!job)
         return;
-    /* A carrier's thread would make the call again, on whatever file has that number now. */
+    /* If the file was closed, fail the call, or the thread would repeat it on another file. */
     if (user->is_carrier && job->state == PARKED && job->takes &&
         flexsc__has_lost_file(user, job)) {
         flexsc__unpark(user, job);

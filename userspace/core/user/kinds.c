@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The calls that the owner tries itself. Any other is made elsewhere. */
+/* The calls that the owner tries itself. Any other is made elsewhere, as engine.h explains. */
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -83,7 +83,7 @@ static long try_getrandom(struct flexsc__user *user, struct job *job, struct fle
                                                                    : ELSEWHERE;
 }
 
-/* Those that `kinds` lists and this does not are made as they are. */
+/* A call that is in `kinds` but not in this table is made as it is. */
 static attempt *const attempts[NR_CALLS] = {
     [SYS_accept] = flexsc__try_accept,
     [SYS_accept4] = flexsc__try_accept,

@@ -3,10 +3,10 @@
  * Calls that wait in epoll. A descriptor stays there, edge-triggered, from one call to the next.
  *
  * To park a receive takes four traps: it is tried, and then the socket's flags, its timeout and its
- * place in epoll are checked. On a socket that has been drained, and has passed those checks
- * several times, the receive is presumed to wait and parks with none. It has then simply not begun.
- * If no event comes soon, an audit begins it, so a wrong presumption costs time and changes no
- * result.
+ * place in epoll are checked. A socket that has passed those checks several times is "trusted". If
+ * it has also been drained, its next receive is "presumed" to wait, and parks without any trap.
+ * Such a receive has simply not begun. If no event comes soon, a periodic "audit" begins it, so a
+ * wrong presumption costs time and changes no result.
  */
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -19,7 +19,7 @@ enum {
     MAX_UNCLAIMED = 8,
     /* A presumed call is audited after one or two of these. */
     AUDIT_NS = 10 * NS_PER_MS,
-    /* In receives. A program that has misled the engine once is likely to do so again. */
+    /* For how many receives presuming stops after a wrong one. More are likely to follow. */
     SHORTEST_DISTRUST = 64 << 10,
     LONGEST_DISTRUST = 64 << 20,
     ENDINGS = EPOLLRDHUP | EPOLLHUP | EPOLLERR,
@@ -31,7 +31,7 @@ void flexsc__free_watches(struct flexsc__user *user)
         RAW(SYS_munmap, user->watches, user->nr_watches * sizeof(struct watch));
 }
 
-/* The descriptor is an open one, so its number is within reason. */
+/* Grows the table of watches to cover `fd`. That is open, so its number is within reason. */
 static bool have_watch(struct flexsc__user *user, int fd)
 {
     size_t count = user->nr_watches ?: FIRST_WATCHES;
@@ -52,7 +52,7 @@ static bool have_watch(struct flexsc__user *user, int fd)
     return true;
 }
 
-/* The next file to have the number is likely to be on the same file system. */
+/* `lacks_nowait` is kept, since the number's next file is likely to be on the same file system. */
 static void forget_file(struct watch *watch)
 {
     watch->interest = watch->streak = watch->unclaimed = 0;
@@ -61,7 +61,7 @@ static void forget_file(struct watch *watch)
     watch->is_unread = false;
 }
 
-/* An attempt may not move the table, so room for the descriptor is made only afterwards. */
+/* An attempt must not move the table, so flexsc__grow_watches() makes room for `fd` later. */
 struct watch *flexsc__renew_watch(struct flexsc__user *user, int fd)
 {
     struct watch *watch = watch_of(user, fd);
@@ -112,7 +112,7 @@ static void wake(struct flexsc__user *user, struct job *job, unsigned events)
     flexsc__queue(user, job);
 }
 
-/* Only one taker is woken at a time, and each that gets something wakes the next. */
+/* An event wakes only one of the jobs that consume data, and each that finishes wakes the next. */
 void flexsc__wake_next(struct flexsc__user *user, struct job *job)
 {
     struct job *next = job->takes ? user->watches[job->fd].takers : NULL;
@@ -129,7 +129,7 @@ static long control(const struct flexsc__user *user, int operation, int fd, unsi
     return RAW(SYS_epoll_ctl, user->core->bell.epoll, operation, fd, &event);
 }
 
-/* epoll knows a descriptor by its number and its file together. */
+/* epoll knows an entry by number and file together, so EPOLL_CTL_MOD fails if the file changed. */
 bool flexsc__has_lost_file(struct flexsc__user *user, const struct job *job)
 {
     unsigned interest = user->watches[job->fd].interest;
@@ -138,7 +138,10 @@ bool flexsc__has_lost_file(struct flexsc__user *user, const struct job *job)
            control(user, EPOLL_CTL_MOD, job->fd, interest);
 }
 
-/* Those that have not begun may yet do so. The file of any other has gone. */
+/*
+ * Ends the waits on a closed descriptor. A poll, or a presumed receive, which has not begun, is
+ * tried again. Any other call has lost its file, and ends with its count so far or -EBADF.
+ */
 static void end_line(struct flexsc__user *user, struct job **line)
 {
     for (struct job *job; (job = *line);) {
@@ -188,7 +191,7 @@ static bool is_tcp(int fd)
     return protocol == IPPROTO_TCP;
 }
 
-/* Asking again also has epoll look at the file, so an event that came meanwhile is not lost. */
+/* EPOLL_CTL_MOD also makes epoll poll the file, so an event that came meanwhile is not lost. */
 static bool add_to_epoll(struct flexsc__user *user, const struct job *job)
 {
     enum kind kind = flexsc__kind_of(entry_of(user, job)->nr);
@@ -218,7 +221,7 @@ static bool add_to_epoll(struct flexsc__user *user, const struct job *job)
 
 bool flexsc__park(struct flexsc__user *user, struct job *job)
 {
-    /* A call that was woken in vain is still in epoll, and the next change there is an edge. */
+    /* A call that was woken in vain is still registered, and epoll will report the next edge. */
     bool is_back = job->woken_by && job->has_waited && watch_of(user, job->fd)->interest;
 
     if (!job->is_presumed && !is_back && !add_to_epoll(user, job))
@@ -251,7 +254,7 @@ void flexsc__note_event(struct flexsc__user *user, int fd, unsigned events)
     if (events & ENDINGS)
         watch->streak = 0;
     watch->unclaimed = watch->takers || watch->others ? 0 : watch->unclaimed + 1;
-    /* Its calls are being made somewhere else now. */
+    /* No call here waits for these events, so the descriptor must be served elsewhere now. */
     if (watch->unclaimed == MAX_UNCLAIMED) {
         control(user, EPOLL_CTL_DEL, fd, 0);
         forget_file(watch);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * sendfile() can wait for its file and for its socket, and has a flag against neither. A small one
- * is made as a read and a send, which have, and which cost less. A large one is made in pieces
- * that look cached and that fit.
+ * sendfile() can wait for its file and for its socket, and has no flag that prevents either. A
+ * small one is made as a read and a send, which have such flags and cost less. A large one is made
+ * in pieces that appear to be cached and that fit in the socket.
  */
 #include <fcntl.h>
 #include <unistd.h>
@@ -19,15 +19,19 @@ static bool is_ordinary(const struct flexsc_entry *entry)
     return (long)entry->args[3] > 0 && (!entry->args[2] || plausible(entry->args[2]));
 }
 
-/* This fails for a pipe or a socket, which a read would rob. */
+/*
+ * Returns the position in the source. It fails for a pipe or a socket, whose data a trial read
+ * would consume.
+ */
 static long position_of(const struct flexsc_entry *entry)
 {
     return offset_of(entry) ? *offset_of(entry) : RAW(SYS_lseek, entry->args[1], 0, SEEK_CUR);
 }
 
 /*
- * A read would rob a pipe or a socket, and a device may leave the offset as it is. The number may
- * have come to mean a pipe, so what was seen of it will do only for a read at an offset.
+ * Only a regular file can be copied: a read would consume the data of a pipe or a socket, and a
+ * device may not advance its offset. The watch may be out of date and the number be a pipe's now,
+ * so it is trusted only for a read at an offset, which a pipe refuses.
  */
 static bool is_regular(struct flexsc__user *user, int fd, bool is_at_offset)
 {
@@ -37,7 +41,10 @@ static bool is_regular(struct flexsc__user *user, int fd, bool is_at_offset)
            (!RAW(SYS_fstat, fd, &status) && S_ISREG(status.st_mode));
 }
 
-/* Linux refuses a socket with O_APPEND, and would make datagrams of its own choosing. */
+/*
+ * Whether a send to `fd` does what sendfile() would. sendfile() refuses a socket with O_APPEND, and
+ * on a datagram socket it chooses its own message boundaries.
+ */
 static bool takes_copies(struct flexsc__user *user, int fd)
 {
     const struct watch *watch = watch_of(user, fd);
@@ -50,8 +57,9 @@ static bool takes_copies(struct flexsc__user *user, int fd)
 }
 
 /*
- * Sends the header and as much of the file as the socket takes, and counts the latter in the job.
- * Returns the bytes of the header that went, an error, or ELSEWHERE if it sent nothing.
+ * Sends the header and as much of the file as the socket takes, and stores the file's share in
+ * job->done. Returns the bytes of the header that were sent, an error, or ELSEWHERE if it sent
+ * nothing.
  */
 static long send_copy(struct flexsc__user *user, struct job *job, struct iovec header,
                       unsigned flags)
@@ -104,7 +112,7 @@ static long send_piece(struct flexsc__user *user, const struct flexsc_entry *ent
     const __u64 *args = entry->args;
     long position = position_of(entry);
 
-    /* The first byte stands for the piece. Reading it also has Linux read ahead. */
+    /* If the first byte is cached, the piece is assumed to be. The read also starts read-ahead. */
     if (position < 0 || flexsc__read_cached(user, (int)args[1], user->copy, 1, position) < 0)
         return ELSEWHERE;
     if (!blocks)
@@ -118,7 +126,7 @@ static long send_piece(struct flexsc__user *user, const struct flexsc_entry *ent
 
     if (result != -EINTR || !(entry->flags & FLEXSC_ENTRY_DONT_WAIT))
         return result == -EINTR ? ELSEWHERE : result;
-    /* On a busy machine the guard can end a call before it has begun, although there is room. */
+    /* On a busy machine the timer can end the call before it has begun, so try once more. */
     user->hasty = 0;
     result = flexsc__make_guarded(user, &call);
     return result == -EINTR ? -EAGAIN : result;
@@ -132,7 +140,7 @@ static long send_pieces(struct flexsc__user *user, struct job *job,
     long verdict = flexsc__result_unless_blocking(job, fd);
     bool blocks = verdict == PARK;
 
-    /* Only a socket's own room bounds a transfer that is large. */
+    /* A large transfer is tried only on a stream socket, whose limited room bounds the work. */
     if (verdict == ELSEWHERE || (size > LONGEST_TRANSFER && !flexsc__is_stream(fd)))
         return ELSEWHERE;
     for (;;) {

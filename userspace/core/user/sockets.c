@@ -38,7 +38,7 @@ static bool is_ready(int fd, short events)
     return RAW(SYS_poll, (&(struct pollfd){fd, events, 0}), 1, 0) > 0;
 }
 
-/* An event may be from a file that once had this number, and that is still open under another. */
+/* Confirms EPOLLHUP, which may be from an earlier file of this number that is still open. */
 static bool has_hung_up(const struct job *job, int fd)
 {
     struct pollfd polled = {.fd = fd};
@@ -47,7 +47,10 @@ static bool has_hung_up(const struct job *job, int fd)
            (polled.revents & POLLHUP);
 }
 
-/* Linux reads the flag once, as a call begins. A call that sleeps also holds back SIGIO. */
+/*
+ * Linux reads O_NONBLOCK once, as a call begins, so a job that has waited is not checked again.
+ * O_ASYNC rules out parking, because only a call that sleeps in the kernel holds back SIGIO.
+ */
 long flexsc__result_unless_blocking(struct job *job, int fd)
 {
     long flags = job->has_waited ? 0 : RAW(SYS_fcntl, fd, F_GETFL);
@@ -120,7 +123,10 @@ static long receive(struct flexsc__user *user, struct job *job, struct flexsc_en
         blocks = !(watch->is_nonblocking = flexsc__result_unless_blocking(job, fd) == -EAGAIN);
     if (blocks && (flags & ~RECEIVE_FLAGS))
         return ELSEWHERE;
-    /* A call that blocks would wait for more. TCP does not report fewer bytes than that mark. */
+    /*
+     * A blocking call waits for SO_RCVLOWAT bytes, which MSG_DONTWAIT would not. An event on a
+     * trusted socket needs no check, since TCP reports none for fewer bytes than that.
+     */
     if (blocks && !job->has_waited && !(job->woken_by && flexsc__is_trusted(watch))) {
         long mark = int_option(fd, SO_RCVLOWAT);
 
@@ -152,7 +158,7 @@ long flexsc__try_receive(struct flexsc__user *user, struct job *job, struct flex
                      : entry->nr == SYS_recvmsg ? entry->args[2]
                                                 : 0;
 
-    /* A message's length cannot be read until Linux has found its header valid. */
+    /* recvmsg is never presumed: its length cannot be read until Linux has checked its header. */
     bool is_plain = !flags && entry->nr != SYS_recvmsg && entry->args[2];
 
     job->is_presumed = is_plain && !job->has_waited && !job->woken_by &&
@@ -192,7 +198,7 @@ bool flexsc__is_stream(int fd)
     return int_option(fd, SO_TYPE) == SOCK_STREAM;
 }
 
-/* epoll does not say when the receiver of a datagram has room. */
+/* Only a stream socket parks, since epoll does not say when a datagram's receiver has room. */
 bool flexsc__may_wait_to_send(int fd)
 {
     return flexsc__is_stream(fd) && !has_timeout(fd, SO_SNDTIMEO);
@@ -209,7 +215,7 @@ long flexsc__try_send(struct flexsc__user *user, struct job *job, struct flexsc_
         return make_entry(entry);
     if (flags & ~SEND_FLAGS)
         return ELSEWHERE;
-    /* The error that cut it short is left for the next call. */
+    /* A send that a hang-up cut short returns its count, and leaves the error for the next call. */
     if (job->done && has_hung_up(job, fd))
         return (long)job->done;
 
@@ -250,8 +256,8 @@ long flexsc__room_in(int fd, size_t bytes)
     if (!flexsc__is_stream(fd))
         return -1;
     /*
-     * A socket stops polling as writable long before it is full, and what fits must not wait for
-     * the peer. Asking also has the socket report when it has room again.
+     * A socket stops polling as writable long before it is full, and data that fits must not wait
+     * for the peer. The poll also makes the socket report when it has room again.
      */
     if (unused < (long)bytes && !is_ready(fd, POLLOUT))
         return 0;
@@ -267,7 +273,7 @@ static long accepted(struct flexsc__user *user, long result)
 
 long flexsc__try_accept(struct flexsc__user *user, struct job *job, struct flexsc_entry *entry)
 {
-    /* Two engines that both saw one connection would otherwise race for it. */
+    /* A spin lock, so that two engines that both see one connection do not both try to take it. */
     static bool is_taking;
     int fd = (int)entry->args[0];
     long verdict = flexsc__result_unless_blocking(job, fd);
