@@ -12,13 +12,13 @@
 #define NS_PER_MS 1000000L
 #define NEVER UINT64_MAX
 
-/* A way that does not trap, if whoever set up the core has found one. */
+/* A clock_gettime() that does not trap, or NULL if whoever set up the core has found none. */
 extern int (*flexsc__read_clock)(clockid_t clock, struct timespec *time)
     __attribute__((visibility("hidden")));
 
 static inline uint64_t to_ns(const struct timespec *time)
 {
-    /* Beyond this, nanoseconds would overflow. */
+    /* Seconds are capped at this, so that the count of nanoseconds cannot overflow. */
     const time_t most = INT64_MAX / NS_PER_S / 2;
 
     return (time->tv_sec < most ? time->tv_sec : most) * NS_PER_S + time->tv_nsec;
@@ -40,7 +40,10 @@ static inline uint64_t clock_now(clockid_t clock)
     return to_ns(&now);
 }
 
-/* The ID of the thread whose CPU clock this is, with 0 for the caller, or -1 for another clock. */
+/*
+ * Returns the ID of the thread whose CPU time the clock measures, 0 if that is the caller, or -1
+ * for any other kind of clock.
+ */
 static inline pid_t thread_of_clock(clockid_t clock)
 {
     if (clock == CLOCK_THREAD_CPUTIME_ID)

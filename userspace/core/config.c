@@ -137,7 +137,7 @@ static int map_counters(void)
     return 0;
 }
 
-/* Ranges may run downwards, since the order is one of preference. */
+/* Parses a list such as 3,1-2. A range may run downwards, since the order gives the preference. */
 static bool parse_cores(const char *text, uint32_t *cores, uint32_t *count)
 {
     for (;; text++) {

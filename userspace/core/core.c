@@ -8,7 +8,10 @@
 
 int (*flexsc__read_clock)(clockid_t clock, struct timespec *time);
 
-/* The new entries go to the bottom of the stack, which is `free` from now on. */
+/*
+ * Switches the core to a new mapping, with `free` as its stack of free entries. The added entries
+ * go to the bottom of that stack.
+ */
 static void use_mapping(struct flexsc__core *core, const struct flexsc_params *params,
                         uint32_t *free)
 {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The core: one thread's syscall pages and rings. All else in user space stands on it, and names a
- * call in flight by the index of its entry. Behind the rings is the kernel, or the user engine.
+ * The core: one thread's syscall pages and rings. It is not a CPU. All the libraries are built on
+ * it, and name a call in flight by the index of its entry. The other side of the rings is served by
+ * an engine: the kernel, or the user engine.
  */
 #ifndef FLEXSC_CORE_H
 #define FLEXSC_CORE_H
@@ -14,7 +15,9 @@
 
 #include "trace.h"
 
-/* The compiler keeps all but the core, and the tests of its engines, away from the shared memory.
+/*
+ * Marks the fields that lead to shared memory. The compiler warns if they are used outside the core
+ * and the tests of its engines.
  */
 #ifdef FLEXSC_INSIDE_CORE
 #define FLEXSC__PRIVATE
@@ -26,18 +29,24 @@
 
 struct flexsc__counts {
     uint64_t posted;
-    uint64_t trapped; /* sent back by the kernel, and made again by trapping */
+    uint64_t trapped; /* calls that the engine sent back, and that were then made by trapping */
     uint64_t waits;
 };
 
-/* How other tasks reach a core's owner. They may use it even after the core has been closed. */
+/*
+ * The bell: what another task needs in order to wake a core's owner from flexsc__wait(). It stays
+ * safe to use after the core has been closed.
+ */
 struct flexsc__bell {
     pid_t owner;
-    bool is_users;
-    int state, epoll, event; /* for the user engine */
+    bool is_users;           /* the core runs on the user engine */
+    int state, epoll, event; /* for the user engine; see user/bell.c */
 };
 
-/* With the user engine, for a carrier: the result counts bytes, and the rest is yet to be moved. */
+/*
+ * An outcome that only the user engine gives, and only to a carrier: the transfer is incomplete.
+ * The result counts the bytes that were moved, and the caller has to move the rest.
+ */
 #define FLEXSC__OUTCOME_UNFINISHED (1U << 7)
 
 struct flexsc__core {
@@ -45,16 +54,16 @@ struct flexsc__core {
     FLEXSC__PRIVATE struct flexsc_entry *entries;
     FLEXSC__PRIVATE uint32_t *sq, *cq;
     FLEXSC__PRIVATE uint32_t sq_mask, cq_mask, sq_tail, cq_head, buffers_tail;
-    /* A stack, so that the entries in use stay in the cache. */
+    /* The indices of the free entries. It is a stack, so that the same few stay in the cache. */
     FLEXSC__PRIVATE uint32_t *free;
     FLEXSC__PRIVATE size_t map_size;
-    uint32_t nr_free, nr_entries; /* both are 0 unless it is open */
+    uint32_t nr_free, nr_entries; /* both are 0 unless the core is open */
     bool remote;
-    uint32_t features; /* those that this registration may use */
+    uint32_t features; /* the FLEXSC_FEATURE_* bits that this registration may use */
     struct flexsc__counts counts;
     struct flexsc__user *user; /* NULL on the kernel's engine */
     struct flexsc__bell bell;
-    int descriptor; /* the kernel's, or -1 */
+    int descriptor; /* for flexsc__descriptor() on the kernel's engine, or -1 */
 };
 
 struct flexsc__call {
@@ -67,33 +76,42 @@ struct flexsc__result {
     unsigned outcome;
 };
 
-/* Registers the calling thread. flexsc__configure() makes the request. */
+/* Registers the calling thread with the kernel. `request` comes from flexsc__configure(). */
 int flexsc__core_open(struct flexsc__core *core, const struct flexsc_params *request);
-/* The same on the user engine. The core must then stay where it is. */
+/* Opens a core on the user engine. The engine points back to `core`, which must not move. */
 int flexsc__core_open_user(struct flexsc__core *core, const struct flexsc_params *request);
 /* Adds free entries, up to `pages` in all. The calls in flight go on, and keep their indices. */
 int flexsc__core_grow(struct flexsc__core *core, uint32_t pages);
-/* Cancels what is in flight, and passes `put` each offered buffer that no reaped call has. */
+/*
+ * Cancels the calls in flight, and passes to `put` each buffer that was offered and has not come
+ * back in a reaped call. `nr_offered` is the number of those buffers.
+ */
 void flexsc__core_stop(struct flexsc__core *core, uint32_t nr_offered,
                        void (*put)(void *buffer, void *data), void *data);
-/* Cancels what is in flight. No call touches user memory afterwards. The counts stay. */
+/*
+ * Cancels the calls in flight, and unmaps the rings. No call touches user memory afterwards.
+ * `counts` keeps its values.
+ */
 void flexsc__core_close(struct flexsc__core *core);
-/* For the child of a fork, which has neither the registration nor the mapping. */
+/* Frees the core's state in the child of a fork, which has no registration to end. */
 void flexsc__core_forget(struct flexsc__core *core);
 
-/* Traps until `count` completions are ready. The deadline is on CLOCK_MONOTONIC, or NULL. */
+/* Waits until `count` completions are ready. The deadline is on CLOCK_MONOTONIC, or NULL. */
 int flexsc__wait(struct flexsc__core *core, uint32_t count, const struct timespec *deadline);
 /* Makes a call that was sent back, by trapping. */
 long flexsc__trap(struct flexsc__core *core, const struct flexsc__call *call);
 
-/* Any task may end the owner's current wait, or else its next. If this is true, `call` does it. */
+/*
+ * Prepares to end the owner's current wait, or else its next. Any task may call this. If it returns
+ * true, the caller must make `call` to deliver the wake-up.
+ */
 bool flexsc__prepare_wake(struct flexsc__core *core, struct flexsc__call *call);
-/* It is readable while a wait would find something, and is closed with the core. */
+/* Returns a descriptor that is readable while a wait would find something. The core closes it. */
 int flexsc__descriptor(struct flexsc__core *core);
-/* For a thread that has found that descriptor readable, before it reaps. */
+/* Lets the user engine resume parked calls. Call it when that descriptor is readable, then reap. */
 void flexsc__catch_up(struct flexsc__core *core);
 
-/* These are requests that only the kernel's engine has. */
+/* FLEXSC_WAIT_COMPARE and FLEXSC_WAIT_NOTICE, which only the kernel's engine has. */
 long flexsc__compare_with(pid_t thread);
 int flexsc__set_notice(struct flexsc_notice *notice);
 
@@ -112,13 +130,13 @@ static inline void flexsc__fill_entry(struct flexsc_entry *entry, uint32_t nr, c
     entry->status = FLEXSC_STATUS_SUBMITTED;
     entry->flags = flags;
     entry->outcome = 0;
-    /* Word by word, so that the arguments go from registers straight to the entry. */
+    /* Copying word by word lets the arguments go from registers straight to the entry. */
 #pragma GCC unroll 6
     for (int i = 0; i < FLEXSC_MAX_ARGS; i++)
         entry->args[i] = args[i];
 }
 
-/* Needs a free entry. Returns its index. */
+/* Fills a free entry, which must exist, and returns its index. The call is not yet submitted. */
 static inline uint32_t flexsc__fill(struct flexsc__core *core, const struct flexsc__call *call,
                                     unsigned flags)
 {
@@ -144,13 +162,14 @@ static inline uint32_t flexsc__submit(struct flexsc__core *core, const struct fl
 }
 
 /*
- * Needs a free entry for each step, and leaves its index in the step. Up to the first step that
- * forwards, any result that a step takes has to be in its arguments already.
+ * Submits a chain, and stores each entry's index in its step. There must be a free entry for each.
+ * Until a step here forwards a result, FLEXSC_STEP_TAKE is ignored: the caller must already have
+ * put any result from an earlier part of the chain in the arguments.
  */
 static inline void flexsc__submit_chain(struct flexsc__core *core, struct flexsc_step *steps,
                                         uint32_t count)
 {
-    /* These are locals, since any store to an entry might otherwise have changed them. */
+    /* With local copies, the compiler need not reload these after each store to an entry. */
     struct flexsc_entry *entries = core->entries, *entry;
     uint32_t *free = core->free + core->nr_free, *sq = core->sq;
     uint32_t tail = core->sq_tail, mask = core->sq_mask;
@@ -172,11 +191,11 @@ static inline void flexsc__submit_chain(struct flexsc__core *core, struct flexsc
             kept = UINT8_MAX;
     } while (++step < steps + count);
     entry->flags &= ~FLEXSC_ENTRY_LINK;
-    /* This is one store, or a remote core could see half a chain. */
+    /* One store publishes the whole chain, so that a remote core never sees half of it. */
     __atomic_store_n(&core->control->sq_tail, core->sq_tail, __ATOMIC_RELEASE);
 }
 
-/* For calls with FLEXSC_ENTRY_PICK_BUFFER. At most FLEXSC_NR_BUFFERS may be on offer. */
+/* Offers a buffer to FLEXSC_ENTRY_PICK_BUFFER calls. At most FLEXSC_NR_BUFFERS may be on offer. */
 static inline void flexsc__offer_buffer(struct flexsc__core *core, void *buffer)
 {
     core->control->buffers[core->buffers_tail++ % FLEXSC_NR_BUFFERS] = (uintptr_t)buffer;
@@ -184,13 +203,13 @@ static inline void flexsc__offer_buffer(struct flexsc__core *core, void *buffer)
     __atomic_store_n(&core->control->buffers_tail, core->buffers_tail, __ATOMIC_RELEASE);
 }
 
-/* At most once for each call between two flushes, which is what keeps the ring from overflowing. */
+/* Cancel each call at most once between two flushes, or the submission ring could overflow. */
 static inline void flexsc__cancel(struct flexsc__core *core, uint32_t index)
 {
     flexsc__push(core, index | FLEXSC_SQ_CANCEL);
 }
 
-/* Sees to it that what was submitted gets run. Traps only if no core is looking. */
+/* Makes sure that the submitted calls get run. It traps only if no CPU is polling the ring. */
 static inline int flexsc__flush(struct flexsc__core *core)
 {
     /* Pairs with the fence in the kernel's flexsc_release_core(). */
@@ -200,7 +219,7 @@ static inline int flexsc__flush(struct flexsc__core *core)
     return flexsc__wait(core, 0, NULL);
 }
 
-/* Whether the kernel has yet to see some of what was submitted. */
+/* Whether the engine has yet to read some of what was submitted. */
 static inline bool flexsc__unread(const struct flexsc__core *core)
 {
     return __atomic_load_n(&core->control->sq_head, __ATOMIC_RELAXED) != core->sq_tail;
@@ -212,7 +231,7 @@ static inline uint32_t flexsc__ready(const struct flexsc__core *core)
     return __atomic_load_n(&core->control->cq_tail, __ATOMIC_ACQUIRE) - core->cq_head;
 }
 
-/* For the later entries of a chain whose first has been reaped. */
+/* Frees an entry. Call it for each later entry of a chain, once the first has been reaped. */
 static inline void flexsc__release(struct flexsc__core *core, uint32_t index)
 {
     if (__builtin_expect(flexsc__tracing, 0))
@@ -221,7 +240,10 @@ static inline void flexsc__release(struct flexsc__core *core, uint32_t index)
     core->free[core->nr_free++] = index;
 }
 
-/* Needs a ready completion. Its entry is free again, and valid until the next submission. */
+/*
+ * Takes the next completion, which must be ready, and returns the index of its entry. The entry is
+ * free again, but can be read until the next submission.
+ */
 static inline uint32_t flexsc__reap(struct flexsc__core *core)
 {
     uint32_t index = core->cq[core->cq_head++ & core->cq_mask];
@@ -237,7 +259,7 @@ static inline struct flexsc__result flexsc__result_at(const struct flexsc__core 
     return (struct flexsc__result){core->entries[index].result, core->entries[index].outcome};
 }
 
-/* If the call picked a buffer, that is its second argument. */
+/* Returns the call in an entry. If the call picked a buffer, that is its second argument. */
 static inline struct flexsc__call flexsc__call_at(const struct flexsc__core *core, uint32_t index)
 {
     struct flexsc__call call = {.nr = core->entries[index].nr};
@@ -248,7 +270,7 @@ static inline struct flexsc__call flexsc__call_at(const struct flexsc__core *cor
     return call;
 }
 
-/* Whether the next step of its chain was submitted with it. */
+/* Whether the next step of the entry's chain was submitted together with it. */
 static inline bool flexsc__is_linked(const struct flexsc__core *core, uint32_t index)
 {
     return core->entries[index].flags & FLEXSC_ENTRY_LINK;

@@ -8,7 +8,7 @@
 #include "raw.h"
 
 enum {
-    /* The table is as large as its highest number, and each fork copies it. */
+    /* The descriptor table is as large as its highest number, and each fork copies all of it. */
     HIGHEST = 32768
 };
 

@@ -33,14 +33,14 @@ bool flexsc__kernel_is_absent(void)
            RAW(SYS_access, "/proc/sys/kernel/flexsc_disabled", F_OK);
 }
 
-/* Returns 0 if the filters let a thread survive the kernel engine's calls. */
+/* Returns 0 if the seccomp filters let the thread make the kernel engine's calls. */
 static int check_filters_for_kernel(const struct flexsc_params *params)
 {
     static const struct flexsc__trial trials[] = {{FLEXSC_NR_REGISTER, -1}, {FLEXSC_NR_WAIT, -1}};
 
     if (flexsc__kernel_is_absent())
         return -ENOSYS;
-    /* Our kernel keeps a thread that has a filter off the carriers. */
+    /* The kernel's engine keeps a thread that has a filter off the carriers. */
     if (params->flags & FLEXSC_REGISTER_CARRIER)
         return -EPERM;
     if (!flexsc__try_calls(trials, sizeof(trials) / sizeof(*trials)))
@@ -70,7 +70,7 @@ int flexsc__open_on_best(struct flexsc__core *core, const struct flexsc_params *
         reason = error ? reason ?: flexsc__why_not(error) : NULL;
         *choice =
             (struct flexsc__choice){error ? FLEXSC__NO_ENGINE : FLEXSC__KERNEL_ENGINE, reason};
-        /* Any other error is a bad setting or a limit, which the user has to hear of. */
+        /* Any other error means a bad setting or a limit, which a fallback would hide. */
         if (named || (error != -ENOSYS && error != -EPERM))
             return error;
     }

@@ -17,7 +17,7 @@ struct flexsc__choice {
 };
 
 const char *flexsc__engine_name(enum flexsc__engine engine);
-/* Why a core could not be opened. */
+/* Returns a text that explains an error from opening a core. */
 const char *flexsc__why_not(int error);
 
 /*
@@ -26,11 +26,11 @@ const char *flexsc__why_not(int error);
  */
 int flexsc__open_on_best(struct flexsc__core *core, const struct flexsc_params *params,
                          enum flexsc__engine named, struct flexsc__choice *choice);
-/* Opens another core on what has been chosen. */
+/* Opens a further core on the engine that has already been chosen. */
 int flexsc__open_on(struct flexsc__core *core, const struct flexsc_params *params,
                     enum flexsc__engine engine);
 
-/* Whether it is plain, without a call of ours, that this is another kernel. */
+/* Whether /proc/sys shows that the kernel lacks FlexSC. This makes none of FlexSC's own calls. */
 bool flexsc__kernel_is_absent(void);
 
 #endif

@@ -32,7 +32,7 @@ static inline void add_number(struct line *line, uint64_t value, unsigned base)
     add_text(line, first);
 }
 
-/* Returns NULL if the text does not begin so. */
+/* Returns the text after `prefix`, or NULL if the text does not begin with it. */
 static inline const char *after_prefix(const char *text, const char *prefix)
 {
     while (*prefix && *text == *prefix)

@@ -19,7 +19,7 @@ static inline long flexsc__raw6(long nr, long a0, long a1, long a2, long a3, lon
                      : "D"(a0), "S"(a1), "d"(a2), "r"(r10), "r"(r8), "r"(r9)
                      : "rcx", "r11", "memory");
 #ifdef __clang_analyzer__
-    /* It cannot see that the kernel writes through the arguments. */
+    /* The analyzer cannot see that the kernel writes through the arguments. */
     void flexsc__kernel(void *, ...);
     flexsc__kernel((void *)a0, (void *)a1, (void *)a2, (void *)a3, (void *)a4, (void *)a5);
 #endif
@@ -31,13 +31,16 @@ static inline long flexsc__raw6(long nr, long a0, long a1, long a2, long a3, lon
 #define RAW_PADDED(nr, a0, a1, a2, a3, a4, a5, ...) \
     flexsc__raw6(nr, (long)(a0), (long)(a1), (long)(a2), (long)(a3), (long)(a4), (long)(a5))
 
-/* Such code cannot survive a fault, so it leaves the plainly bad pointers to the kernel. */
+/*
+ * Whether an address could be valid. Code that reads a call's arguments cannot survive a fault, so
+ * it leaves plainly bad pointers for the kernel to reject.
+ */
 static inline bool plausible(unsigned long address)
 {
     return address >= 4096 && address < (1UL << 56);
 }
 
-/* Zeroed pages, or NULL. */
+/* Returns zeroed pages, or NULL. */
 static inline void *flexsc__allocate(size_t size)
 {
     long address = RAW(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);

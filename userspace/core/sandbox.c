@@ -29,7 +29,7 @@ bool flexsc__is_forbidden(unsigned nr)
 static _Noreturn void make_trials(const struct flexsc__trial *trials, size_t count,
                                   volatile size_t *next)
 {
-    /* Its death must leave no core dump. */
+    /* If a filter kills this child, it must leave no core dump. */
     RAW(SYS_prctl, PR_SET_DUMPABLE, 0);
     for (; *next < count; ++*next)
         RAW(trials[*next].nr, trials[*next].first, -1, -1, -1, -1, -1);

@@ -13,17 +13,20 @@
 
 bool flexsc__has_filter(void);
 
-/* It is made with -1 for each argument but the first, so that it has no effect. */
+/* A call to try. All its arguments but the first are -1, so that it has no effect. */
 struct flexsc__trial {
     uint16_t nr;
     int32_t first;
 };
 
-/* Marks those for which a filter kills as forbidden. Returns false if no child could be made. */
+/*
+ * Tries the calls in a child, and marks as forbidden those for which a filter kills it. Returns
+ * false if no child could be made.
+ */
 bool flexsc__try_calls(const struct flexsc__trial *trials, size_t count);
 bool flexsc__is_forbidden(unsigned nr);
 
-/* RAW(), for a call that the caller can do without. */
+/* Like RAW(), but yields -ENOSYS for a forbidden call. Use it where there is a fallback. */
 #define RAW_IF_ALLOWED(nr, ...) (flexsc__is_forbidden(nr) ? -ENOSYS : RAW(nr, __VA_ARGS__))
 
 #endif

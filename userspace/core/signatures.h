@@ -24,7 +24,7 @@ struct flexsc__signature {
     char kinds[7];
 };
 
-/* Returns NULL for any other call. */
+/* Returns NULL for a call that is not in the table. */
 const struct flexsc__signature *flexsc__signature_of(uint32_t nr);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Like the core, this must not call libc. */
+/* Like the core, this file must not call libc. */
 #include "statsline.h"
 
 #include <fcntl.h>
@@ -53,7 +53,10 @@ void flexsc__say(const char *who, const char *problem, const char *cause)
     RAW(SYS_writev, STDERR_FILENO, line, sizeof(line) / sizeof(*line));
 }
 
-/* Reading is only for finding a draft again. With O_APPEND, most kernels could not rewrite one. */
+/*
+ * Opens the file for reading too, in order to find a draft again. O_APPEND is only a fallback,
+ * because with it most kernels cannot rewrite a draft in place.
+ */
 static int open_stats(const char *path)
 {
     const int flags = O_CREAT | O_CLOEXEC;
@@ -123,13 +126,13 @@ static void compose(struct line *line, const struct flexsc__report *report)
     add_string(line, "reason", report->reason.text);
 }
 
-/* One appending write, so that lines from several processes never mix. */
+/* The line goes out in one appending write, so that lines from several processes never mix. */
 static int append(int fd, struct line *line)
 {
     struct iovec text = {line->text, line->length};
     long written = RAW(SYS_pwritev2, fd, &text, 1, -1, 0, RWF_APPEND);
 
-    /* Some devices take no flags. */
+    /* Some devices refuse the flags of pwritev2(). */
     if (written == -EOPNOTSUPP)
         written = RAW(SYS_write, fd, line->text, line->length);
     return written < 0 ? (int)written : 0;
@@ -150,7 +153,7 @@ static bool is_own_draft(const char *text, const struct line *start)
     return same == start->length && text[DRAFT_SIZE - 2] == ' ' && text[DRAFT_SIZE - 1] == '\n';
 }
 
-/* Sets `draft` to this process's, if one ends in the `reach` bytes up to `end`. */
+/* Looks for this process's draft in the `reach` bytes before `end`, and records it in `draft`. */
 static bool find_draft(int fd, struct flexsc__draft *draft, uint64_t end, size_t reach)
 {
     size_t size = end < reach ? end : reach;
@@ -170,7 +173,10 @@ static bool find_draft(int fd, struct flexsc__draft *draft, uint64_t end, size_t
     return draft->end;
 }
 
-/* Others may have appended meanwhile, and share the descriptor's position after a fork. */
+/*
+ * Searches the end of the file for the draft. The descriptor's position does not tell where that
+ * is: other processes may have appended since, and after a fork they share the position.
+ */
 static bool find_recent_draft(int fd, struct flexsc__draft *draft)
 {
     long size = RAW(SYS_lseek, fd, 0, SEEK_END);
@@ -178,7 +184,7 @@ static bool find_recent_draft(int fd, struct flexsc__draft *draft)
     return size > 0 && find_draft(fd, draft, size, RECENT_BYTES);
 }
 
-/* Someone may have emptied or replaced the file. */
+/* Checks that the draft is where it was, since someone may have emptied or replaced the file. */
 static bool is_still_there(int fd, struct flexsc__draft *draft)
 {
     return find_draft(fd, draft, draft->end, DRAFT_SIZE);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Like the core, this must not call libc. */
+/* Like the core, this file must not call libc. */
 #include "status.h"
 
 #define QUOTED(text) #text

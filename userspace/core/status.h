@@ -18,16 +18,19 @@
 #define FLEXSC__STATUS_NOTE "FlexSC"
 #define FLEXSC__STATUS_VERSION 1
 
-/* One share of the process's counts. They are read where they are kept, so none is ever stale. */
+/*
+ * A meter: one part of the process's counts, such as a loop's or a carrier's. It points to the live
+ * counts, so flexsc-top never reads a stale copy.
+ */
 struct flexsc__meter {
     struct flexsc__meter *next;
     const struct flexsc__counts *counts;
-    uint64_t plain_calls; /* that the library saw trap */
-    /* A loop does not see such calls. It is told of requests, here by whether they were posted. */
+    uint64_t plain_calls; /* calls that the library saw trap */
+    /* A loop sees no trapping calls, so it counts requests: [0] not posted, and [1] posted. */
     uint64_t requests[2];
 };
 
-/* Every text in it lasts as long as the process. */
+/* Every string that this points to must last as long as the process. */
 struct flexsc__status {
     const char *library; /* NULL unless the process has something to show */
     struct flexsc__choice choice;
@@ -35,10 +38,10 @@ struct flexsc__status {
     struct flexsc__meter *meters;
 };
 
-/* Each library in a process has its own. */
+/* Each library in a process has its own status. */
 extern struct flexsc__status flexsc__status __attribute__((visibility("hidden")));
 
-/* Any thread may call this at any time. */
+/* Sets what flexsc-top shows. Any thread may call this at any time. */
 void flexsc__show(const char *library, struct flexsc__choice choice, struct reason reason);
 /* Puts a meter for `counts` at the head of a list. Several threads may do so at once. */
 void flexsc__add_meter(struct flexsc__meter **list, struct flexsc__meter *meter,

@@ -6,7 +6,7 @@
 
 #include "raw.h"
 
-/* traps.S */
+/* Defined in traps.S. */
 #pragma GCC visibility push(hidden)
 long flexsc__clone(unsigned long flags, void *stack, int *tid, int *alive, void (*run)(void *),
                    void *data);
@@ -36,14 +36,17 @@ int flexsc__start_task(struct flexsc__task *task, void *stack_top, void (*run)(v
     return tid < 0 ? (int)tid : 0;
 }
 
-/* The kernel's wake-up is a shared one. */
+/* CLONE_CHILD_CLEARTID wakes a shared futex, so this wait cannot be a private one. */
 void flexsc__await_task(struct flexsc__task *task)
 {
     while (__atomic_load_n(&task->alive, __ATOMIC_ACQUIRE))
         RAW(SYS_futex, &task->alive, FUTEX_WAIT, 1, NULL);
 }
 
-/* A call that is to be restarted is back at its `syscall`, and so inside the window. */
+/*
+ * The window is the code of flexsc__make_breakable() from its test of `stop` to its `syscall`.
+ * Linux moves a call that it will restart back to the `syscall`, and so inside the window.
+ */
 void flexsc__break_call(ucontext_t *context)
 {
     greg_t *ip = &context->uc_mcontext.gregs[REG_RIP];

@@ -7,7 +7,7 @@
 
 #include "core.h"
 
-/* glibc keeps this signal from the program, and lets no thread block it. */
+/* The signal that interrupts calls. glibc hides it from the program, which cannot block it. */
 #define FLEXSC__SIGNAL 33
 #define SIGNAL_BIT(sig) (1UL << ((sig)-1))
 
@@ -26,22 +26,31 @@ struct flexsc__task {
     int alive;
 };
 
-/* Returns the old mask. */
+/* Sets the calling thread's signal mask, and returns the old one. */
 uint64_t flexsc__set_mask(uint64_t mask);
-/* The task is a clone of the caller, with every signal blocked. Returns 0 or an error number. */
+/*
+ * Runs `run` on a clone of the caller that has every signal blocked. Returns 0 or a negative error
+ * number.
+ */
 int flexsc__start_task(struct flexsc__task *task, void *stack_top, void (*run)(void *), void *data);
-/* Its stack is free once this has returned. */
+/* Waits for the task to exit. Its stack may then be reused. */
 void flexsc__await_task(struct flexsc__task *task);
 
-/* What a call yields that was cut short where SA_RESTART would have begun it again. */
+/* The result of a call that was cut short at a point where SA_RESTART would restart it. */
 #define FLEXSC__RESTART (-512)
 
-/* Traps, unless `*stop` is set first. `stop` may be NULL. */
+/*
+ * Makes a call that flexsc__break_call() can cut short. Returns FLEXSC__RESTART without making it
+ * if `*stop` is already set. `stop` may be NULL.
+ */
 long flexsc__make_breakable(const struct flexsc__call *call, const int *stop);
-/* For a signal's handler. If the task is in such a call, that yields FLEXSC__RESTART. */
+/*
+ * For a signal handler: makes an interrupted flexsc__make_breakable() return FLEXSC__RESTART,
+ * unless its call has already returned.
+ */
 void flexsc__break_call(ucontext_t *context);
 
-/* Carriers may trap only from the library, so libc's way back from a handler will not do. */
+/* The sa_restorer of our handlers. A carrier may trap only from this library, not from libc's. */
 void flexsc__restorer(void);
 
 #endif

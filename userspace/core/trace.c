@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Like the rest of the core, this must not call libc. */
+/* Like the rest of the core, this file must not call libc. */
 #include "trace.h"
 
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 
 enum {
     MAX_ERRNO = 4095,
-    /* Two paths and the rest of the call then fit in a line. */
+    /* The characters shown of a string. Two paths and the rest of a call then fit in a line. */
     MAX_SHOWN = 160,
     NONE_TAKEN = -1,
 };
@@ -43,7 +43,7 @@ static void add_signed(struct line *line, long value)
     add_number(line, value < 0 ? -(uint64_t)value : (uint64_t)value, 10);
 }
 
-/* Each line stays one line, whatever bytes a name has. */
+/* Escapes control characters, so that a name cannot break the line. */
 static void add_string(struct line *line, const unsigned char *text)
 {
     size_t end = line->length + MAX_SHOWN;
@@ -102,7 +102,7 @@ static void add_call(struct line *line, const struct flexsc__call *call, int tak
             add_text(line, "<forwarded>");
         else
             add_argument(line, kinds[i], call->args[i], may_read);
-        /* A call that failed may not have come to its second string. */
+        /* A call that failed may never have read its second string, so that pointer may be bad. */
         may_read &= kinds[i] != 's' || result >= 0;
     }
     add_text(line, ") = ");

@@ -14,7 +14,7 @@ static size_t vector_bytes(const struct iovec *iov, size_t count)
     return total;
 }
 
-/* As in the kernel's chain.c. */
+/* This has to agree with the kernel's chain.c. */
 size_t flexsc__bytes_asked(uint32_t nr, const uint64_t *args)
 {
     const struct msghdr *message = (const struct msghdr *)args[1];
@@ -60,7 +60,10 @@ bool flexsc__succeeded_in_full(uint32_t nr, const uint64_t *args, unsigned flags
            (size_t)result >= flexsc__bytes_asked(nr, args);
 }
 
-/* The program's vector cannot be changed, so a part that is half done is a piece by itself. */
+/*
+ * Points the piece at what follows the first `done` bytes. The program's iovecs must not be
+ * changed, so one that is half done is copied, and becomes a piece by itself.
+ */
 static void skip(struct flexsc__piece *piece, const struct iovec *iov, size_t count, size_t done)
 {
     for (; done && count > 1 && done >= iov->iov_len; count--)
@@ -94,7 +97,7 @@ void flexsc__next_piece(struct flexsc__piece *piece, uint32_t nr, const uint64_t
         skip(piece, &piece->part, 1, done);
 
     if (nr == SYS_sendto || nr == SYS_sendmsg) {
-        /* A send that has moved some bytes raises no signal. */
+        /* Linux raises no SIGPIPE for a send that has moved some bytes, so the rest must not. */
         uint64_t flags = args[nr == SYS_sendto ? 3 : 2] | MSG_NOSIGNAL;
 
         piece->call =

@@ -16,12 +16,15 @@ static inline bool flexsc__is_at_offset(uint32_t nr)
     return nr == SYS_pread64 || nr == SYS_preadv || nr == SYS_pwrite64 || nr == SYS_pwritev;
 }
 
-/* It reads the call's vector, so that has to be valid. It is 0 for any other kind of call. */
+/*
+ * Returns the bytes that a transfer asks for (or messages, for sendmmsg and recvmmsg), and 0 for
+ * any other call. It reads the call's iovecs, so they must be valid.
+ */
 size_t flexsc__bytes_asked(uint32_t nr, const uint64_t *args);
 /* Whether a chain goes on after this step. */
 bool flexsc__succeeded_in_full(uint32_t nr, const uint64_t *args, unsigned flags, long result);
 
-/* A call for the next bytes of a transfer. It may point into this structure. */
+/* A call that moves the next bytes of a transfer. Its arguments may point into this structure. */
 struct flexsc__piece {
     struct flexsc__call call;
     size_t bytes;
@@ -29,13 +32,19 @@ struct flexsc__piece {
     struct msghdr message;
 };
 
-/* For a read, write, send or sendfile. The piece's call has a vector, unless it is a sendfile. */
+/*
+ * Builds the call that continues a read, write, send or sendfile after `done` bytes. That call
+ * takes iovecs, unless it is a sendfile.
+ */
 void flexsc__next_piece(struct flexsc__piece *piece, uint32_t nr, const uint64_t *args,
                         size_t done);
 
 typedef long flexsc__maker(const struct flexsc__call *call, void *data);
 
-/* Has `make` make the call, or with `done` above 0 the rest of it. Returns the whole's result. */
+/*
+ * Makes the call through `make`, or only the rest of it if `done` bytes have been moved already.
+ * Returns the result of the call as a whole.
+ */
 long flexsc__finish_call(const struct flexsc__call *call, size_t done, flexsc__maker *make,
                          void *data);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What tasks.c cannot say in C. */
+/* The parts of tasks.c that have to be in assembly. */
 #include <sys/syscall.h>
 
 #include "function.inc"
@@ -21,7 +21,11 @@ function flexsc__clone
     syscall
 end flexsc__clone
 
-/* A signal that comes between the test and the call would not interrupt the call by itself. */
+/*
+ * A signal that arrives between the test of `stop` and the `syscall` would not interrupt the call.
+ * So its handler calls flexsc__break_call(), which moves from anywhere in that window to
+ * flexsc__window_closed.
+ */
 function flexsc__make_breakable
     mov %rsi, %rcx
     load_call %rdi
@@ -39,7 +43,10 @@ flexsc__window_closed:
     ret
 end flexsc__make_breakable
 
-/* Unwinders know a signal frame by these bytes, if no unwind entry covers them or the one before. */
+/*
+ * Unwinders recognise a signal frame by the restorer's exact bytes, provided that no unwind entry
+ * covers them or the byte before. The nop is that byte.
+ */
     nop
     .globl flexsc__restorer
     .hidden flexsc__restorer
