@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * A launcher preloads this in place of a library that cannot help. It only keeps the cause for
- * flexsc-top, since servers such as Redis overwrite their environment with their title.
+ * flexsc-top, since servers such as Redis overwrite their environment with their process title.
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Preloads a library into a command. If it would not take hold, the command runs without it. */
+/* Preloads a library into a command. If the library could not work, the command runs without it. */
 #include "launch.h"
 
 #include <elf.h>
@@ -66,8 +66,10 @@ static const char *check_linker(const char *path, int fd, const Elf64_Ehdr *head
     return strcmp(basename(linker), GLIBC_LINKER) != 0 ? "its C library is not glibc" : NULL;
 }
 
-/* Returns why no library can be preloaded, or NULL. For a script, it sets `path` to the
- * interpreter. */
+/*
+ * Returns why no library can be preloaded into the program, or NULL. For a script, it sets `path`
+ * to the interpreter.
+ */
 static const char *check_program(const char **path)
 {
     static char interpreter[256];
@@ -98,8 +100,10 @@ static const char *check_program(const char **path)
     return cause;
 }
 
-/* Beside the launcher's directory, as installed or as built. Returns why there is none to use, or
- * NULL. */
+/*
+ * Looks in ../lib and in .., relative to the launcher, which covers an installation and a build
+ * tree. Returns why there is no usable library, or NULL.
+ */
 static const char *find_library(const char *name, char library[PATH_MAX])
 {
     char self[PATH_MAX], path[PATH_MAX + NAME_MAX];
@@ -186,7 +190,7 @@ int launch(const char *name, const char *summary, const char *(*prepare)(void), 
     } else {
         unsetenv(STANDS_ASIDE);
         preload(library);
-        /* The library speaks when a process exits, but Go's programs do that behind its back. */
+        /* The library warns when a process exits, but Go's programs exit without libc. */
         if (flexsc_is_required() && is_written_in_go(program))
             fprintf(stderr, "%s: %s will post nothing: %s\n", name, program, OWN_INSTRUCTIONS);
     }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* For the launchers, and for their libraries, which can be preloaded by hand. */
+/* Start-up checks that the launchers share with their libraries, which can be preloaded by hand. */
 #ifndef PROBE_H
 #define PROBE_H
 
@@ -39,19 +39,22 @@ static inline bool is_written_in_go(const char *path)
     return length > 0 && memmem(head, length, note, sizeof(note));
 }
 
-/* Returns false if it is too long. */
+/* Reads FLEXSC_STATS. Returns false if the path is too long. */
 static inline bool find_stats_path(struct flexsc__stats_file *file)
 {
     return flexsc__read_path("FLEXSC_STATS", file->path) == 0;
 }
 
-/* The launcher's command speaks for the many processes that it may start. */
+/*
+ * Whether this process should print warnings. Under a launcher only the command does, and not the
+ * many processes that it may start.
+ */
 static inline bool speaks_for_itself(void)
 {
     return !getenv(COMMAND_PID) || is_the_command();
 }
 
-/* It exits if the name is bad. */
+/* Returns the engine that FLEXSC_ENGINE names, if any. It exits if the name is bad. */
 static inline enum flexsc__engine named_engine(void)
 {
     enum flexsc__engine engine = FLEXSC__NO_ENGINE;
@@ -61,7 +64,7 @@ static inline enum flexsc__engine named_engine(void)
     return engine;
 }
 
-/* For an engine that cannot run. It returns `cause`, or exits if the user has named the engine. */
+/* Returns `cause`, the reason why an engine cannot run, or exits if the user named that engine. */
 static inline const char *unless_named(const char *name, const char *cause)
 {
     if (!cause || !named_engine() || !speaks_for_itself())
@@ -70,7 +73,7 @@ static inline const char *unless_named(const char *name, const char *cause)
     _exit(CANNOT_RUN);
 }
 
-/* Finds the engine that would run such a core. It exits if the fault is in the user's settings. */
+/* Finds the engine that would run a core with `params`. It exits if the user's settings are bad. */
 static inline struct flexsc__choice
 try_engines(const char *name, const struct flexsc_params *params, enum flexsc__engine named)
 {

@@ -31,7 +31,7 @@ void ask_kernel(int request, int fd)
         RAW(self.epoll_call, fd, NULL, request);
 }
 
-/* The thread's exit would end the registration, but leave its memory mapped. */
+/* Unregisters as the thread exits. The exit alone would leave the shared memory mapped. */
 static void end_borrowing(void *unused)
 {
     (void)unused;
@@ -46,7 +46,10 @@ static void end_borrowing(void *unused)
 
 void prepare_to_borrow(void)
 {
-    /* Early, since the first keys are set without malloc(), and so may be in a signal's handler. */
+    /*
+     * The key is made early, because glibc sets its first keys without malloc(). That lets a thread
+     * register from inside a signal handler.
+     */
     pthread_key_create(&exit_key, end_borrowing);
     is_alone = loans_bypass_only_libc();
 }
@@ -62,7 +65,7 @@ static int register_thread(int epoll_call, int epoll, long timeout)
     }
     int error = (int)RAW(epoll_call, epoll, &params, FLEXSC_EPOLL_REGISTER, timeout);
 
-    /* To any other kernel, that was a wait with bad arguments. */
+    /* A kernel without FlexSC takes that call for a wait with bad arguments. */
     if (error)
         return error == -EINVAL || error == -EBADF ? -ENOSYS : error;
     if (!this_process.generation && RAW(epoll_call, epoll, &this_process, FLEXSC_EPOLL_WIPE)) {
@@ -102,7 +105,7 @@ void begin_borrowing(int epoll_call, int epoll, long timeout)
     int error = own_loans() ? 0 : register_thread(epoll_call, epoll, timeout);
 
     thread.gave_up = error;
-    /* A pool can have more threads than there is room for. The latecomers merely trap. */
+    /* A pool may have more threads than the limits allow. The rest just trap, with no message. */
     if (!error)
         has_started = true;
     else if (error == -EACCES || (error == -ENOSYS && has_unread_filter()))

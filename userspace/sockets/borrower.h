@@ -15,20 +15,23 @@
 #include <sys/user.h>
 
 struct borrower {
-    struct flexsc_loans *shared; /* the bank that it holds, or NULL until it has registered */
-    uint32_t usable;             /* of that bank's loans. A network core may be writing the rest. */
+    struct flexsc_loans *shared;   /* the bank (set of loans) that it holds, or NULL */
+    uint32_t usable;               /* loans of that bank; a network core may be writing the rest */
     struct flexsc_loans *banks[2]; /* the second is NULL without a network core */
-    uint64_t generation;           /* of the process that it registered in */
+    uint64_t generation;           /* the value of this_process.generation when it registered */
     const struct flexsc_loan *last_found_empty;
     int epoll_call;
     uint32_t replies;
-    uint32_t short_waits; /* that are left, since it last took an offer */
+    uint32_t short_waits; /* waits for which room_of_round() still applies its limit */
     uint64_t lent_counted, recalled_counted;
 };
 
 extern __thread struct borrower self __attribute__((tls_model("initial-exec")));
 
-/* A child inherits `self` but not the registration. Any kind of fork zeroes this page. */
+/*
+ * A child inherits `self` but not the registration. Any kind of fork zeroes this page, so the child
+ * can tell that `self` is stale.
+ */
 extern struct process_page {
     alignas(PAGE_SIZE) atomic_uint_fast64_t generation;
 } this_process __attribute__((visibility("hidden")));
@@ -39,14 +42,16 @@ static inline struct flexsc_loans *own_loans(void)
     return self.shared && self.generation == this_process.generation ? self.shared : NULL;
 }
 
-/* For the library's constructor. */
+/* Called once, by the library's constructor. */
 void prepare_to_borrow(void);
-/* Registers the thread, unless it has tried already. The arguments are of the program's own wait.
+/*
+ * Registers the thread, unless it has tried already. The arguments are those of the program's own
+ * epoll call.
  */
 void begin_borrowing(int epoll_call, int epoll, long timeout);
 /* Makes a FLEXSC_EPOLL_* request for a registered thread. */
 void ask_kernel(int request, int fd);
-/* Adds what the kernel has done for this thread to its tally. */
+/* Adds the kernel's counts of this thread's loans to its tally. */
 void count_round(void);
 
 #endif

@@ -43,7 +43,10 @@ bool has_unread_filter(void)
     return __atomic_load_n(&notice.any_thread, __ATOMIC_RELAXED);
 }
 
-/* A filter that looks at more than the call's number and architecture counts as one that kills. */
+/*
+ * Runs a filter for one call number. A filter that looks at more than the number and the
+ * architecture is assumed to kill.
+ */
 static uint32_t verdict_on(const struct sock_filter *step, uint32_t nr)
 {
     for (uint32_t value = 0;; step++) {
@@ -76,7 +79,10 @@ static uint32_t verdict_on(const struct sock_filter *step, uint32_t nr)
     }
 }
 
-/* The kernel has accepted the program, so it is readable and ends. NULL stands for strict mode. */
+/*
+ * Records the calls that a filter may kill for. The kernel has accepted the program, so it is
+ * readable and it terminates. NULL stands for strict mode.
+ */
 static void read_filter(const struct sock_fprog *program)
 {
     for (uint32_t nr = 0; nr < NR_CALLS; nr++) {
@@ -102,13 +108,13 @@ static long install(long nr, const long *a, bool strict, long program)
     return result;
 }
 
-/* Libraries ask what is supported by passing no filter. */
+/* Whether a prctl() installs a filter. Libraries pass a NULL filter to probe for support. */
 static bool prctl_installs(const long *a)
 {
     return (int)a[0] == PR_SET_SECCOMP && (a[1] == SECCOMP_MODE_STRICT || a[2]);
 }
 
-/* Like libc's syscall(), it reads the last from the caller's stack whether or not it was passed. */
+/* Like libc's syscall(), this reads the last argument from the stack even if none was passed. */
 __attribute__((no_sanitize_address)) static void take_arguments(long *arguments, int count,
                                                                 va_list list)
 {

@@ -8,14 +8,14 @@
 
 #include <stdbool.h>
 
-/* For the library's constructor. */
+/* Called once, by the library's constructor. */
 void watch_for_filters(void);
 
-/* Of the filters that the program has installed through libc, whose code has been read. */
+/* Whether a filter that the program installed through libc may kill for this call. */
 bool known_filter_may_kill_for(int nr);
-/* It came with the process, and has let the library's constructor make its calls. */
+/* Whether the process began with a filter. That has allowed the calls of our constructor. */
 bool has_inherited_filter(void);
-/* The program has installed it with its own `syscall` instruction. */
+/* Whether the program has installed a filter without libc, so that its code is unknown to us. */
 bool has_unread_filter(void);
 
 #endif

@@ -93,7 +93,7 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
         result = LIBC(recvfrom)(fd, buffer, length, flags, address, address_length);
         return count_stream_read(result, result >= 0 && named && address_length && *address_length);
     }
-    /* TCP names no sender. */
+    /* TCP returns no sender's address. */
     if (result >= 0 && named)
         *address_length = 0;
     return report(result);

@@ -14,7 +14,9 @@ static const char *prepare(void)
     if (!flexsc__has_filter())
         return try_engines("flexsc-sockets", &params, FLEXSC__KERNEL_ENGINE).reason;
 
-    /* A filter may kill for FlexSC's own calls. Where /proc/sys is hidden, the library finds out.
+    /*
+     * Do not register here, since the filter may kill for FlexSC's own calls. If /proc/sys is
+     * hidden, the library finds out later whether the kernel has FlexSC.
      */
     return flexsc__kernel_is_absent() ? flexsc__why_not(-ENOSYS) : NULL;
 }

@@ -5,12 +5,12 @@
 #include <gnu/lib-names.h>
 #include <link.h>
 
-/* A child that has another C library inherits LD_PRELOAD too, and has to be able to load this. */
+/* The symbol is weak, since a child with another C library inherits LD_PRELOAD and must load. */
 #pragma weak dladdr1
 
 struct libc libc;
 
-/* All at once, because a signal handler must not be the one to call dlsym(). */
+/* Looks up every function at once, so that a signal handler never has to call dlsym(). */
 __attribute__((constructor)) void find_libc(void)
 {
 #define FIND(name) libc.name = dlsym(RTLD_NEXT, #name);
@@ -38,7 +38,10 @@ static void *look_up(const char *library, const char *name)
     return address;
 }
 
-/* AddressSanitizer only checks a call's buffers, so it is the one library that may come between. */
+/*
+ * Whether the next definition of `name` is libc's. Only AddressSanitizer may come between, since it
+ * does no more than check a call's buffers.
+ */
 static bool leads_to_libc(const char *name)
 {
     void *next = dlsym(RTLD_NEXT, name), *own = look_up(LIBC_SO, name);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The functions that ours hide. */
+/* libc's versions of the functions that this library interposes. */
 #ifndef SOCKETS_LIBC_H
 #define SOCKETS_LIBC_H
 
@@ -12,7 +12,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-/* What _FORTIFY_SOURCE calls. libc's own go straight to the kernel. */
+/* _FORTIFY_SOURCE calls these. libc's versions trap without going through read() or recv(). */
 // NOLINTBEGIN(bugprone-reserved-identifier): libc's names
 EXPORT ssize_t __read_chk(int fd, void *buffer, size_t length, size_t size);
 EXPORT ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t size, int flags);
@@ -37,7 +37,7 @@ void find_libc(void);
 /* Returns false if another library, such as one for coroutines, would miss the served calls. */
 bool loans_bypass_only_libc(void);
 
-/* Another library's constructor may call before ours has run. */
+/* Looks the function up if need be, since another library's constructor may run before ours. */
 #define LIBC(name) (libc.name ? libc.name : (find_libc(), libc.name))
 
 #endif

@@ -18,7 +18,7 @@ enum {
 typedef union flexsc_loan_state state;
 typedef long use(struct flexsc_loan *loan, const struct iovec *parts, size_t bytes, int flags);
 
-/* Returns 0 for whatever the kernel might refuse. */
+/* Returns the total length, or 0 for any vector that the kernel might refuse. */
 static size_t total_bytes(const struct iovec *parts, size_t count)
 {
     size_t bytes = 0;
@@ -45,7 +45,7 @@ static state state_of(const struct flexsc_loan *loan)
     return (state){.word = __atomic_load_n(&loan->state.word, __ATOMIC_ACQUIRE)};
 }
 
-/* This is the moment at which the call happens. It fails if the kernel was first. */
+/* The call takes effect at this exchange, which fails if the kernel has changed the loan first. */
 static bool commit(struct flexsc_loan *loan, state before, state after)
 {
     return (before.flags & FLEXSC_LOAN_OPEN) &&
@@ -57,7 +57,7 @@ static long take(struct flexsc_loan *loan, const struct iovec *parts, size_t wan
     state before = state_of(loan), after = before;
     size_t left = loan->bytes - before.taken, bytes = wanted < left ? wanted : left;
 
-    /* A short read tells the program that the socket is empty. */
+    /* A short read tells the program that the socket is empty, so it needs a QUIET loan. */
     if ((flags & ~RECEIVE_FLAGS) || (bytes < wanted && !(before.flags & FLEXSC_LOAN_QUIET)))
         return UNSERVED;
     if (!bytes) {
@@ -65,8 +65,9 @@ static long take(struct flexsc_loan *loan, const struct iovec *parts, size_t wan
         bool again = self.last_found_empty == loan;
 
         /*
-         * One look is a server's habit. After a second it is waiting for the peer, who in turn
-         * may be waiting for the reply, or for the window that the bytes taken will open.
+         * Servers routinely read once more to see EAGAIN. A second empty read means that the
+         * program is waiting for its peer, which may in turn be waiting for the reply, or for the
+         * TCP window that the consumed bytes will open. That read traps, which settles the loan.
          */
         self.last_found_empty = loan;
         if ((again && (before.taken || before.reply_bytes)) || !(before.flags & FLEXSC_LOAN_OPEN))
@@ -89,7 +90,7 @@ static long add(struct flexsc_loan *loan, const struct iovec *parts, size_t byte
         after.reply_at = (shared->reply_end + FLEXSC_REPLY_UNIT - 1) / FLEXSC_REPLY_UNIT;
     size_t at = (size_t)after.reply_at * FLEXSC_REPLY_UNIT + before.reply_bytes;
 
-    /* A reply is in one piece, so it cannot grow once another follows it. */
+    /* A reply is contiguous, so it cannot grow once another has been placed after it. */
     if ((flags & ~SEND_FLAGS) || bytes > (size_t)(loan->room - before.reply_bytes) ||
         at < shared->reply_end || at + bytes > FLEXSC_LOAN_AREA)
         return UNSERVED;
@@ -99,23 +100,23 @@ static long add(struct flexsc_loan *loan, const struct iovec *parts, size_t byte
     return commit(loan, before, after) ? (long)bytes : UNSERVED;
 }
 
-/* What every call owes its caller, on the way in and out. */
+/* The steps that reads and writes share: the cancellation point, the busy flag and the count. */
 static inline __attribute__((always_inline)) long serve(use *how, int fd, const struct iovec *parts,
                                                         size_t count, int flags)
 {
-    /* Bank 0 has the mark for both, since a handler may exchange them before it is set. */
+    /* Bank 0's flag stands for both banks, since a handler may swap them before it is set. */
     struct flexsc_loans *shared = self.banks[0];
     size_t bytes = total_bytes(parts, count);
     long result = UNSERVED;
 
     pthread_testcancel();
-    /* If so, this is a signal's handler, in the middle of another call. */
+    /* If `busy` is set, this is a signal handler that has interrupted another call. */
     if (!bytes || shared->busy)
         return UNSERVED;
     shared->busy = true;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 
-    /* Until now, a handler could have begun another round. */
+    /* Look the loan up again, since until now a signal handler could have begun another round. */
     struct flexsc_loan *loan = loan_for(fd);
 
     if (loan)
@@ -135,7 +136,7 @@ long add_reply(int fd, const struct iovec *parts, size_t count, int flags)
 {
     long result = serve(add, fd, parts, count, flags);
 
-    /* A server that sleeps is waiting for its clients, so they must not wait for a whole round. */
+    /* A server that had to sleep is waiting for its clients, so their replies are sent early. */
     if (result != UNSERVED && self.shared->slept && ++self.replies % EARLY_REPLIES == 0)
         ask_kernel(FLEXSC_EPOLL_SEND, -1);
     return result;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Answering a call from a loan. Each thread has its own, so there is no lock, and the kernel
- * guards the stream, so it is always right to leave a call to libc.
+ * Answering a call from a loan. Each thread has its own loans, so there is no lock. The kernel
+ * settles a loan before any other use of its socket, so it is always safe to leave a call to libc.
  */
 #ifndef SOCKETS_LOANS_H
 #define SOCKETS_LOANS_H
@@ -11,7 +11,7 @@
 
 #include "borrower.h"
 
-/* Beside a count or -EAGAIN: libc has to make this call. */
+/* Returned in place of a count or -EAGAIN when libc has to make the call. */
 #define UNSERVED LONG_MIN
 
 /* Returns NULL unless the descriptor has a loan that seems open. */
@@ -27,7 +27,7 @@ static inline struct flexsc_loan *loan_for(int fd)
         return NULL;
     struct flexsc_loan *loan = &shared->loans[index];
 
-    /* In this order, since a loan gets its descriptor before it is opened. */
+    /* The flags are read first, since the kernel sets a loan's descriptor before it opens it. */
     return (__atomic_load_n(&loan->state.flags, __ATOMIC_ACQUIRE) & FLEXSC_LOAN_OPEN) &&
                    loan->fd == fd
                ? loan
@@ -38,7 +38,7 @@ static inline struct flexsc_loan *loan_for(int fd)
 long take_received(int fd, const struct iovec *parts, size_t count, int flags);
 long add_reply(int fd, const struct iovec *parts, size_t count, int flags);
 
-/* rounds.c. A thread that polls one socket with reads that trap gets a loan of it. */
+/* rounds.c. Counts reads that fail with EAGAIN, and borrows a socket that is polled that way. */
 void note_failed_read(int fd);
 
 #endif

@@ -24,7 +24,7 @@ static void hold(uint32_t bank, uint32_t usable)
     self.usable = usable;
 }
 
-/* A loan that has ended since it was offered may no longer be an event. */
+/* Turns the offered loans into events. It skips any that has ended, whose event may be stale. */
 static int report_loans(struct epoll_event *events)
 {
     int count = 0;
@@ -66,7 +66,7 @@ static void set_busy(bool is_busy)
 
 int look_for_offer(int epoll, struct epoll_event *events, int room)
 {
-    /* If it is busy, this is a signal's handler, and the interrupted call needs its bank. */
+    /* If `busy` is set, this is a signal handler, and the interrupted call still needs its bank. */
     if (!own_loans() || self.banks[0]->busy)
         return 0;
     pthread_testcancel();

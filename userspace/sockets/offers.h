@@ -9,13 +9,19 @@
 
 int look_for_offer(int epoll, struct epoll_event *events, int room);
 
-/* Returns the number of events. With 0, the thread is ready to wait in the kernel, and has to. */
+/*
+ * Takes the round that is on offer, and returns its number of events. After 0, the thread is back
+ * on bank 0, and has to wait in the kernel.
+ */
 static inline int take_offer(int epoll, struct epoll_event *events, int room)
 {
     return self.banks[1] ? look_for_offer(epoll, events, room) : 0;
 }
 
-/* Rounds of one size keep the two cores in step, and leave the clients time to ask again. */
+/*
+ * Limits the events of a wait while offers are being taken. Rounds of equal size keep the two cores
+ * in step, and leave the clients time to send their next requests.
+ */
 static inline int room_of_round(int room)
 {
     const int largest = 64;
@@ -23,7 +29,7 @@ static inline int room_of_round(int room)
     return room > largest && self.short_waits && own_loans() ? largest : room;
 }
 
-/* For when that wait has reported events, or a loan has been asked for. */
+/* Lets the thread use all of bank 0, after the kernel has reported events or lent a socket. */
 static inline void use_own_round(void)
 {
     self.usable = FLEXSC_NR_LOANS;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The settings, and the account of what was served. */
+/* The settings, and the statistics of what was served. */
 #include "process.h"
 
 #include "borrower.h"
@@ -17,8 +17,10 @@ enum {
     DEFAULT_MIN_BATCH = 8,
 };
 
-/* What pthread_atfork() calls in glibc. It is weak, so that a child with another C library can load
- * this. */
+/*
+ * The function behind glibc's pthread_atfork(). It is weak, so that a child with another C library
+ * can load this library.
+ */
 int at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
             void *library) __asm__("__register_atfork") __attribute__((weak));
 
@@ -29,7 +31,7 @@ static struct flexsc__draft draft;
 static atomic_uint_fast64_t next_draft;
 static uint64_t draft_interval;
 static atomic_flag writing, reviewing;
-/* As of the last review, and what had been added since the one before. */
+/* The totals at the last review, and how much they had grown since the review before. */
 static struct totals reviewed, recent;
 static pid_t counted_pid;
 static bool required, must_account, is_go;
@@ -74,7 +76,7 @@ void review_reason(void)
         return;
     struct totals now = add_up_tallies(), added = totals_since(now, &reviewed);
 
-    /* Another thread may have just had a review, and a few events tell nothing. */
+    /* Skip a review with too few new events to judge, as just after another thread's. */
     if (added.events >= EVENTS_BETWEEN_REVIEWS / 2 || added.events >= now.events / 4) {
         reviewed = now;
         recent = added;
@@ -106,8 +108,7 @@ void cannot_start(const char *cause)
         RAW(SYS_exit_group, CANNOT_RUN);
 }
 
-/* The line is about the process's whole life. `why` stands for the usual reason, unless it is NULL.
- */
+/* Writes the totals of the process's whole life. `why`, unless NULL, replaces the usual reason. */
 static void write_line(flexsc__writer *write, const char *why)
 {
     const struct totals totals = add_up_tallies();
@@ -145,8 +146,9 @@ static void write_draft(const char *why)
 }
 
 /*
- * The thread may be about to sleep for good, and its wait must not be cut short, or a signal could
- * be missed. So a count that has doubled is written at once. The coarse clock needs no trap.
+ * The thread may be about to sleep for good. Its wait cannot be shortened to write the line later,
+ * since the program could then miss a signal. So a count that has doubled is written at once. The
+ * coarse clock needs no trap.
  */
 void refresh_stats(void)
 {
@@ -167,7 +169,7 @@ void before_filter(void)
     write_draft("it installed a seccomp filter, and these counts are from before that");
 }
 
-/* A child of vfork shares these counts, and must leave them alone. */
+/* Writes the final line. A child of vfork() shares the counts, and must leave them alone. */
 __attribute__((destructor)) static void finish(void)
 {
     if (!counted_pid || !may_report() || RAW(SYS_getpid) != counted_pid)
@@ -190,7 +192,10 @@ EXPORT void _exit(int status) // NOLINT(bugprone-reserved-identifier): libc's na
     __builtin_unreachable();
 }
 
-/* A server, and whatever it forks, has to say if it gained nothing. */
+/*
+ * A process that listens is a server. Under FLEXSC_REQUIRE, it and its children say so on exit if
+ * they served no call.
+ */
 EXPORT int listen(int fd, int backlog)
 {
     must_account = true;
@@ -242,7 +247,7 @@ __attribute__((constructor)) static void start(void)
     prepare_to_borrow();
     read_settings();
     flexsc__read_clock = clock_gettime;
-    /* Without a launcher to find this out, a light load would get the blame. */
+    /* Check this here too, or a library that is preloaded by hand would blame a light load. */
     if (flexsc__kernel_is_absent())
         why_refused = why_not_started = flexsc__why_not(-ENOSYS);
     is_go = is_written_in_go("/proc/self/exe");

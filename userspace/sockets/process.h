@@ -9,7 +9,7 @@
 
 #include "config.h"
 
-/* A thread reviews the reason after this many events, and sooner at first. */
+/* A thread reviews the reason that flexsc-top shows after this many events, and sooner at first. */
 #define EVENTS_BETWEEN_REVIEWS 256
 
 struct settings {
@@ -25,12 +25,12 @@ extern struct settings settings;
 
 /* Records why the statistics show few served calls, or none. The first reason stands. */
 void blame(const char *cause);
-/* The same for a cause that is worth naming only if no call at all is served. */
+/* Like blame(), for a cause that is reported only if no call at all is served. */
 void blame_if_idle(const char *cause);
 void before_filter(void);
 /* Says once why there are no loans, or exits if they are required. */
 void cannot_start(const char *cause);
-/* Rewrites the line that stands if the process is killed, when that is due. */
+/* Rewrites the provisional line of statistics, if that is due. */
 void refresh_stats(void);
 /* Has flexsc-top show the reason that fits the latest events. */
 void review_reason(void);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Waiting in epoll, where the kernel lends. A thread registers once it has a batch to gain by. */
+/*
+ * Waiting in epoll, where the kernel lends sockets. A round runs from one wait to the next. A
+ * thread registers for loans once a wait returns enough events to be worth it.
+ */
 #include <netinet/in.h>
 
 #include "filters.h"
@@ -36,13 +39,13 @@ static inline void count_wait(const struct epoll_event *events, int count)
         count_round();
 }
 
-/* The account is given before a wait, when the round is complete and the thread may sleep long. */
+/* Statistics are updated before a wait, when the round is complete and a long sleep may follow. */
 static inline void before_wait(int call, int epoll, long timeout)
 {
     struct tally *tally = own_tally();
     uint64_t events = tally->totals.events;
 
-    /* A server with one client finds its socket empty before each wait, and that is no polling. */
+    /* A server with one client finds its socket empty before each wait, which is not polling. */
     polled.failed_reads = 0;
     if (events > tally->next_review) {
         tally->next_review =
@@ -80,7 +83,7 @@ EXPORT int epoll_wait(int fd, struct epoll_event *events, int room, int timeout_
     return after_wait(SYS_epoll_wait, fd, timeout_ms, events, count);
 }
 
-/* Only the kernel can let in the signals that a mask unblocks. */
+/* With a mask no offer is taken, since only the kernel can deliver the signals that it unblocks. */
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout_ms,
                        const sigset_t *mask)
 {
@@ -92,7 +95,7 @@ EXPORT int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout
     return after_wait(SYS_epoll_pwait, fd, timeout_ms, events, count);
 }
 
-/* The kernel also has to check a timeout that is in memory. */
+/* With a timeout no offer is taken either, since the kernel has to validate the timespec. */
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int room,
                         const struct timespec *timeout, const sigset_t *mask)
 {
@@ -130,7 +133,7 @@ void note_failed_read(int fd)
     refresh_stats();
     if (!own_loans())
         return;
-    /* With nowhere to put events, this only goes back to the bank that gets the loan. */
+    /* With no array for events, this takes no offer, and only returns to bank 0 for the loan. */
     take_offer(-1, NULL, 0);
     ask_kernel(FLEXSC_EPOLL_BORROW, fd);
     use_own_round();

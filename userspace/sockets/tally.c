@@ -2,7 +2,7 @@
 #include "tally.h"
 
 enum {
-    /* Later threads share these, and two that count at the same instant may then lose a count. */
+    /* Further threads share tallies, and two that count at the same instant may lose a count. */
     NR_TALLIES = 256
 };
 

@@ -9,18 +9,18 @@
 #include "status.h"
 
 struct totals {
-    struct flexsc__counts counts; /* of the calls that loans served, and the waits in epoll */
+    struct flexsc__counts counts; /* `posted` is calls served from loans */
     uint64_t exposed, fallbacks;
-    /* Only events that say there is something to read, since no other leads to a loan. */
+    /* These count only EPOLLIN events, since no other leads to a loan. */
     uint64_t events, events_in_small_batches;
-    /* Reads that trapped and named no sender, as those from TCP do not. */
+    /* Reads that trapped and returned no sender's address, and so may have been from TCP. */
     uint64_t plain_stream_reads;
 };
 
 struct tally {
     _Alignas(64) struct totals totals;
     struct flexsc__meter meter;
-    uint64_t next_review; /* of the reason, as a count of events */
+    uint64_t next_review; /* the count of events at which to review the reason */
     uint64_t served_at_draft;
 };
 
@@ -35,10 +35,10 @@ static inline struct tally *own_tally(void)
     return thread_tally ?: claim_tally();
 }
 
-/* Of all the threads that the process has had. */
+/* Returns the totals of all the threads that the process has had. */
 struct totals add_up_tallies(void);
 struct totals totals_since(struct totals now, const struct totals *then);
-/* For the child of a fork. */
+/* Resets all counts, in the child of a fork. */
 void forget_tallies(void);
 
 #endif
