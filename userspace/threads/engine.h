@@ -5,7 +5,7 @@
 
 #include "probe.h"
 
-/* It leaves the registration that the environment asks for in `params`. */
+/* Leaves the registration that the environment asks for in `params`. It exits on a bad setting. */
 static inline struct flexsc__choice choose_engine(struct flexsc_params *params,
                                                   uint32_t cores[FLEXSC__MAX_CORES])
 {

@@ -8,8 +8,10 @@ static const char *prepare(void)
     struct flexsc_params params;
     struct flexsc__choice choice = choose_engine(&params, cores);
 
-    /* Restartable sequences belong to a kernel task. This way libc tells the program that it has
-     * none. */
+    /*
+     * Restartable sequences belong to a kernel task, so they cannot follow a thread to a carrier.
+     * With this tunable, libc tells the program that it has none.
+     */
     if (choice.engine)
         add_to_variable("GLIBC_TUNABLES", "glibc.pthread.rseq=0");
     return choice.engine ? NULL : choice.reason;

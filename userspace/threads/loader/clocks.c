@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* The vDSO reads a thread's CPU clock by a trap of its own, so this one function is wrapped. */
+/*
+ * clock_gettime() is wrapped in order to add a thread's time on carriers to its CPU clock. The vDSO
+ * reads that clock with a trap of its own, which the runtime does not intercept.
+ */
 #include <dlfcn.h>
 
 #include "../runtime/deadlines.h"

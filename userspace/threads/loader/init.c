@@ -15,7 +15,7 @@
 #include "../runtime/load.h"
 #include "loader.h"
 
-/* A child that has another C library inherits LD_PRELOAD too, and has to be able to load this. */
+/* These are weak, since a child with another C library inherits LD_PRELOAD and must load. */
 #pragma weak __libc_single_threaded
 #pragma weak __rseq_size
 #pragma weak _r_debug
@@ -33,7 +33,7 @@ enum {
     USERS_MIN_BATCH = 6,
     USERS_WAIT_SWEEPS = 4,
     WAIT_SWEEPS = 2,
-    /* The published library never sent a waiter home, and its figures should not pay for that. */
+    /* The published library never sent a waiter home, so that variant does so only rarely. */
     WAIT_SWEEPS_AS_PUBLISHED = 40,
 };
 
@@ -90,7 +90,7 @@ static enum tls_mode choose_tls_mode(void)
     return TLS_FSGSBASE;
 }
 
-/* Whoever asks for the published design, or for cores of their own, wants every call posted. */
+/* By default, the published design and FLEXSC_CORES post every call, whatever the load. */
 static uint32_t choose_min_batch(void)
 {
     bool as_published =
@@ -123,7 +123,7 @@ static void check_process(void)
 
     if (cause)
         stand_down(NULL, unless_named("flexsc-threads", cause));
-    /* The user engine has neither the published design nor cores of its own. */
+    /* The user engine supports neither the published design nor FLEXSC_CORES. */
     if (is_on_user_engine()) {
         settings.params.flags &= ~FLEXSC_REGISTER_NO_PARKING;
         settings.params.nr_cores = 0;
@@ -175,7 +175,7 @@ static void take_over(void)
     find_plain_calls();
     this_thread.member = true;
     rewrite(search.found, SELF);
-    /* Now, since a program may never make a call through libc. */
+    /* This starts the runtime now, since the program may never make a call through libc. */
     getpid();
 }
 

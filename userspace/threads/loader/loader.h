@@ -13,11 +13,17 @@ struct code {
     const char *name;
     uint8_t *start, *end;
     const uint8_t *unwind_index; /* .eh_frame_hdr */
-    /* A bit for each byte. They are complete only around `syscall` instructions. */
+    /*
+     * Bitmaps with a bit for each byte of code: where instructions start, and where jumps lead.
+     * They are complete only around `syscall` instructions.
+     */
     uint8_t *instructions, *targets;
 };
 
-/* Whole instructions that make room for a jump. They include a `syscall`, or end just before it. */
+/*
+ * A window: the whole instructions that a jump to a stub replaces. They include a `syscall`, or end
+ * just before it.
+ */
 struct window {
     uint8_t *start, *syscall, *end;
 };
@@ -32,17 +38,18 @@ static inline bool addresses_by_rip(const ZydisDecodedInstruction *instruction)
     return (instruction->attributes & ZYDIS_ATTRIB_IS_RELATIVE) && instruction->raw.disp.size;
 }
 
-/* init.c. Leaves the constructor, so that the program runs on NPTL. */
+/* init.c. Jumps out of the constructor, so that the program runs on ordinary threads. */
 _Noreturn void stand_down(const char *subject, const char *cause);
 
 /* sites.c */
 bool decode(const struct code *code, const uint8_t *at, ZydisDecodedInstruction *instruction);
-/* Appends to `windows`, which has room for MAX_STUBS. Gives up if any site has none. */
+/* Appends to `windows`, which has room for MAX_STUBS. It gives up if a `syscall` has no window. */
 void find_windows(struct code *code, struct window *windows, size_t *count);
 _Noreturn void cannot_rewrite(const struct code *code, const uint8_t *at, const char *cause);
 
 /* stubs.c */
-/* Routes every system call of these objects through intercept(), or gives up having changed none.
+/*
+ * Routes every system call of these objects through intercept(), or gives up having changed none.
  */
 void rewrite(struct code *objects, size_t nr_objects);
 

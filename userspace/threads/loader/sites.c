@@ -72,7 +72,10 @@ static uint8_t *next_candidate(const struct code *code, uint8_t *from)
     return NULL;
 }
 
-/* The cold part of a function jumps back from afar. A false hit only rules a window out. */
+/*
+ * Marks the target of all that looks like a 32-bit jump, since the cold part of a function jumps
+ * back from far away. A false match only rules out a window.
+ */
 static void mark_far_targets(const struct code *code)
 {
     const uint8_t *last = code->end - 6;
@@ -100,7 +103,10 @@ static void mark_jump_table(const struct code *code, const uint8_t *table, const
     }
 }
 
-/* Up to the next function, since some calls, such as clone, lie in the gaps. */
+/*
+ * Decodes up to the start of the next function, since some calls, such as clone, lie in the gaps
+ * between the unwind entries.
+ */
 static void decode_function(const struct code *code, const uint8_t *function, const uint8_t *end)
 {
     ZydisDecodedInstruction instruction;
@@ -140,7 +146,7 @@ static void decode_around_candidates(const struct code *code)
             continue;
         while (candidate && candidate + SHORT_JUMP_REACH < function)
             candidate = next_candidate(code, candidate + 1);
-        /* The entry for the return from a signal starts a byte early. */
+        /* The unwind entry of the signal restorer starts a byte early. */
         if (!memcmp(function + 1, sigreturn_bytes, sizeof(sigreturn_bytes)))
             function++;
         if (candidate && candidate < end + SHORT_JUMP_REACH)
@@ -150,8 +156,9 @@ static void decode_around_candidates(const struct code *code)
 }
 
 /*
- * Control must fall through it. That also keeps windows clear of landing pads and return addresses,
- * which only ever follow an instruction that transfers control.
+ * Whether an instruction can move to a stub, which needs control to fall through it. That also
+ * keeps windows clear of landing pads and return addresses, which only ever follow an instruction
+ * that transfers control.
  */
 static bool movable(const struct code *code, const uint8_t *at, uint8_t *length)
 {
@@ -176,7 +183,7 @@ static bool movable(const struct code *code, const uint8_t *at, uint8_t *length)
     }
 }
 
-/* Nothing may jump into a window. It leaves the `syscall` in place if it can, for debuggers. */
+/* Nothing may jump into a window. The `syscall` stays in place if possible, for debuggers. */
 static struct window window_for(const struct code *code, uint8_t *syscall, const uint8_t *floor)
 {
     struct window window = {syscall, syscall, syscall};

@@ -83,7 +83,7 @@ static void build_stub(const struct code *code, const struct window *window, str
     }
 }
 
-/* No libc from here on: the function in use could be the one that is being changed. */
+/* From here on libc must not be called, since the function called could be half rewritten. */
 static void install(const struct window *window, const struct stub *stub)
 {
     uint32_t offset = (uintptr_t)stub - (uintptr_t)(window->start + JUMP_SIZE);

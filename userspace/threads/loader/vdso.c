@@ -12,7 +12,7 @@ void *vdso_symbol(const char *name)
     if (!base)
         return NULL;
 
-    /* It is mapped whole, section headers and all, and is linked at address 0. */
+    /* The vDSO is mapped whole, with its section headers, and is linked at address 0. */
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)base;
     const Elf64_Shdr *sections = (const Elf64_Shdr *)(base + header->e_shoff);
 

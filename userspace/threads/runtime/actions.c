@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The program's signal handlers. From its first new thread on, the kernel has on_signal() in their
- * place, and the program is shown its own.
+ * The program's signal handlers. Once the process has made a second thread, the kernel has
+ * on_signal() in their place, and sigaction() shows the program its own.
  */
 #include "entry.h"
 #include "process.h"
@@ -34,11 +34,11 @@ static void install(int sig, const struct action *action, struct action *old)
     STORE(ignored, ignores ? ignored | SIGNAL_BIT(sig) : ignored & ~SIGNAL_BIT(sig));
     STORE(handled, is_function(action) ? handled | SIGNAL_BIT(sig) : handled & ~SIGNAL_BIT(sig));
     if (!is_function(action) && !(SIGNAL_BIT(sig) & ALWAYS_CAUGHT)) {
-        /* The table keeps the last handler, for a signal that is on its way. */
+        /* `actions` keeps the previous handler, for a signal that is already on its way. */
         kernel_action(sig, action, old);
         return;
     }
-    /* A fault on a carrier is raised again at home, so the first must not reset the handler. */
+    /* A fault on a carrier is raised again at home, so its first delivery must keep the handler. */
     if ((SIGNAL_BIT(sig) & FAULTS) || (SIGNAL_BIT(sig) & ALWAYS_CAUGHT))
         ours.flags &= ~(unsigned long)SA_RESETHAND;
     if (!is_function(action))
@@ -49,7 +49,7 @@ static void install(int sig, const struct action *action, struct action *old)
     kernel_action(sig, &ours, old);
 }
 
-/* The process has one thread, but a handler could get in the way. */
+/* Signals are blocked here, since a handler could call sigaction() even with only one thread. */
 void wrap_handlers(void)
 {
     if (wrapped)

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * A thread that runs for long between two calls has much data. If hundreds of them take turns, each
- * finds that it has left the cache, as a database's transactions do. So under a large backlog a few
- * threads have a lease for some replies, and the others wait with their next request, in the order
- * of their coming.
+ * A thread that runs for long between two calls, as in a database's transaction, uses much data. If
+ * hundreds of them take turns, each finds that its data has left the cache. So under a large
+ * backlog a few threads get a lease, which lets them run for some replies. The others wait with
+ * their next request, in order of arrival.
  *
- * Only a request waits here. A thread that is woken from a futex may hold a lock, and runs at once.
+ * Only a new request waits here. A thread that is woken from a futex may hold a lock, and runs at
+ * once.
  */
 #include "admission.h"
 
@@ -17,13 +18,15 @@
 
 enum {
     LONG_TURN_NS = 4000,
-    /* Threads in a round. */
+    /* These two count threads. */
     LARGE_BACKLOG = 48,
     FEW_READY = 8,
-    /* In replies. Most transactions have fewer. */
+    /* The replies that a lease covers. Most transactions have fewer. */
     LEASE = 24,
-    /* However busy it is, a carrier admits a thread after this many turns, or this long. Any
-     * sooner, and leases would begin faster than they end. */
+    /*
+     * However busy it is, a carrier admits a thread after this many turns, or this long. Any
+     * sooner, and leases would begin faster than they end.
+     */
     TURNS_TO_ADMISSION = 256,
     ADMISSION_NS = 10000000,
 };
@@ -78,7 +81,7 @@ void admit(struct carrier *carrier, uint64_t now)
 
     if (now >= admission->due)
         admit_one(carrier, now);
-    /* Calls that have yet to run are work too. */
+    /* Posted calls that have yet to run count as work too. */
     while (admission->count &&
            (is_open || (carrier->count < FEW_READY && !flexsc__unread(&carrier->core))))
         admit_one(carrier, now);
@@ -91,7 +94,7 @@ void weigh_turns(struct carrier *carrier, uint64_t ns, uint64_t switches)
     if (!switches || !settings.min_batch)
         return;
     admission->turn_ns += ns / switches / 16 - admission->turn_ns / 16;
-    /* Without a backlog it would save nothing, and make some requests late. */
+    /* Without a backlog, a limit would save nothing, and would make some requests late. */
     admission->is_limited =
         admission->turn_ns >= LONG_TURN_NS && (admission->count || switches >= LARGE_BACKLOG);
 }

@@ -13,7 +13,7 @@
 #include "queue.h"
 
 enum {
-    /* Requests that start together. Fewer will do while another carrier has none. */
+    /* The requests in a wave. The smaller number applies while another carrier sleeps. */
     WAVE = 32,
     SMALL_WAVE = 8,
     /* A busy carrier takes the feeder after this long. It is more than a wave usually lasts. */
@@ -76,7 +76,10 @@ void take_feeder(struct carrier *carrier, uint64_t now)
 
     if (!thread)
         return;
-    /* A thread that waited for this could itself be waited for, and the scheduler cannot. */
+    /*
+     * Wait for the context here, in the scheduler. If a thread had to wait for it during a switch,
+     * two carriers could end up waiting for each other's threads.
+     */
     await_context(thread);
     carrier->tally.steals += thread->carrier != carrier;
     STORE(thread->carrier, carrier);

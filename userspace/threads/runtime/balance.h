@@ -7,17 +7,20 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Whether a feeder is waiting for a carrier to take it. */
+/* Whether a feeder (see balance.c) is waiting for a carrier to take it. */
 static inline bool has_free_feeder(void)
 {
     return __atomic_load_n(&process.feeder, __ATOMIC_SEQ_CST);
 }
 
-/* The thread is a feeder, and READY. Returns false if it has to stay, since another is free. */
+/* Offers a READY feeder to any carrier. Returns false if another is on offer already. */
 bool free_feeder(struct thread *thread);
-/* Returns a carrier to nudge, which is then no longer asleep, or NULL. */
+/* Claims a sleeping carrier, and returns it for the caller to pass to send_nudge(), or NULL. */
 struct carrier *rouse_sleeper(void);
-/* For a feeder that is about to ask for more. It may be elsewhere, or at home, afterwards. */
+/*
+ * Counts one request of a feeder, and switches away if its wave is full. The thread may be on
+ * another carrier afterwards, or at home.
+ */
 void end_full_wave(struct thread *thread);
 
 /* For the scheduler. A carrier that is closing takes the feeder in any case. */

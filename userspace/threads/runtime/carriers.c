@@ -18,10 +18,10 @@
 #include "user/user.h"
 
 enum {
-    /* In a slab: the carrier, the stack for its signals, and the scheduler's stack. */
+    /* A slab is one carrier's memory: the structure, its signal stack and its scheduler's stack. */
     SIGNAL_STACK = 4096,
     SIGNAL_STACK_SIZE = SLAB_SIZE / 2,
-    /* About the slice that Linux gives a thread. */
+    /* About the time slice that Linux gives a thread. */
     TICK_NS = 4000000,
     UNANSWERED = 1,
     PAUSE_NS = 1000000,
@@ -29,7 +29,10 @@ enum {
 };
 _Static_assert(sizeof(struct carrier) <= SIGNAL_STACK, "a carrier must fit below its stacks");
 
-/* TLS cannot tell, since a carrier has that of whichever thread it runs. */
+/*
+ * Returns the carrier on which a signal arrived, or NULL. It goes by the signal stack, since a
+ * carrier has the TLS of whichever thread it runs.
+ */
 struct carrier *carrier_of(const ucontext_t *context)
 {
     uintptr_t index = ((uintptr_t)context->uc_stack.ss_sp - (uintptr_t)process.slabs) / SLAB_SIZE;
@@ -65,7 +68,7 @@ unsigned count_cpus(void)
     return count ?: 1;
 }
 
-/* On CPU time, so that it does not wake a carrier that sleeps. */
+/* The tick counts CPU time, so that it does not wake a carrier that sleeps. */
 static long start_tick(int *timer)
 {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGKICK};
@@ -131,7 +134,7 @@ static void carry(void *data)
     RAW(SYS_timer_delete, tick);
     if (carrier->core.nr_entries)
         flexsc__core_close(&carrier->core);
-    /* Only now does the kernel pass a signal that is pending on to another thread. */
+    /* Blocking all signals makes the kernel pass any pending one on to another thread. */
     flexsc__set_mask(UINT64_MAX);
     if (carrier->posters)
         RAW(SYS_munmap, carrier->posters, posters_size);
@@ -238,7 +241,7 @@ bool is_own_task(pid_t tid)
 {
     /* A task shows in /proc before its ID can be noted, so this waits for whoever starts one. */
     if (phase() == STARTING || LOAD(process.examiner_lock) != UNLOCKED) {
-        /* This takes the lock under which the carriers start. */
+        /* is_programs_thread() takes the lock under which carriers start, and so waits for them. */
         if (is_programs_thread(tid))
             return false;
         lock(&process.examiner_lock);
@@ -249,7 +252,7 @@ bool is_own_task(pid_t tid)
            !RAW(SYS_tgkill, process.pid, tid, 0);
 }
 
-/* Those in earlier slabs drop out of the list, and the process takes their counts over. */
+/* Lists the new slabs' meters, and moves the old ones' counts of plain calls to the process. */
 static void meter_carriers(void)
 {
     for (struct flexsc__meter *old = EXCHANGE(process.meter.next, NULL); old; old = old->next)
@@ -296,7 +299,7 @@ static int start_all(void)
 
 int start_carriers(void)
 {
-    /* This task counts as one, so that the phase lasts even if every carrier fails. */
+    /* The caller counts as alive too, so that the phase lasts even if every carrier fails. */
     process.nr_alive = 1;
     /* Pairs with the kernel, which announces a filter for all threads and then reads the phase. */
     EXCHANGE(notice.carriers, STARTING);
@@ -323,7 +326,7 @@ void dismiss_carriers(void)
 void hold_threads_home(void)
 {
     __atomic_add_fetch(&process.nr_holds, 1, __ATOMIC_SEQ_CST);
-    /* Whoever is starting the carriers holds this lock. */
+    /* This waits for any thread that is starting the carriers, since that holds the lock. */
     lock(&process.lock);
     unlock(&process.lock);
     dismiss_carriers();

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* The kernel charges a thread's CPU time to its carrier. This hands it back, and its signals too.
+/*
+ * The kernel charges a thread's CPU time to its carrier. This file credits that time to the thread,
+ * and passes on the signals of CPU-time timers.
  */
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -58,8 +60,9 @@ long route_rusage(struct thread *thread, struct frame *frame)
 }
 
 /*
- * Carriers unblock it at their next tick, and the kernel then prefers the one that is running. Any
- * kernel but ours gives it to another thread if it comes together with the tick, as it mostly does.
+ * Notes that a CPU-time timer will send `sig`. Carriers unblock it at their next tick, and the
+ * kernel then prefers the one that is running. A kernel without FlexSC gives it to another thread
+ * if it arrives together with the tick, as it mostly does, so there all threads stay at home.
  */
 static void expect(int sig)
 {
@@ -124,7 +127,7 @@ void raise_sample(struct thread *thread)
     }
 }
 
-/* After an eviction, the handler sees the very instruction that was interrupted. */
+/* The thread is evicted, so that a profiler's handler sees the instruction that was interrupted. */
 void on_cpu_signal(struct carrier *carrier, const siginfo_t *info, ucontext_t *context)
 {
     struct thread *thread = carrier->current;

@@ -15,10 +15,13 @@ struct deadline {
 
 bool read_deadline(struct deadline *deadline, uint64_t address, clockid_t clock, bool absolute);
 bool has_passed(const struct deadline *deadline);
-/* The deadline on CLOCK_MONOTONIC, or NEVER if it lies beyond the longest wait on a carrier. */
+/* Returns the deadline on CLOCK_MONOTONIC, or NEVER if a wait on a carrier cannot last so long. */
 uint64_t wake_time(const struct deadline *deadline);
 
-/* What the kernel's clock of that thread leaves out. Not for use inside the runtime. */
+/*
+ * Returns the CPU time that a thread has used on carriers, which its kernel clock leaves out. Do
+ * not call this from inside the runtime.
+ */
 uint64_t time_on_carriers(pid_t tid);
 
 #pragma GCC visibility pop

@@ -11,7 +11,7 @@
 #include "signatures.h"
 #include "trial.h"
 
-/* Not worth leaving home for, since libc makes these while it creates and ends threads. */
+/* These calls are not worth leaving home for: libc makes them as it creates and ends threads. */
 long route_memory(struct thread *thread, struct frame *frame)
 {
     return thread->carrier ? route_post(thread, frame) : NATIVE;
@@ -47,16 +47,16 @@ static long route_fcntl(struct thread *thread, struct frame *frame)
     bool brief =
         command == F_GETFD || command == F_SETFD || command == F_GETFL || command == F_SETFL;
 
-    /* A terminal then sends its signals to the task that asked. */
+    /* With O_ASYNC, a terminal sends its signals to the task that set the flag. */
     if (command == F_SETFL && (frame->call.args[2] & O_ASYNC))
         return NATIVE;
-    /* These waits could not be moved home. */
+    /* A wait for a lock could not be moved home when the carriers end. */
     if (command == F_SETLKW || command == F_OFD_SETLKW)
         return NATIVE;
     return (brief ? route_brief : route_post)(thread, frame);
 }
 
-/* Drivers may tie any other request to the calling thread. */
+/* Only these requests are posted, since a driver may tie any other to the calling thread. */
 static long route_ioctl(struct thread *thread, struct frame *frame)
 {
     unsigned request = frame->call.args[1];
@@ -75,7 +75,7 @@ static long route_id(struct thread *thread, struct frame *frame)
     return frame->call.nr == SYS_gettid ? tid : process.pid;
 }
 
-/* The next program writes a line of its own. */
+/* The draft of the statistics is withdrawn, since the next program writes a line of its own. */
 static long route_exec(struct thread *thread, struct frame *frame)
 {
     (void)frame;
@@ -203,7 +203,10 @@ static route *const routes[NR_ROUTES] = {
     /* A poll of a signalfd looks at the signals of the task that makes it. */
     [SYS_signalfd] = route_all_stay,
     [SYS_signalfd4] = route_all_stay,
-    /* A switch does not save key rights. A fault could block the carrier that has to serve it. */
+    /*
+     * A switch does not save the rights to protection keys. With userfaultfd, a fault could block
+     * the very carrier that has to run the thread that serves it.
+     */
     [SYS_pkey_alloc] = route_all_stay,
     [SYS_userfaultfd] = route_all_stay,
 };
@@ -249,15 +252,17 @@ void dispatch(struct frame *frame)
     long result;
 
     if (unlikely(!process.pid)) {
-        /* The child of a thread that has a filter makes each call as it is. */
+        /* In the child of a thread that has a filter, every call traps unchanged. */
         if (is_confined(thread))
             return;
         adopt(thread);
     }
     if (unlikely(thread->lent) && is_borrower(thread))
         return;
-    /* A child that was cloned behind libc's back, as LeakSanitizer's is, has this TLS too. The
-     * second look tells it from a thread that was evicted after the first. */
+    /*
+     * A child that was cloned without libc, as LeakSanitizer's is, shares this TLS but is no
+     * carrier. The second load tells it from a thread that was evicted after the first.
+     */
     if (LOAD(thread->carrier) && unlikely(!is_marked_as_carrier()) && LOAD(thread->carrier))
         return;
 

@@ -30,7 +30,10 @@ function intercept
     .hidden intercept_noted
 intercept_noted:
 
-    /* Under light load this is all that a call runs of the runtime, and its caches are cold. */
+    /*
+     * While the thread has grace left, a plain call traps from here. Under light load the caches
+     * are cold, so this path runs as little of the runtime as it can.
+     */
     cmpb $0, %fs:THREAD_GRACE(%rcx)
     je 1f
     cmp $NR_ROUTES, %rax
@@ -107,7 +110,7 @@ function clone_thread
     jmp *%fs:THREAD_CONTINUATION(%rcx)
 end clone_thread
 
-/* Both parent and child come through here, with only rcx and r11 to spare. */
+/* Both parent and child return from this `syscall`, and may change only rcx and r11. */
 function spawn
     .cfi_undefined rip
     syscall
@@ -137,10 +140,10 @@ end spawn
 #define CONTEXT_SS 190
 #define CONTEXT_MASK 296
 #define CONTEXT_SIZE 304
-/* With flags that mean nothing, the kernel leaves the alternate stack as it is. */
+/* Given invalid flags, the kernel leaves the alternate stack as it is. */
 #define INVALID_STACK_FLAGS 3
 
-/* It returns to itself as from a signal, which also resets the floating-point unit. */
+/* Builds a signal frame and returns through it, which also resets the floating-point unit. */
 function set_mask_by_return
     .irp register, rbx, rbp, r12, r13, r14, r15
     save \register

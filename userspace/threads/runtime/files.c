@@ -15,7 +15,7 @@
 
 enum {
     MAX_PAUSES = 1000,
-    /* A replacement can last for as long as its old socket lingers. */
+    /* A dup2() can take as long as the socket that it closes lingers. */
     PAUSES_FOR_A_REPLACEMENT = 100,
 };
 
@@ -51,7 +51,7 @@ static void add_to(int *count, int change)
     __atomic_add_fetch(count, change, __ATOMIC_SEQ_CST);
 }
 
-/* A filter that the runtime has yet to find allows futex(), but need not allow a sleep. */
+/* Pauses in futex(), since a filter that the runtime has yet to find may forbid nanosleep(). */
 static void pause_while_any(int *count)
 {
     RAW(SYS_futex, count, FUTEX_WAIT_PRIVATE, LOAD(*count) ?: 1,

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Private futexes. The kernel's are the truth: a wait on a carrier is a wait in the kernel that has
- * not yet begun, and it begins there after a few sweeps. So a wake-up that the runtime does not see
- * is late, but never lost. One that it sees goes to the carriers' waiters and to the kernel's.
+ * Private futexes. The kernel's futexes stay authoritative: a wait on a carrier is a wait in the
+ * kernel that has not yet begun, and it begins there after a few sweeps. So a wake-up that the
+ * runtime does not see is late, but never lost. One that it sees goes both to the carriers' waiters
+ * and to the kernel's.
  */
 #include "deadlines.h"
 #include "home.h"
@@ -71,8 +72,9 @@ static long wait_on_carrier(struct thread *thread, const int *futex, int value, 
 }
 
 /*
- * On the user engine each such wait is a trip, and a word may also have changed for another
- * waiter's sake. So their number doubles with each miss in a row.
+ * Returns how many waits to make at home after a missed wake-up. On the user engine each costs a
+ * trip, and the miss may be false, since the word may have changed for another waiter. So there the
+ * number starts at 0, and doubles with each miss in a row.
  */
 static uint16_t waits_after_a_miss(struct thread *thread)
 {
@@ -82,8 +84,7 @@ static uint16_t waits_after_a_miss(struct thread *thread)
     return (1U << (thread->misses - 1)) - 1;
 }
 
-/* A wait that ran its course on the carriers, although the word has changed, has missed a wake-up.
- */
+/* A wait has missed a wake-up if it lasted its full time on the carriers and the word changed. */
 static void check_for_missed_wake(struct thread *thread, const uint64_t *args)
 {
     if (thread->sweeps_waited >= settings.wait_sweeps &&
@@ -168,7 +169,7 @@ static int wake_on_carriers(struct carrier *here, const int *futex, int count, u
             send_nudge(EXCHANGE(last_nudge, nudge));
     }
     unlock(&bucket->lock);
-    /* It was held back until now, or the woken thread could find the bucket locked. */
+    /* The last carrier is woken after the unlock, or its thread could find the bucket locked. */
     send_nudge(last_nudge);
     return woken;
 }
@@ -186,7 +187,9 @@ static long route_wake(struct thread *thread, const uint64_t *args, uint32_t bit
     /* The kernel wakes one waiter even if it is asked for none. */
     int count = (int)args[2] > 0 ? (int)args[2] : 1, woken = 0;
 
-    /* Pairs with the count of a thread that leaves home, and then reads the word in order to wait.
+    /*
+     * Pairs with the increment of `nr_away` by a thread that leaves home, and then reads the futex
+     * word in order to wait.
      */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     if (!bitset || (!thread->carrier && (!LOAD(process.nr_away) || is_confined(thread))))

@@ -21,7 +21,10 @@ enum {
     FLAG_ALIGNMENT_CHECK = 0x40000,
 };
 
-/* From the bottom: the sleeping home's stack, then room for the context of an eviction. */
+/*
+ * The size of each half of a home's memory. The lower is the stack of the sleeping home, and the
+ * upper holds the context of an eviction.
+ */
 static size_t stack_size(void)
 {
     return (settings.signal_frame_size + HANDLER_ROOM + PAGE - 1) & -PAGE;
@@ -44,15 +47,15 @@ void free_home(struct thread *thread)
     release_selector(thread);
 }
 
-/* Returns false if there will be none for now. */
+/* Starts the carriers if they should run. Returns false if they cannot be started for now. */
 static bool open_carriers(struct thread *thread)
 {
-    /* They would inherit its policy, and could then keep other threads from running. */
+    /* Carriers would inherit a real-time policy, and could then starve other threads. */
     if (is_real_time(0)) {
         note_difference(thread, FLEXSC_DIFFERS_REAL_TIME);
         return false;
     }
-    /* The carriers rewrite the line often. */
+    /* The file is kept open, since the carriers rewrite the line often. */
     keep_stats_file();
     lock(&process.lock);
     int error = phase() != NO_CARRIERS || LOAD(process.nr_holds) || resting() || LOAD(why_all_stay)
@@ -100,7 +103,10 @@ static bool join_carriers(struct thread *thread, bool insist)
     return false;
 }
 
-/* With its home asleep elsewhere, the kernel would put the next signal on top of this handler. */
+/*
+ * Whether a handler is running on the alternate stack. The thread must then stay: its home would
+ * sleep on another stack, and the kernel would put the next signal on top of this handler.
+ */
 static bool on_handler_stack(const struct thread *thread)
 {
     const stack_t *stack = &thread->handler_stack;
@@ -112,7 +118,7 @@ void arrive_home(struct thread *thread)
 {
     STORE(thread->carrier, NULL);
     change_state(&thread->state, RETURNING, AT_HOME);
-    /* A thread that only follows the others home should be as quick to follow them back. */
+    /* A thread that came home because the carriers closed gets the short grace, to return soon. */
     grant_grace(thread, phase() == OPEN ? settings.grace : GRACE);
     if (unlikely(thread->gs_base))
         __asm__ volatile("wrgsbase %0" : : "r"(EXCHANGE(thread->gs_base, 0)));
@@ -129,7 +135,7 @@ static bool may_leave(struct thread *thread)
         grant_grace(thread, GRACE_AT_REST);
         return false;
     }
-    /* Linux notes a base for GS only when the task sleeps, and a carrier can look before that. */
+    /* Check GS here: Linux records its base only when the task sleeps, which may be too late. */
     if (!thread->patience && gs_base())
         stay_for_a_while(thread, FLEXSC_DIFFERS_IN_REGISTERS);
     if (thread->patience) {
@@ -137,12 +143,12 @@ static bool may_leave(struct thread *thread)
         thread->patience -= thread->patience > thread->grace ? thread->grace + 1 : thread->patience;
         return false;
     }
-    /* It may be a child with the thread's TLS, that the runtime did not see being made. */
+    /* The caller may be a child that shares this TLS, and whose creation the runtime missed. */
     return !on_handler_stack(thread) && RAW(SYS_gettid) == thread->tid &&
            (thread->home_sp || make_home(thread));
 }
 
-/* The count keeps a filter for all threads from meeting the calls that this takes. */
+/* A filter for all threads waits for `nr_examining` to be 0, so it never sees these calls. */
 static bool passes_examination(struct thread *thread)
 {
     __atomic_add_fetch(&process.nr_examining, 1, __ATOMIC_SEQ_CST);
@@ -173,7 +179,7 @@ static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchange
     hand_in_calls(thread);
     assign_selector(thread);
 
-    /* Anything may have changed at home, so the carrier compares the two first. */
+    /* Anything may have changed at home, so the carrier must compare itself with the thread. */
     thread->checked = 0;
     thread->has_old_portrait = is_unchanged;
     thread->sp = NULL;
@@ -229,7 +235,7 @@ void send_home(struct carrier *carrier, struct thread *thread, enum state from)
 long finish_at_home(struct thread *thread, const struct flexsc__call *call)
 {
     go_home(thread);
-    /* It holds no lock, so a handler can run on top of this call, with no help from the runtime. */
+    /* The thread holds no lock, so a signal handler may run directly on top of this call. */
     __atomic_store_n(&thread->busy, false, __ATOMIC_SEQ_CST);
     long result = make_unless_signalled(call, thread);
 
@@ -239,7 +245,7 @@ long finish_at_home(struct thread *thread, const struct flexsc__call *call)
 
 long wait_as_errand(struct thread *thread, const struct flexsc__call *call)
 {
-    /* It is at home already if the carriers are closing, but has run nothing there. */
+    /* If the carriers are closing, the thread is home already, but has run no code there. */
     if (thread->carrier)
         thread->carrier->errands++;
     go_home(thread);
@@ -262,7 +268,7 @@ void call_attention(struct thread *thread, int reason)
         return;
     STORE(carrier->alerted, true);
     send_nudge(carrier);
-    /* If it starts to run only now, it looks as it leaves the runtime, or else the tick does. */
+    /* A thread that starts to run just now notices on leaving the runtime, or at the next tick. */
     if (LOAD(carrier->current) == thread)
         kick(carrier);
 }
@@ -281,8 +287,8 @@ static size_t floating_point_size(const ucontext_t *context)
 }
 
 /*
- * For a carrier's signal handler. The home gets the interrupted context, and the handler returns
- * into the scheduler instead.
+ * Sends the running thread home from a carrier's signal handler. The home gets the interrupted
+ * context, and the handler returns into the scheduler instead.
  */
 void evict(struct carrier *carrier, ucontext_t *context)
 {
@@ -301,7 +307,7 @@ void evict(struct carrier *carrier, ucontext_t *context)
     registers[REG_RSP] = (greg_t)carrier->sp;
     registers[REG_RIP] = (greg_t)resume_context;
     registers[REG_EFL] &= ~(FLAG_TRACE | FLAG_DIRECTION | FLAG_ALIGNMENT_CHECK);
-    /* This resets the unit. The thread may have been in the middle of using the x87 stack. */
+    /* This resets the floating-point unit, whose x87 stack the thread may have been using. */
     context->uc_mcontext.fpregs = NULL;
 }
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Calls that change what a kernel task is. No list of them keeps a thread safe: each runs at home,
- * and a thread is compared with a carrier before it runs there. The routes here are
- * for what that comparison cannot see, and for changes that must not wait for the next one.
+ * Calls that change a kernel task's rights or scheduling. Safety does not depend on listing them
+ * all: each runs at home, and a thread is compared with a carrier before it runs there. The routes
+ * here are for what that comparison cannot see, and for changes that must not wait for the next
+ * one.
  */
 #include <linux/ioprio.h>
 #include <linux/seccomp.h>
@@ -50,7 +51,7 @@ long route_own_change(struct thread *thread, struct frame *frame)
 {
     go_home(thread);
     keep_stats_file();
-    /* Without kcmp(), directories of its own would pass for shared ones until either changed. */
+    /* Without kcmp(), an unshared working directory would look shared until one side changed. */
     if (is_on_user_engine() && LOAD(process.nr_threads) > 1 && frame->call.nr == SYS_unshare &&
         frame->call.args[0])
         return make_then_stay(thread, frame, 0, OWN_RIGHTS);
@@ -129,7 +130,7 @@ void note_raw_call(struct thread *thread, long nr, uint64_t first, uint64_t seco
     announce_filter(thread, thread->is_confining);
 }
 
-/* Libraries ask what seccomp can do with calls that fail, so a failure takes the notice back. */
+/* Libraries probe seccomp with calls that fail, so a failure withdraws the notice. */
 static long announce_and_make(struct thread *thread, const struct flexsc__call *call)
 {
     uint8_t *own = &notice.threads[thread->tid % FLEXSC_NOTICE_THREADS];
@@ -152,7 +153,7 @@ static long announce_and_make(struct thread *thread, const struct flexsc__call *
     return result;
 }
 
-/* It leaves a line of statistics while that is still safe. */
+/* Writes the statistics before a filter is installed, since that may forbid it afterwards. */
 long route_filter(struct thread *thread, struct frame *frame)
 {
     const uint64_t *args = frame->call.args;
@@ -175,8 +176,8 @@ bool is_real_time(pid_t tid)
 }
 
 /*
- * A lock's holder inherits a priority on its own kernel task. If it were on a carrier by then, a
- * lesser real-time thread could keep that carrier, and so the holder, from running.
+ * A lock's holder inherits a priority only on its own kernel task. If it were on a carrier, a
+ * real-time thread of lower priority could keep that carrier, and so the holder, from running.
  */
 static void check_for_real_time(pid_t tid)
 {
@@ -186,7 +187,7 @@ static void check_for_real_time(pid_t tid)
         keep_all_home("it has real-time threads and priority-inheriting locks");
 }
 
-/* libc makes such a call when it first sets up such a lock, to ask whether the kernel has them. */
+/* libc makes such a call as a probe when it first sets up a priority-inheriting lock. */
 long route_priority_inheritance(struct thread *thread, struct frame *frame)
 {
     (void)frame;
@@ -197,7 +198,7 @@ long route_priority_inheritance(struct thread *thread, struct frame *frame)
     return NATIVE;
 }
 
-/* These calls name their thread, which may be another, and may be on a carrier now. */
+/* These calls can name another thread, which then has to be recalled from its carrier. */
 long route_scheduling(struct thread *thread, struct frame *frame)
 {
     const uint64_t *args = frame->call.args;

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
 /*
- * A thread can change its rights by an instruction that the runtime never sees, but only at home.
- * So each time that it leaves home, it has its portrait made: a hash of all that decides what a
- * carrier's calls may do. Another process can change how it is scheduled, so that is asked again.
+ * A thread can change its rights by a call that the runtime never sees, but only at home. So each
+ * time that it leaves home, it takes its "portrait": a hash of all that decides what a carrier's
+ * calls may do. Its scheduling is read afresh at each comparison, since another process can change
+ * that.
  *
- * A short-lived clone of the thread makes the portrait. The clone can afford the test for Landlock,
- * which destroys its rights, and it has a descriptor table of its own, so the program's is not
- * used.
+ * A short-lived clone of the thread, the examiner, gathers the facts. The clone can afford the test
+ * for Landlock, which destroys its rights, and it has a descriptor table of its own, so the
+ * program's is not used.
  */
 #include "likeness.h"
 
@@ -35,7 +36,7 @@
 
 enum {
     EXAMINER_STACK = 8192,
-    /* Linux has never allowed more than 64. */
+    /* A bound on Landlock's layers. Linux has never allowed more than 64. */
     MAX_LAYERS = 128,
     RSEQ_SIZE = 32,
 };
@@ -86,7 +87,10 @@ static void take_status(const char *line, void *data)
         found->filters = 10 * found->filters + *count - '0';
 }
 
-/* The mount namespace shows in the root directory. No call on a carrier depends on the others. */
+/*
+ * Hashes the network and IPC namespaces. The root directory's mount ID covers the mount namespace,
+ * and no call on a carrier depends on any other.
+ */
 static void mix_namespaces(uint64_t *hash)
 {
     static const char paths[][32] = {OWN "ns/net", OWN "ns/ipc"};
@@ -110,7 +114,10 @@ static void mix_directory(uint64_t *hash, const char *path)
     mix(hash, error ?: (long)status.stx_mnt_id);
 }
 
-/* Nothing shows a Landlock domain, but each takes one of a fixed number of layers. */
+/*
+ * A Landlock domain cannot be read, but each takes one of a fixed number of layers. So this adds
+ * layers until none is left, and returns how many it added, or -1 if it cannot tell.
+ */
 static long count_free_layers(void)
 {
     const uint64_t rights = LANDLOCK_ACCESS_FS_MAKE_BLOCK;
@@ -126,7 +133,7 @@ static long count_free_layers(void)
     return error == -E2BIG || error == -ENOSYS || error == -EPERM ? layers : -1;
 }
 
-/* A layer that the parent lacks would forbid this. */
+/* Landlock forbids this look at the parent if the caller has a layer that the parent lacks. */
 static bool can_inspect_parent(void)
 {
     long parent = RAW(SYS_getppid), head, size;
@@ -134,7 +141,10 @@ static bool can_inspect_parent(void)
     return parent && !RAW_IF_ALLOWED(SYS_get_robust_list, parent, &head, &size);
 }
 
-/* Counting them would be most of the cost, and either of these shows that none has been added. */
+/*
+ * Counting layers would be most of the cost. None can have been added if the thread may not use
+ * Landlock, or if it can still inspect the parent process.
+ */
 static bool may_have_layers(const struct examination *found)
 {
     return (found->may_use_landlock || could_use_landlock) &&
@@ -165,7 +175,7 @@ static void examine_clone(void *data)
 /* A clone does not inherit a thread's keyring, so the thread looks at that itself. */
 static void examine(struct examination *found)
 {
-    /* The thread's own may be small. */
+    /* The clone gets a stack of its own, since the thread's may be small. */
     static _Alignas(16) char stack[EXAMINER_STACK];
     struct flexsc__task examiner;
 
@@ -246,7 +256,10 @@ const char *prepare_to_compare(void)
     return NULL;
 }
 
-/* Two domains or filters cannot be told apart. So only those that every thread has will do. */
+/*
+ * Two Landlock domains or seccomp filters cannot be compared. So a thread may use the carriers only
+ * if it has just those that the first thread had.
+ */
 void note_first_rights(void)
 {
     struct examination found;
@@ -259,7 +272,10 @@ void note_first_rights(void)
     could_inspect_parent = could_use_landlock && can_inspect_parent();
 }
 
-/* Linux compares the address with the one that is registered before it finds it bad. */
+/*
+ * Whether the thread uses a GS base or rseq, which tie it to its kernel task. Given a bad address,
+ * rseq() fails with EINVAL if another is registered, and with EFAULT if none is.
+ */
 static bool is_bound_to_itself(void)
 {
     uintptr_t base = 0;
@@ -272,7 +288,7 @@ long examine_self(struct thread *thread)
 {
     struct examination found;
 
-    /* A filter that came by a raw call shows in a file, which takes the commonest calls to read. */
+    /* Look for a new filter first, with calls so common that it is unlikely to kill for them. */
     begin_borrowing();
     long filters = flexsc__read_field(OWN "status", "Seccomp_filters:");
 
@@ -329,8 +345,9 @@ static uint64_t file_at(pid_t tid, int fd)
 }
 
 /*
- * Containers forbid kcmp(). A table is shared if a new pipe shows in both. Its name holds its
- * inode's number, so it cannot be mistaken for another file that has the same descriptor.
+ * Tests for a shared descriptor table without kcmp(), which containers forbid. The table is shared
+ * if a new pipe shows in both tasks. The pipe's name holds its inode number, so it cannot be
+ * mistaken for another file that has the same descriptor.
  */
 static bool sees_a_new_pipe(pid_t own, pid_t tid)
 {
@@ -367,7 +384,7 @@ static long compare_portraits(const struct portrait *a, const struct portrait *b
            (a->cgroups != b->cgroups ? FLEXSC_DIFFERS_IN_SCHEDULING : 0);
 }
 
-/* Each comparison is tried first with what the carrier was, since it seldom changes. */
+/* The carrier seldom changes, so each comparison first uses what was last recorded of it. */
 long compare_with_carrier(struct carrier *carrier, struct thread *thread)
 {
     bool is_urgent;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Comparing a thread with the carriers on the user engine, where no kernel does that for us. */
+/* Comparing a thread with the carriers on the user engine, where the kernel cannot do it for us. */
 #ifndef THREADS_LIKENESS_H
 #define THREADS_LIKENESS_H
 
@@ -9,10 +9,13 @@
 
 /* For the loader. Returns why no thread could ever be compared, or NULL. */
 const char *prepare_to_compare(void);
-/* For the process's only thread, as it makes a second. */
+/* Records the rights that all threads inherit. Call it just before making the second thread. */
 void note_first_rights(void);
 
-/* For a thread that is about to leave home. It returns FLEXSC_DIFFERS_* bits, as the next does. */
+/*
+ * Takes the portrait of a thread that is about to leave home. This and the next function return
+ * FLEXSC_DIFFERS_* bits.
+ */
 long examine_self(struct thread *thread);
 long compare_with_carrier(struct carrier *carrier, struct thread *thread);
 /* Whether the thread is in the caller's cgroups, as far as can be seen. */

@@ -1,43 +1,48 @@
 // SPDX-License-Identifier: MIT
 /*
  * A batch of one or two calls costs more than trapping. Only running on the carriers shows how
- * large batches would be, so under light load the carriers end. The threads then rest at home, and
- * try again now and then.
+ * large batches would be, so under light load the carriers end. The threads then stay at home for a
+ * number of calls, a "rest", before their next "try" of the carriers.
+ *
+ * The load is judged once for each "window" of switches. A window is light if its mean batch is
+ * below settings.min_batch, and otherwise heavy.
  */
 #include "load.h"
 
 #include "trial.h"
 
 enum {
-    /* A carrier adds its switches to the process's this often. */
+    /* A carrier adds its switches to the process's once it has this many. */
     SHARE = 128,
     WINDOW = 512,
     LIGHT_WINDOWS = 2,
-    /* On the user engine, a light window counts for this much less while many calls are under way.
-     */
+    /* A light window's weight. On the user engine it is only 1 while many calls are under way. */
     DOUBT = 24,
     LARGE_POOL = 64,
     WINDOWS_OF_A_BURST = 16,
-    /* With the user engine, a thread that goes home and comes back costs as much as this. */
+    /* On the user engine, a trip home and back costs as much as this many waits. */
     WAITS_FOR_A_TRIP = 32,
     WAITS_FOR_AN_ERRAND = 2,
-    /* Each thread in a try needs a portrait, which costs a hundredth of this many calls. */
+    /*
+     * The calls that each thread of a try adds to the longest rest, on the user engine. The
+     * thread's portrait costs about a hundredth of that.
+     */
     REST_FOR_A_PORTRAIT = 8 << 10,
     USERS_LONGEST_REST = 2 << 20,
-    /* Threads have to arrive together, or the first would find batches small. */
+    /* A short grace makes threads return together, or the first would find batches small. */
     SHORT_GRACE = 24,
-    /* Tries are dear, so only a long run of large batches makes up for one that failed. */
+    /* Tries are costly on the user engine, so only this many heavy windows reset the back-off. */
     USERS_WINDOWS_TO_FORGIVE = 2048,
     /* Threads that are still arriving make batches small for a while. */
     MAX_EXCUSED_WINDOWS = 16,
-    /* A rest ends early once this many threads have been busy in it. A try that fails raises it. */
+    /* A rest ends early once this many threads have been busy in it. A failed try raises that. */
     SMALLEST_CROWD = 8,
-    /* In calls. At the longest, the tries add under 0.2% to a lightly loaded server's work. */
+    /* A rest's length, in calls. At the longest, tries add under 0.2% to a light load's work. */
     SHORTEST_REST = 64 << 10,
     LONGEST_REST = 256 << 10,
 };
 
-/* A child of fork starts from its parent's, which does no harm. */
+/* A child of fork inherits these values, which does no harm. */
 static struct {
     uint64_t switches, waits;
     unsigned rests, arrivals, taking_part, busy_at_rest, light, excused, heavy;
@@ -82,7 +87,7 @@ static void rest(long calls, const char *reason)
 
 void rest_while_idle(void)
 {
-    /* After a pause in a heavy load, the threads come back with the portraits that they have. */
+    /* Begin no rest if every call is to be posted, or if this is only a pause in a heavy load. */
     if (!settings.min_batch ||
         (is_on_user_engine() && EXCHANGE(load.heavy, 0) >= WINDOWS_OF_A_BURST)) {
         dismiss_carriers();
@@ -120,7 +125,10 @@ static long longest_rest(void)
                                         : USERS_LONGEST_REST;
 }
 
-/* The first to arrive of a large pool is often the one that hands out its work. */
+/*
+ * A large pool gets more time, since its first thread to arrive is often the one that hands out the
+ * work, and runs alone.
+ */
 static unsigned weight_of_light_window(unsigned under_way)
 {
     if (!is_on_user_engine())
@@ -131,8 +139,9 @@ static unsigned weight_of_light_window(unsigned under_way)
 }
 
 /*
- * Linux may bring a crowd in one by one, and each then runs alone until it waits for the others. A
- * small pool is cheap to wait for. A large one must show that work is piling up.
+ * Whether many threads are still on their way. Linux may schedule them one by one, and each then
+ * runs alone until it waits for the others. A small pool is cheap to wait for. A large one must
+ * show that work is piling up.
  */
 static bool is_crowd_arriving(unsigned arrivals, unsigned under_way)
 {

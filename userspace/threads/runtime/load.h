@@ -8,19 +8,26 @@
 #pragma GCC visibility push(hidden)
 
 enum {
-    /* A trip costs as much as dozens of calls gain, so a thread first makes this many at home. */
+    /*
+     * A thread's grace is the number of calls that it makes at home before it tries to leave. A
+     * trip costs as much as dozens of posted calls gain, so it must not follow every call.
+     */
     GRACE = 16,
-    /* With the user engine, a trip also takes a new portrait. */
+    /* The grace is longer on the user engine, where a trip also needs a new portrait. */
     USERS_GRACE = 64,
     GRACE_AT_REST = 128,
 };
 
+/* Whether the process is in a rest: a period in which all its threads stay at home. */
 static inline bool resting(void)
 {
     return LOAD(process.rest) > 0;
 }
 
-/* The calls are counted in advance, so that entry.S need not count those that it lets through. */
+/*
+ * Sets the thread's grace. Those calls are added to its count in advance, so that entry.S need not
+ * count the ones that it lets through.
+ */
 static inline void grant_grace(struct thread *thread, uint8_t calls)
 {
     thread->calls_at_home -= thread->grace;
@@ -42,14 +49,16 @@ static inline bool time_to_leave(struct thread *thread)
     return false;
 }
 
-/* Work was waiting for a call that ran ahead, so its trap counts as a batch that is large enough.
+/*
+ * Credits the carrier with one full batch. A feeder's call that completes at once shows that work
+ * was waiting, so its trap must not count as a small batch.
  */
 static inline void note_backlog(struct carrier *carrier)
 {
     carrier->switches_weighed -= settings.min_batch;
 }
 
-/* One thread has woken another without Linux's scheduler, which saves as much as two batches. */
+/* Credits two batches when one thread wakes another without Linux's scheduler, as it saves that. */
 static inline void note_handover(struct carrier *carrier)
 {
     if (!carrier->core.user)
@@ -59,7 +68,10 @@ static inline void note_handover(struct carrier *carrier)
 void note_arrival(struct thread *thread);
 /* For the scheduler, after each round. */
 void weigh_load(struct carrier *carrier);
-/* These dismiss the carriers. The first two start no rest if every call is to be posted. */
+/*
+ * These functions dismiss the carriers and begin a rest. If every call is to be posted,
+ * rest_while_idle() and give_way() begin none.
+ */
 void rest_while_idle(void);
 extern const char too_light[];
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The list of threads, from clone to exit. Members are those that may ask to run on the carriers.
- */
+/* The list of threads, from clone to exit. A member is a thread that may use the carriers. */
 #include <linux/sched.h>
 
 #include "entry.h"
@@ -52,7 +51,7 @@ static void strike_off(struct thread *thread)
         STORE(process.some_tid, process.youngest ? process.youngest->tid : 0);
 }
 
-/* At the first call of a process, which may be the child of a fork. */
+/* Sets up the runtime at the first call of a process, which may be the child of a fork. */
 void adopt(struct thread *thread)
 {
     notice.carriers = NO_CARRIERS;
@@ -69,7 +68,10 @@ void adopt(struct thread *thread)
     begin_account(thread);
 }
 
-/* A child of vfork runs on its parent's TLS, and must leave the runtime's state alone. */
+/*
+ * Whether the caller is a child, as of vfork(), that runs on this thread's TLS. Such a child must
+ * leave the runtime's state alone.
+ */
 bool is_borrower(struct thread *thread)
 {
     if (thread->lent == LENT_UNTIL_RETURN || RAW(SYS_gettid) != thread->tid)
@@ -101,8 +103,7 @@ void note_difference(struct thread *thread, long differences)
 {
     const long for_good = FLEXSC_DIFFERS_REAL_TIME | FLEXSC_DIFFERS_IN_REGISTERS;
 
-    /* The only thread has simply changed, and the next carriers will be clones of what it is now.
-     */
+    /* If the process's only thread has changed, replace the carriers with new clones of it. */
     if (LOAD(process.nr_threads) == 1 && !(differences & for_good) &&
         !EXCHANGE(thread->has_renewed, true)) {
         dismiss_carriers();
@@ -122,7 +123,7 @@ void stay_for_a_while(struct thread *thread, long differences)
                                  : "a thread has its own affinity, priority, policy or cgroup");
 }
 
-/* With a reason, the thread stays for good. The lock keeps it from exiting meanwhile. */
+/* Recalls a thread, for good if there is a reason. The lock keeps it from exiting meanwhile. */
 static void fetch(pid_t tid, const char *reason)
 {
     lock(&process.lock);
@@ -167,8 +168,9 @@ static bool has_tasks_of_its_own(void)
 }
 
 /*
- * After EAGAIN: ends the carriers and their syscall threads, which the limit on tasks counts too.
- * Returns whether to try again. They are counted for a moment after they have gone.
+ * After a clone fails with EAGAIN, this ends the carriers and their syscall threads, which count
+ * against the limit on tasks. Returns whether to try again. That may take several tries, since
+ * tasks are still counted for a moment after they exit.
  */
 static bool made_room(struct thread *thread)
 {
@@ -254,13 +256,13 @@ long route_clone(struct thread *thread, struct frame *frame)
     }
 
     go_home(thread);
-    /* Otherwise the child would inherit the mask that holds other signals back. */
+    /* Deliver the held signal first, or the child would inherit the mask that blocks all others. */
     if (signalled(thread))
         return RESTART;
     if ((flags & THREAD_FLAGS) == THREAD_FLAGS)
         return plausible(tls) ? create_somehow(thread, frame, tls) : NATIVE;
 
-    /* Its child has the filter too, and there are no wrapped handlers for it to disturb. */
+    /* The child will have the filter too, and there are no wrapped handlers for it to disturb. */
     if (is_confined(thread) && !process.threaded)
         return NATIVE;
     bool lends = (flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM && thread->lent != LENT_FOR_GOOD;
@@ -288,7 +290,7 @@ long route_exit(struct thread *thread, struct frame *frame)
     bool last = !process.youngest;
 
     unlock(&process.lock);
-    /* The process lasts for as long as any of its tasks does. */
+    /* The carriers must end with the last thread, or they would keep the process alive. */
     if (last && !is_confined(thread))
         end_carriers();
     if (last)

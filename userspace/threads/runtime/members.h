@@ -11,33 +11,37 @@
 
 void adopt(struct thread *thread);
 bool is_borrower(struct thread *thread);
-/* It needs process.lock. */
+/* The caller holds process.lock. */
 struct thread *find_thread(pid_t tid);
 
-/* Why no thread leaves home, or NULL. A child of fork keeps it. */
+/* The reason why no thread may leave home, or NULL. A child of fork keeps it. */
 extern const char *why_all_stay;
 
-/* These three are for a thread at home. They return once no thread that they concern runs on a
- * carrier. */
+/*
+ * These bring one thread home, keep one there for good, and keep all there. The caller is at home.
+ * Each waits for the threads concerned to stop running on carriers.
+ */
 void recall(pid_t tid);
 void keep_home(pid_t tid, const char *reason);
 void keep_all_home(const char *reason);
-/* For a carrier that has found the thread to differ from it, by these FLEXSC_DIFFERS_* bits. */
+/* Handles a thread that a carrier has found to differ from it, by these FLEXSC_DIFFERS_* bits. */
 void note_difference(struct thread *thread, long differences);
 
-/* The same for a thread that has found so itself, and that no other carriers would suit. */
+/* Keeps a thread that differs at home for many calls, before it may try the carriers again. */
 void stay_for_a_while(struct thread *thread, long differences);
 
 /* identity.c */
 extern bool has_real_time_threads;
 bool is_real_time(pid_t tid);
-/* With the user engine, these two do what our kernel does before it installs a filter. */
+/*
+ * On the user engine, these two do what a FlexSC kernel does before it installs a filter: they fill
+ * in `notice`, and wait for the runtime's tasks to end.
+ */
 void announce_filter(const struct thread *thread, bool for_all);
 void await_no_tasks(void);
-/* For a carrier that has caught a call from outside libc, before the thread makes it at home. */
+/* Checks a call that a carrier caught outside libc, in case it installs a seccomp filter. */
 void note_raw_call(struct thread *thread, long nr, uint64_t first, uint64_t second);
-/* Makes the call. If that succeeds, the thread with this ID, or with 0 the caller, stays at home.
- */
+/* Makes the call at home. If it succeeds, thread `tid` (0 for the caller) stays home for good. */
 long make_then_stay(struct thread *thread, struct frame *frame, pid_t tid, const char *reason);
 
 #pragma GCC visibility pop

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What assembly needs to know. thread.h checks the offsets. */
+/* The constants that the assembly code needs. thread.h checks the offsets. */
 #ifndef THREADS_OFFSETS_H
 #define THREADS_OFFSETS_H
 

@@ -40,7 +40,7 @@ void harvest(struct carrier *carrier)
         thread->outcome = result.outcome;
         enum state from = thread->state == CANCELLED ? CANCELLED : POSTED;
 
-        /* A thread whose call runs ahead of the batch has not left the carrier. */
+        /* A feeder's call runs at once, so its thread may still be the running one. */
         change_state(&thread->state, from, unlikely(thread == carrier->current) ? RUNNING : READY);
         if (unlikely(thread == carrier->current) ||
             (unlikely(thread->feeds) && free_feeder(thread)))
@@ -68,7 +68,7 @@ void heed_alert(struct carrier *carrier)
     release_alerted(carrier);
 }
 
-/* It would never end if its descriptor has been closed by a call that the runtime did not see. */
+/* A parked call would never end if its descriptor was closed without the runtime seeing it. */
 void end_old_calls(struct carrier *carrier)
 {
     for (uint32_t index = 0; index < carrier->core.nr_entries; index++) {
@@ -97,7 +97,10 @@ void withdraw_calls(struct carrier *carrier)
     }
 }
 
-/* Returns false if every entry is blocked. One that is merely taken comes back after a flush. */
+/*
+ * Waits for a free entry. A flush frees those whose calls can complete. Returns false if all hold
+ * blocked calls, or if the thread has been sent home.
+ */
 static bool await_entry(struct thread *thread)
 {
     while (unlikely(!thread->carrier->core.nr_free)) {
@@ -133,9 +136,9 @@ static inline bool calls_park(void)
 }
 
 /*
- * A feeder would admit one request a round, and no two calls of a batch would be alike. Its calls
- * run at once instead. That pays only where the carrier makes them itself, with no syscall thread
- * to wake.
+ * Whether the thread is a feeder. If its calls waited for the batch, it would bring in one request
+ * a round, and no two calls of a batch would be alike. So they run at once instead. That pays only
+ * where the carrier makes them itself, with no syscall thread to wake.
  */
 static inline bool is_feeding(const struct thread *thread, uint32_t nr)
 {
@@ -144,8 +147,10 @@ static inline bool is_feeding(const struct thread *thread, uint32_t nr)
            !thread->carrier->core.remote && calls_park();
 }
 
-/* The thread is on a carrier. At the deadline, the call is cancelled. Returns false if no entry is
- * to be had. */
+/*
+ * Posts the call of a thread that is on a carrier, and waits for it. The call is cancelled at the
+ * deadline. Returns false if no entry can be had.
+ */
 static inline __attribute__((always_inline)) bool
 post_and_wait(struct thread *thread, const struct flexsc__call *call, uint64_t deadline)
 {
@@ -274,7 +279,7 @@ long route_post(struct thread *thread, struct frame *frame)
     return get_ready_to_post(thread) ? post_untimed(thread, frame) : NATIVE;
 }
 
-/* It never waits, and runs so little code that a trap costs less than a switch. */
+/* For calls that never wait, and that run so little code that a trap costs less than a switch. */
 long route_brief(struct thread *thread, struct frame *frame)
 {
     if (!settings.min_batch)
@@ -285,7 +290,10 @@ long route_brief(struct thread *thread, struct frame *frame)
     return make(&frame->call);
 }
 
-/* With a timeout, poll() and epoll_wait() would each take a syscall thread. Without, they park. */
+/*
+ * With a timeout, poll() and epoll_wait() would each take a syscall thread. So they are posted
+ * without one, which lets them park, and the carrier cancels them at the deadline.
+ */
 long route_timed_poll(struct thread *thread, struct frame *frame)
 {
     if (!get_ready_to_post(thread))
@@ -306,7 +314,7 @@ long route_timed_poll(struct thread *thread, struct frame *frame)
 
     if (result != NATIVE)
         return result;
-    /* Even with no time left, this last look fills in what the caller expects. */
+    /* Even with no time left, the call is made once more, to fill in the caller's results. */
     uint64_t now = clock_now(CLOCK_MONOTONIC);
 
     *timeout = now < deadline ? (deadline - now + NS_PER_MS - 1) / NS_PER_MS : 0;
@@ -322,8 +330,8 @@ static bool names_thread_self(const char *path)
 }
 
 /*
- * To a syscall thread, /proc/thread-self is itself. Such a call is made again, at home. Looking
- * afterwards lets the kernel be the one to find a bad pointer.
+ * A posted call would resolve /proc/thread-self to the wrong task, so such a call is made again at
+ * home. The path is examined afterwards, so that the kernel is the one to find a bad pointer.
  */
 long route_post_path(struct thread *thread, struct frame *frame)
 {

@@ -13,7 +13,7 @@
 #include "tls.h"
 
 enum {
-    /* A saved context, and the frames that lead back into libc. */
+    /* The cache lines to prefetch: a saved context, and the frames that lead back into libc. */
     LINES_OF_STACK = 10
 };
 
@@ -88,7 +88,7 @@ void switch_away(struct carrier *carrier, struct thread *thread)
     run_next(carrier, thread, true);
 }
 
-/* The head of the queue is enough to look at, since a round ends at a thread that is unchecked. */
+/* Nothing is done while the first thread is checked, since a round stops at one that is not. */
 void check_ready_threads(struct carrier *carrier)
 {
     if (likely(!carrier->count || carrier->ready.first->checked == carrier->epoch))
@@ -104,7 +104,7 @@ void check_ready_threads(struct carrier *carrier)
     }
 }
 
-/* It returns when the queue or the budget is used up. */
+/* Returns when the ready queue or the round's budget is used up. */
 void run_round(struct carrier *carrier)
 {
     if (carrier->ready.first && carrier->ready.first->checked == carrier->epoch)
@@ -141,8 +141,8 @@ struct carrier *enqueue(struct carrier *carrier, struct thread *thread)
 }
 
 /*
- * A thread runs where it last ran. It goes beside its waker if it joins that one's wave, or if its
- * own carrier sleeps, since waking that would cost a trap and make batches smaller.
+ * A thread runs where it last ran. It moves to its waker's carrier if the waker is a feeder, or if
+ * its own carrier sleeps, since waking that would cost a trap and make batches smaller.
  */
 static struct carrier *carrier_for(const struct thread *thread, struct carrier *here)
 {
@@ -175,21 +175,21 @@ struct carrier *end_wait(struct thread *thread, struct carrier *here)
     return NULL;
 }
 
-/* The sleeper may be gone by now. At worst, that wakes another for nothing. */
+/* The carrier may have exited by now. At worst, another is woken for nothing. */
 void send_nudge(struct carrier *carrier)
 {
     struct flexsc__call wake;
 
-    /* The user engine's bell is a descriptor, which this task may not have. */
+    /* The user engine's wake-up needs a descriptor that this task may lack. A signal needs none. */
     if (carrier && flexsc__prepare_wake(&carrier->core, &wake) && make(&wake) < 0 &&
         is_on_user_engine())
         kick(carrier);
 }
 
-/* Goes to the back of the queue. It may be at home when this returns. */
+/* Puts the thread at the back of the queue. It may be at home when this returns. */
 inline __attribute__((always_inline)) void requeue(struct carrier *carrier, struct thread *thread)
 {
-    /* A flush that is due comes before the thread's next turn. */
+    /* If a flush is due, end the round before this thread's next turn. */
     if (unlikely(carrier->must_flush) && carrier->budget > (int)carrier->count)
         carrier->budget = (int)carrier->count;
     change_state(&thread->state, RUNNING, READY);

@@ -14,7 +14,7 @@ static inline void append(struct run_queue *queue, struct thread *thread)
     queue->last = &thread->next;
 }
 
-/* For the carrier itself. */
+/* Only the carrier itself may call this. Other tasks use enqueue(). */
 static inline void make_ready(struct carrier *carrier, struct thread *thread)
 {
     append(&carrier->ready, thread);
@@ -36,26 +36,33 @@ static inline struct thread *take_ready(struct carrier *carrier)
     return take_first(&carrier->ready);
 }
 
-/* A thread that leaves home or its carrier is queued a moment before its context is saved. */
+/*
+ * Waits until the thread's context has been saved, and returns it. A thread that leaves its home or
+ * its carrier is queued a moment before that.
+ */
 void *await_context(struct thread *thread);
-/* Runs others until someone makes the thread ready. */
+/* Runs other threads until someone makes this one ready. */
 void switch_away(struct carrier *carrier, struct thread *thread);
 /*
- * A wait has two halves, so that the first can be under a futex's lock. It lasts until end_wait(),
- * a recall, or a deadline on CLOCK_MONOTONIC. The thread may be at home when it is over.
+ * A wait has two halves, so that the first can run under a futex bucket's lock. It lasts until
+ * end_wait(), a recall, or a deadline on CLOCK_MONOTONIC. The thread may be at home afterwards.
  */
 void begin_wait(struct carrier *carrier, struct thread *thread, uint64_t deadline);
 void await_wake(struct carrier *carrier, struct thread *thread);
-/* `here` is the caller's carrier, or NULL. Returns a carrier to nudge, or NULL. */
+/*
+ * Makes a WAITING thread ready. `here` is the caller's carrier, or NULL. Returns a carrier to pass
+ * to send_nudge(), or NULL.
+ */
 struct carrier *end_wait(struct thread *thread, struct carrier *here);
+/* Wakes a sleeping carrier. NULL is ignored. */
 void send_nudge(struct carrier *carrier);
-/* Returns a carrier to nudge, or NULL. */
+/* Puts a thread in a carrier's inbox. Returns the carrier if it needs send_nudge(), or NULL. */
 struct carrier *enqueue(struct carrier *carrier, struct thread *thread);
 void requeue(struct carrier *carrier, struct thread *thread);
 
-/* For the scheduler. */
+/* The rest are for the scheduler. This moves the threads in the inbox to the ready queue. */
 void open_inbox(struct carrier *carrier);
-/* Sends home those that may not run here. */
+/* Sends home the ready threads that may not run on this carrier. */
 void check_ready_threads(struct carrier *carrier);
 void run_round(struct carrier *carrier);
 

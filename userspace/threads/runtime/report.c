@@ -81,7 +81,7 @@ void show_reason(void)
     flexsc__show("flexsc-threads", settings.choice, reason(&counts));
 }
 
-/* `why` stands for the usual reason, unless it is NULL. */
+/* `why`, unless NULL, replaces the usual reason. */
 static int write_line(flexsc__writer *write, const char *why)
 {
     struct flexsc__counts counts = process.counts;
@@ -151,7 +151,10 @@ void withdraw_draft(void)
     write_at_home(flexsc__withdraw_stats, NULL);
 }
 
-/* A server, and whatever it forks, has to say if it gained nothing. */
+/*
+ * A process that listens is a server. Under FLEXSC_REQUIRE, it and its children say so on exit if
+ * they posted nothing.
+ */
 static bool has_listened;
 
 long route_listen(struct thread *thread, struct frame *frame)
@@ -160,7 +163,7 @@ long route_listen(struct thread *thread, struct frame *frame)
     return route_post(thread, frame);
 }
 
-/* At the call, not in a destructor, so that a process that leaves by _exit() is counted too. */
+/* This runs at the exit call, not in a destructor, so that _exit() is covered too. */
 void report_stats(void)
 {
     bool must_account = settings.required && (has_listened || settings.command_pid == process.pid);

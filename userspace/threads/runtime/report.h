@@ -11,7 +11,7 @@
 void complain(const char *problem, const char *cause);
 _Noreturn void give_up(const char *problem, const char *cause);
 
-/* Adds the thread's calls to the process's. */
+/* Adds the thread's count of calls at home to the process's. */
 static inline void hand_in_calls(struct thread *thread)
 {
     __atomic_add_fetch(&process.meter.plain_calls, thread->calls_at_home - thread->grace,
@@ -19,24 +19,24 @@ static inline void hand_in_calls(struct thread *thread)
     thread->calls_at_home = thread->grace;
 }
 
-/* They are handed in many at a time, since all threads share the process's count. */
+/* Calls are added to the process's count many at a time, since all threads share that. */
 static inline void count_call_at_home(struct thread *thread)
 {
     if (++thread->calls_at_home - thread->grace >= 64)
         hand_in_calls(thread);
 }
 
-/* For the first thread of a process. */
+/* Starts the statistics, on the first thread of a process. */
 void begin_account(struct thread *thread);
 /* Brings the reason that flexsc-top shows up to date. It takes no lock, and makes no call. */
 void show_reason(void);
 
-/* These two need process.lock. */
+/* The caller of this function or the next holds process.lock. */
 void add_up_carriers(struct flexsc__counts *counts, struct tally *tally);
-/* For a thread at home. It writes the line that stands if the process is killed. */
+/* Writes the provisional line, which remains if the process is killed. The caller is at home. */
 void draft_stats(void);
 
-/* For a scheduler, which must not wait for that lock. */
+/* The scheduler's version, which does nothing if process.lock is taken. */
 void draft_stats_if_due(uint64_t now);
 void keep_stats_file(void);
 void draft_before_filter(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The ways that a call can take. dispatch.c has the table. */
+/* A route is the function that handles one kind of intercepted call. dispatch.c has the table. */
 #ifndef THREADS_ROUTES_H
 #define THREADS_ROUTES_H
 
@@ -16,7 +16,7 @@ struct frame {
         long result;
     };
     char *instruction; /* a `syscall` that makes this call natively */
-    char *site;        /* just after the original one */
+    char *site;        /* the address just after libc's original `syscall` */
 };
 
 /* Besides a call's result, a route may return these. */
@@ -26,7 +26,7 @@ struct frame {
 typedef long route(struct thread *thread, struct frame *frame);
 
 route route_sigaction;                                                     /* actions.c */
-route route_sleep;                                                         /* clock.c */
+route route_sleep;                                                         /* deadlines.c */
 route route_rusage, route_itimer, route_timer, route_perf_event;           /* cputime.c */
 route route_memory;                                                        /* dispatch.c */
 route route_close;                                                         /* files.c */

@@ -44,7 +44,7 @@ static void expire_timers(struct carrier *carrier, uint64_t now, uint64_t horizo
     unlock(&carrier->lock);
 }
 
-/* Waits whose deadlines come before `horizon` end too. */
+/* Collects the threads that can run, including those whose waits end by `horizon`. */
 static void gather_ready(struct carrier *carrier, uint64_t now, uint64_t horizon)
 {
     harvest(carrier);
@@ -56,13 +56,13 @@ static void gather_ready(struct carrier *carrier, uint64_t now, uint64_t horizon
         admit(carrier, now);
 }
 
-/* Runs the batch, and sleeps until a call completes, a timer is due or someone nudges. */
+/* Runs the batch, and sleeps until a call completes, a timer is due or another task wakes it. */
 static void idle(struct carrier *carrier, uint64_t deadline)
 {
     if (carrier->timeouts && carrier->timeouts->deadline < deadline)
         deadline = carrier->timeouts->deadline;
 
-    /* With a batch to run it is not idle: it takes no work from others, and may have more. */
+    /* A carrier with work pending only flushes. If it seemed asleep, others would send it more. */
     if (carrier->admission.count || ((process.nr_carriers > 1 || has_free_feeder()) &&
                                      flexsc__unread(&carrier->core) && !carrier->core.remote)) {
         flexsc__flush(&carrier->core);
@@ -80,7 +80,7 @@ static void idle(struct carrier *carrier, uint64_t deadline)
 
     struct timespec until = to_timespec(deadline);
 
-    /* Whoever frees a feeder later finds this carrier asleep. */
+    /* `asleep` was set before this test, so a task that frees a feeder later will wake us. */
     if (!has_free_feeder())
         flexsc__wait(&carrier->core, 1, &until);
     STORE(carrier->asleep, false);
@@ -92,7 +92,7 @@ static void flush(struct carrier *carrier, uint64_t now)
     struct flexsc__core *core = &carrier->core;
     struct timespec soon = to_timespec(now + MAX_DELAY_NS);
 
-    /* Remote calls get a moment, or entries that are merely taken would pass for blocked. */
+    /* Give remote calls a moment to complete, or a full ring would be mistaken for a jammed one. */
     if (core->remote && !core->nr_free)
         flexsc__wait(core, 1, &soon);
     else
@@ -116,7 +116,7 @@ static void begin_round(struct carrier *carrier, uint64_t now)
         share_backlog(carrier, now);
     carrier->slack = carrier->core.remote ? REMOTE_ROUND : SLACK;
     carrier->budget = carrier->slack + (carrier->core.remote ? 0 : (int)carrier->count);
-    /* The time went on the batch, so the sample is for a thread whose call was in it. */
+    /* A CPU-time signal that came during the batch goes to a thread whose call was in it. */
     if (unlikely(carrier->sample.si_signo) && carrier->ready.first)
         pass_sample_on(carrier, carrier->ready.first);
 }
@@ -189,7 +189,7 @@ void schedule(struct carrier *carrier)
         draft_stats_if_due(now);
     }
     wind_down(carrier);
-    /* No carrier may be left to say why the threads are at home. */
+    /* Write the statistics now, since no carrier may be left to say why the threads are home. */
     STORE(process.next_draft, 0);
     draft_stats_if_due(now);
 }

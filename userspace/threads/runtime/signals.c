@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * Delivering signals. Masks live on the homes, so the kernel routes signals as ever.
+ * Delivering signals. Signal masks stay on the homes, so the kernel routes signals as usual.
  *
  * A home whose thread is away or inside the runtime holds the signal, blocks all others, and
- * recalls the thread. Once that is home, a stand-in signal has the kernel build a real frame on
- * its real stack, and the held signal's handler runs on that.
+ * recalls the thread. Once the thread is home, it sends itself a stand-in signal. That makes the
+ * kernel build a real frame on the real stack, and the held signal's handler runs on that frame.
  */
 #include "signals.h"
 #include "entry.h"
@@ -56,14 +56,14 @@ long restart_or_fail(const struct thread *thread)
                : -EINTR;
 }
 
-/* libc's two signals differ in just the flag that has to match. */
+/* The stand-in must match the held signal in SA_ONSTACK. SIGSETXID has it, and SIGCANCEL not. */
 uint64_t release_held(struct thread *thread)
 {
     int stand_in = thread->held.action.flags & SA_ONSTACK ? SIGSETXID : SIGCANCEL;
 
     __atomic_and_fetch(&thread->attention, ~SIGNALLED, __ATOMIC_SEQ_CST);
     thread->held_is_due = true;
-    /* Unlike tgkill(), a sender that poses as kill() is never refused for a full queue. */
+    /* With SI_USER, as from kill(), the signal is never refused for a full queue. */
     send_to_self(&(siginfo_t){.si_signo = stand_in, .si_code = SI_USER});
     return ~SIGNAL_BIT(stand_in);
 }
@@ -72,11 +72,11 @@ static void hold(struct thread *thread, const struct caught *caught, ucontext_t 
 {
     thread->held = *caught;
     context->uc_sigmask.__val[0] = UINT64_MAX;
-    /* Only a home that sleeps, and so holds no lock, can find its thread on a carrier. */
+    /* If the thread is on a carrier, this home was asleep and holds no lock, so this is safe. */
     call_attention(thread, SIGNALLED);
 }
 
-/* The mask that was in force, which during calls such as sigsuspend() is not the saved one. */
+/* Returns the mask that was in force. During sigsuspend() and the like, it is not the saved one. */
 static uint64_t interrupted_mask(const struct thread *thread, const ucontext_t *context)
 {
     const greg_t *registers = context->uc_mcontext.gregs;
@@ -104,8 +104,9 @@ static bool in_library(greg_t ip)
 }
 
 /*
- * Cancellation is shown libc's own `syscall` for as long as a call has had no effect, since that is
- * how glibc tells from 2.41 on. Stubs have no unwind tables, so there the frame itself must say so.
+ * From 2.41 on, glibc's handler decides by the interrupted address whether a call can be cancelled.
+ * So it is shown libc's own `syscall` for as long as the call has had no effect. Stubs have no
+ * unwind tables, so in a stub the real frame is changed, and not a copy.
  */
 static void call_cancel_handler(struct caught *caught, ucontext_t *context, const char *site)
 {
@@ -138,7 +139,7 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
     int sig = caught->info.si_signo;
 
     if ((uintptr_t)action->handler <= (uintptr_t)SIG_IGN) {
-        /* The instruction faults again, and the kernel lets no blocked fault reach a handler. */
+        /* A filter may forbid sigaction(), so block the signal: the next fault then kills. */
         if (is_confined(thread) && is_fault(&caught->info) && sig != SIGSYS && sig != SIGTRAP)
             context->uc_sigmask.__val[0] |= SIGNAL_BIT(sig);
         else if (!action->handler || is_fault(&caught->info))
@@ -187,8 +188,8 @@ static void deliver(struct thread *thread, struct caught *caught, uint64_t mask,
 }
 
 /*
- * A filter may kill for the calls that send a stand-in signal, so this makes do without a frame. It
- * keeps what a switch keeps of the floating-point unit, and the rights to protection keys.
+ * Runs the held signal's handler without a real frame, since a filter may kill for the calls that
+ * send a stand-in. It preserves the x87 and SSE state and the rights to protection keys.
  */
 static void deliver_held_in_place(struct thread *thread)
 {
@@ -269,7 +270,7 @@ static void on_carrier_signal(struct carrier *carrier, const siginfo_t *info, uc
         else if (info->si_code == SI_TIMER)
             on_tick(carrier, context, cpu_ns);
     } else if (info->si_signo == SIGSYS && info->si_code == SI_KERNEL) {
-        /* A page has to come from the disk. Inside this handler, touching it waits. */
+        /* A page must come from the disk. Evict the thread, or else touch the page and wait. */
         if (thread && !thread->busy)
             evict(carrier, context);
         else
@@ -289,7 +290,7 @@ static void on_carrier_signal(struct carrier *carrier, const siginfo_t *info, uc
     } else {
         if (stray_call)
             note_raw_call(thread, info->si_syscall, registers[REG_RDI], registers[REG_RSI]);
-        /* The instruction runs again at home. These two kinds leave the pointer after it. */
+        /* The instruction runs again at home. SIGSYS and int3 leave RIP after it, so step back. */
         if (info->si_signo == SIGSYS)
             registers[REG_RIP] -= 2;
         else if (info->si_signo == SIGTRAP && info->si_code == SI_KERNEL)
@@ -318,7 +319,10 @@ void on_signal(int sig, siginfo_t *info, void *data)
     if (*ip >= (greg_t)window_start && *ip < (greg_t)window_end)
         *ip = (greg_t)window_closed;
     if (thread->held_is_due && (sig == SIGCANCEL || sig == SIGSETXID)) {
-        /* A real one can be ahead of the stand-in, which glibc then ignores. It is sent again. */
+        /*
+         * A real signal may arrive before the stand-in, and take its place. It is then sent again,
+         * and glibc ignores the stand-in.
+         */
         if (info->si_code != SI_USER)
             send_to_self(info);
         caught = thread->held;

@@ -10,7 +10,7 @@
 /* glibc keeps these two signals from the program, so the runtime can share them. */
 #define SIGCANCEL 32
 #define SIGSETXID FLEXSC__SIGNAL
-#define SIGKICK SIGSETXID /* on a carrier */
+#define SIGKICK SIGSETXID /* interrupts a carrier */
 
 #define FAULTS                                                                            \
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGILL) | \
@@ -19,10 +19,10 @@
 /* signals.c */
 void send_to_self(const siginfo_t *info);
 void on_signal(int sig, siginfo_t *info, void *context);
-/* Returns the mask under which the held signal will be delivered. */
+/* Sends the stand-in for the held signal, and returns the mask that lets only that in. */
 uint64_t release_held(struct thread *thread);
 void deliver_held(struct thread *thread);
-/* What a call that SA_RESTART covers yields when the held signal interrupts it. */
+/* Returns RESTART or -EINTR for a call that the held signal interrupted, as SA_RESTART says. */
 long restart_or_fail(const struct thread *thread);
 void raise_at_home(struct thread *thread, int sig);
 
@@ -30,9 +30,9 @@ void raise_at_home(struct thread *thread, int sig);
 void wrap_handlers(void);
 struct action action_for(int sig);
 bool is_ignored(int sig);
-/* The set of those for which the program has a handler. */
+/* Returns the set of signals for which the program has a handler. */
 uint64_t handled_signals(void);
-/* With `quietly` it makes no call, and on_signal() stands in for the default action. */
+/* Restores the default action. With `quietly` it makes no call, and on_signal() emulates that. */
 void reset_action(int sig, bool quietly);
 
 #pragma GCC visibility pop

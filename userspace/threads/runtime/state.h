@@ -17,13 +17,13 @@ enum state {
     AT_HOME,   /* on its own kernel task */
     READY,     /* in a carrier's queue or inbox */
     RUNNING,   /* on a carrier */
-    POSTED,    /* its call is with the kernel */
-    CANCELLED, /* and the kernel has been told to end it */
-    WAITING,   /* for a futex or a short sleep */
+    POSTED,    /* its call has been posted */
+    CANCELLED, /* as POSTED, and the call is being cancelled */
+    WAITING,   /* for a futex, or in a short sleep */
     RETURNING, /* its home has been woken to take it back */
 };
 
-/* Returns false if the thread was WAITING, and someone else was first. */
+/* Returns false if `from` is WAITING, and another task has changed the state first. */
 static inline __attribute__((always_inline)) bool change_state(uint8_t *state, enum state from,
                                                                enum state to)
 {
@@ -31,7 +31,9 @@ static inline __attribute__((always_inline)) bool change_state(uint8_t *state, e
         return CHANGE(*state, from, to);
     if (unlikely(*state != from))
         __builtin_trap();
-    /* A thread that begins to wait then looks for a recall, which was posted before it looked here.
+    /*
+     * The exchange is a full barrier. A thread sets WAITING and then reads `attention`, while
+     * call_attention() sets `attention` and then reads the state, so one sees the other.
      */
     if (to == WAITING)
         EXCHANGE(*state, to);

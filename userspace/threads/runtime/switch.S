@@ -5,7 +5,7 @@
 #include "function.inc"
 #include "offsets.h"
 
-/* This is from a header that the assembler cannot read. */
+/* This is copied from <linux/futex.h>, which the assembler cannot read. */
 #define FUTEX_WAIT_PRIVATE 128
 
 #define MXCSR 256
@@ -14,7 +14,10 @@
 #define X87_EXCEPTIONS 0x3f
 #define FLOATING_POINT 264
 
-/* FXSAVE would take many times as long. The rest of the vector state is dead in libc's calls. */
+/*
+ * Saves the SSE registers one by one, since FXSAVE would take many times as long. libc keeps
+ * nothing in the rest of the vector state across a system call.
+ */
 .macro save_context
     .irp register, rbp, rbx, r12, r13, r14, r15
     save \register
@@ -48,7 +51,7 @@ resume_context:
     xor X87_STATUS(%rsp), %al
     and $X87_EXCEPTIONS, %al
     jz 1f
-    /* The flags can be set only as part of the environment, which is slow. */
+    /* The x87 exception flags differ. They can be set only through the slow FLDENV. */
     fnstenv (%rsp)
     xor %al, 4(%rsp)
     fldenv (%rsp)

@@ -31,51 +31,54 @@ struct caught {
 /* thread.attention: reasons to go home before the program goes on. */
 enum {
     SIGNALLED = ATTENTION_SIGNALLED,
-    RECALLED = 2,
-    SAMPLED = 4,
+    RECALLED = 2,  /* another task wants it off its carrier */
+    SAMPLED = 4,   /* a carrier took a CPU-time signal for it */
     DISPLACED = 8, /* the descriptor on which it waits is about to be closed */
 };
 
-/* thread.lent: a child that was cloned without TLS of its own sees this thread's. */
+/* thread.lent: whether a child that was cloned without TLS of its own shares this thread's. */
 enum {
     NOT_LENT,
     LENT_UNTIL_EXEC,
     LENT_FOR_GOOD,
-    /* This is LENT_UNTIL_EXEC for a thread with a filter. spawn() ends it, so nobody need ask. */
+    /* LENT_UNTIL_EXEC for a thread with a filter. spawn() clears it, so no gettid() is needed. */
     LENT_UNTIL_RETURN = LENT_TO_SPAWN,
 };
 
-/* Hashes of what a task may do, and of where it is accounted. */
+/* A portrait: hashes of a task's rights and of its cgroups, for comparing it with a carrier. */
 struct portrait {
     uint64_t rights, cgroups;
 };
 
-/* In TLS. Zero is a thread that the runtime did not see being made, and that stays at home. */
+/*
+ * This lives in TLS. It is all zero for a thread whose creation the runtime did not see, and such a
+ * thread stays at home.
+ */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): its cache lines are laid out by use */
 struct thread {
     /* A posted call touches only this first cache line. */
     _Alignas(64) void *sp;   /* NULL until the context is saved */
-    char *site;              /* of the call in progress, until that has had its effect */
+    char *site;              /* where in libc its current call is, until that takes effect */
     struct carrier *carrier; /* NULL at home */
     struct thread *next;     /* in a run queue */
     long result;
     int attention;
-    uint32_t checked;     /* the epoch in which it was last found to be like the carriers */
-    uint16_t last_posted; /* the call's number */
-    uint16_t native_nr;   /* of its last native call */
-    uint16_t entry;       /* that it has while it is POSTED or CANCELLED */
+    uint32_t checked;     /* the epoch in which it last matched the carriers, or 0 */
+    uint16_t last_posted; /* the number of its last posted call */
+    uint16_t native_nr;   /* the number of its last native call */
+    uint16_t entry;       /* its call's entry, while it is POSTED or CANCELLED */
     uint16_t selector;    /* of an LDT entry for its TLS */
     uint8_t state;
     uint8_t outcome;
     uint8_t lent;
     bool busy;          /* inside the runtime */
     bool timed;         /* its wait has a deadline */
-    bool has_woken : 1; /* another thread, since its last posted call */
-    bool feeds : 1;     /* as balance.c explains */
-    uint8_t lease;      /* replies until it waits to be admitted again */
-    uint8_t grace;      /* calls that it makes at home before it next thinks of leaving */
+    bool has_woken : 1; /* it has woken another thread since its last posted call */
+    bool feeds : 1;     /* it is a feeder; see balance.c */
+    uint8_t lease;      /* replies left until it has to be admitted again */
+    uint8_t grace;      /* calls left to make at home before it next tries to leave */
 
-    /* A futex's wait or wake-up adds this line. Its bucket's lock guards the first six. */
+    /* A futex call also touches this cache line. The bucket's lock guards the first six fields. */
     struct thread *next_waiter, *previous_waiter;
     const int *futex;
     uint32_t bitset;
@@ -84,37 +87,37 @@ struct thread {
     uint8_t wakes;
     bool member; /* it may leave home */
     uint16_t waits_at_home;
-    uint16_t patience;   /* calls that it makes at home since it was found to differ */
-    int summoned;        /* the home sleeps on this */
-    void *home_sp;       /* where the home sleeps */
-    ucontext_t *evicted; /* the context instead, if a signal took it off its carrier */
+    uint16_t patience;   /* calls left to make at home, after it was found to differ */
+    int summoned;        /* the futex on which the home sleeps */
+    void *home_sp;       /* the home's stack while it sleeps */
+    ucontext_t *evicted; /* replaces `sp` if a signal took it off its carrier */
     char *continuation;  /* where libc goes on after a call that made a task */
 
     bool refused; /* that call found no room for a task */
     uint8_t refusals;
     uint8_t handed_out;    /* requests in the wave that it is feeding */
-    bool has_renewed;      /* the carriers, and has not been found to be like them since */
-    bool has_stayed;       /* the statistics have counted it */
-    bool is_filtered;      /* by a filter that it inherited */
-    bool held_is_due;      /* the next signal stands for `held` */
-    bool has_old_portrait; /* from before an errand, in which its process may have changed */
-    uint8_t mismatches;    /* with a carrier on its arrival, in a row */
-    uint8_t misses;        /* of wake-ups, in a row */
+    bool has_renewed;      /* it has had the carriers replaced, and not matched them since */
+    bool has_stayed;       /* the statistics have counted it as staying at home */
+    bool is_filtered;      /* it inherited a seccomp filter */
+    bool held_is_due;      /* the next stand-in signal delivers `held` */
+    bool has_old_portrait; /* its portrait is from before an errand, and may be stale */
+    uint8_t mismatches;    /* failed comparisons on arriving at a carrier, in a row */
+    uint8_t misses;        /* missed futex wake-ups, in a row */
     bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
-    int calls_at_home;     /* that the process has yet to count, and its grace in advance */
+    int calls_at_home;     /* not yet added to the process's count; includes `grace` */
     char *native_instruction;
     struct timer timer;
     unsigned waits_on;  /* 1 + the descriptor on which its call may be parked, or 0 */
-    unsigned posted_in; /* that sweep */
+    unsigned posted_in; /* the sweep in which it posted that call */
 
     pid_t tid;
     unsigned last_carrier;
-    unsigned last_try, last_rest; /* in which it has been counted */
-    bool known;                   /* in process.threads */
+    unsigned last_try, last_rest; /* the last try and rest in which load.c counted it */
+    bool known;                   /* it is in the list at process.youngest */
     bool in_setxid_handler;
     struct portrait portrait; /* from when it last left home */
     uint64_t ns_on_carriers;
-    uintptr_t gs_base; /* that it set on a carrier, on its way home */
+    uintptr_t gs_base; /* a base that it set on a carrier, to be restored at home */
     struct thread *older, *younger;
     stack_t handler_stack; /* the alternate stack, while a handler is on it */
     struct caught held;    /* while SIGNALLED */
@@ -144,7 +147,7 @@ static inline void enter_runtime(struct thread *thread)
 
 void attend(struct thread *thread);
 
-/* The flag goes first: from then on, a kick can evict the thread instead. */
+/* `busy` is cleared before `attention` is read, since from then on a kick can evict the thread. */
 static inline void leave_runtime(struct thread *thread)
 {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);

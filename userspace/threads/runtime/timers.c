@@ -55,7 +55,7 @@ void timer_add(struct timer **heap, struct timer *timer, uint64_t deadline)
     attach(heap, root);
 }
 
-/* Its children, melded, take its place. None of them is earlier than its parent. */
+/* The timer's children, melded, take its place. None of them is earlier than its parent. */
 void timer_remove(struct timer *timer)
 {
     struct timer *heir = meld_siblings(timer->child);

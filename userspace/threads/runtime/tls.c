@@ -92,7 +92,7 @@ void release_selector(struct thread *thread)
     thread->selector = 0;
 }
 
-/* After a fork, which may have come between a change to the LDT and its record. */
+/* Clears the table in a child, since the fork may have come between an LDT write and its record. */
 void forget_selectors(void)
 {
     while (nr_slots > FIRST_SLOT) {
@@ -108,7 +108,7 @@ static void mark(uint64_t address, uint64_t size, bool value)
         taken[at / GRANULE] = value;
 }
 
-/* The highest free range, or 0. */
+/* Returns the address of the highest free range of that size, or 0. */
 static uint64_t find_room(uint64_t size)
 {
     uint64_t free = 0;

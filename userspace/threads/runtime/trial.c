@@ -27,17 +27,17 @@ enum stage {
 };
 
 enum {
-    /* A stage lasts for this long and for so many sends, but for a second at most. */
+    /* A stage lasts for at least this time and these many sends, but for a second at most. */
     STAGE_NS = 20000000,
     SENDS_OF_A_STAGE = 256,
     SENDS_OF_A_THREAD = 8,
     SENDS_BETWEEN_LOOKS = 16,
     /* Only a send ends a stage, so one that has lasted this long has met a pause. */
     OVERDUE_S = 2,
-    /* Threads get this many stages' time to come back. */
+    /* Threads get this many times the length of the HOME stage to return to the carriers. */
     SLOWEST_RETURN = 8,
     FIRST_TRIAL_S = 2,
-    /* The winner then has this many times what the trial spent on anything else. */
+    /* A verdict stands for this many times what the trial spent away from the winning place. */
     TERM = 128,
     /* These are in percent. */
     CLEARLY_FASTER = 103,
@@ -52,13 +52,13 @@ struct tally_of_stage {
     uint64_t ns, cpu_ns, sends;
 };
 
-/* The lock guards all but the count. Whoever finds it taken goes on without it. */
+/* The lock guards all but `sends`. A thread that finds it taken skips its work, and never waits. */
 static struct {
     _Alignas(64) uint64_t sends;
     _Alignas(64) bool is_locked;
     uint64_t due;
     uint64_t lost_ns; /* from when the threads left until they were back */
-    unsigned nr_away; /* before they left */
+    unsigned nr_away; /* the threads that were on carriers before they left */
     long calls_at_home;
     struct tally_of_stage began, took[NR_STAGES];
 } trial;
@@ -71,7 +71,7 @@ static struct tally_of_stage reading(uint64_t now)
     return (struct tally_of_stage){now, cpu.tv_sec * NS_PER_S + cpu.tv_nsec, LOAD(trial.sends)};
 }
 
-/* At home, entry.S would make a send without counting it. */
+/* During a trial, sends must not take the fast path of entry.S, which would not count them. */
 static void set_stage(enum stage stage)
 {
     STORE(process.trial, stage);
@@ -93,7 +93,7 @@ static void note_loss(enum stage stage, uint64_t now)
         trial.lost_ns += MIN(now - trial.began.ns, OVERDUE_S * NS_PER_S);
 }
 
-/* A trial without a verdict has had its cost too. This makes no call. */
+/* Ends a trial without a verdict. Its cost still delays the next one. This makes no call. */
 static void abandon(enum stage stage, uint64_t now)
 {
     if ((stage == LEAVING || stage == HOME) && CHANGE(process.why_resting, slower, NULL))

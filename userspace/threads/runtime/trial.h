@@ -15,13 +15,13 @@ static inline bool is_send(uint32_t nr)
            nr == SYS_sendmmsg || nr == SYS_sendfile;
 }
 
-/* For a scheduler that has found batches large enough. */
+/* A scheduler calls this when it has found batches large enough. */
 void begin_trial_if_due(void);
-/* For any thread during a trial, since the sends that would end it may never come. */
+/* Any thread may call this during a trial, since the sends that would end it may never come. */
 void end_trial_if_overdue(void);
-/* For each send during a trial, before it is made. */
+/* Call this before each send during a trial. */
 void count_send(const struct thread *thread);
-/* For the child of a fork. */
+/* Ends any trial, in the child of a fork. */
 void forget_trial(void);
 
 #pragma GCC visibility pop

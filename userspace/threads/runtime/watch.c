@@ -12,16 +12,16 @@
 #include "queue.h"
 
 enum {
-    /* A thread is compared with its carrier again once this many sweeps have passed. */
+    /* A thread is compared with its carrier again once in each epoch. */
     SWEEPS_IN_AN_EPOCH = 2,
     IDLE_SWEEPS = 8,
-    /* Fewer switches than this in those sweeps are idleness, unless every call is to be posted. */
+    /* Fewer switches than this in IDLE_SWEEPS mean idleness, unless every call is posted. */
     FEW_SWITCHES = 64,
     HOGS_IN_A_ROW = 3,
     /* A carrier has stalled if a tick took this long, and it had under a sixth of a CPU. */
     STALL_NS = 50000000,
     STALL_RATIO = 6,
-    /* A crowd of threads on its way to the carriers causes a stall or two. */
+    /* Many threads that move to the carriers at once cause a stall or two. */
     STALLS_IN_A_ROW = 4,
     MAX_DISK_FAULTS = 4,
     MISMATCHES_IN_DOUBT = 3,
@@ -35,7 +35,7 @@ void begin_watch(void)
     process.epoch++;
 }
 
-/* On a busy machine, a crowd can take longer to get its first turn than idleness takes to show. */
+/* Whether threads await their first turn, which on a busy machine can look like idleness. */
 static bool is_work_held_up(void)
 {
     for (unsigned i = 0; i < process.nr_carriers; i++)
@@ -94,8 +94,9 @@ void keep_watch(struct carrier *carrier, uint64_t now)
 }
 
 /*
- * A portrait is older than its comparison, and another thread may meanwhile have changed what all
- * of them share, such as the directory. So a thread first goes home for a new one a few times.
+ * Whether a mismatch is to be believed. A portrait is taken before it is compared, and another
+ * thread may meanwhile have changed what all share, such as the working directory. So a thread
+ * first goes home for a new portrait a few times.
  */
 static bool is_conclusive(struct thread *thread, long differences)
 {
@@ -154,7 +155,10 @@ void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns)
     bool hogging = carrier->tally.switches == watch->switches;
 
     watch->switches = carrier->tally.switches;
-    /* Those that were ready keep their turns. Whatever a flush woke would queue behind them. */
+    /*
+     * End the round once the threads that were ready at its start have run. An earlier flush would
+     * not help, since the threads that it woke would queue behind them.
+     */
     carrier->budget -= carrier->slack;
     carrier->slack = 0;
     if (!hogging)
@@ -170,7 +174,7 @@ void on_tick(struct carrier *carrier, ucontext_t *context, uint64_t cpu_ns)
     if (thread->busy || !hogging)
         return;
 
-    /* The next thread has a whole tick too, from its first switch on. */
+    /* Count the next switch in advance, so that the next tick can catch the next thread too. */
     watch->switches++;
     watch->hogs += thread != watch->last_hog;
     watch->last_hog = thread;

@@ -35,7 +35,7 @@ void end_handling(struct carrier *carrier)
     STORE(carrier->handlings, (int)((carrier->handlings + 1U) & INT_MAX));
 }
 
-/* Elsewhere, the carrier could be in the middle of changing its queues. */
+/* Whether the carrier is in the program's code or in a call, and so not changing its queues. */
 static bool is_at_a_safe_point(const struct carrier *carrier)
 {
     const struct thread *thread = LOAD(carrier->current);
@@ -44,8 +44,9 @@ static bool is_at_a_safe_point(const struct carrier *carrier)
 }
 
 /*
- * The carrier was asleep in the kernel after the kick was sent. So the next thing that it runs is
- * the handler, which waits for the seizure to end.
+ * Takes over a stuck carrier's queues, and sends its other threads home. The carrier was asleep in
+ * the kernel after the kick was sent. So the next thing that it runs is the handler, which waits
+ * for the seizure to end.
  */
 static bool seize(struct carrier *carrier, int handlings)
 {
@@ -70,7 +71,7 @@ static uint64_t progress_of(const struct carrier *carrier)
            flexsc__user_attempts(&carrier->core);
 }
 
-/* Returns whether the carrier is stuck. One that computes or has been preempted has its tick. */
+/* Returns whether the carrier is stuck asleep. Its own tick deals with one that computes. */
 static bool look_at(struct carrier *carrier)
 {
     int handlings = LOAD(carrier->handlings);
@@ -80,7 +81,7 @@ static bool look_at(struct carrier *carrier)
         carrier->was_prodded = false;
         return false;
     }
-    /* Its thread could exit at any moment, so only a seizure may look inside that. */
+    /* The running thread could exit at any moment, so only seize() may dereference `current`. */
     if ((!LOAD(carrier->current) && flexsc__user_attempts(&carrier->core) % 2 == 0) ||
         !is_asleep(carrier->task.tid))
         return false;
@@ -93,7 +94,7 @@ static bool look_at(struct carrier *carrier)
     return is_asleep(carrier->task.tid) && seize(carrier, handlings);
 }
 
-/* Moving a thread to another cgroup leaves no trace that is cheap to see, so they take turns. */
+/* Checks one thread's cgroups. A move to another cgroup is costly to see, so threads take turns. */
 static void check_next_thread(void)
 {
     if (!CHANGE(process.lock, UNLOCKED, LOCKED))
@@ -109,7 +110,7 @@ static void check_next_thread(void)
 void run_watchdog(void)
 {
     RAW(SYS_prctl, PR_SET_NAME, "flexsc-watchdog");
-    /* What it opens must not take numbers from the program. */
+    /* Take a private descriptor table, so that our files use none of the program's numbers. */
     RAW_IF_ALLOWED(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE);
 
     for (unsigned alive; (alive = LOAD(process.nr_alive)) > 1;) {
