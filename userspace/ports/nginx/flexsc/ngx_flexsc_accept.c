@@ -53,7 +53,7 @@ static void on_accepted(ngx_flexsc_slot_t *slot)
     slot->missed = slot->result >= 0;
     slot->stage = NGX_FLEXSC_MAY_READ;
 
-    /* As after a deferred accept, nginx then reads before it asks epoll. */
+    /* Pretend that the accept was deferred, so that nginx reads before it turns to epoll. */
     listener->deferred_accept = 1;
     ngx_event_accept(listener);
     listener->deferred_accept = deferred;
@@ -73,7 +73,7 @@ void ngx_flexsc_start_accept(ngx_flexsc_slot_t *slot)
 ngx_socket_t ngx_flexsc_accepted(ngx_sockaddr_t *address, socklen_t *length)
 {
     ngx_flexsc_slot_t *slot = ngx_flexsc_current;
-    /* With multi_accept, nginx asks again. */
+    /* With multi_accept, nginx calls this again, and then gets EAGAIN. */
     long result = slot->has_result ? slot->result : -EAGAIN;
 
     slot->has_result = false;

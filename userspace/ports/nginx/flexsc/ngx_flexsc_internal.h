@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * nginx runs on epoll as ever. At the end of a turn of its loop, the connections that have a new
+ * nginx runs on epoll as usual. At the end of a turn of its loop, the connections that have a new
  * request are served together in a round: accept, read, open, send and close are one batch each.
  *
  * Sockets never block, so every call of a round completes at once, or waits only for the disk. The
- * loop goes on only when all have. So no timer, signal or event ever meets a call in flight, and
- * nginx acts on nothing but a call's real result.
+ * loop goes on only when all have completed. So no timer, signal or event ever meets a call in
+ * flight, and nginx acts on nothing but a call's real result.
  */
 #ifndef NGX_FLEXSC_INTERNAL_H
 #define NGX_FLEXSC_INTERNAL_H
@@ -20,7 +20,7 @@
 #include <sys/syscall.h>
 
 #define NGX_FLEXSC_MAX_BATCH 256
-/* The longest chain joins epoll, sets two options, and sends a header and a file. */
+/* The longest chain adds the socket to epoll, sets two options, and sends a header and a file. */
 #define NGX_FLEXSC_STEPS 5
 #define NGX_FLEXSC_IOVECS 8
 
@@ -32,14 +32,14 @@ typedef struct {
 
 typedef struct {
     /*
-     * It rises with each request that qualifies, and halves with each that a round read and could
-     * not serve. No more connections than this are accepted at once.
+     * The most connections to accept at once. It rises with each request that qualifies for the
+     * posted path, and halves with each miss: a request that a round read and could not serve.
      */
     ngx_uint_t credit;
-    ngx_uint_t patience;  /* such misses in a row after which no round reads for it */
+    ngx_uint_t patience;  /* misses left until rounds stop reading its connections */
     ngx_uint_t to_accept; /* in this turn */
     ngx_uint_t rest;      /* turns until its queue is worth measuring again */
-    ngx_uint_t served;    /* by nginx itself, as it accepted them */
+    ngx_uint_t served;    /* connections that nginx served itself, as it accepted them */
 } ngx_flexsc_listener_t;
 
 /* Which hook may act for a slot. Any other makes the ordinary call. */
@@ -59,10 +59,10 @@ typedef void (*ngx_flexsc_stage_pt)(ngx_flexsc_slot_t *slot);
 /* One connection's part in a round. */
 struct ngx_flexsc_slot_s {
     struct flexsc_event event;
-    ngx_flexsc_stage_pt then; /* runs when the steps have been made */
+    ngx_flexsc_stage_pt then; /* runs when the steps have completed */
     ngx_listening_t *listening;
     ngx_connection_t *connection; /* NULL until its read is posted */
-    ngx_atomic_uint_t number;     /* the connection's */
+    ngx_atomic_uint_t number;     /* the connection's serial number, which shows if it was reused */
     ngx_socket_t fd;
     ngx_flexsc_stage_t stage;
     long result; /* of an accept, read or open, for nginx to take */
@@ -78,7 +78,7 @@ struct ngx_flexsc_slot_s {
             ngx_sockaddr_t address;
         } accept;
         struct {
-            ngx_fd_t *fd; /* in the request's pool, whose end closes it */
+            ngx_fd_t *fd; /* in the request's pool, whose cleanup closes it */
             ngx_file_info_t info;
         } open;
         struct {
@@ -98,7 +98,7 @@ static inline struct flexsc_step *ngx_flexsc_add_step(ngx_flexsc_slot_t *slot, u
     return step;
 }
 
-/* The slot of this connection, if it is running now and is at that stage. */
+/* Returns the current slot if it is for this socket and at this stage, and otherwise NULL. */
 static inline ngx_flexsc_slot_t *ngx_flexsc_slot_at(ngx_socket_t fd, ngx_flexsc_stage_t stage)
 {
     ngx_flexsc_slot_t *slot = ngx_flexsc_current;
@@ -115,7 +115,7 @@ void ngx_flexsc_note_qualified(const ngx_connection_t *c);
 
 /* ngx_flexsc_limits.c */
 bool ngx_flexsc_has_spare_connections(void);
-/* These say how many of the `wanted` a round may have. */
+/* These return how many of the `wanted` slots or connections a round may have. */
 ngx_uint_t ngx_flexsc_room_for_slots(ngx_uint_t wanted);
 ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted);
 

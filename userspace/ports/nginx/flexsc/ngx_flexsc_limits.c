@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * A round has many requests open at once, where epoll serves one after another. So it is only as
- * large as leaves plenty of descriptors and connections. One request alone takes nothing extra.
+ * A round has many requests open at once, where epoll serves one after another. So its size is
+ * limited, to leave plenty of descriptors and connections. One request alone takes nothing extra.
  */
 #include "ngx_flexsc_internal.h"
 
@@ -15,7 +15,7 @@ static rlim_t descriptor_limit(void)
     static struct rlimit limit;
     static time_t read_at;
 
-    /* Another process can change it. */
+    /* The limit is read again each second, since another process can change it. */
     if (read_at != ngx_time() && getrlimit(RLIMIT_NOFILE, &limit) == 0)
         read_at = ngx_time();
     return ngx_min(limit.rlim_cur, INT_MAX);
@@ -47,7 +47,10 @@ ngx_uint_t ngx_flexsc_room_for_slots(ngx_uint_t wanted)
     return room > 1 ? room : 0;
 }
 
-/* nginx closes idle connections when a sixteenth are left, and those of a round look idle. */
+/*
+ * nginx closes idle connections when only a sixteenth are free, and those of a round look idle. So
+ * an eighth is kept in reserve.
+ */
 static ngx_int_t spare_connections(void)
 {
     return (ngx_int_t)(ngx_cycle->free_connection_n - ngx_cycle->connection_n / 8);
@@ -58,7 +61,7 @@ bool ngx_flexsc_has_spare_connections(void)
     return spare_connections() > 0;
 }
 
-/* Each new one may need another, to an upstream server. */
+/* Each new connection may need a second one, to an upstream server. */
 ngx_uint_t ngx_flexsc_room_for_connections(ngx_uint_t wanted)
 {
     ngx_uint_t room = ngx_max(spare_connections() / 4, 1);

@@ -62,7 +62,7 @@ static ngx_int_t start_loop(ngx_cycle_t *cycle, ngx_uint_t level)
     return NGX_ERROR;
 }
 
-/* The master tries it, so that a start or a reload fails as for any method that is not there. */
+/* The master starts a trial loop, so that a start or a reload fails if FlexSC is unavailable. */
 static char *init_conf(ngx_cycle_t *cycle, void *data)
 {
     const ngx_event_conf_t *events = ngx_event_get_conf(cycle->conf_ctx, ngx_event_core_module);

@@ -2,7 +2,7 @@
 /* Reading the start of a request in a round, straight into nginx's own buffer. */
 #include "ngx_flexsc_internal.h"
 
-/* The step that ngx_handle_read_event() would make. If it succeeds, the event is active. */
+/* Adds the epoll_ctl() that ngx_handle_read_event() would make. Its success activates the event. */
 void ngx_flexsc_add_to_epoll(ngx_flexsc_slot_t *slot)
 {
     const ngx_connection_t *c = slot->connection;
@@ -26,7 +26,7 @@ static void run_handler(ngx_flexsc_slot_t *slot)
     slot->stage = !slot->has_result  ? NGX_FLEXSC_NOTHING
                   : slot->result > 0 ? NGX_FLEXSC_MAY_SERVE
                                      : NGX_FLEXSC_FINISHING;
-    /* This is what epoll says of a socket that it reports: the amount is unknown. */
+    /* As for a socket that epoll reports, the number of bytes available is unknown. */
     c->read->available = -1;
     c->read->handler(c->read);
 }
@@ -66,7 +66,7 @@ ngx_uint_t ngx_flexsc_posts_recv(ngx_connection_t *c, u_char *buffer, size_t siz
     slot->number = c->number;
     slot->stage = NGX_FLEXSC_NOTHING;
     slot->then = on_received;
-    /* Another request of the round could otherwise close it to make room, and free its buffer. */
+    /* Another request of the round could otherwise close this connection, and free its buffer. */
     ngx_reusable_connection(c, 0);
     return 1;
 }

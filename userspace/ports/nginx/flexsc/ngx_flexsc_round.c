@@ -14,13 +14,13 @@ static ngx_uint_t nr_slots, in_flight;
 /* The published design posts a call even if it is the only one. */
 static bool posts_lone_accepts;
 
-static ngx_array_t listening;            /* as the worker began */
+static ngx_array_t listening;            /* the listening sockets when the worker started */
 static ngx_flexsc_listener_t *listeners; /* one for each of those */
 
-/* This is a queue of posted events, so nginx takes a connection out of it by closing it. */
+/* The events that wait for a round. They are posted events, which nginx unlinks on a close. */
 static ngx_queue_t waiting;
 static ngx_uint_t slots_wanted;
-/* What the library says of the last turns' load, and this turn's requests that no round takes. */
+/* The last answer of flexsc_worth_posting(), and this turn's requests that no round takes. */
 static bool rounds_pay;
 static ngx_uint_t passed_over;
 
@@ -41,7 +41,7 @@ ngx_int_t ngx_flexsc_rounds_init(ngx_cycle_t *cycle, const ngx_flexsc_conf_t *co
     return NGX_OK;
 }
 
-/* Any other, such as that of a connection to an upstream server, gives the spare one at the end. */
+/* An unknown listener, as for an upstream connection, gets the spare element at the end. */
 static ngx_flexsc_listener_t *listener_of(const ngx_listening_t *ls)
 {
     uintptr_t offset = (uintptr_t)ls - (uintptr_t)listening.elts;
@@ -74,8 +74,9 @@ static ngx_uint_t accepts_to_post(const ngx_connection_t *c, ngx_flexsc_listener
 }
 
 /*
- * With deferred accepts, nginx serves each connection before it accepts the next. A turn then lasts
- * until the queue is empty, so no turn would ever begin with one that is worth a round.
+ * With deferred accepts, nginx serves each connection before it accepts the next. A turn would then
+ * last until the queue was empty, and no turn would begin with a queue long enough for a round. So
+ * this ends the turn every few connections.
  */
 ngx_uint_t ngx_flexsc_stops_accepting(const ngx_event_t *rev)
 {
@@ -106,7 +107,7 @@ ngx_uint_t ngx_flexsc_takes(const ngx_connection_t *c)
         }
         passed_over += !listener->to_accept;
         slots_wanted += listener->to_accept;
-        /* Any accept keeps its turn, since it may close waiting connections to make room. */
+        /* Even a plain accept waits behind queued events, since it may close their connections. */
         if (!listener->to_accept && ngx_queue_empty(&waiting))
             return 0;
     } else if (!rounds_pay) {
@@ -131,7 +132,7 @@ static void end_slot(const ngx_flexsc_slot_t *slot)
         listener->credit /= 2;
         listener->patience -= listener->patience > 0;
     }
-    /* On epoll it would have been watched from the start, for a client that goes away. */
+    /* Add the socket to epoll, as nginx would have done, to notice a client that leaves. */
     if (c && c->fd == slot->fd && c->number == slot->number && !c->read->active)
         ngx_add_event(c->read, NGX_READ_EVENT, NGX_CLEAR_EVENT);
 }
@@ -187,7 +188,7 @@ static void start_slot(ngx_flexsc_slot_t *slot, ngx_event_t *rev)
     run_stage(slot, rev->accept ? ngx_flexsc_start_accept : start_read);
 }
 
-/* Returns how many of the `room` slots it took. The listener keeps its place if it needs more. */
+/* Returns how many of the `room` slots it used. The listener stays queued if it needs more. */
 static ngx_uint_t start_accepts(ngx_event_t *rev, ngx_flexsc_slot_t *first, ngx_uint_t room)
 {
     const ngx_connection_t *c = rev->data;

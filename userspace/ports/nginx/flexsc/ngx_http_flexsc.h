@@ -18,7 +18,7 @@ ngx_int_t ngx_http_flexsc_serve(ngx_http_request_t *r, ngx_http_handler_pt handl
 ngx_int_t ngx_http_flexsc_open(ngx_http_request_t *r, ngx_open_file_cache_t *cache, ngx_str_t *path,
                                ngx_open_file_info_t *of);
 
-/* This is the connection's send_chain() while the handler runs. It is in ngx_http_flexsc_send.c. */
+/* Replaces the connection's send_chain() while the handler runs. See ngx_http_flexsc_send.c. */
 ngx_chain_t *ngx_http_flexsc_hold(ngx_connection_t *c, ngx_chain_t *in, off_t limit);
 
 #endif

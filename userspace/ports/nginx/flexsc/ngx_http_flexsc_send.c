@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
  * Sending a reply in a round. nginx's filters are told that nothing could be written, as on a full
- * socket. Its bytes count once the calls have returned, and nginx's own code sends any that are
- * left.
+ * socket. The reply's bytes count as sent once the calls have returned, and nginx's own code sends
+ * any that are left.
  */
 #include "ngx_http_flexsc.h"
 
 #include "ngx_flexsc_internal.h"
 
-/* Returns NGX_ERROR if the connection has failed. Otherwise nginx makes again what did not work. */
+/* Returns NGX_ERROR if the connection has failed. nginx itself repeats any other failed step. */
 static ngx_int_t take_result(ngx_flexsc_slot_t *slot, const struct flexsc_step *step)
 {
     ngx_connection_t *c = slot->connection;
@@ -123,7 +123,7 @@ static bool closes_at_once(const ngx_connection_t *c)
             (conf->lingering_close == NGX_HTTP_LINGERING_ON && !has_more_to_read));
 }
 
-/* It posts the buffers in memory that the reply begins with, and the file that follows them. */
+/* Posts the buffers in memory that the reply begins with, and the file that follows them. */
 static bool add_steps(ngx_flexsc_slot_t *slot, ngx_chain_t *in)
 {
     const ngx_connection_t *c = slot->connection;
@@ -141,7 +141,7 @@ static bool add_steps(ngx_flexsc_slot_t *slot, ngx_chain_t *in)
         add_memory(slot, &memory);
     if (rest)
         add_file(slot, rest->buf);
-    /* A cork holds the reply back for the close. Without one, this puts the FIN on it. */
+    /* A cork holds the reply until the close. Without one, a shutdown puts the FIN on its end. */
     if (ngx_flexsc_fuses && !is_corked && !(rest && rest->next) && closes_at_once(c))
         ngx_flexsc_add_step(slot, SYS_shutdown)->args[1] = SHUT_WR;
     slot->then = on_sent;

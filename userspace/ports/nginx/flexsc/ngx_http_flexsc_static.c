@@ -5,9 +5,9 @@
 #include "ngx_flexsc_internal.h"
 
 /*
- * While its calls are in flight, a request overlaps with the others of its round. Nothing can tell
- * if it has no body, nothing else is under way for it, and no module holds anything for it. One
- * that does, as limit_conn holds a count, has left a cleanup handler to give that back.
+ * While its calls are in flight, a request overlaps with the others of its round. That has no
+ * visible effect if it has no body, nothing else is under way for it, and no module holds anything
+ * for it. A module that does, as limit_conn holds a count, has registered a cleanup handler.
  */
 static bool qualifies(const ngx_http_request_t *r)
 {
