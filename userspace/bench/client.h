@@ -18,7 +18,7 @@ int dial(const char *address, const char *port);
 void watch(int epoll, int fd, void *connection);
 void send_text(int fd, const struct text *text);
 size_t receive_some(int fd, char *data, size_t size);
-/* Prints the run as JSON. `kind` begins the names of the percentiles, which sorts `latencies`. */
+/* Prints the run as JSON, and sorts `latencies`. `kind` is the prefix of the percentiles' names. */
 void report(long ops, double seconds, const char *kind, float *latencies, long count);
 
 #endif

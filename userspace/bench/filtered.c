@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Runs a command under a seccomp filter like a service manager's: it allows Linux's own calls but
- * for a few, and kills for the rest, FlexSC's included.
+ * Runs a command under a seccomp filter like a service manager's. The filter allows Linux's own
+ * calls except reboot(), and kills for the rest, FlexSC's included.
  *
  *   filtered [-NUMBER]... COMMAND [ARGUMENT]...
  *   filtered --container COMMAND [ARGUMENT]...

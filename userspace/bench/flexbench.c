@@ -111,7 +111,7 @@ static void run_modeswitch(void)
     }
 }
 
-/* On any kernel, the way in and out with nothing between them. */
+/* Measures kernel entry and exit alone, on any kernel, with a call that does not exist. */
 static void run_trap(void)
 {
     for (unsigned i = 0; i < batch; i++)
@@ -137,7 +137,7 @@ static void run_switch(void)
             err(1, "pipe");
 }
 
-/* Through libc, where flexsc-sockets can answer it. */
+/* This goes through libc, so that flexsc-sockets can answer it. */
 static void run_recv(void)
 {
     char byte;

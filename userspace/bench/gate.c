@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Preloaded into a load generator, this holds it at its first connect(): it prints "ready", and
- * waits for a byte on standard input. A simulator can keep that state, and so pay for a slow
- * start once.
+ * Preloaded into a load generator, this pauses it at its first connect(): it prints "ready", and
+ * waits for a byte on standard input. A simulator can checkpoint that state, and so pay for a slow
+ * start only once.
  */
 #include <err.h>
 #include <pthread.h>
@@ -29,7 +29,9 @@ int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
     return (int)syscall(SYS_connect, fd, address, length);
 }
 
-/* memcaslap fills 10 MB from this as it starts, which with libc's takes 600 million instructions.
+/*
+ * A cheap random(). memcaslap fills 10 MB from it at the start, which with libc's version takes 600
+ * million instructions.
  */
 long random(void)
 {

@@ -15,14 +15,14 @@ enum {
     MIN_ENTRIES = 8,
     COMPLETIONS = 2 * DEFAULT_ENTRIES,
     MAX_DIRECT = 65536,
-    /* The ring hands them out in turn, so more would only be colder. */
+    /* The ring hands buffers out in turn, so more of them would only add cache misses. */
     DEFAULT_BUFFERS = 512,
     MAX_BUFFERS = 32768,
     /* An odd number of cache lines, so that the buffers' first lines use every set. */
     BUFFER_SIZE = 11 * 64,
     NAPI_POLL_US = 50,
     SQPOLL_IDLE_MS = 10,
-    /* Linux 6.9 has it, and liburing 2.3 does not. */
+    /* IORING_REGISTER_NAPI, which Linux 6.9 has and liburing 2.3 lacks. */
     REGISTER_NAPI = 27,
 };
 

@@ -13,11 +13,11 @@ enum {
 struct ring_options {
     bool multishot;   /* one receive lasts as long as its connection */
     bool direct;      /* sockets are in the ring's table */
-    bool only_direct; /* and not under the same number in the process's, which sendfile needs */
+    bool only_direct; /* and not also in the process's table, as sendfile needs */
     bool link;        /* read, send and what follows go as one chain */
     bool statx;       /* through the ring, in place of a trapping fstat */
     bool trap_files;  /* open, read and close of a file do not use the ring */
-    bool napi;        /* poll the network card before sleeping */
+    bool napi;        /* poll the NIC before sleeping */
     int buffers;      /* how many a receive can pick from when data comes, or 0 */
     int sqpoll;       /* the core of a kernel thread that submits, or -1 */
     int entries;

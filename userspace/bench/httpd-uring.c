@@ -18,7 +18,7 @@
 enum {
     /* Read, send, shutdown and two closes. */
     LONGEST_CHAIN = 5,
-    /* With more than this waiting, a multishot receive stops, so that TCP holds the client back. */
+    /* With more bytes than this waiting, a multishot receive stops, and TCP slows the client. */
     MAX_EARLY = 4096,
 };
 
@@ -151,7 +151,7 @@ static void post_receive(struct client *client)
     expect(sqe, client, options.buffers ? RECEIVED : CALLED);
 }
 
-/* It can miss a receive that has more to deliver, so each further completion asks again. */
+/* A cancellation can miss a receive that has more to deliver, so each completion repeats it. */
 static void stop_receiving(struct client *client)
 {
     struct io_uring_sqe *sqe = next_sqe();
@@ -200,7 +200,7 @@ static void post_read(struct client *client)
     /* A short read breaks the chain. It means that the file shrank, which ends the reply anyway. */
     http_advance(c, (long)c->size);
     post_send(client);
-    /* The read heads its chain, so it has the file before this is submitted. */
+    /* The read is first in its chain, so it has taken the file before this close runs. */
     close_finished_file(c);
 }
 
@@ -355,8 +355,7 @@ static void on_received(struct client *client, const struct io_uring_cqe *cqe)
     unsigned id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
 
     client->receiving = (cqe->flags & IORING_CQE_F_MORE) != 0;
-    /* All buffers are back by the end of the turn, so a receive that found none just tries again.
-     */
+    /* All buffers are back by the end of the turn, so a receive that found none tries again. */
     if (cqe->res > 0)
         deliver(client, ring_buffer(id), cqe->res);
     else if (cqe->res != -ENOBUFS && cqe->res != -ECANCELED)
@@ -364,7 +363,7 @@ static void on_received(struct client *client, const struct io_uring_cqe *cqe)
     if (cqe->flags & IORING_CQE_F_BUFFER)
         ring_return_buffer(id);
 
-    /* A multishot receive misses a reset that came with the data. A send or a new receive won't. */
+    /* A multishot receive misses a reset that came with the data. A send or new receive sees it. */
     bool incomplete = client->http.call == HTTP_RECEIVE;
 
     if (client->receiving && (incomplete || client->early_size > MAX_EARLY))
@@ -429,7 +428,7 @@ int main(int argc, char **argv)
     for (;;) {
         ring_turn();
 
-        /* No more than these, or a ring that fills and submits would keep the turn from ending. */
+        /* Take only these, or a full ring that submits could keep the turn from ever ending. */
         unsigned head = *ring.cq.khead, count = io_uring_cq_ready(&ring);
 
         for (unsigned i = 0; i < count; i++)

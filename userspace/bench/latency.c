@@ -103,7 +103,7 @@ int main(int argc, char **argv)
         for (size_t i = 0; i < count; i++)
             _mm_clflush(area + i * line);
         _mm_mfence();
-        /* Few, so that hardly any finds a line that was prefetched beside an earlier one. */
+        /* Load only a few, so that hardly any finds a line prefetched along with an earlier one. */
         loads = (count / 64 + UNROLL) / UNROLL * UNROLL;
     }
     uint64_t began = read_tsc();

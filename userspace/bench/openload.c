@@ -38,7 +38,7 @@ struct connection {
 static struct text request, reply;
 static size_t reply_bytes;
 static char data[1 << 16];
-/* They take turns, as independent clients would. */
+/* Free connections are used in turn, as independent clients would be. */
 static struct connection *first_free, **last_free = &first_free;
 static long first_timed, nr_timed, nr_done;
 static float *latencies;
@@ -118,7 +118,7 @@ static void load(int epoll, double rate, long requests)
             take_replies(epoll, may_begin ? due - time : 1);
             continue;
         }
-        /* What a server that is warming up leaves undone is not held against it later. */
+        /* During the warm-up no backlog builds up, so it cannot count against the server later. */
         due = begun <= first_timed ? fmax(due, time - 1 / rate) : due;
         begin(begun++, due);
         due -= log(1 - drand48()) / rate;

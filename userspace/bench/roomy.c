@@ -16,7 +16,7 @@ int main(int argc, char **argv)
 {
     if (argc < 2)
         errx(2, "usage: roomy COMMAND [ARGUMENT]...");
-    /* It stays open, since a fork keeps only as much of the table as is in use. */
+    /* The copy stays open, since a fork keeps only as much of the table as is in use. */
     if (fcntl(STDERR_FILENO, F_DUPFD, (int)MIN(sysconf(_SC_OPEN_MAX), DESCRIPTORS) - 1) < 0)
         err(1, "cannot grow the table of descriptors");
     execvp(argv[1], argv + 1);

@@ -67,7 +67,7 @@ static void *idle(void *unused)
     return unused;
 }
 
-/* It takes in kernel stacks and page tables too, so run this in a cgroup of its own. */
+/* Returns the cgroup's memory use, with kernel stacks and page tables. Use a cgroup of its own. */
 static long charged_bytes(void)
 {
     char group[256] = "", path[512], text[32] = "";

@@ -9,11 +9,11 @@
 
 #define NS_PER_SECOND 1000000000ULL
 
-/* One direction. It receives and sends by turns. */
+/* One direction of a link. It receives and sends by turns. */
 struct flow {
     struct flexsc_event event;
     int from, to;
-    long length; /* of what it is sending */
+    long length; /* of the data that is being sent */
     bool sending;
     char buffer[16384];
 };
@@ -121,7 +121,7 @@ static void accept_next(struct flexsc_timer *timer)
     flexsc_accept(&accepting, listener, NULL, NULL);
 }
 
-/* An error is most often a lack of descriptors, which trying again at once would not end. */
+/* An error most often means a lack of descriptors, so pause before trying again. */
 static void on_accept(struct flexsc_event *event)
 {
     static struct flexsc_timer pause = {.handler = accept_next};

@@ -5,7 +5,7 @@
 
 typedef void call_function(void);
 
-/* Also makes the file that the calls use. Exits if there is no such call. */
+/* Returns the named call, and creates the file that the calls use. It exits for an unknown name. */
 call_function *prepare_call(const char *name);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Marks from a shell. With a command, it marks that command's run. */
+/* Sets marks from a shell. `flexmark run COMMAND` marks the start and the end of a command. */
 #include "flexmark.h"
 
 #include <err.h>

@@ -8,18 +8,18 @@
 
 #include <cpuid.h>
 
-/* A mark below this counts into the region of that number, from now until the next mark. */
+/* A mark below this number selects a region, which gets the counts until the next mark. */
 #define FLEXMARK_REGIONS 4
 #define FLEXMARK_WARM 0xfe /* run the model, and count nothing */
 #define FLEXMARK_OFF 0xff  /* stop the model, as at boot */
 
-/* testl $("FLX" and the mark), itself(%rip) */
+/* A `testl` of its own first bytes, whose immediate is "FLX" followed by the mark. */
 #define FLEXMARK_BYTES 0xf7, 0x05, 0xf6, 0xff, 0xff, 0xff, 0x46, 0x4c, 0x58
 
 #define FLEXMARK_QUOTE_(...) #__VA_ARGS__
 #define FLEXMARK_TEXT_(...) FLEXMARK_QUOTE_(__VA_ARGS__)
 
-/* gem5's work-begin operation. It faults on anything else. */
+/* gem5's work-begin operation. It faults on any other machine. */
 #define FLEXMARK_GEM5_BYTES 0x0f, 0x04, 0x5a, 0x00
 
 static unsigned char flexmark_on_gem5_;

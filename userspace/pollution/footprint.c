@@ -26,7 +26,7 @@ enum {
     PAGE = 4096,
     RETURN = 0xc3,
     WARM_UP_ROUNDS = 2,
-    /* Larger than any L1, so that the call finds neither of them as it left them. */
+    /* Larger than any L1, so that the call finds nothing of its own left in either L1. */
     WIPE_BYTES = 128 << 10,
     WIPE_STRIDE = 32,
 };
@@ -67,7 +67,10 @@ static uint64_t frame_of(const char *page)
     return entry;
 }
 
-/* A cache is indexed by physical address. Only frames of every colour alike fill it exactly. */
+/*
+ * Maps pages that spread evenly over a physically indexed cache, so that they fill it exactly. A
+ * page frame's colour is the group of cache sets to which it maps.
+ */
 static char *map_coloured(size_t size, size_t colours)
 {
     size_t pages = (size + PAGE - 1) / PAGE, *taken = calloc(colours, sizeof(*taken));
@@ -107,7 +110,7 @@ static inline __attribute__((always_inline)) void prime(struct area area)
         touch(area, i);
 }
 
-/* Backwards: under LRU, each miss of a forward probe would evict the line that it wants next. */
+/* The probe runs backwards, or under LRU each miss would evict the line that it wants next. */
 static inline __attribute__((always_inline)) uint64_t probe(struct area area)
 {
     uint64_t began = __rdtsc();
@@ -185,7 +188,7 @@ int main(int argc, char **argv)
             pass_tick();
             prime(code);
             prime(data);
-            /* Twice: a hit in an inner cache does not renew the line in an outer one. */
+            /* Prime twice, since an inner cache's hit does not renew the line in an outer one. */
             prime(area);
             prime(area);
             if (round < 0) {

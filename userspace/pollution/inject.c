@@ -173,14 +173,17 @@ void free(void *memory)
 
 void *memcpy(void *restrict to, const void *restrict from, size_t size)
 {
-    /* Through a pointer, or the compiler would turn it back into memcpy. */
+    /* The call is through a pointer, or the compiler would turn it back into memcpy(). */
     static void *(*volatile const move)(void *, const void *, size_t) = memmove;
 
     step();
     return move(to, from, size);
 }
 
-/* Xalan-C allocates from arenas, and may not call those for millions of instructions. */
+/*
+ * Xalan-C allocates from arenas, and may call none of the above for millions of instructions. So
+ * one of its own functions counts as a step too.
+ */
 #define XALAN_STRING_EQUALS "_ZN11xalanc_1_1214XalanDOMString6equalsERKS0_S2_"
 
 bool xalan_string_equals(const void *a, const void *b) __asm__(XALAN_STRING_EQUALS);

@@ -68,8 +68,7 @@ static void fill_output(struct http_connection *c)
 
     if (!c->unread)
         finish_file(c);
-    /* The header waits for the file, and a last reply for the close, so that they share a packet.
-     */
+    /* MSG_MORE lets a header share a packet with its file, and a last reply with the FIN. */
     c->send_flags = (c->unread ? with_sendfile : !c->keep_alive) ? MSG_MORE : 0;
     if (c->unread && room && !with_sendfile)
         next(c, HTTP_READ, c->output + c->filled,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A small static-file server, less its system calls. It says which call a connection needs next,
+ * A small static-file server, without its system calls. It says which call a connection needs next,
  * so the libflexsc, threaded, epoll and io_uring servers all do exactly the same work.
  */
 #ifndef HTTP_H
@@ -15,13 +15,13 @@
 #define HTTP_OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK)
 
 enum http_call {
-    HTTP_RECEIVE,  /* from socket into buffer, at most size bytes */
-    HTTP_OPEN,     /* path */
-    HTTP_STAT,     /* file into status */
-    HTTP_READ,     /* from file into buffer, at most size bytes */
-    HTTP_SEND,     /* size bytes from buffer to socket, with send_flags */
-    HTTP_SENDFILE, /* size bytes from file to socket */
-    HTTP_CLOSE,    /* socket; the connection is over */
+    HTTP_RECEIVE,  /* receive at most `size` bytes from `socket` into `buffer` */
+    HTTP_OPEN,     /* open `path` */
+    HTTP_STAT,     /* fstat `file` into `status` */
+    HTTP_READ,     /* read at most `size` bytes from `file` into `buffer` */
+    HTTP_SEND,     /* send `size` bytes from `buffer` to `socket`, with `send_flags` */
+    HTTP_SENDFILE, /* send `size` bytes from `file` to `socket` */
+    HTTP_CLOSE,    /* close `socket`; the connection is over */
 };
 
 struct http_connection {
@@ -52,7 +52,7 @@ void http_begin(struct http_connection *connection, int socket);
 /* Takes the result of connection->call, or a negative error number, and sets up the next. */
 void http_advance(struct http_connection *connection, long result);
 
-/* HTTP_STAT as a trap. glibc's fstat() would use newfstatat, which is slower. */
+/* Makes HTTP_STAT by trapping. glibc's fstat() would use newfstatat, which is slower. */
 long http_fstat(struct http_connection *connection);
 
 #endif

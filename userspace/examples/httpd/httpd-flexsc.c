@@ -19,7 +19,7 @@ enum {
     /* An idle connection keeps one entry busy, so these serve about 13,000. */
     PAGES = 256,
     STEPS = 4,
-    /* With more, an idle connection holds no entries but that of its receive. */
+    /* With more clients than this, an idle one holds no entry but that of its receive. */
     FEW_CLIENTS = 1024,
     LARGEST_TRANSFER = 1 << 30,
     /* An accept completes once in each turn of the loop. More of them keep up with a burst. */
@@ -29,7 +29,7 @@ enum {
 
 struct client {
     struct flexsc_event event;
-    bool owes_result; /* http has yet to be told that of the last step */
+    bool owes_result; /* http_advance() has yet to get the last step's result */
     unsigned count;
     struct flexsc_step steps[STEPS];
     struct http_connection http;
@@ -85,8 +85,9 @@ static void add_next_call(struct client *client)
 }
 
 /*
- * A transfer is whole unless the connection is lost, so what follows it is known in advance. But a
- * request that has come already could overwrite the reply before it has gone.
+ * Whether the next call can join this one's chain. A transfer is whole unless the connection is
+ * lost, so what follows it is known in advance. But if another request has come already, parsing it
+ * could overwrite the reply before that is sent.
  */
 static bool can_look_past(const struct http_connection *c)
 {
@@ -103,7 +104,7 @@ static void post_chain(struct client *client)
         if (c->finished_file >= 0)
             add(client, SYS_close, c->finished_file, NULL, 0, 0);
         c->finished_file = -1;
-        /* A chain keeps all of its entries until it ends. */
+        /* A chain keeps its entries until it ends, so with many clients a receive goes alone. */
         client->owes_result = !client->count || c->call != HTTP_RECEIVE || clients <= FEW_CLIENTS;
         if (!client->owes_result)
             break;
@@ -120,8 +121,7 @@ static void on_chain_done(struct flexsc_event *event)
     struct http_connection *c = &client->http;
     struct flexsc_step *last = &client->steps[client->count - 1];
 
-    /* What a chain that ended early has left open. Nobody needs the result, so there is no event.
-     */
+    /* Close what a chain that ended early has left open. No event is needed for that. */
     if (last->ret == -ECANCELED)
         for (struct flexsc_step *step = client->steps; step <= last; step++)
             if (step->nr == SYS_close && step->ret == -ECANCELED)
