@@ -30,7 +30,7 @@
 enum type {
     PING,      /* both ways */
     SPAWN,     /* the arguments, each ending in NUL */
-    SPAWN_TTY, /* a struct winsize, then the same */
+    SPAWN_TTY, /* a struct winsize, then the arguments */
     READ_FILE, /* a path; answered like a job, but far cheaper than running cat */
     INPUT,     /* data, or nothing for end of file; the host then awaits INPUT_TAKEN */
     SIGNAL,    /* one byte, sent to the job's process group */
@@ -49,7 +49,7 @@ enum {
     MAX_PAYLOAD = 1 << 20,
     CHUNK = 1 << 15,
     MAX_OPEN_FILES = 1 << 16,
-    /* The host asks after us every few seconds, unless its connection is lost. */
+    /* The host pings every few seconds, so this long a silence means a lost connection. */
     SILENCE_LIMIT_MS = 120000,
 };
 
@@ -205,7 +205,7 @@ static void spawn(uint32_t id, char *payload, size_t length, bool tty)
     }
 }
 
-/* Returns what read() did. */
+/* Sends the host one chunk from `fd`, and returns the result of read(). */
 static ssize_t forward(int fd, enum type type, uint32_t id)
 {
     static char chunk[CHUNK];
@@ -411,7 +411,7 @@ int main(int argc, char **argv)
 {
     sigset_t children;
 
-    /* It would power a real machine off, or leave its jobs behind. */
+    /* Run by hand, the agent could power a real machine off, or leave its jobs behind. */
     if (getpid() != 1)
         errx(2, "only flexlab starts this program");
     over_ssh = argc == 2 && strcmp(argv[1], "--stdio") == 0;

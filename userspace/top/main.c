@@ -21,9 +21,9 @@ enum {
 
 struct options {
     struct timespec delay;
-    int count; /* of reports, with 0 for no end */
+    int count; /* of reports, or 0 for no limit */
     bool json, redraws;
-    char **pids; /* it ends with NULL */
+    char **pids; /* ends with NULL */
 };
 
 static int positive(const char *what, const char *text)
@@ -86,7 +86,7 @@ static struct options read_options(int argc, char **argv)
     return options;
 }
 
-/* Returns whether any of them could be read. Unless each has a row, it sets `status`. */
+/* Returns whether any of the processes could be read. It sets `status` if one has no row. */
 static bool survey_named(struct survey *survey, char **pids, int *status)
 {
     bool has_read_any = false;
@@ -117,7 +117,7 @@ int main(int argc, char **argv)
         if (options.redraws && (fputs(CLEAR_SCREEN, stdout) < 0 || fflush(stdout)))
             err(EXIT_FAILURE, "standard output");
         bool has_read_any = survey_named(&survey, options.pids, &status);
-        /* A process has no row between an exec and its library's start, so it is not given up. */
+        /* Go on while a process can be read: after an exec, it has no row for a moment. */
         bool is_in_vain = *options.pids && !(reports == 1 ? survey.count : has_read_any);
 
         (options.json ? print_json : print_table)(&earlier, &survey);

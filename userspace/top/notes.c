@@ -81,7 +81,7 @@ static bool parse_mapping(const char *line, struct mapping *mapping)
                   mapping->rights, &mapping->offset, &mapping->inode) == 4;
 }
 
-/* A file is looked into only once its code turns up, so that no file of data is paged in. */
+/* A file is read only once an executable mapping of it is found, so no data file is paged in. */
 size_t find_notes(const struct target *target, struct note *notes, size_t room)
 {
     FILE *maps = open_file_of(target, "maps");

@@ -14,14 +14,17 @@
 enum {
     MAX_LIBRARIES = 16,
     MAX_LOOKS = 3,
-    /* This ends a list that has become a ring. */
+    /* A bound on the list, which could be read as a cycle while it changes. */
     MAX_METERS = 8192
 };
 
 #define READ_TEXT(target, address, to) (read_text(target, address, to, sizeof(to)), tame(to))
 #define COPY_TEXT(to, from) (snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, from), tame(to))
 
-/* Any process can choose these texts, and must not reach the reader's terminal through them. */
+/*
+ * Replaces unsafe characters. Any process can choose these texts, and must not be able to send
+ * escape sequences to the user's terminal.
+ */
 static void tame(char *text)
 {
     for (; *text; text++)
@@ -105,7 +108,7 @@ static void add_library(struct survey *survey, const struct target *target, stru
         add_unsupported(survey, target, "?", "its library needs another version of flexsc-top");
         return;
     }
-    /* While the linker is still mapping a library, other bytes of its file lie in this place. */
+    /* While the linker is still mapping a library, this address may hold other bytes of it. */
     if (!read_memory(target, note.status, &status, sizeof(status)) ||
         !read_memory(target, status.library, &letter, 1) || !letter)
         return;

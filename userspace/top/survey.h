@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the processes say of themselves at one moment. */
+/* A survey: the status of the processes at one moment. */
 #ifndef TOP_SURVEY_H
 #define TOP_SURVEY_H
 
@@ -14,7 +14,7 @@ struct usage {
 /* One library in one process. Its texts are printable ASCII, and need no escaping in JSON. */
 struct row {
     pid_t pid;
-    const void *status; /* its address there, which tells the row from the process's others */
+    const void *status; /* its address in the process, which identifies the row */
     char user[33], command[16], library[32];
     enum flexsc__engine engine;
     char engine_reason[200], reason_code[32], reason[200];
@@ -33,7 +33,7 @@ pid_t process_of(pid_t id);
 bool has_row_for(const struct survey *survey, pid_t pid);
 /* Returns false if there were processes that the user may not read. */
 bool survey_all(struct survey *survey);
-/* What has been added to the row's counts since an earlier survey, which need not have it. */
+/* Returns how much the row's counts have grown since an earlier survey, which may lack the row. */
 struct usage usage_since(const struct survey *earlier, const struct row *row);
 
 #endif

@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Some kernels let the memory of a task that has none be opened. Its map is then empty. */
+/* Some kernels allow opening the memory of a task that has none. Its map is then empty. */
 static bool has_memory(const struct target *target)
 {
     FILE *maps = open_file_of(target, "maps");
@@ -66,7 +66,7 @@ FILE *open_file_of(const struct target *target, const char *name)
     return file;
 }
 
-/* An address that is merely not mapped gives an error instead. */
+/* Memory that has gone reads as empty, while an address that is merely unmapped gives an error. */
 bool has_gone(const struct target *target)
 {
     return pread(target->memory, &(char){0}, 1, 0) == 0;

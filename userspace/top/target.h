@@ -13,17 +13,17 @@
 
 struct target {
     pid_t pid;
-    int directory; /* in /proc, of a thread that is alive */
+    int directory; /* the /proc directory of a thread that is alive */
     int memory;
 };
 
 /* Returns 0 or a negative error number. A kernel thread or a zombie gives -ESRCH. */
 int open_target(struct target *target, pid_t pid);
 void close_target(const struct target *target);
-/* One of its files in /proc, or NULL. */
+/* Opens one of the target's files in /proc, or returns NULL. */
 FILE *open_file_of(const struct target *target, const char *name);
 
-/* Whether the memory that was opened is no more, after an exit or an exec. */
+/* Whether the address space that was opened has gone, after an exit or an exec. */
 bool has_gone(const struct target *target);
 bool read_memory(const struct target *target, const void *address, void *to, size_t size);
 /* The text is empty if it cannot be read, and is cut off if it does not fit. */
