@@ -103,6 +103,6 @@ void flexsc__fill_entries(struct flexsc__loop *loop)
         flexsc_timer_stop(&loop->stall);
     if (!flexsc__is_empty(&loop->backlog) && !loop->stall.position_) {
         loop->stall = (struct flexsc_timer){.handler = fail_backlog, .data = loop};
-        loop->error = flexsc_timer_start(&loop->stall, STALL_NS);
+        loop->error = flexsc_timer_start(&loop->stall, STALL_NS) ?: loop->error;
     }
 }
