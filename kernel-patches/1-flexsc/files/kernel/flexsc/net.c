@@ -10,6 +10,7 @@
 #include <linux/sched/xacct.h>
 #include <linux/security.h>
 #include <linux/uio.h>
+#include <net/inet_common.h>
 #include <net/tcp.h>
 #include <net/udp.h>
 #include <asm/unistd.h>
@@ -463,29 +464,39 @@ bool flexsc_connect_eligible(struct flexsc_call *call, struct file *file)
 	       READ_ONCE(sock->sk->sk_sndtimeo) == MAX_SCHEDULE_TIMEOUT;
 }
 
+static long flexsc_begin_connect(struct flexsc_call *call)
+{
+	struct sockaddr_storage address;
+
+	return move_addr_to_kernel(flexsc_pointer(call, 1), call->args[2], &address) ?:
+	       __sys_connect_file(call->file, &address, call->args[2], O_NONBLOCK);
+}
+
 /*
- * Each try calls connect() again without blocking. A later call returns the result of
- * the first one's attempt, as it does when a signal restarts connect().
+ * Returns the result of the attempt that the first try began, or -EALREADY. If
+ * another call has ended that attempt, this one must not begin a new one. shutdown()
+ * wakes us before it has set the socket's state, so the check needs the socket's lock.
  */
-static long flexsc_connect(struct flexsc_call *call)
+static long flexsc_continue_connect(struct flexsc_call *call)
 {
 	struct socket *sock = flexsc_socket_of(call->file);
-	struct sockaddr_storage address;
 	int error;
 
-	/* If another call has ended the attempt, this one must not begin a new one. */
-	if (call->has_waited && READ_ONCE(sock->sk->sk_disconnects) != call->disconnects)
-		return -EPIPE;
-	if (call->has_waited && READ_ONCE(sock->state) == SS_UNCONNECTED)
-		return sock_error(sock->sk) ?: -ECONNABORTED;
-	error = move_addr_to_kernel(flexsc_pointer(call, 1), call->args[2], &address) ?:
-		__sys_connect_file(call->file, &address, call->args[2], O_NONBLOCK);
-	return call->has_waited && error == -EISCONN ? 0 : error;
+	lock_sock(sock->sk);
+	if (sock->sk->sk_disconnects != call->disconnects)
+		error = -EPIPE;
+	else if (sock->state == SS_UNCONNECTED || sock->state == SS_DISCONNECTING)
+		error = sock_error(sock->sk) ?: -ECONNABORTED;
+	else
+		error = __inet_stream_connect(sock, NULL, 0, O_NONBLOCK, 0);
+	release_sock(sock->sk);
+	return error == -EISCONN ? 0 : error;
 }
 
 enum flexsc_step flexsc_connect_try(struct flexsc_call *call, bool may_pause)
 {
-	call->result = flexsc_connect(call);
+	call->result = call->has_waited ? flexsc_continue_connect(call) :
+					  flexsc_begin_connect(call);
 	if (!call->may_block || (call->result != -EINPROGRESS && call->result != -EALREADY))
 		return FLEXSC_STEP_COMPLETE;
 	call->has_waited = true;
