@@ -41,6 +41,11 @@ TEST_ONCE(a_registration_with_loans_cannot_grow)
 
     OK(syscall(FLEXSC_NR_REGISTER, &loans, sizeof(loans)));
     FAILS_WITH(syscall(FLEXSC_NR_REGISTER, &more, sizeof(more)), EINVAL);
+    OK(syscall(FLEXSC_NR_REGISTER, NULL, 0L));
+
+    start_with(&(struct flexsc_config){.pages = 1});
+    grow(2);
+    EQUAL(run(CALL(getpid)), getpid());
 }
 
 static void grow_within_ten_pages(void)
