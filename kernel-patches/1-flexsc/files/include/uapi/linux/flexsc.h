@@ -127,13 +127,13 @@ struct flexsc_control {
  *
  * NO_PARKING	Run every call on a syscall thread, as in the published design.
  * CARRIER	The owner is a "carrier": it runs user-level threads. Where a page
- * 		fault would wait for the disk, the owner gets SIGSYS with SI_KERNEL
- * 		and si_addr instead, unless it blocks SIGSYS. When the owner blocks
- * 		a process-wide signal that is pending for it, the signal is not
- * 		moved to another thread.
+ *		fault would wait for the disk, the owner gets SIGSYS with SI_KERNEL
+ *		and si_addr instead, unless it blocks SIGSYS. When the owner blocks
+ *		a process-wide signal that is pending for it, the signal is not
+ *		moved to another thread.
  * LOANS	epoll_wait() lends sockets to the owner: see <linux/flexsc_loans.h>.
  * GROW		Map a larger area for a thread that is registered already, to be
- * 		used in place of its present one. No other flag may be set.
+ *		used in place of its present one. No other flag may be set.
  */
 #define FLEXSC_REGISTER_NO_PARKING	(1U << 0)
 #define FLEXSC_REGISTER_CARRIER		(1U << 1)
@@ -169,12 +169,12 @@ struct flexsc_params {
  * WAKE		End the current or next wait of the owner whose thread ID is @arg.
  * BORROW	Borrow the socket whose descriptor is @arg, for reading only.
  * DESCRIPTOR	Return a descriptor that is readable while there is a completion,
- * 		or a call that cannot go on until the owner calls flexsc_wait().
+ *		or a call that cannot go on until the owner calls flexsc_wait().
  * SEND		Settle the loans that hold a reply, which sends those replies.
  * COMPARE	Return how the calling carrier differs from the thread whose ID
- * 		is @arg.
+ *		is @arg.
  * NOTICE	@deadline points to a struct flexsc_notice. Keep that up to date
- * 		for the caller and its future children, until an exec.
+ *		for the caller and its future children, until an exec.
  */
 #define FLEXSC_WAIT_WAKE	(1U << 0)
 #define FLEXSC_WAIT_BORROW	(1U << 1)

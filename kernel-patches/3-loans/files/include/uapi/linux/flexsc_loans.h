@@ -60,14 +60,14 @@
  * stops if a later filter may deny the epoll call with which the thread registered.
  *
  * REGISTER	`events` points to a struct flexsc_params with FLEXSC_REGISTER_LOANS
- * 		and no other flag. EACCES means that a filter rules loans out.
+ *		and no other flag. EACCES means that a filter rules loans out.
  * UNREGISTER	Ends a registration that REGISTER made, and unmaps its memory.
  * WIPE		Applies MADV_WIPEONFORK to the page at `events`. A child of fork()
- * 		has no registration, and can tell so from that page without a call.
+ *		has no registration, and can tell so from that page without a call.
  * BORROW	As FLEXSC_WAIT_BORROW, for the socket that is passed as `epfd`.
  * SEND		As FLEXSC_WAIT_SEND.
  * HELP		For a thread that has finished its round and finds no offer.
- * 		Helps the lender to settle loans, and then waits briefly for an offer.
+ *		Helps the lender to settle loans, and then waits briefly for an offer.
  */
 #define FLEXSC_EPOLL_REGISTER	(-0x464c5800)
 #define FLEXSC_EPOLL_UNREGISTER	(FLEXSC_EPOLL_REGISTER - 1)
@@ -85,8 +85,8 @@
  * HELD		the number of the bank that the thread holds
  * MORE		the lender is looking for further events
  * OFFERED	the unit of the count, in the upper 16 bits, of the loans on offer
- * 		at the start of the other bank. Each of them that is still OPEN
- * 		stands for an event of @offered_epoll.
+ *		at the start of the other bank. Each of them that is still OPEN
+ *		stands for an event of @offered_epoll.
  */
 #define FLEXSC_TURN_HELD	(1U << 0)
 #define FLEXSC_TURN_MORE	(1U << 1)
