@@ -7,6 +7,7 @@ REAL_TIME := stock-apache stock-apache-keep-alive
 shipped = $(sort $(basename $(notdir $(wildcard $(1:%=harness/flexlab/experiments/%.toml)))))
 OUR_OWN := $(call shipped,gap-* machine-* nginx-* peers-* pipelined-* sockets-* tail-*)
 ON_BOTH_ENGINES := atc11-fig5 atc11-fig7 osdi10-fig11 osdi10-fig14 peers-http
+AT_LIGHT_LOAD := peers-http trios14-http-1x20b trios14-http-10x11kb trios14-http-1x512kb
 OUT ?= out/figures
 BACKEND ?= cyclesim
 EXPERIMENTS ?= all
@@ -31,6 +32,7 @@ reference: MODELLED = --backend cyclesim --out "$(OUT)" $(if $(SLURM),--slurm "$
 reference: guest
 	@status=0; $(BIN)/flexlab run papers $(OUR_OWN) --profile reference $(MODELLED) || status=$$?; \
 	$(BIN)/flexlab run $(ON_BOTH_ENGINES) --profile engines $(MODELLED) || status=$$?; \
+	$(BIN)/flexlab run $(AT_LIGHT_LOAD) --profile goals $(MODELLED) || status=$$?; \
 	$(BIN)/flexlab run $(call shipped,grid-*) --profile full $(MODELLED) || status=$$?; \
 	$(BIN)/flexlab run osdi10-tab2 --backend cachesim --out "$(OUT)" || status=$$?; \
 	$(BIN)/flexlab report "$(OUT)" && exit $$status
