@@ -149,6 +149,9 @@ def _judge(section: Section, claim: Claim, variant: str, run: str) -> Verdict:
     points = ranges.domain(section.experiment, claim)
     missing = [point for point in points if point not in covered]
     word, shown = _decide(claim, fair, missing)
+    if labels.estimate(shown[0], _written_as(claim)) == labels.UNSTEADY:
+        # A ratio to a baseline of nearly nothing, for one, can lie anywhere.
+        word = INCONCLUSIVE
     strict, estimate = claim.model_copy(update={"tolerance": 0}), shown[0]
     if word == AGREES and ranges.compare(strict, (estimate.value, estimate.value)) != AGREES:
         of = " of the gain" if claim.relative else ""

@@ -112,10 +112,11 @@ def _number_axis(axes: Axes, section: Section, x: str) -> None:
         if ticks and ticks[0] > 0:
             axes.set_xscale("log", base=2)
             axes.set_xlim(ticks[0] / 1.5, ticks[-1] * 1.5)
-        # Ticks nearer than a factor of two would collide.
+        # Labels collide if they are nearer than a factor of two, or than a sixth of the axis.
+        apart = max(2, (ticks[-1] / max(ticks[0], 1)) ** (1 / 6)) if len(ticks) > 4 else 1
         shown: list[int] = []
         for tick in ticks:
-            if not shown or tick >= (2 if len(ticks) > 4 else 1) * shown[-1]:
+            if not shown or tick >= apart * shown[-1]:
                 shown.append(tick)
         axes.set_xticks(shown, [str(tick) for tick in shown])
     axes.xaxis.set_minor_locator(NullLocator())

@@ -199,6 +199,13 @@ def test_windows_give_the_interval_and_the_whole_run_the_value(tmp_path):
     assert result.reason == "The interval is too wide."
 
 
+def test_a_ratio_that_is_too_unsteady_to_show_decides_nothing(tmp_path):
+    samples = [simulated("epoll", 10**7), simulated(PAPER, 1000, windows=(0.5, 1, 2))]
+    result = judged(tmp_path, samples, GAIN)
+    assert result.measured.startswith("too unsteady for a figure, at")
+    assert result.verdict == "inconclusive"
+
+
 @pytest.mark.parametrize(
     ("name", "baseline", "flag"),
     [

@@ -29,6 +29,8 @@ class Apache(Tuned):
         return [
             *("roomy", "env", f"THREADS={self.threads(trial)}", *threads_launcher(trial)),
             *("apache2", "-f", "/etc/flexlab/apache.conf", "-DFOREGROUND"),
+            # An emulated client can take longer than the default of 5 s to serve its connections.
+            *("-c", "KeepAliveTimeout 60"),
             *(["-Devent"] if "event" in self.switches(trial) else []),
         ]
 
