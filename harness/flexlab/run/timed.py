@@ -99,7 +99,7 @@ def _warm_up(load: Load, trial: Trial) -> list[str]:
     ops, rate = run(FEWEST_REQUESTS / load.writes_per_op)
     while ops < rate * warm_s / 2:
         ops, rate = run(rate * warm_s)
-    return command(rate * trial.seconds)
+    return command(max(rate * trial.seconds, load.fewest_rounds * load.connections(trial.params)))
 
 
 def measure(server: Server, trial: Trial) -> Measurement:

@@ -41,6 +41,8 @@ class Ab(Load):
 
     def __post_init__(self) -> None:
         self.splits_replies = self.settings.document_bytes > PIPE_BYTES
+        # On a slow backend, handing each connection to a thread would be most of a short run.
+        self.fewest_rounds = 8 if self.is_for_threads and self.settings.keep_alive else 1
 
     def writes_to_skip(self, point: Params) -> int:
         rounds = SETTLING_ROUNDS * self.connections(point) * self.settings.keep_alive

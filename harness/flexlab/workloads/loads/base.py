@@ -41,6 +41,8 @@ class Load(ABC):
     writes_per_op = 1
     # The rounds after which the mix of requests repeats.
     rounds_in_mix = 1
+    # The fewest operations for each connection in a timed run, which includes opening them.
+    fewest_rounds = 1
     # The seconds that the load may need beyond the usual time limit.
     overrun_s: ClassVar[float] = 0
     # One request, and how its reply begins, if an open loop can do this load's work.
