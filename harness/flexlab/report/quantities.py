@@ -37,7 +37,8 @@ class Quantity:
     @property
     def label(self) -> str:
         if self.form == "ratio":
-            return f"Ratio to {self.section.baseline}"
+            is_cost = metrics.get(self.metric).better == "lower"
+            return f"Ratio to {self.section.baseline}" + " (lower is better)" * is_cost
         return labels.name(self.metric) + " lost (%)" * (self.form == "loss")
 
     def _shown(self, *ratios: float) -> list[float]:
