@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
 
 from flexlab.backends.base import Machine
 from flexlab.build import Guest
@@ -24,6 +23,11 @@ KERNEL_START = 1 << 63
 # Lists only executable mappings, since each byte from a simulated guest costs time.
 LIST_MAPS = "grep -hs '^[^ ]* ..x' /proc/[0-9]*/maps"
 MAPPED = re.compile(r"^(\w+)-(\w+) ..x. (\w+) \S+ \d+ *(.*)$", re.MULTILINE)
+LIST_SYMBOLS = ["readelf", "--syms", "--wide", "--demangle"]
+# A symbol's address, size, section and name. Those of sections and files name no code.
+SYMBOL = re.compile(
+    r"^ *\d+: (\w+) +(\w+) (?:FUNC|IFUNC|NOTYPE|OBJECT) +\w+ +\w+ +(\d+) (.+)$", re.MULTILINE
+)
 # A symbol's version, or the compiler's name for a part or a copy of a function.
 SUFFIX = re.compile(r"@.*| \[clone .*|\.(cold|part|isra|constprop|lto_priv|localalias)\b.*")
 
@@ -47,20 +51,19 @@ class Functions:
 
     def __init__(self, elf: Path) -> None:
         with ELFFile.load_from_path(str(elf)) as file:
-            table = file.get_section_by_name(".symtab") or file.get_section_by_name(".dynsym")
-            every = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
             flags = (section["sh_flags"] for section in file.iter_sections())
             code = {number for number, flag in enumerate(flags) if flag & SH_FLAGS.SHF_EXECINSTR}
-            listed = [symbol for symbol in every if symbol["st_shndx"] in code and symbol.name]
             loaded = file.iter_segments("PT_LOAD")
             self._segments = [(s["p_offset"], s["p_vaddr"], s["p_filesz"]) for s in loaded]
-        self.addresses: dict[str, int] = {symbol.name: symbol["st_value"] for symbol in listed}
-        names = "\n".join(symbol.name for symbol in listed)
-        plain = subprocess.check_output(["c++filt"], input=names, text=True).splitlines()
-        found = [
-            (symbol["st_value"], symbol["st_size"], SUFFIX.sub("", name))
-            for symbol, name in zip(listed, plain, strict=True)
+        # pyelftools would take seconds over the kernel's symbols, at every start.
+        table = subprocess.check_output([*LIST_SYMBOLS, elf], text=True, errors="replace")
+        listed = [
+            (int(address, 16), int(size, 0), name)
+            for address, size, section, name in SYMBOL.findall(table)
+            if int(section) in code
         ]
+        self.addresses = {name: address for address, _, name in listed}
+        found = [(address, size, SUFFIX.sub("", name)) for address, size, name in listed]
         found.sort(key=lambda symbol: (symbol[0], -symbol[1], _preference(symbol[2])))
 
         # Labels and aliases within a function belong to it.
