@@ -39,8 +39,9 @@ class Comparison:
     @property
     def caveats(self) -> list[Caveat]:
         """The caveats that make this comparison unfair."""
-        found = self.section.caveats(self.variant, self.point, self.against)
-        return spoiling(found, self.metric)
+        builds = [self.section] if self.base is self.section else [self.base, self.section]
+        found = (c for each in builds for c in each.caveats(self.variant, self.point, self.against))
+        return spoiling(list(dict.fromkeys(found)), self.metric)
 
     @property
     def mitigated(self) -> "Comparison | None":

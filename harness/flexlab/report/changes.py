@@ -14,7 +14,8 @@ HEADINGS = ["Point", "Variant", "Measure", "A", "B", "B over A [95%]", "Outcome"
 
 def _outcome(change: Comparison) -> str:
     words = ("better", "worse") if metrics.get(change.metric).better else ("higher", "lower")
-    return dict(zip(("gain", "loss"), words, strict=True)).get(change.outcome, change.outcome)
+    outcome = dict(zip(("gain", "loss"), words, strict=True)).get(change.outcome, change.outcome)
+    return "; ".join([outcome, *(caveat.text for caveat in change.caveats)])
 
 
 def _cells(change: Comparison) -> list[str]:

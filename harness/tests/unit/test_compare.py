@@ -60,6 +60,16 @@ def test_only_a_clear_change_in_time_that_counts_is_called_one(tmp_path, gain, f
     assert "differ in their hosts" in compare(a, b)
 
 
+@pytest.mark.parametrize("doubtful", "ab")
+def test_a_caveat_of_either_build_stands_beside_the_change(tmp_path, doubtful):
+    caveats = {doubtful: [{"code": "busy_host", "text": "the host was busy"}]}
+    a, b = (
+        store(tmp_path / name, [simulated("flexsc", cycles, caveats=caveats.get(name, []))])
+        for name, cycles in (("a", 1000), ("b", 500))
+    )
+    assert compare(a, b).endswith("better; the host was busy")
+
+
 @pytest.mark.parametrize(("cycles", "outcome"), [(995, "no clear difference"), (960, "better")])
 def test_what_layout_alone_could_do_is_no_change(tmp_path, cycles, outcome):
     def steady(mean):
