@@ -8,7 +8,7 @@ LINUX_EXTENSIONS += flexsc
 
 # $(1) is the complaint.
 FLEXSC_REFUSE = { \
-	echo "$(1) Linux $(LINUX_VERSION). The patches are known to fit 6.12.111 to 6.12.123." \
+	echo "$(1) Linux $(LINUX_VERSION). The patches are known to fit 6.12.111 to 6.12.124." \
 		"Name one of those in BR2_LINUX_KERNEL_CUSTOM_VERSION_VALUE." >&2; \
 	exit 1; }
 

@@ -20,7 +20,7 @@ Original = Callable[[str], Path]
 AUTHOR = ("The FlexSC project", "flexsc@example.invalid")
 # The patches apply to some older releases, whose tcp_send_active_reset() then fails the build.
 OLDEST = (6, 12, 111)
-FITS = "6.12.111 to 6.12.123"
+FITS = "6.12.111 to 6.12.124"
 WAY_OUT = f"Linux {FITS} are known to fit. Get one, and run `make guest KERNEL=TARBALL`."
 PATCH = ("patch", "-p1", "-fNs", "--fuzz=0", "--no-backup-if-mismatch")
 
