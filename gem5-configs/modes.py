@@ -38,7 +38,7 @@ def transition_stops(settings: Settings) -> list[Any]:
     return [s for kind, (_, times) in TRANSITIONS.items() for s in stops(addresses[kind], times)]
 
 
-class CoreLedger:
+class CoreAccount:
     def __init__(self, core: Any, settings: Settings, stop_at: list[Any]) -> None:
         self._core = core
         self._addresses = settings["addresses"]

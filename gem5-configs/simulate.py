@@ -20,7 +20,7 @@ from m5 import objects as g
 
 import cores
 import pc
-from modes import EVENTS, CoreLedger, transition_stops
+from modes import EVENTS, CoreAccount, transition_stops
 from probes import Probe
 from settings import Settings
 
@@ -49,12 +49,12 @@ class Simulation:
         root.link = g.EtherLink(speed="10Gbps", delay="10us")
         root.link.int0, root.link.int1 = root.server.nic.interface, root.client.nic.interface
 
-        self._ledgers: list[CoreLedger] = []
+        self._accounts: list[CoreAccount] = []
         if restored:
             self._cores = cores.add_server(root.server, settings)
             self._clients = cores.add_client(root.client, settings)
             stop_at = transition_stops(settings)
-            self._ledgers = [CoreLedger(core, settings, stop_at) for core in self._cores]
+            self._accounts = [CoreAccount(core, settings, stop_at) for core in self._cores]
         else:
             self._cores = cores.add_for_boot(root.server, settings["server"]["cores"])
             self._clients = cores.add_for_boot(root.client, settings["client"]["cores"])
@@ -62,8 +62,8 @@ class Simulation:
         self._senders = [Probe(core.fast, "sends", self._sends, []) for core in self._clients]
 
         m5.instantiate(settings["checkpoint"])
-        for ledger in self._ledgers:
-            ledger.bind(root.server)
+        for account in self._accounts:
+            account.bind(root.server)
         self._card_events = [
             system.nic.resolveStat(f"EtherDevice.{name}")
             for system in (root.server, root.client)
@@ -80,35 +80,35 @@ class Simulation:
         self._reading_ticks = settings["reading_ticks"]
         # For each region and core, rows of a tick and the values of `_read` at that tick.
         self._readings: dict[int, list[list[list[int]]]] = defaultdict(
-            lambda: [[] for _ in self._ledgers]
+            lambda: [[] for _ in self._accounts]
         )
 
     def _follow_modes(self) -> None:
-        for ledger in self._ledgers:
-            ledger.follow(self._cpu, self._region)
+        for account in self._accounts:
+            account.follow(self._cpu, self._region)
 
     def _sample(self) -> None:
         """Adds the first core's mode, user cycles and user instructions to the timeline."""
         if self._sample_ticks and self._region is not None:
-            ledger = self._ledgers[0]
-            ledger.settle(self._region)
-            user = ledger.regions[self._region]["user"]
+            account = self._accounts[0]
+            account.settle(self._region)
+            user = account.regions[self._region]["user"]
             cycles, instructions = (
                 user["detailed.numCycles"],
                 user["detailed.commitStats0.numInsts"],
             )
-            self._timeline.append((ledger.mode, cycles, instructions))
+            self._timeline.append((account.mode, cycles, instructions))
 
     def _take_readings(self) -> None:
         if self._read and self._region is not None:
-            for ledger, readings in zip(self._ledgers, self._readings[self._region], strict=True):
-                readings.append([m5.curTick(), *map(ledger.statistic, self._read)])
+            for account, readings in zip(self._accounts, self._readings[self._region], strict=True):
+                readings.append([m5.curTick(), *map(account.statistic, self._read)])
 
     def _messages(self) -> int:
         return sum(probe.count(self._sends) for probe in self._senders)
 
     def _instructions(self) -> int:
-        return sum(ledger.instructions() for ledger in self._ledgers)
+        return sum(account.instructions() for account in self._accounts)
 
     def _next_stop(self, messages: int | None, instructions: int | None) -> list[int]:
         """Returns the ticks until each limit or reading needs a check. 0 ends the run."""
@@ -145,19 +145,19 @@ class Simulation:
             "cpu": self._cpu,
             "fast_instructions": sum(cpu.totalInsts() for cpu in cpus),
             "detailed_instructions": sum(
-                core.detailed.totalInsts() for core in self._cores if self._ledgers
+                core.detailed.totalInsts() for core in self._cores if self._accounts
             ),
             "messages": self._messages(),
             "server_instructions": self._instructions(),
             "passed": {
-                kind: [ledger.passed(kind) for ledger in self._ledgers]
+                kind: [account.passed(kind) for account in self._accounts]
                 for kind in ("call_entry", *EVENTS)
             },
         }
 
     def _end_region(self) -> None:
-        for ledger in self._ledgers:
-            ledger.settle(self._region)
+        for account in self._accounts:
+            account.settle(self._region)
         if self._region is not None:
             self._spans[self._region].append((self._region_began, m5.curTick()))
         self._region = None
@@ -192,7 +192,7 @@ class Simulation:
         """What has been counted in a region that has ended."""
         return {
             "spans": self._spans.pop(region, []),
-            "cores": [ledger.regions.pop(region, {}) for ledger in self._ledgers],
+            "cores": [account.regions.pop(region, {}) for account in self._accounts],
             "readings": self._readings.pop(region, []),
         }
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Every static check. `make format` mends what can be mended by machine.
+# Every static check. `make format` fixes what a tool can fix.
 set -eu
 cd "$(dirname "$0")/.."
 

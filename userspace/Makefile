@@ -64,7 +64,8 @@ $(O)/threads/bare/%.o: core/%.S Makefile
 
 $(LIBRARY): FLAGS += -fPIC -fvisibility=hidden
 # Helper threads run these, on stacks that ASan does not know.
-$(addprefix $(O)/core/,tasks.o transfers.o user/bell.o user/guard.o user/helpers.o user/kinds.o): \
+$(addprefix $(O)/core/,tasks.o transfers.o user/doorbell.o user/guard.o user/helpers.o \
+	user/kinds.o): \
 	SANITIZERS := $(if $(SANITIZE),-fsanitize=undefined -fno-sanitize-recover=all)
 
 $(O)/libflexsc.a: $(LIBRARY)

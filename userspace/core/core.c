@@ -61,7 +61,7 @@ static int map_first_pages(struct flexsc__core *core, struct flexsc_params param
 
     if (!error && !(params.flags & FLEXSC_REGISTER_NO_PARKING))
         core->features = core->control->features;
-    core->bell.owner = (pid_t)RAW(SYS_gettid);
+    core->doorbell.owner = (pid_t)RAW(SYS_gettid);
     core->descriptor = -1;
     return error;
 }
@@ -80,7 +80,7 @@ int flexsc__core_open_user(struct flexsc__core *core, const struct flexsc_params
 {
     if (!request->pages || request->pages > FLEXSC_MAX_PAGES)
         return -EINVAL;
-    *core = (struct flexsc__core){.bell = {.is_users = true, .epoll = -1, .event = -1}};
+    *core = (struct flexsc__core){.doorbell = {.is_users = true, .epoll = -1, .event = -1}};
     int error = flexsc__user_create(core, request->flags, request->pages)
                     ?: map_first_pages(core, *request);
 
@@ -139,7 +139,7 @@ void flexsc__core_forget(struct flexsc__core *core)
     }
     if (core->nr_entries && core->descriptor >= 0)
         RAW(SYS_close, core->descriptor);
-    *core = (struct flexsc__core){.counts = core->counts, .bell = core->bell};
+    *core = (struct flexsc__core){.counts = core->counts, .doorbell = core->doorbell};
 }
 
 int flexsc__wait(struct flexsc__core *core, uint32_t count, const struct timespec *deadline)
@@ -165,9 +165,9 @@ long flexsc__trap(struct flexsc__core *core, const struct flexsc__call *call)
 
 bool flexsc__prepare_wake(struct flexsc__core *core, struct flexsc__call *call)
 {
-    if (core->bell.is_users)
-        return flexsc__user_prepare_wake(&core->bell, call);
-    *call = (struct flexsc__call){FLEXSC_NR_WAIT, {FLEXSC_WAIT_WAKE, core->bell.owner}};
+    if (core->doorbell.is_users)
+        return flexsc__user_prepare_wake(&core->doorbell, call);
+    *call = (struct flexsc__call){FLEXSC_NR_WAIT, {FLEXSC_WAIT_WAKE, core->doorbell.owner}};
     return true;
 }
 

@@ -34,13 +34,13 @@ struct flexsc__counts {
 };
 
 /*
- * The bell: what another task needs in order to wake a core's owner from flexsc__wait(). It stays
- * safe to use after the core has been closed.
+ * The doorbell: what another task needs in order to wake a core's owner from flexsc__wait(). It
+ * stays safe to use after the core has been closed.
  */
-struct flexsc__bell {
+struct flexsc__doorbell {
     pid_t owner;
     bool is_users;           /* the core runs on the user engine */
-    int state, epoll, event; /* for the user engine; see user/bell.c */
+    int state, epoll, event; /* for the user engine; see user/doorbell.c */
 };
 
 /*
@@ -62,7 +62,7 @@ struct flexsc__core {
     uint32_t features; /* the FLEXSC_FEATURE_* bits that this registration may use */
     struct flexsc__counts counts;
     struct flexsc__user *user; /* NULL on the kernel's engine */
-    struct flexsc__bell bell;
+    struct flexsc__doorbell doorbell;
     int descriptor; /* for flexsc__descriptor() on the kernel's engine, or -1 */
 };
 

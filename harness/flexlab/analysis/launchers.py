@@ -53,8 +53,8 @@ class Launch:
         own = [
             s for s in self.section.samples if (s.variant, s.params) == (self.variant, self.point)
         ]
-        mended = {sample.repeat for sample in own if sample.valid}
-        reasons = [sample.reason or "" for sample in own if sample.repeat not in mended]
+        made_valid = {sample.repeat for sample in own if sample.valid}
+        reasons = [sample.reason or "" for sample in own if sample.repeat not in made_valid]
         return reasons[-1] if reasons else "" if own else "it was not run"
 
     def mean(self, metric: str) -> float | None:

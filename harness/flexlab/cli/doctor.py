@@ -28,7 +28,7 @@ SUBUID = Path("/etc/subuid")
 class Finding:
     topic: str
     text: str
-    mend: str = ""  # how to fix it, or empty if all is well
+    remedy: str = ""  # how to fix it, or empty if all is well
     fatal: bool = False
 
 
@@ -54,8 +54,8 @@ def _toolchain() -> Finding:
     ranges = SUBUID.read_text() if SUBUID.exists() else ""
     if user.pw_uid and not re.search(rf"(?m)^({re.escape(user.pw_name)}|{user.pw_uid}):", ranges):
         ids = "100000-165535"
-        mend = f"sudo usermod --add-subuids {ids} --add-subgids {ids} {user.pw_name}"
-        return Finding("compilers", f"{user.pw_name} has no range in {SUBUID}", mend, True)
+        remedy = f"sudo usermod --add-subuids {ids} --add-subgids {ids} {user.pw_name}"
+        return Finding("compilers", f"{user.pw_name} has no range in {SUBUID}", remedy, True)
     return Finding("compilers", "Debian 12's, in a root of their own")
 
 
@@ -81,21 +81,23 @@ def _link() -> Finding:
 
 def _packages() -> Finding:
     if missing := host.missing_packages():
-        mend = f"Run `make guest`, or: {host.install_command(missing)}"
-        return Finding("packages", f"missing {' '.join(missing)}", mend, True)
+        remedy = f"Run `make guest`, or: {host.install_command(missing)}"
+        return Finding("packages", f"missing {' '.join(missing)}", remedy, True)
     return Finding("packages", "all installed")
 
 
 def _space() -> Finding:
     free_gb = shutil.disk_usage(cache_dir()).free / 1e9
-    mend = f"Free {NEEDED_GB} GB, or set FLEXLAB_CACHE to a larger disk."
-    return Finding("cache", f"{cache_dir()}, {free_gb:.0f} GB free", mend * (free_gb < NEEDED_GB))
+    remedy = f"Free {NEEDED_GB} GB, or set FLEXLAB_CACHE to a larger disk."
+    return Finding("cache", f"{cache_dir()}, {free_gb:.0f} GB free", remedy * (free_gb < NEEDED_GB))
 
 
 def _cores() -> Finding:
     cores = provenance.host_cores()
-    mend = f"Larger guests run, but are flagged. A full sweep wants {CORES_FOR_FAIR_SWEEPS} cores."
-    return Finding("cores", str(cores), mend if cores < CORES_FOR_FAIR_SWEEPS else "")
+    remedy = (
+        f"Larger guests run, but are flagged. A full sweep wants {CORES_FOR_FAIR_SWEEPS} cores."
+    )
+    return Finding("cores", str(cores), remedy if cores < CORES_FOR_FAIR_SWEEPS else "")
 
 
 def _guest() -> Iterator[Finding]:
@@ -113,8 +115,8 @@ def _guest() -> Iterator[Finding]:
     yield _simulator("cachesim", "instructions, misses and evictions", guest)
     yield _simulator("cyclesim", "modelled cycles", guest)
     if problem := backends.kvm_problem(guest, failure_kept_s=0):
-        mend = "For real time, use a host with hardware or nested virtualisation switched on."
-        yield Finding("kvm", problem, mend)
+        remedy = "For real time, use a host with hardware or nested virtualisation switched on."
+        yield Finding("kvm", problem, remedy)
     else:
         yield Finding("kvm", "boots a guest")
         yield _link()
@@ -143,9 +145,9 @@ def examine() -> bool:
     """Prints the findings. Returns false if this host cannot run guests as it is."""
     usable = True
     for finding in _findings():
-        mark = "FAIL" if finding.fatal else "note" if finding.mend else "ok"
+        mark = "FAIL" if finding.fatal else "note" if finding.remedy else "ok"
         print(f"{mark:5} {finding.topic:9} {finding.text}")
-        if finding.mend:
-            print(f"{'':15} {finding.mend}")
+        if finding.remedy:
+            print(f"{'':15} {finding.remedy}")
         usable &= not finding.fatal
     return usable

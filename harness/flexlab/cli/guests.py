@@ -24,7 +24,7 @@ def _flavour(debug: bool) -> str:
 
 @app.command()
 def doctor() -> None:
-    """Say what this host can and cannot do, and how to mend each lack."""
+    """Say what this host can and cannot do, and how to supply what it lacks."""
     raise typer.Exit(0 if examine() else 1)
 
 

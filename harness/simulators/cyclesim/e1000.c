@@ -26,7 +26,7 @@ struct descriptor {
 
 static uint64_t read_register(unsigned offset)
 {
-    return nic_read(machine.panel->nic + offset, sizeof(uint32_t));
+    return nic_read(machine.control->nic + offset, sizeof(uint32_t));
 }
 
 /*

@@ -153,7 +153,7 @@ struct outlook link_exchange(struct outlook ours)
     static struct message message;
 
     message.outlook = ours;
-    message.writes = machine.panel->writes;
+    message.writes = machine.control->writes;
 
     ssize_t size = (ssize_t)pack(&message);
 
@@ -167,7 +167,7 @@ struct outlook link_exchange(struct outlook ours)
         return ours;
     }
     unpack(&message, size);
-    machine.panel->peer_writes = message.writes;
+    machine.control->peer_writes = message.writes;
     return (struct outlook){MIN(ours.next_event, message.outlook.next_event),
                             MIN(ours.stride, message.outlook.stride)};
 }

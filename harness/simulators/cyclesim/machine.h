@@ -25,8 +25,8 @@ struct site {
     uint64_t busy, instructions, misses[L3 + 1], branch_misses;
 };
 
-/* The file that is shared with flexlab/backends/cyclesim/panel.py, which has the same layout. */
-struct panel {
+/* The file that is shared with flexlab/backends/cyclesim/control.py, which has the same layout. */
+struct control_block {
     /* The harness writes these. */
     volatile uint64_t hold_at;      /* pause once the other machine has made this many writes */
     volatile uint64_t mark;         /* a mark plus one; the plugin clears it once it has acted */
@@ -49,7 +49,7 @@ struct panel {
 };
 
 struct machine {
-    struct panel *panel;
+    struct control_block *control;
     struct model *caches;
     struct core *cores[MAX_CORES];
     unsigned nr_cores;

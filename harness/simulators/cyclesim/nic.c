@@ -131,7 +131,7 @@ static void space_interrupts(unsigned number, uint64_t now)
 
 void nic_serve(uint64_t now)
 {
-    for (unsigned number = 0; number < nr_queues && machine.panel->nic; number++) {
+    for (unsigned number = 0; number < nr_queues && machine.control->nic; number++) {
         struct queue *queue = &queues[number];
 
         if (queue->has_written) {

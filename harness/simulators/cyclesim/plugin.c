@@ -2,7 +2,7 @@
 /*
  * The QEMU plugin that feeds a guest's instructions to the timing model. Its arguments:
  *
- *     fd=N                    the panel
+ *     fd=N                    the control block
  *     peer=N throttle_ns=N    the link's socket if there is one, and the NIC's throttle
  *     mhz=N KEY=VALUE...      the clock, and the keys of a machine file
  *     geometry=, isolated=    as for cachesim
@@ -19,7 +19,7 @@
 #include "../api.h"
 #include "../layout.h"
 #include "../options.h"
-#include "ledger.h"
+#include "accounting.h"
 #include "link.h"
 #include "nic.h"
 #include "prefetches.h"
@@ -66,12 +66,12 @@ static inline void take_turn(unsigned number)
 static void on_unmodelled_block(unsigned number, void *instructions)
 {
     struct core *core = machine.cores[number];
-    double pace = (double)machine.panel->pace_fs * machine.slots_per_ns * 1e-6;
+    double pace = (double)machine.control->pace_fs * machine.slots_per_ns * 1e-6;
     uint64_t slots = (uint64_t)(pace * (double)(uintptr_t)instructions);
 
     take_turn(number);
     core_skip_to(core, core->retired + slots);
-    machine.panel->unmodelled += slots;
+    machine.control->unmodelled += slots;
 }
 
 /* A TLB key includes the frame, so with PCIDs no process can hit on another's entries. */
@@ -91,8 +91,8 @@ static void on_instruction(unsigned number, void *data)
         prefetches_make();
     core_end(core, op->address);
     if (op->mode != core->op.mode || op->site != core->op.site ||
-        core->retired >= ledger_next_point)
-        ledger_turn_to(number, op);
+        core->retired >= accounting_next_point)
+        accounting_turn_to(number, op);
     take_turn(number);
     core_begin(core, op);
     if (op->kind >= SETS_CR3 && op->kind <= INVALIDATES_PAGE)
@@ -146,7 +146,7 @@ static void on_set_tls(unsigned number, void *unused)
 
 static void on_mark(unsigned number, void *mark)
 {
-    ledger_mark((uintptr_t)mark, machine.cores[number]->retired);
+    accounting_mark((uintptr_t)mark, machine.cores[number]->retired);
 }
 
 /*
@@ -182,7 +182,7 @@ static void model(struct qemu_plugin_insn *insn, struct op *op, uint32_t site)
 static void model_block(struct qemu_plugin_tb *block)
 {
     size_t count = qemu_plugin_tb_n_insns(block);
-    uint32_t site = profiled ? ledger_add_site(qemu_plugin_tb_vaddr(block)) : 0;
+    uint32_t site = profiled ? accounting_add_site(qemu_plugin_tb_vaddr(block)) : 0;
     struct op *first = obstack_alloc(&ops, count * sizeof(*first));
 
     for (size_t i = 0; i < count; i++)
@@ -207,9 +207,9 @@ static void notice(struct qemu_plugin_insn *insn)
     else if (size == sizeof(mark) + 1 && memcmp(code, mark, sizeof(mark)) == 0)
         watch(insn, on_mark, (void *)(uintptr_t)code[size - 1]);
     else if (address == watched[TCP_SEND] || address == watched[UDP_SEND])
-        count(insn, &machine.panel->writes);
+        count(insn, &machine.control->writes);
     else if (address == watched[PAGE_FAULT])
-        count(insn, &machine.panel->faults);
+        count(insn, &machine.control->faults);
     else if (address == watched[SET_TLS])
         watch(insn, on_set_tls, NULL);
 }
@@ -254,9 +254,9 @@ QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_
 
     machine.nr_cores = geometry.cores;
     machine.slots_per_ns = CYCLE * (double)option_number(&options, "mhz=") / 1000;
-    machine.panel = mmap(NULL, sizeof(struct panel), PROT_READ | PROT_WRITE, MAP_SHARED,
-                         (int)option_number(&options, "fd="), 0);
-    if (machine.panel == MAP_FAILED)
+    machine.control = mmap(NULL, sizeof(struct control_block), PROT_READ | PROT_WRITE, MAP_SHARED,
+                           (int)option_number(&options, "fd="), 0);
+    if (machine.control == MAP_FAILED)
         return refuse("cannot map the file that fd= names");
     if (geometry.cores > MAX_CORES || !(machine.caches = model_create(&geometry)))
         return refuse("too many cores, or geometry= is not valid, or there is no memory for it");

@@ -10,7 +10,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "ledger.h"
+#include "accounting.h"
 #include "link.h"
 #include "nic.h"
 #include "qemu.h"
@@ -71,7 +71,7 @@ static int64_t guest_cycles(void)
 
 static bool is_booting(void)
 {
-    return !machine.panel->booted;
+    return !machine.control->booted;
 }
 
 static uint64_t turn_ns(void)
@@ -108,19 +108,19 @@ static uint64_t next_event_ns(void)
 
 static void serve_harness(void)
 {
-    struct panel *panel = machine.panel;
+    struct control_block *control = machine.control;
 
-    panel->now_ns = turns_now_ns();
+    control->now_ns = turns_now_ns();
     for (;;) {
-        uint64_t hold_at = panel->hold_at;
+        uint64_t hold_at = control->hold_at;
 
-        if (panel->mark) {
-            ledger_mark(panel->mark - 1, turns_now());
-            panel->mark = 0;
+        if (control->mark) {
+            accounting_mark(control->mark - 1, turns_now());
+            control->mark = 0;
         }
-        if (!hold_at || panel->peer_writes < hold_at)
+        if (!hold_at || control->peer_writes < hold_at)
             return;
-        panel->held_at = hold_at;
+        control->held_at = hold_at;
         UNLOCKED(usleep(HOLD_POLL_US));
     }
 }

@@ -25,7 +25,7 @@ struct ring {
 static struct ring *ring_of(unsigned queue, unsigned way)
 {
     static struct ring rings[RINGS_IN_QUEUE * MAX_CORES];
-    uint64_t registers = machine.panel->nic;
+    uint64_t registers = machine.control->nic;
     unsigned number = RINGS_IN_QUEUE * queue + way;
     struct ring *ring = &rings[number];
 
@@ -66,7 +66,7 @@ void virtio_mask(unsigned queue, bool masked)
 {
     for (unsigned way = 0; way < RINGS_IN_QUEUE; way++) {
         uint64_t entry =
-            machine.panel->nic_vectors + ring_of(queue, way)->vector * PCI_MSIX_ENTRY_SIZE;
+            machine.control->nic_vectors + ring_of(queue, way)->vector * PCI_MSIX_ENTRY_SIZE;
 
         nic_write(entry + PCI_MSIX_ENTRY_VECTOR_CTRL, sizeof(uint32_t), masked);
     }

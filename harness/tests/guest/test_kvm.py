@@ -162,7 +162,7 @@ def debians_kernel(work):
     return files / f"boot/vmlinuz-{release}", work / "initrd"
 
 
-def emulators_mend(work):
+def emulator_workaround(work):
     source, plugin = Path(__file__).parents[1] / "programs/inject_once.c", work / "inject_once.so"
     headers = "-idirafter", simulators.qemu_headers()
     toolchain.run("gcc", *simulators.FLAGS, *headers, source, "-o", plugin)
@@ -186,7 +186,7 @@ def nested(guest, directory, script):
         *("-kernel", kernel, "-initrd", initrd, "-append", f"{words} tsc=reliable TERM=dumb"),
         *("-virtfs", f"{export},path=/,mount_tag=host,readonly=on", "-no-reboot"),
         *("-virtfs", f"{export},path={directory},mount_tag=shared"),
-        *("-serial", f"file:{directory}/log", "-plugin", emulators_mend(directory)),
+        *("-serial", f"file:{directory}/log", "-plugin", emulator_workaround(directory)),
     ]
     subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=3600)
     log = (directory / "log").read_text(errors="replace")

@@ -309,7 +309,7 @@ def threadbench(machine, *arguments, within=(), preloaded=PRELOADED):
 
 
 def test_a_switch_takes_under_230_instructions(guest):
-    """The kernel's is no yardstick: it moves by 5% with how the two threads' turns fall."""
+    """The kernel's count is no reference: it moves by 5% with how the two threads' turns fall."""
     with InstructionClock(guest).boot(Spec()) as machine:
         kernel, user = threadbench(machine, "yield", "100000", preloaded=WITH_LDT)
     assert user < 230

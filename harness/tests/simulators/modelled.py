@@ -6,7 +6,7 @@ import random
 from ctypes import c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 
 from flexlab.backends import cyclesim
-from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE
+from flexlab.backends.cyclesim.control import SLOTS_PER_CYCLE
 from flexlab.build import simulators
 from flexlab.model import hardware
 

@@ -143,17 +143,17 @@ def test_the_report_is_of_the_file_as_it_now_stands(run, tmp_path):
 def test_experiments_that_ask_for_the_same_simulation_share_it(run, tmp_path, monkeypatch):
     made, measure = [], Beads.measure
     monkeypatch.setattr(Beads, "measure", lambda *given: made.append(1) or measure(*given))
-    others = {"twin": "sweeps.cores = [1, 2]", "dearer": "settings.cost = 7", "late": ""}
+    others = {"twin": "sweeps.cores = [1, 2]", "costlier": "settings.cost = 7", "late": ""}
     for name, text in others.items():
         (tmp_path / f"{name}.toml").write_text(EXPERIMENT + text)
-    run("", "twin.toml", "dearer.toml")
+    run("", "twin.toml", "costlier.toml")
     sections = {section.name: section for section in run("", "twin.toml", "late.toml")}
     assert len(made) == 6
     sources = {name: [s.shared_from for s in each.samples] for name, each in sections.items()}
     assert sources == {
         "e": [None] * 2,
         "twin": [None, None, "e", "e"],
-        "dearer": [None] * 2,
+        "costlier": [None] * 2,
         "late": ["e"] * 2,
     }
     assert set(sections["late"].files) == set(sections["e"].files)
@@ -220,10 +220,10 @@ def test_a_workload_may_just_record_its_metrics(run, monkeypatch):
 
 
 def test_two_machines_share_a_directory_and_are_told_apart(run, tmp_path):
-    for name, cycles in (("cheap trap", 150), ("dear", 2000)):
+    for name, cycles in (("cheap trap", 150), ("costly", 2000)):
         (tmp_path / f"{name}.toml").write_text(f'like = "nehalem"\ntrap_cycles = {cycles}')
         sections = run("id = 'other'", "--machine", f"{name}.toml")
-    assert [section.machine["title"] for section in sections] == ["cheap trap", "dear"]
+    assert [section.machine["title"] for section in sections] == ["cheap trap", "costly"]
     invoke("report", "o")
     report = (tmp_path / "o/report.md").read_text()
     assert "mitigations off | sync | toy, cheap trap, modelled time | 2.00 |" in report
@@ -233,7 +233,7 @@ def test_two_machines_share_a_directory_and_are_told_apart(run, tmp_path):
         with (tmp_path / "o" / name).open() as file:
             return sorted({tuple(map(row.get, columns)) for row in csv.DictReader(file)})
 
-    assert rows("samples.csv", "machine") == [("cheap trap",), ("dear",)]
+    assert rows("samples.csv", "machine") == [("cheap trap",), ("costly",)]
     assert rows("results.csv", "machine", "cores", "against", "measure", "speed_up") == [
-        (machine, "1", "sync", "cycles_per_op", "2.0") for machine in ("cheap trap", "dear")
+        (machine, "1", "sync", "cycles_per_op", "2.0") for machine in ("cheap trap", "costly")
     ]

@@ -214,7 +214,7 @@ int flexsc__user_wait(struct flexsc__core *core, uint32_t count, const struct ti
     while (user->outside && !user->is_carrier && (!count || user->is_watched))
         look_around(user, 0);
     if (user->is_watched)
-        flexsc__leave_bell_armed(user, flexsc__ready(core));
+        flexsc__leave_doorbell_armed(user, flexsc__ready(core));
     return error;
 }
 
@@ -223,7 +223,7 @@ void flexsc__user_catch_up(struct flexsc__core *core)
     if (!core->user->is_watched)
         return;
     take_turn(core->user, 0, NEVER);
-    flexsc__leave_bell_armed(core->user, core->user->outside);
+    flexsc__leave_doorbell_armed(core->user, core->user->outside);
 }
 
 int flexsc__user_descriptor(struct flexsc__core *core)
@@ -238,9 +238,9 @@ int flexsc__user_descriptor(struct flexsc__core *core)
         /* The other loop would not wake for an audit, so both lists are audited now. */
         flexsc__audit(user, 0);
         flexsc__audit(user, 0);
-        flexsc__leave_bell_armed(user, flexsc__ready(core) || user->kinds_queued);
+        flexsc__leave_doorbell_armed(user, flexsc__ready(core) || user->kinds_queued);
     }
-    return core->bell.epoll;
+    return core->doorbell.epoll;
 }
 
 uint32_t flexsc__user_attempts(const struct flexsc__core *core)
@@ -273,7 +273,7 @@ void flexsc__user_destroy(struct flexsc__core *core)
 {
     struct flexsc__user *user = core->user;
 
-    flexsc__close_bell(&core->bell);
+    flexsc__close_doorbell(&core->doorbell);
     flexsc__free_helpers(user);
     flexsc__free_watches(user);
     RAW(SYS_munmap, user, sizeof(*user) + user->jobs_size);

@@ -143,7 +143,7 @@ struct flexsc__user {
     uint64_t next_audit;
     uint32_t distrust, last_distrust; /* receives until presuming resumes; the last total */
 
-    /* bell.c */
+    /* doorbell.c */
     bool is_checked; /* the epoll descriptor is known to be ours in this turn */
     bool is_watched; /* another library's loop polls flexsc_fd() */
     bool lacks_pwait2;
@@ -300,7 +300,7 @@ void flexsc__audit(struct flexsc__user *user, uint64_t now);
 void flexsc__wake_all(struct flexsc__user *user);
 void flexsc__free_watches(struct flexsc__user *user);
 
-/* bell.c */
+/* doorbell.c */
 /* Creates the epoll descriptor, or checks that it is still ours. Returns false if there is none. */
 bool flexsc__have_epoll(struct flexsc__user *user);
 /* Waits for events or a wake-up. Returns 1 if another task woke the owner, -EINTR, or 0. */
@@ -309,8 +309,8 @@ int flexsc__gather(struct flexsc__user *user, uint64_t timeout_ns);
  * Arranges for a wake-up to make flexsc_fd() readable while the owner is outside the engine. With
  * `ring`, it becomes readable at once.
  */
-void flexsc__leave_bell_armed(struct flexsc__user *user, bool ring);
-void flexsc__close_bell(struct flexsc__bell *bell);
+void flexsc__leave_doorbell_armed(struct flexsc__user *user, bool ring);
+void flexsc__close_doorbell(struct flexsc__doorbell *doorbell);
 
 /* helpers.c */
 void flexsc__hand_off(struct flexsc__user *user, struct job *job);

@@ -83,7 +83,7 @@ static bool have_timer(struct flexsc__user *user)
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = FLEXSC__SIGNAL};
 
     event.sigev_value.sival_int = OUR_VALUE;
-    event._sigev_un._tid = user->core->bell.owner;
+    event._sigev_un._tid = user->core->doorbell.owner;
     return user->has_timer || (user->has_timer = !RAW_IF_ALLOWED(SYS_timer_create, CLOCK_MONOTONIC,
                                                                  &event, &user->timer));
 }

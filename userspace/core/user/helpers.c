@@ -94,7 +94,7 @@ static void help(void *data)
     /* The name has the same form as that of a syscall thread in the kernel. */
     name.length = 0;
     add_text(&name, "flexsc-");
-    add_number(&name, user->core->bell.owner, 10);
+    add_number(&name, user->core->doorbell.owner, 10);
     name.text[name.length] = '\0';
     RAW_IF_ALLOWED(SYS_prctl, PR_SET_NAME, name.text);
     COUNT(handoffs);
@@ -106,7 +106,7 @@ static void help(void *data)
     do
         helper->next = __atomic_load_n(&user->finished, __ATOMIC_RELAXED);
     while (!__sync_bool_compare_and_swap(&user->finished, helper->next, helper));
-    if (flexsc__user_prepare_wake(&user->core->bell, &wake))
+    if (flexsc__user_prepare_wake(&user->core->doorbell, &wake))
         RAW(wake.nr, wake.args[0], wake.args[1], wake.args[2], wake.args[3]);
 }
 
@@ -201,7 +201,7 @@ static void take_result(struct flexsc__user *user, struct helper *helper)
         result = -EINTR;
     }
     if (helper->raised)
-        RAW(SYS_tgkill, RAW(SYS_getpid), user->core->bell.owner,
+        RAW(SYS_tgkill, RAW(SYS_getpid), user->core->doorbell.owner,
             helper->raised == FLEXSC_OUTCOME_SIGPIPE ? SIGPIPE : SIGXFSZ);
     user->is_checked = false;
     if (helper->call.nr == SYS_close)
@@ -236,7 +236,7 @@ void flexsc__repeat_interruptions(struct flexsc__user *user)
             flexsc__interrupt_helper(user, job);
 }
 
-/* Waits for each helper to exit, since it still uses the bell after handing in its result. */
+/* Waits for each helper to exit, since it still uses the doorbell after handing in its result. */
 void flexsc__end_helpers(struct flexsc__user *user)
 {
     for (flexsc__collect_helpers(user); user->nr_helped; flexsc__collect_helpers(user))

@@ -126,7 +126,7 @@ static long control(const struct flexsc__user *user, int operation, int fd, unsi
 {
     struct epoll_event event = {events | EPOLLET, {.u64 = (uint32_t)fd}};
 
-    return RAW(SYS_epoll_ctl, user->core->bell.epoll, operation, fd, &event);
+    return RAW(SYS_epoll_ctl, user->core->doorbell.epoll, operation, fd, &event);
 }
 
 /* epoll knows an entry by number and file together, so EPOLL_CTL_MOD fails if the file changed. */
@@ -160,7 +160,7 @@ void flexsc__end_waits_on(struct flexsc__user *user, int fd)
     end_line(user, &watch->takers);
     end_line(user, &watch->others);
     forget_file(watch);
-    user->is_checked &= fd != user->core->bell.epoll;
+    user->is_checked &= fd != user->core->doorbell.epoll;
 }
 
 /* A close that lingers frees the number at once, so calls may be waiting on its next file. */

@@ -23,12 +23,12 @@ void flexsc__user_stop(struct flexsc__core *core);
 /* Frees the engine. It must have been stopped, unless this is the child of a fork. */
 void flexsc__user_destroy(struct flexsc__core *core);
 /* In the child of a fork, closes the epoll and eventfd descriptors of a parent's engine. */
-void flexsc__user_close_inherited(const struct flexsc__bell *bell);
+void flexsc__user_close_inherited(const struct flexsc__doorbell *doorbell);
 
 int flexsc__user_descriptor(struct flexsc__core *core);
 /* Runs the calls that can now go on, for a thread that is about to reap. */
 void flexsc__user_catch_up(struct flexsc__core *core);
-bool flexsc__user_prepare_wake(struct flexsc__bell *bell, struct flexsc__call *call);
+bool flexsc__user_prepare_wake(struct flexsc__doorbell *doorbell, struct flexsc__call *call);
 
 /* The rest is for FlexSC-Threads. */
 

@@ -175,7 +175,7 @@ static void reset_in_child(void)
     /* Close the descriptors inherited from the parent's loops, which only this list can find. */
     for (struct flexsc__meter *meter = account.meter.next; meter; meter = meter->next)
         if (loop_of(meter)->core.user)
-            flexsc__user_close_inherited(&loop_of(meter)->core.bell);
+            flexsc__user_close_inherited(&loop_of(meter)->core.doorbell);
     pthread_mutex_init(&lock, NULL);
     flexsc__status = (struct flexsc__status){0};
     account = (struct account){0};

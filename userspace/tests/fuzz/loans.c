@@ -330,7 +330,7 @@ static bool is_at_its_end(const struct flexsc_loans *bank, int fd)
            recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT) == 0;
 }
 
-/* It mends what would keep the lender from offering for the rest of the round. */
+/* Undoes whatever would keep the lender from offering for the rest of the round. */
 static void wait_as_a_server(struct flexsc_loans *first)
 {
     struct epoll_event events[NR_FDS];

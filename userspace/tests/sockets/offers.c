@@ -169,18 +169,19 @@ TEST(each_event_is_true_whatever_has_changed_since_it_was_prepared)
 
 TEST(an_event_of_another_kind_of_file_is_never_late)
 {
-    int bell = (int)OK(eventfd(0, 0));
+    int doorbell = (int)OK(eventfd(0, 0));
     eventfd_t rings;
 
     start_serving();
-    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, bell, &(struct epoll_event){EPOLLIN, {.u64 = UINT64_MAX}}));
+    OK(epoll_ctl(epoll, EPOLL_CTL_ADD, doorbell,
+                 &(struct epoll_event){EPOLLIN, {.u64 = UINT64_MAX}}));
     for (int round = 0; goes_on(round); round++) {
-        CHECK(!serve_round(bell));
+        CHECK(!serve_round(doorbell));
         if (round % 4)
             continue;
-        OK(eventfd_write(bell, 1));
-        CHECK(serve_round(bell));
-        OK(eventfd_read(bell, &rings));
+        OK(eventfd_write(doorbell, 1));
+        CHECK(serve_round(doorbell));
+        OK(eventfd_read(doorbell, &rings));
     }
     finish_serving();
 }

@@ -151,7 +151,7 @@ static void take_over(void)
     size_t frame_size = getauxval(AT_MINSIGSTKSZ);
 
     settings.signal_frame_size = frame_size > 4096 ? frame_size : 4096;
-    settings.grace = is_on_user_engine() ? USERS_GRACE : GRACE;
+    settings.allowance = is_on_user_engine() ? USERS_ALLOWANCE : ALLOWANCE;
     settings.min_batch = choose_min_batch();
     settings.wait_sweeps = settings.params.flags & FLEXSC_REGISTER_NO_PARKING
                                ? WAIT_SWEEPS_AS_PUBLISHED

@@ -65,7 +65,7 @@ struct carrier {
     int answer;
 
     /* For the user engine: the carrier's own rights and scheduling, and other state. */
-    struct portrait portrait;
+    struct fingerprint fingerprint;
     uint64_t scheduling;
     long disk_faults;
     uint32_t scheduling_epoch;

@@ -169,7 +169,7 @@ static int start(struct carrier *carrier)
     carrier->jammed = false;
     carrier->fs_base = 0;
     carrier->watch = (struct watch){0};
-    carrier->portrait = (struct portrait){0};
+    carrier->fingerprint = (struct fingerprint){0};
     carrier->disk_faults = 0;
     carrier->trips_weighed = carrier->tally.trips_home;
     carrier->answer = UNANSWERED;
@@ -194,7 +194,7 @@ void forget_carriers(void)
             &((struct carrier *)(parents.start + i * SLAB_SIZE))->core;
 
         if (core->user)
-            flexsc__user_close_inherited(&core->bell);
+            flexsc__user_close_inherited(&core->doorbell);
     }
     if (parents.count)
         RAW(SYS_munmap, parents.start, parents.count * SLAB_SIZE);

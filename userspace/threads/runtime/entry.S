@@ -31,16 +31,16 @@ function intercept
 intercept_noted:
 
     /*
-     * While the thread has grace left, a plain call traps from here. Under light load the caches
-     * are cold, so this path runs as little of the runtime as it can.
+     * While the thread has allowance left, a plain call traps from here. Under light load the
+     * caches are cold, so this path runs as little of the runtime as it can.
      */
-    cmpb $0, %fs:THREAD_GRACE(%rcx)
+    cmpb $0, %fs:THREAD_ALLOWANCE(%rcx)
     je 1f
     cmp $NR_ROUTES, %rax
     jae 1f
     bt %eax, traps_at_home(%rip)
     jnc 1f
-    decb %fs:THREAD_GRACE(%rcx)
+    decb %fs:THREAD_ALLOWANCE(%rcx)
     mov %ax, %fs:THREAD_NATIVE_NR(%rcx)
     .cfi_remember_state
     restore rcx

@@ -23,7 +23,7 @@ long clone_thread(const struct flexsc__call *call);
 void set_mask_by_return(uint64_t mask);
 _Noreturn void return_from_signal(ucontext_t *context);
 
-/* dispatch.c: a bit for each call that a thread with grace left may make without dispatch(). */
+/* dispatch.c: a bit for each call that a thread with allowance left may make without dispatch(). */
 extern uint32_t traps_at_home[NR_ROUTES / 32];
 void find_plain_calls(void);
 void let_trap_at_home(uint32_t nr, bool lets);

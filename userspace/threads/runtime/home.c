@@ -118,8 +118,9 @@ void arrive_home(struct thread *thread)
 {
     STORE(thread->carrier, NULL);
     change_state(&thread->state, RETURNING, AT_HOME);
-    /* A thread that came home because the carriers closed gets the short grace, to return soon. */
-    grant_grace(thread, phase() == OPEN ? settings.grace : GRACE);
+    /* A thread that came home because the carriers closed gets the small allowance, to return soon.
+     */
+    grant_allowance(thread, phase() == OPEN ? settings.allowance : ALLOWANCE);
     if (unlikely(thread->gs_base))
         __asm__ volatile("wrgsbase %0" : : "r"(EXCHANGE(thread->gs_base, 0)));
 }
@@ -132,15 +133,16 @@ static bool may_leave(struct thread *thread)
         unlock(&process.lock);
     }
     if (!process.threaded || !LOAD(thread->member) || LOAD(why_all_stay) || is_confined(thread)) {
-        grant_grace(thread, GRACE_AT_REST);
+        grant_allowance(thread, ALLOWANCE_AT_REST);
         return false;
     }
     /* Check GS here: Linux records its base only when the task sleeps, which may be too late. */
     if (!thread->patience && gs_base())
         stay_for_a_while(thread, FLEXSC_DIFFERS_IN_REGISTERS);
     if (thread->patience) {
-        grant_grace(thread, GRACE_AT_REST);
-        thread->patience -= thread->patience > thread->grace ? thread->grace + 1 : thread->patience;
+        grant_allowance(thread, ALLOWANCE_AT_REST);
+        thread->patience -=
+            thread->patience > thread->allowance ? thread->allowance + 1 : thread->patience;
         return false;
     }
     /* The caller may be a child that shares this TLS, and whose creation the runtime missed. */
@@ -168,11 +170,11 @@ static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchange
         return false;
     if (is_on_user_engine() && !is_unchanged &&
         ((!insist && phase() == CLOSING) || !passes_examination(thread))) {
-        grant_grace(thread, settings.grace);
+        grant_allowance(thread, settings.allowance);
         return false;
     }
     if (!join_carriers(thread, insist)) {
-        grant_grace(thread, settings.grace);
+        grant_allowance(thread, settings.allowance);
         return false;
     }
     note_arrival(thread);
@@ -181,7 +183,7 @@ static bool go_to_a_carrier(struct thread *thread, bool insist, bool is_unchange
 
     /* Anything may have changed at home, so the carrier must compare itself with the thread. */
     thread->checked = 0;
-    thread->has_old_portrait = is_unchanged;
+    thread->has_old_fingerprint = is_unchanged;
     thread->sp = NULL;
     change_state(&thread->state, AT_HOME, READY);
     struct carrier *sleeper =

@@ -24,7 +24,7 @@ long finish_at_home(struct thread *thread, const struct flexsc__call *call);
 /*
  * Like finish_at_home(), for a wait that merely lasted too long on the user engine. Signals are
  * held, so none of the program runs and its rights cannot change. The thread can thus return to a
- * carrier without a new portrait. Such a trip is called an errand.
+ * carrier without a new fingerprint. Such a trip is called an errand.
  */
 long wait_as_errand(struct thread *thread, const struct flexsc__call *call);
 void evict(struct carrier *carrier, ucontext_t *context);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * A thread can change its rights by a call that the runtime never sees, but only at home. So each
- * time that it leaves home, it takes its "portrait": a hash of all that decides what a carrier's
+ * time that it leaves home, it takes its "fingerprint": a hash of all that decides what a carrier's
  * calls may do. Its scheduling is read afresh at each comparison, since another process can change
  * that.
  *
@@ -42,7 +42,7 @@ enum {
 };
 
 struct examination {
-    struct portrait portrait;
+    struct fingerprint fingerprint;
     long filters, free_layers;
     bool may_use_landlock, is_complete;
 };
@@ -81,7 +81,7 @@ static void take_status(const char *line, void *data)
 
     for (size_t i = 0; i < sizeof(labels) / sizeof(*labels); i++)
         if (*line == *labels[i] && after_prefix(line, labels[i]))
-            mix_line(line, &found->portrait.rights);
+            mix_line(line, &found->fingerprint.rights);
     found->may_use_landlock |= after_prefix(line, "NoNewPrivs:\t1") || permits_administration(line);
     for (; count && *count; count++)
         found->filters = 10 * found->filters + *count - '0';
@@ -154,14 +154,14 @@ static bool may_have_layers(const struct examination *found)
 static void examine_clone(void *data)
 {
     struct examination *found = data;
-    uint64_t *rights = &found->portrait.rights;
+    uint64_t *rights = &found->fingerprint.rights;
     int policy = 0;
 
     RAW_IF_ALLOWED(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE);
     if (flexsc__read_lines(OWN "status", take_status, found))
         return;
     mix(rights, flexsc__read_lines(OWN "attr/current", mix_line, rights));
-    flexsc__read_lines(OWN "cgroup", mix_line, &found->portrait.cgroups);
+    flexsc__read_lines(OWN "cgroup", mix_line, &found->fingerprint.cgroups);
     mix_namespaces(rights);
     mix_directory(rights, "/");
     mix_directory(rights, "");
@@ -186,7 +186,7 @@ static void examine(struct examination *found)
         flexsc__await_task(&examiner);
     }
     unlock(&process.examiner_lock);
-    mix(&found->portrait.rights,
+    mix(&found->fingerprint.rights,
         RAW_IF_ALLOWED(SYS_keyctl, KEYCTL_GET_KEYRING_ID, KEY_SPEC_THREAD_KEYRING, 0));
 }
 
@@ -300,7 +300,7 @@ long examine_self(struct thread *thread)
     if (is_bound_to_itself())
         return FLEXSC_DIFFERS_IN_REGISTERS;
     examine(&found);
-    thread->portrait = found.portrait;
+    thread->fingerprint = found.fingerprint;
     return found.is_complete && found.filters == first_filters &&
                    found.free_layers == first_free_layers
                ? 0
@@ -378,7 +378,7 @@ static bool shares_descriptors(pid_t tid)
     return shares;
 }
 
-static long compare_portraits(const struct portrait *a, const struct portrait *b)
+static long compare_fingerprints(const struct fingerprint *a, const struct fingerprint *b)
 {
     return (a->rights != b->rights ? FLEXSC_DIFFERS_IN_RIGHTS : 0) |
            (a->cgroups != b->cgroups ? FLEXSC_DIFFERS_IN_SCHEDULING : 0);
@@ -401,13 +401,13 @@ long compare_with_carrier(struct carrier *carrier, struct thread *thread)
     if (thread->checked)
         return 0;
 
-    if (compare_portraits(&thread->portrait, &carrier->portrait)) {
+    if (compare_fingerprints(&thread->fingerprint, &carrier->fingerprint)) {
         struct examination found;
 
         examine(&found);
-        carrier->portrait = found.is_complete ? found.portrait : (struct portrait){0};
+        carrier->fingerprint = found.is_complete ? found.fingerprint : (struct fingerprint){0};
     }
-    return compare_portraits(&thread->portrait, &carrier->portrait)
+    return compare_fingerprints(&thread->fingerprint, &carrier->fingerprint)
                ?: shares_descriptors(thread->tid) ? 0
                                                   : FLEXSC_DIFFERS_IN_RIGHTS;
 }

@@ -13,7 +13,7 @@ const char *prepare_to_compare(void);
 void note_first_rights(void);
 
 /*
- * Takes the portrait of a thread that is about to leave home. This and the next function return
+ * Takes the fingerprint of a thread that is about to leave home. This and the next function return
  * FLEXSC_DIFFERS_* bits.
  */
 long examine_self(struct thread *thread);

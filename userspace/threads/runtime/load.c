@@ -25,12 +25,12 @@ enum {
     WAITS_FOR_AN_ERRAND = 2,
     /*
      * The calls that each thread of a try adds to the longest rest, on the user engine. The
-     * thread's portrait costs about a hundredth of that.
+     * thread's fingerprint costs about a hundredth of that.
      */
     REST_FOR_A_PORTRAIT = 8 << 10,
     USERS_LONGEST_REST = 2 << 20,
-    /* A short grace makes threads return together, or the first would find batches small. */
-    SHORT_GRACE = 24,
+    /* A small allowance makes threads return together, or the first would find batches small. */
+    SMALL_ALLOWANCE = 24,
     /* Tries are costly on the user engine, so only this many heavy windows reset the back-off. */
     USERS_WINDOWS_TO_FORGIVE = 2048,
     /* Threads that are still arriving make batches small for a while. */
@@ -64,8 +64,9 @@ void go_on_resting(struct thread *thread)
 
     if (unlikely(LOAD(process.trial)))
         end_trial_if_overdue();
-    grant_grace(thread, is_on_user_engine() || LOAD(process.trial) ? SHORT_GRACE : GRACE_AT_REST);
-    __atomic_sub_fetch(&process.rest, thread->grace + 1, __ATOMIC_RELAXED);
+    grant_allowance(thread, is_on_user_engine() || LOAD(process.trial) ? SMALL_ALLOWANCE
+                                                                       : ALLOWANCE_AT_REST);
+    __atomic_sub_fetch(&process.rest, thread->allowance + 1, __ATOMIC_RELAXED);
     if (EXCHANGE(thread->last_rest, this_rest) == this_rest ||
         __atomic_add_fetch(&load.busy_at_rest, 1, __ATOMIC_RELAXED) != LOAD(load.crowd))
         return;

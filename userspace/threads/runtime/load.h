@@ -9,13 +9,13 @@
 
 enum {
     /*
-     * A thread's grace is the number of calls that it makes at home before it tries to leave. A
+     * A thread's allowance is the number of calls that it makes at home before it tries to leave. A
      * trip costs as much as dozens of posted calls gain, so it must not follow every call.
      */
-    GRACE = 16,
-    /* The grace is longer on the user engine, where a trip also needs a new portrait. */
-    USERS_GRACE = 64,
-    GRACE_AT_REST = 128,
+    ALLOWANCE = 16,
+    /* The allowance is larger on the user engine, where a trip also needs a new fingerprint. */
+    USERS_ALLOWANCE = 64,
+    ALLOWANCE_AT_REST = 128,
 };
 
 /* Whether the process is in a rest: a period in which all its threads stay at home. */
@@ -25,22 +25,22 @@ static inline bool resting(void)
 }
 
 /*
- * Sets the thread's grace. Those calls are added to its count in advance, so that entry.S need not
- * count the ones that it lets through.
+ * Sets the thread's allowance. Those calls are added to its count in advance, so that entry.S need
+ * not count the ones that it lets through.
  */
-static inline void grant_grace(struct thread *thread, uint8_t calls)
+static inline void grant_allowance(struct thread *thread, uint8_t calls)
 {
-    thread->calls_at_home -= thread->grace;
-    thread->grace = settings.min_batch ? calls : 0;
-    thread->calls_at_home += thread->grace;
+    thread->calls_at_home -= thread->allowance;
+    thread->allowance = settings.min_batch ? calls : 0;
+    thread->calls_at_home += thread->allowance;
 }
 
 void go_on_resting(struct thread *thread);
 
 static inline bool time_to_leave(struct thread *thread)
 {
-    if (thread->grace) {
-        grant_grace(thread, thread->grace - 1);
+    if (thread->allowance) {
+        grant_allowance(thread, thread->allowance - 1);
         return false;
     }
     if (!resting())

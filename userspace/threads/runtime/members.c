@@ -201,7 +201,7 @@ static long create(struct thread *parent, struct frame *frame, uintptr_t tls)
     child->member = LOAD(parent->member);
     child->is_filtered = is_confined(parent);
     child->continuation = frame->instruction + 2;
-    grant_grace(child, settings.grace);
+    grant_allowance(child, settings.allowance);
     enrol(child);
 
     long tid = clone_thread(&frame->call);

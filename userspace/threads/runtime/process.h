@@ -45,7 +45,7 @@ struct process {
     _Alignas(64) unsigned nr_away; /* threads not at home. The carriers last while there are any. */
     unsigned nr_alive;             /* the carriers and the watchdog */
     unsigned nr_holds;             /* while there are any, no carriers start */
-    unsigned nr_examining;         /* threads that are taking their portraits */
+    unsigned nr_examining;         /* threads that are taking their fingerprints */
     int nr_borrowing, nr_replacing; /* counts of tasks; see files.c */
     bool changing_credentials;
     unsigned nr_staying;
@@ -84,7 +84,7 @@ enum tls_mode {
 struct settings {
     enum tls_mode tls_mode;
     struct flexsc__choice choice;
-    uint8_t grace;        /* calls that a thread makes at home before it leaves */
+    uint8_t allowance;    /* calls that a thread makes at home before it leaves */
     uint32_t min_batch;   /* 0 means that every call that can be posted is */
     uint8_t wait_sweeps;  /* how many sweeps a futex wait stays on the carriers */
     ptrdiff_t tls_offset; /* from the thread pointer to struct thread */

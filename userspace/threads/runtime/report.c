@@ -112,7 +112,7 @@ void draft_stats(void)
 
 void begin_account(struct thread *thread)
 {
-    thread->calls_at_home = thread->grace;
+    thread->calls_at_home = thread->allowance;
     process.meter.counts = &process.counts;
     flexsc__status.meters = &process.meter;
     draft_stats();

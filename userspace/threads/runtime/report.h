@@ -14,15 +14,15 @@ _Noreturn void give_up(const char *problem, const char *cause);
 /* Adds the thread's count of calls at home to the process's. */
 static inline void hand_in_calls(struct thread *thread)
 {
-    __atomic_add_fetch(&process.meter.plain_calls, thread->calls_at_home - thread->grace,
+    __atomic_add_fetch(&process.meter.plain_calls, thread->calls_at_home - thread->allowance,
                        __ATOMIC_RELAXED);
-    thread->calls_at_home = thread->grace;
+    thread->calls_at_home = thread->allowance;
 }
 
 /* Calls are added to the process's count many at a time, since all threads share that. */
 static inline void count_call_at_home(struct thread *thread)
 {
-    if (++thread->calls_at_home - thread->grace >= 64)
+    if (++thread->calls_at_home - thread->allowance >= 64)
         hand_in_calls(thread);
 }
 

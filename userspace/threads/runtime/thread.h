@@ -45,8 +45,8 @@ enum {
     LENT_UNTIL_RETURN = LENT_TO_SPAWN,
 };
 
-/* A portrait: hashes of a task's rights and of its cgroups, for comparing it with a carrier. */
-struct portrait {
+/* A fingerprint: hashes of a task's rights and of its cgroups, for comparing it with a carrier. */
+struct fingerprint {
     uint64_t rights, cgroups;
 };
 
@@ -76,7 +76,7 @@ struct thread {
     bool has_woken : 1; /* it has woken another thread since its last posted call */
     bool feeds : 1;     /* it is a feeder; see balance.c */
     uint8_t lease;      /* replies left until it has to be admitted again */
-    uint8_t grace;      /* calls left to make at home before it next tries to leave */
+    uint8_t allowance;  /* calls left to make at home before it next tries to leave */
 
     /* A futex call also touches this cache line. The bucket's lock guards the first six fields. */
     struct thread *next_waiter, *previous_waiter;
@@ -95,16 +95,16 @@ struct thread {
 
     bool refused; /* that call found no room for a task */
     uint8_t refusals;
-    uint8_t handed_out;    /* requests in the wave that it is feeding */
-    bool has_renewed;      /* it has had the carriers replaced, and not matched them since */
-    bool has_stayed;       /* the statistics have counted it as staying at home */
-    bool is_filtered;      /* it inherited a seccomp filter */
-    bool held_is_due;      /* the next stand-in signal delivers `held` */
-    bool has_old_portrait; /* its portrait is from before an errand, and may be stale */
-    uint8_t mismatches;    /* failed comparisons on arriving at a carrier, in a row */
-    uint8_t misses;        /* missed futex wake-ups, in a row */
-    bool is_confining;     /* it was evicted on its way to installing a filter for all threads */
-    int calls_at_home;     /* not yet added to the process's count; includes `grace` */
+    uint8_t handed_out;       /* requests in the wave that it is feeding */
+    bool has_renewed;         /* it has had the carriers replaced, and not matched them since */
+    bool has_stayed;          /* the statistics have counted it as staying at home */
+    bool is_filtered;         /* it inherited a seccomp filter */
+    bool held_is_due;         /* the next stand-in signal delivers `held` */
+    bool has_old_fingerprint; /* its fingerprint is from before an errand, and may be stale */
+    uint8_t mismatches;       /* failed comparisons on arriving at a carrier, in a row */
+    uint8_t misses;           /* missed futex wake-ups, in a row */
+    bool is_confining;        /* it was evicted on its way to installing a filter for all threads */
+    int calls_at_home;        /* not yet added to the process's count; includes `allowance` */
     char *native_instruction;
     struct timer timer;
     unsigned waits_on;  /* 1 + the descriptor on which its call may be parked, or 0 */
@@ -115,7 +115,7 @@ struct thread {
     unsigned last_try, last_rest; /* the last try and rest in which load.c counted it */
     bool known;                   /* it is in the list at process.youngest */
     bool in_setxid_handler;
-    struct portrait portrait; /* from when it last left home */
+    struct fingerprint fingerprint; /* from when it last left home */
     uint64_t ns_on_carriers;
     uintptr_t gs_base; /* a base that it set on a carrier, to be restored at home */
     struct thread *older, *younger;
@@ -133,7 +133,7 @@ _Static_assert(offsetof(struct thread, sp) == THREAD_SP &&
                    offsetof(struct thread, summoned) == THREAD_SUMMONED &&
                    offsetof(struct thread, native_nr) == THREAD_NATIVE_NR &&
                    offsetof(struct thread, lent) == THREAD_LENT &&
-                   offsetof(struct thread, grace) == THREAD_GRACE &&
+                   offsetof(struct thread, allowance) == THREAD_ALLOWANCE &&
                    offsetof(struct thread, refused) == THREAD_REFUSED,
                "offsets.h is out of date");
 

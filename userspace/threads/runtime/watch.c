@@ -94,15 +94,15 @@ void keep_watch(struct carrier *carrier, uint64_t now)
 }
 
 /*
- * Whether a mismatch is to be believed. A portrait is taken before it is compared, and another
+ * Whether a mismatch is to be believed. A fingerprint is taken before it is compared, and another
  * thread may meanwhile have changed what all share, such as the working directory. So a thread
- * first goes home for a new portrait a few times.
+ * first goes home for a new fingerprint a few times.
  */
 static bool is_conclusive(struct thread *thread, long differences)
 {
     if (!is_on_user_engine() || thread->checked)
         return true;
-    if (thread->has_old_portrait)
+    if (thread->has_old_fingerprint)
         return false;
     if (thread->mismatches == MISMATCHES_IN_DOUBT || (differences & FLEXSC_DIFFERS_REAL_TIME) ||
         LOAD(process.nr_threads) == 1)

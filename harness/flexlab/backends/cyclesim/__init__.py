@@ -9,8 +9,8 @@ from flexlab.abilities import Abilities
 from flexlab.backends import symbols
 from flexlab.backends.base import Spec
 from flexlab.backends.cachesim import Simulator
+from flexlab.backends.cyclesim.control import MAX_CORES
 from flexlab.backends.cyclesim.machine import CycleMachine
-from flexlab.backends.cyclesim.panel import MAX_CORES
 from flexlab.backends.qemu import QemuMachine
 from flexlab.backends.simulated import THROTTLE_US
 from flexlab.errors import FlexlabError

@@ -11,7 +11,7 @@ from typing import ClassVar
 from flexlab.backends import symbols
 from flexlab.backends.base import MARKS, Job, Mark, Spec
 from flexlab.backends.cachesim import Simulator
-from flexlab.backends.cyclesim.panel import SLOTS_PER_CYCLE, Panel
+from flexlab.backends.cyclesim.control import SLOTS_PER_CYCLE, ControlBlock
 from flexlab.backends.qemu import End, QemuMachine
 from flexlab.backends.simulated import Simulated, Traffic
 from flexlab.model.profiles import Profile
@@ -36,8 +36,8 @@ class CycleMachine(Simulated, QemuMachine):
         super().__init__(spec, address, stack)
         self._guest, self._ghz, self._limit_s = backend.guest, backend.hardware.ghz, backend.limit_s
         self.has_queue_per_core = backend.hardware.nic == "virtio"
-        shared = self._shared_file("cyclesim", size := ctypes.sizeof(Panel))
-        self.panel = Panel.from_buffer(mmap.mmap(shared, size))
+        shared = self._shared_file("cyclesim", size := ctypes.sizeof(ControlBlock))
+        self.control = ControlBlock.from_buffer(mmap.mmap(shared, size))
         self.plugin_options: dict[str, object] = {"fd": shared}
         self.set_pace(BOOT_INSTRUCTION_NS)
 
@@ -62,7 +62,7 @@ class CycleMachine(Simulated, QemuMachine):
     def await_boot(self, limit_s: float) -> None:
         super().await_boot(limit_s)
         self.set_pace(1 / self._ghz)
-        self.panel.booted = True
+        self.control.booted = True
 
     def join(self, peer: "CycleMachine") -> None:
         self.peer = peer
@@ -71,20 +71,20 @@ class CycleMachine(Simulated, QemuMachine):
         # A virtio NIC is a child of its PCI device, whose second and fifth address ranges we need.
         ranges = self.read(f"{CARD}/device/{'../' * self.has_queue_per_core}resource").splitlines()
         starts = [int(line.split()[0], 16) for line in ranges]
-        self.panel.nic_vectors, self.panel.nic = starts[1], starts[4 * self.has_queue_per_core]
+        self.control.nic_vectors, self.control.nic = starts[1], starts[4 * self.has_queue_per_core]
 
     def set_pace(self, instruction_ns: float) -> None:
         """Sets how long an instruction takes while the timing model is off."""
-        self.panel.pace_fs = round(instruction_ns * 1e6)
+        self.control.pace_fs = round(instruction_ns * 1e6)
 
     @contextmanager
     def hurried(self) -> Iterator[None]:
-        usual = self.panel.pace_fs
+        usual = self.control.pace_fs
         self.set_pace(BOOT_INSTRUCTION_NS)
         try:
             yield
         finally:
-            self.panel.pace_fs = usual
+            self.control.pace_fs = usual
 
     def _await(self, condition: Callable[[], bool]) -> None:
         deadline = self.now() + self._limit_s
@@ -93,47 +93,47 @@ class CycleMachine(Simulated, QemuMachine):
                 raise self.error(f"the run reached its limit of {self._limit_s:g} simulated s")
 
     def now(self) -> float:
-        return float(self.panel.now_ns / 1e9)
+        return float(self.control.now_ns / 1e9)
 
     def sleep(self, seconds: float) -> None:
         end = self.now() + seconds
         self._await(lambda: self.now() >= end)
 
     def mark(self, mark: Mark) -> None:
-        self.panel.mark = MARKS[mark] + 1
-        self._await(lambda: not self.panel.mark)
+        self.control.mark = MARKS[mark] + 1
+        self._await(lambda: not self.control.mark)
         if mark == "off":
-            self.panel.hold_at = 0
+            self.control.hold_at = 0
 
     def take_tallies(self, region: int = 0) -> Tallies:
-        return self.panel.take_tallies(region, self.spec.cores)
+        return self.control.take_tallies(region, self.spec.cores)
 
     def sample_every(self, cycles: int) -> None:
-        self.panel.sample_slots = cycles * SLOTS_PER_CYCLE
+        self.control.sample_slots = cycles * SLOTS_PER_CYCLE
 
     def take_timeline(self) -> Timeline:
-        return self.panel.take_timeline()
+        return self.control.take_timeline()
 
     def take_profile(self) -> Profile:
-        return symbols.profile(self.panel.take_sites(), self, self._guest)
+        return symbols.profile(self.control.take_sites(), self, self._guest)
 
     def traffic(self) -> Traffic:
-        return Traffic(self.panel.peer_writes, self.panel.writes, self.panel.faults)
+        return Traffic(self.control.peer_writes, self.control.writes, self.control.faults)
 
     def skip(self, requests: int, load: Job) -> None:
-        self.panel.hold_at = requests
-        self._await(lambda: self.panel.held_at == requests or load.finished())
+        self.control.hold_at = requests
+        self._await(lambda: self.control.held_at == requests or load.finished())
 
     def warm(self, requests: int, load: Job) -> None:
         self.mark("warm")
         self.skip(requests, load)
 
     def count(self, requests: int, load: Job) -> list[Tallies]:
-        client, began = self.peer.panel.unmodelled, time.monotonic()
+        client, began = self.peer.control.unmodelled, time.monotonic()
         self.mark("count")
         self.skip(requests, load)
         self.mark("warm")
         cores = self.take_tallies()
-        cores[0]["client_cycles"] = (self.peer.panel.unmodelled - client) // SLOTS_PER_CYCLE
+        cores[0]["client_cycles"] = (self.peer.control.unmodelled - client) // SLOTS_PER_CYCLE
         cores[0]["host_us"] = round(1e6 * (time.monotonic() - began))
         return [cores]

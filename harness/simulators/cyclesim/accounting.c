@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include "ledger.h"
+#include "accounting.h"
 
 #include "qemu.h"
 
-uint64_t ledger_next_point = UINT64_MAX;
+uint64_t accounting_next_point = UINT64_MAX;
 
 static bool in_call[MAX_CORES];
 static unsigned region = FLEXMARK_OFF;
@@ -22,8 +22,8 @@ static void settle(unsigned number)
     const struct counts *counts = &core->counts;
 
     if (region < FLEXMARK_REGIONS) {
-        struct counts *by_mode = machine.panel->counts[region][number];
-        struct site *site = &machine.panel->sites[core->op.site];
+        struct counts *by_mode = machine.control->counts[region][number];
+        struct site *site = &machine.control->sites[core->op.site];
 
         add(&by_mode[core->op.mode], counts);
         if (in_call[number])
@@ -39,21 +39,21 @@ static void settle(unsigned number)
 
 static void add_point(unsigned mode)
 {
-    struct panel *panel = machine.panel;
-    const struct counts *user = &panel->counts[region][0][USER];
+    struct control_block *control = machine.control;
+    const struct counts *user = &control->counts[region][0][USER];
 
-    if (panel->nr_points < MAX_POINTS)
-        panel->points[panel->nr_points++] =
+    if (control->nr_points < MAX_POINTS)
+        control->points[control->nr_points++] =
             (struct point){mode, user->busy, user->tally.instructions};
-    ledger_next_point = machine.cores[0]->retired + panel->sample_slots;
+    accounting_next_point = machine.cores[0]->retired + control->sample_slots;
 }
 
-void ledger_turn_to(unsigned core, const struct op *next)
+void accounting_turn_to(unsigned core, const struct op *next)
 {
     settle(core);
     in_call[core] =
         next->mode == KERNEL && (in_call[core] || machine.cores[core]->op.kind == SYSCALL);
-    if (core == 0 && ledger_next_point != UINT64_MAX)
+    if (core == 0 && accounting_next_point != UINT64_MAX)
         add_point(in_call[core] ? IN_CALL : next->mode);
 }
 
@@ -63,15 +63,16 @@ static void forget_blocks(struct cpu *cpu, void *unused)
     tb_flush(cpu);
 }
 
-void ledger_mark(unsigned mark, uint64_t time)
+void accounting_mark(unsigned mark, uint64_t time)
 {
     for (unsigned core = 0; core < machine.nr_cores; core++)
         settle(core);
     if (region < FLEXMARK_REGIONS)
-        machine.panel->elapsed[region] += time - region_began;
+        machine.control->elapsed[region] += time - region_began;
     region = mark;
     region_began = time;
-    ledger_next_point = region < FLEXMARK_REGIONS && machine.panel->sample_slots ? 0 : UINT64_MAX;
+    accounting_next_point =
+        region < FLEXMARK_REGIONS && machine.control->sample_slots ? 0 : UINT64_MAX;
 
     if (machine.modelled != (mark != FLEXMARK_OFF)) {
         machine.modelled = !machine.modelled;
@@ -81,12 +82,12 @@ void ledger_mark(unsigned mark, uint64_t time)
     }
 }
 
-uint32_t ledger_add_site(uint64_t address)
+uint32_t accounting_add_site(uint64_t address)
 {
-    struct panel *panel = machine.panel;
+    struct control_block *control = machine.control;
 
-    if (panel->nr_sites + 1 == MAX_SITES)
+    if (control->nr_sites + 1 == MAX_SITES)
         return 0;
-    panel->sites[++panel->nr_sites].address = address;
-    return panel->nr_sites;
+    control->sites[++control->nr_sites].address = address;
+    return control->nr_sites;
 }

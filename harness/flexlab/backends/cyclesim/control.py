@@ -44,7 +44,7 @@ class Site(ctypes.Structure):
     _fields_ = [("address", Word), ("counts", Word * len(SITE))]
 
 
-class Panel(ctypes.Structure):
+class ControlBlock(ctypes.Structure):
     nr_points: int
     _fields_ = [
         *((name, Word) for name in ("hold_at", "mark", "pace_fs", "nic", "nic_vectors")),
