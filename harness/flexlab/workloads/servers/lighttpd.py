@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt, model_validator
 
+from flexlab.model.experiment import Params
 from flexlab.workloads.base import Trial, threads_launcher
 from flexlab.workloads.loads.ab import DOCUMENT, ROOT, Ab, HttpSettings
 from flexlab.workloads.servers.tuning import Tuned
@@ -42,6 +43,10 @@ class Lighttpd(Tuned):
     def document(self) -> bytes:
         """The document to serve. It is random, so that a byte out of place shows."""
         return random.Random(0).randbytes(self.settings.document_bytes)
+
+    def counts_closes(self, point: Params) -> bool:
+        """True for one large reply on each connection, which goes out as the socket has room."""
+        return not self.settings.keep_alive and self.load.splits_replies
 
     def prepare(self, trial: Trial) -> None:
         cores = trial.server.spec.cores
