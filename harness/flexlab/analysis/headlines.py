@@ -42,8 +42,12 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section]) -> Iterator[Headline
         for column, variant in columns.items():
             if found := goal.in_section(section, variant):
                 places.setdefault(section.place, {}).setdefault(column, found)
-    for rank, each in enumerate(places.values()):
-        yield Headline(goal.work, each, goal.goal * goal.published, "" if rank else goal.brief)
+    lines = [
+        Headline(goal.work, each, goal.goal * goal.published, "" if rank else goal.brief)
+        for rank, each in enumerate(places.values())
+    ]
+    # The worst of fewer points would flatter a place, so each needs the one that decided the first.
+    return (line for line in lines if lines[0].first.point in line.first.section.points)
 
 
 def _of_section(section: Section) -> Iterator[Headline]:

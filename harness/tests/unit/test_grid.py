@@ -1,8 +1,9 @@
 """The grid's figure and table, from made-up samples."""
 
-from made_up import POINT, as_dicts, simulated, store
+from made_up import POINT, as_dicts, simulated, store, store_modelled
 
 from flexlab import backends
+from flexlab.analysis import headlines
 from flexlab.analysis.gathering import gather
 from flexlab.report import grid, write_report
 
@@ -49,3 +50,15 @@ def test_a_report_of_other_experiments_has_no_grid(tmp_path):
     samples = [simulated("epoll", 2000), simulated("flexsc", 1000)]
     write_report([store(tmp_path, samples)], tmp_path, backends.offered())
     assert "The grid" not in (tmp_path / "report.md").read_text()
+
+
+def test_a_model_that_lacks_the_worst_cell_has_no_headline_for_it(tmp_path):
+    usual, worst = cell(1, 256, 15000, 10000), cell(4, 4, 8000, 10000)
+
+    def worst_cells(name, modelled):
+        runs = store(tmp_path / "whole", usual + worst), store_modelled(tmp_path / name, modelled)
+        lines = headlines.collect(gather(runs)[0])
+        return [line.first.speed_up.value for line in lines if "worst cell" in line.work]
+
+    assert worst_cells("alike", usual + worst) == [0.8, 0.8]
+    assert worst_cells("fewer", usual) == [0.8]
