@@ -49,7 +49,10 @@ class Ab(Load):
         rounds = (
             rounds if point.get("cores", 1) == 1 else max(min(4 * rounds, MOST_SKIPPED), rounds)
         )
-        return max(rounds, FIRST_TRIES) if self.is_for_threads else 0
+        if self.is_for_threads:
+            return max(rounds, FIRST_TRIES)
+        # ab makes its TLS handshakes one at a time, while the first connections are being served.
+        return rounds if self.scheme == "https" else 0
 
     def prepare(self, trial: Trial) -> None:
         trial.server.put(f"{ROOT}/{DOCUMENT}", b"x" * self.settings.document_bytes)
