@@ -23,7 +23,8 @@ FORMATS = ("svg", "pdf", "png")
 MAX_COLUMNS = 6
 # The time to lay a figure out grows faster than its panels do.
 MAX_PANELS = 48
-LINEAR_SPAN_OF_LINES, LINEAR_SPAN_OF_BARS = 20, 200
+# An axis is logarithmic if its means differ by more than this factor.
+LINEAR_SPAN = 20
 SPAN_OF_BARS = 10**6
 LABEL_WIDTH = 30
 FORMS: dict[str | None, Form] = {"ratios": "ratio", "losses": "loss"}
@@ -98,7 +99,7 @@ def _rows(section: Section) -> list[Row]:
     return [[quantity] for quantity in shown] + below
 
 
-def _scale(axes: Axes, row: Row, span: int) -> None:
+def _scale(axes: Axes, row: Row) -> None:
     """Sets the y axis: linear from zero, or logarithmic if small values would vanish."""
     values, first = [height for quantity in row for height in quantity.heights()], row[0]
     # The means decide, so that one outlying window does not force a logarithmic axis.
@@ -108,9 +109,10 @@ def _scale(axes: Axes, row: Row, span: int) -> None:
         # Bars of nearly zero height are left out, and need not be visible.
         least = max([*values, 0]) / SPAN_OF_BARS
         values, means = ([h for h in each if not 0 <= h <= least] for each in (values, means))
+    is_wide = means and LINEAR_SPAN * min(means) < max(means)
     if spec.chart == "stack":
         axes.set_ylim(0, 1.05)
-    elif first.form != "loss" and means and min(values) > 0 and span * min(means) < max(means):
+    elif first.form != "loss" and is_wide and min(values) > 0:
         axes.set_yscale("log")
         axes.set_ylim(min(values) / 1.5, max(values) * 1.8)
         # Powers of ten alone could leave the axis with one tick.
@@ -122,7 +124,9 @@ def _scale(axes: Axes, row: Row, span: int) -> None:
     axes.yaxis.set_major_formatter(styles.PLAIN)
     alone = len(row) == 1 or first.form == "ratio"
     label = first.label if alone else labels.unit([each.metric for each in row])
-    axes.set_ylabel(textwrap.fill(label, LABEL_WIDTH))
+    # Nothing else in such a figure says what the ratio is of.
+    of_what = [labels.name(first.metric)] if spec.x and spec.chart == "ratios" else []
+    axes.set_ylabel("\n".join(textwrap.fill(each, LABEL_WIDTH) for each in [*of_what, label]))
 
 
 def _legend(section: Section, rows: list[Row]) -> list[Artist]:
@@ -199,9 +203,8 @@ def compose(section: Section) -> Figure:
         grid[band * len(rows)][column].set_title(textwrap.fill(title, int(width * 11)), size=9)
         for line, row in enumerate(rows, band * len(rows)):
             _draw_panel(grid[line][column], section, row, points)
-    span = LINEAR_SPAN_OF_LINES if spec.x else LINEAR_SPAN_OF_BARS
     for line, axes in enumerate([] if spec.curve else grid):
-        _scale(axes[0], rows[line % len(rows)], span)
+        _scale(axes[0], rows[line % len(rows)])
     _annotate(figure, section, rows)
     return figure
 

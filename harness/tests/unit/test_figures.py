@@ -143,3 +143,12 @@ def test_a_count_of_nothing_does_not_flatten_the_other_bars(tmp_path):
 def test_a_figure_that_cannot_be_drawn_is_refused(tmp_path, figure, complaint):
     with pytest.raises(FlexlabError, match=complaint):
         experiment.parse({"workload": "http", "variants": "epoll", "figure": figure}, tmp_path)
+
+
+def test_a_figure_of_ratios_alone_says_what_they_are_of(tmp_path):
+    samples = [
+        sample(v, 1, "host", experiment="stock-nginx", params=POINT, metrics={"cpu_ns_per_op": ns})
+        for v, ns in (("epoll", 100), ("flexsc-user", 80))
+    ]
+    (axes,) = panels(store(tmp_path, samples))
+    assert axes.get_ylabel().startswith("CPU time")
