@@ -161,7 +161,8 @@ class Section:
             return Observed(values, 2 * values)
         if not able.runs_once:
             return Observed(values, values, [run.repeat for run in runs])
-        unseen = stats.RUN_TO_RUN * (metrics.get(metric).needs != "nothing")
+        unseen = stats.run_to_run(int(point.get("cores", 1)), int(point.get("concurrency", 0)))
+        unseen *= metrics.get(metric).needs != "nothing"
         windows = [[each[metric] for each in run.windows or [] if metric in each] for run in runs]
         if not all(windows) or not all(run.repeatable or able.deterministic for run in runs):
             return Observed(values, values, (), unseen)

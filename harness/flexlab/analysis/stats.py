@@ -12,6 +12,9 @@ ONE_RUN_ERROR = 0.2
 # How far a fresh start or the layout of the code moves a simulated figure, in 19 tries of 20. The
 # windows of one run do not show that, so it is added to their interval.
 RUN_TO_RUN = 0.02
+# The same for a server on several cores. With no more clients than cores it is largest, since a
+# thread keeps to its core for the whole run, and chance decides whether its interrupts come there.
+ON_SEVERAL_CORES, WITH_FEW_CLIENTS = 0.03, 0.07
 # Fewer pairs than this give a wider interval than the same figures do unpaired.
 FEWEST_PAIRS = 3
 
@@ -43,6 +46,12 @@ class Estimate:
     def to_the(self, power: int) -> "Estimate":
         ends = [end**power for end in self.interval or ()]
         return Estimate(self.value**power, (min(ends), max(ends)) if ends else None)
+
+
+def run_to_run(cores: int, clients: int) -> float:
+    if cores == 1 or not clients:
+        return RUN_TO_RUN
+    return ON_SEVERAL_CORES if clients > cores else WITH_FEW_CLIENTS
 
 
 def _margin(first: Sequence[float], second: Sequence[float] = (0, 0)) -> float:

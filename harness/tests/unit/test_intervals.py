@@ -94,3 +94,17 @@ def test_a_ratio_that_could_be_anything_is_not_shown(tmp_path):
     ]
     found = ratio(lambda given: store_modelled(tmp_path, given), samples)
     assert labels.estimate(found) == "too unsteady for a figure"
+
+
+@pytest.mark.parametrize(
+    ("cores", "clients", "outcome"),
+    [(1, 1, "loss"), (2, 256, "loss"), (2, 1, "no clear difference")],
+)
+def test_where_a_lone_thread_happens_to_run_is_no_loss(tmp_path, cores, clients, outcome):
+    point = POINT | {"cores": cores, "concurrency": clients}
+    samples = [
+        simulated(variant, cycles, params=point, repeatable=True)
+        for variant, cycles in (("epoll", 64_000), ("flexsc", 69_000))
+    ]
+    (section,), _ = gather([store_modelled(tmp_path, samples)])
+    assert compare(section, "flexsc", point).outcome == outcome
