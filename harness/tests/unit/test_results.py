@@ -19,6 +19,11 @@ CORES = {
 }
 
 
+@pytest.fixture(scope="module")
+def reference():
+    return gather([RESULTS / "reference"])[0]
+
+
 @pytest.mark.parametrize("directory", STORED, ids=lambda path: str(path.relative_to(RESULTS)))
 def test_stored_records_open_whole(directory):
     sections, samples = gather([directory])
@@ -33,9 +38,8 @@ def test_every_shipped_experiment_has_a_stored_run():
 
 
 @pytest.mark.parametrize("name", CORES)
-def test_each_curve_of_throughput_has_five_points(name):
-    sections = gather([RESULTS / "reference", RESULTS / "cyclesim"])[0]
-    section = max((s for s in sections if s.name == name), key=lambda s: len(s.samples))
+def test_each_curve_of_throughput_has_five_points(reference, name):
+    (section,) = (section for section in reference if section.name == name)
     points = {
         (sample.variant, sample.params["cores"], sample.params["concurrency"])
         for sample in section.samples
@@ -45,6 +49,15 @@ def test_each_curve_of_throughput_has_five_points(name):
     for variant in (section.baseline, "flexsc", "flexsc-paper"):
         for cores in CORES[name]:
             assert lengths[variant, cores] >= 5, (variant, cores)
+
+
+def test_every_run_of_the_reference_is_valid(reference):
+    assert all(sample.valid for section in reference for sample in section.samples)
+
+
+def test_the_reference_is_of_one_kernel():
+    found = gather(sorted(RESULTS.glob("reference*")))[0]
+    assert len({facts.kernel_sha256 for section in found for facts in section.provenance}) == 1
 
 
 def test_what_is_committed_of_the_results_is_under_ten_megabytes():
@@ -59,7 +72,7 @@ def test_no_two_sections_of_the_report_share_a_title():
 
 
 def test_a_model_of_another_processor_takes_no_claim_from_the_papers_own():
-    found = findings.collect(gather([RESULTS / "reference", RESULTS / "zen4"])[0], {})
+    found = findings.collect(gather([RESULTS / "reference", RESULTS / "reference-zen4"])[0], {})
     measured = [finding.section for finding in found if finding.verdict.measured]
     assert measured
     assert all(section.is_papers for section in measured)
