@@ -51,8 +51,12 @@ def test_each_curve_of_throughput_has_five_points(reference, name):
             assert lengths[variant, cores] >= 5, (variant, cores)
 
 
-def test_every_run_of_the_reference_is_valid(reference):
-    assert all(sample.valid for section in reference for sample in section.samples)
+def test_every_point_of_the_reference_has_a_valid_run(reference):
+    assert all(
+        section.valid(sample.variant, sample.params)
+        for section in reference
+        for sample in section.samples
+    )
 
 
 def test_the_reference_is_of_one_kernel():
