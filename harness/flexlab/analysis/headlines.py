@@ -46,7 +46,8 @@ def _of_goal(goal: goals.Goal, sections: Sequence[Section]) -> Iterator[Headline
         Headline(goal.work, each, goal.goal * goal.published, "" if rank else goal.brief)
         for rank, each in enumerate(places.values())
     ]
-    # The worst of fewer points would flatter a place, so each needs the one that decided the first.
+    # A backend or machine that measured fewer points may have missed the worst. So it is shown only
+    # if it has the point that decided the first line.
     return (line for line in lines if lines[0].first.point in line.first.section.points)
 
 
